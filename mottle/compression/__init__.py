@@ -1,0 +1,1 @@
+"""Scenes as small files."""

@@ -1,0 +1,1 @@
+"""One splat file format per module."""

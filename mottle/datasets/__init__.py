@@ -1,0 +1,1 @@
+"""A capture on disk becomes views and seed points."""

@@ -1,0 +1,37 @@
+"""A capture: posed photos and, if it has them, sparse points."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from mottle.errors import InputError
+from mottle.scene.camera import Camera
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    name: str  # unique in its capture; a relative path with forward slashes
+    path: Path
+    camera: Camera  # float64 pose in the capture's world frame, at the size of the stored photo
+
+
+@dataclass(frozen=True, eq=False)
+class Capture:
+    path: Path
+    layout: str  # how it was read, such as "COLMAP (binary)"
+    views: list[View]  # all of them, sorted by name
+    points: np.ndarray  # [P, 3] float64; P may be 0
+    point_colors: np.ndarray  # [P, 3] uint8
+    test_names: frozenset[str] = frozenset()  # the capture's own held-out views
+    notes: list[str] = field(default_factory=list)  # what was assumed or skipped in reading it
+
+    def split(self, holdout: int | None) -> tuple[list[View], list[View]]:
+        """Training and held-out views: every `holdout`-th from the first, or else the capture's own split."""
+        if holdout is not None and holdout < 2:
+            raise InputError(f"--holdout {holdout} leaves nothing to train on; use 2 or more, such as 8.")
+        held = self.test_names if holdout is None else {view.name for view in self.views[::holdout]}
+        train = [view for view in self.views if view.name not in held]
+        if not train:
+            raise InputError(f"{self.path} has no views left to train on; add photos or leave out --holdout.")
+        return train, [view for view in self.views if view.name in held]

@@ -1,0 +1,1 @@
+"""Compiles, caches and launches CUDA source. Knows nothing of splats."""

@@ -1,0 +1,1 @@
+"""Project, bin and blend, with their derivatives. Start with reference.py."""

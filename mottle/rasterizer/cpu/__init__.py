@@ -1,0 +1,1 @@
+"""The rasterizer's stages in Numba."""

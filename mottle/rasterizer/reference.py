@@ -1,0 +1,102 @@
+"""The specification: every pixel against every Gaussian, in float64, differentiated by autograd.
+
+The CPU and CUDA back ends are tested against this file. It needs memory for N x H x W values,
+so it suits small scenes only.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from mottle.rasterizer.conventions import (
+    DILATION,
+    JACOBIAN_MARGIN,
+    MAX_ALPHA,
+    MIN_ALPHA,
+    MIN_QUATERNION_NORM2,
+    MIN_TRANSMITTANCE,
+)
+from mottle.scene.camera import Camera
+from mottle.scene.gaussians import Gaussians
+from mottle.scene.harmonics import colors_toward
+from mottle.scene.rotations import matrix_from_quaternion
+
+
+class Picture(NamedTuple):
+    color: Tensor  # [H, W, C] over black
+    alpha: Tensor  # [H, W]
+    depth: Tensor  # [H, W] mean camera z of what the pixel shows; 0 where it shows nothing
+    means2d: Tensor  # [N, 2] in pixels; 0 for Gaussians that cannot be projected
+
+
+def render(
+    gaussians: Gaussians, camera: Camera, *, colors: Tensor | None = None, antialiased: bool = False
+) -> Picture:
+    """Draw `gaussians`, with `colors` [N, C] in place of their spherical harmonics if given."""
+    camera = camera.relative_to(gaussians.origin)
+    pose = camera.camera_from_world.double()
+    gaussians = gaussians.to(torch.float64)
+
+    rows = drawable_rows(gaussians, pose, camera.near, colors)
+    drawn = gaussians[rows]
+    centers, covariances, depths = project(drawn, pose, camera)
+    means2d = centers.new_zeros(len(gaussians), 2).index_copy(0, rows, centers)
+
+    dilated = covariances + DILATION * torch.eye(2, dtype=torch.float64)
+    opacities = drawn.opacities
+    if antialiased:  # keep each splat's total coverage what it was before dilation
+        opacities = opacities * (covariances.det() / dilated.det()).clamp_min(1e-30).sqrt()
+    if colors is None:
+        rays = drawn.means + pose[:3, :3].T @ pose[:3, 3]
+        values = colors_toward(drawn.sh, rays / rays.norm(dim=1, keepdim=True))
+    else:
+        values = colors.double()[rows]
+
+    weights = blend_weights(alphas_at_pixels(means2d[rows], dilated, opacities, camera))
+    alpha = weights.sum(dim=-1)
+    return Picture(weights @ values, alpha, weights @ depths / alpha.clamp_min(MIN_ALPHA / 2), means2d)
+
+
+def drawable_rows(gaussians: Gaussians, pose: Tensor, near: float, colors: Tensor | None) -> Tensor:
+    """The finite Gaussians beyond the near plane, nearest first. The row number breaks ties."""
+    depths = gaussians.means @ pose[2, :3] + pose[2, 3]
+    drawable = gaussians.finite_rows() & (depths > near)
+    drawable &= gaussians.rotations.square().sum(dim=1) > MIN_QUATERNION_NORM2
+    if colors is not None:
+        drawable &= colors.isfinite().all(dim=1)
+    rows = drawable.nonzero()[:, 0]
+    return rows[depths[rows].argsort(stable=True)]
+
+
+def project(gaussians: Gaussians, pose: Tensor, camera: Camera) -> tuple[Tensor, Tensor, Tensor]:
+    """Centres [N, 2] and covariances [N, 2, 2] in pixels, and depths [N]."""
+    focal = pose.new_tensor([camera.fx, camera.fy])
+    principal = pose.new_tensor([camera.cx, camera.cy])
+    size = pose.new_tensor([camera.width, camera.height])
+
+    points = gaussians.means @ pose[:3, :3].T + pose[:3, 3]
+    depths = points[:, 2]
+    centers = focal * points[:, :2] / depths[:, None] + principal
+
+    # Far outside the image the linearisation would smear a splat across the whole picture.
+    anchors = centers.clamp(-JACOBIAN_MARGIN * size, (1 + JACOBIAN_MARGIN) * size)
+    jacobians = torch.cat([focal.diag().expand(len(points), 2, 2), (principal - anchors)[..., None]], dim=2)
+    world_axes = matrix_from_quaternion(gaussians.rotations) * gaussians.scales[:, None, :]
+    pixel_axes = jacobians / depths[:, None, None] @ pose[:3, :3] @ world_axes
+    return centers, pixel_axes @ pixel_axes.mT, depths
+
+
+def alphas_at_pixels(centers: Tensor, covariances: Tensor, opacities: Tensor, camera: Camera) -> Tensor:
+    """[H, W, N] how much of each pixel each splat covers."""
+    columns, rows = torch.meshgrid(torch.arange(camera.width), torch.arange(camera.height), indexing="xy")
+    offsets = torch.stack([columns, rows], dim=-1)[:, :, None] + 0.5 - centers
+    distances2 = torch.einsum("hwni,nij,hwnj->hwn", offsets, covariances.inverse(), offsets)
+    alphas = (opacities * torch.exp(-distances2 / 2)).clamp_max(MAX_ALPHA)
+    return alphas * (alphas >= MIN_ALPHA)
+
+
+def blend_weights(alphas: Tensor) -> Tensor:
+    """[..., N] each splat's share of the pixel, for `alphas` [..., N] ordered nearest first."""
+    light_left = torch.cumprod(1 - alphas, dim=-1) / (1 - alphas)
+    return alphas * light_left * (light_left >= MIN_TRANSMITTANCE)

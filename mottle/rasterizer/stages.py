@@ -1,0 +1,113 @@
+"""The stages that a back end provides, and the arrays that pass between them.
+
+    project -> bin -> blend          project_grad <- blend_grad
+
+All tensors are contiguous float32 on the back end's device unless a comment says otherwise.
+"""
+
+from typing import Any, NamedTuple, Protocol
+
+import torch
+from torch import Tensor
+
+from mottle.scene.camera import Camera
+from mottle.scene.gaussians import Gaussians
+
+MAX_CHANNELS = 16  # channels in one blend; `render` draws more in several passes
+
+# A camera as the kernels read it, one float32 vector:
+#   rotation (9, row-major), translation (3), position (3), fx, fy, cx, cy, width, height, near, 2 unused
+VIEW_SIZE = 24
+POSE_SIZE = 15  # the leading entries, which have a gradient
+
+# Columns of `Splats.geometry`. With (dx, dy) = pixel - (x, y), a splat's coverage is
+#   alpha = opacity * 2^-(u^2 + v^2),  u = u_dx * dx + u_dy * dy,  v = v_dy * dy.
+# This factored form of the inverse covariance does not cancel for long, thin splats.
+GEOMETRY = ("x", "y", "u_dx", "u_dy", "v_dy", "opacity", "depth", "scratch")
+
+# Columns of the gradient that `blend_grad` hands to `project_grad`. `cov_xy` is the derivative by
+# the one number that fills both off-diagonal entries of the dilated covariance.
+GEOMETRY_GRAD = ("x", "y", "cov_xx", "cov_xy", "cov_yy", "log_opacity", "depth", "unused")
+
+# Columns of the running per-Gaussian sums that guide density control.
+#   pull: sum over pixels of |dL/dx| + |dL/dy| for the splat's centre, in pixels
+#   weight: sum over pixels of its blend weight
+#   views: the number of steps in which it reached a pixel
+STATISTICS = ("pull", "weight", "views", "unused")
+
+
+class Columns(NamedTuple):
+    """What `project` reads, or a gradient in the same shapes."""
+
+    means: Tensor  # [N, 3]
+    scales: Tensor  # [N, 3] logs if `Options.encoded`
+    rotations: Tensor  # [N, 4]
+    opacities: Tensor  # [N] logits if `Options.encoded`
+    sh: Tensor  # [N, K, 3]; K = 0 when the caller brings its own colours
+
+    @staticmethod
+    def of(gaussians: Gaussians) -> "Columns":
+        return Columns(*gaussians.columns().values())
+
+
+class Options(NamedTuple):
+    sh_degree: int  # higher coefficients have no effect and no gradient
+    encoded: bool = True
+    antialiased: bool = False
+
+
+class Splats(NamedTuple):
+    """Gaussians as one camera sees them, row for row. Rows that are not drawn have zero geometry."""
+
+    geometry: Tensor  # [N, 8], see GEOMETRY
+    colors: Tensor  # [N, 4] RGB and padding; undefined in rows that are not drawn, and when K = 0
+    radii: Tensor  # [N] int32 pixels from the centre to the farthest visible point; 0 if not drawn
+
+
+class Layers(NamedTuple):
+    """What `blend` draws, or a gradient in the same shapes."""
+
+    color: Tensor  # [H, W, C] over black
+    alpha: Tensor  # [H, W]
+    depth_sum: Tensor  # [H, W] depths weighted like colours, not yet divided by alpha
+
+
+class Backend(Protocol):
+    """Every call returns fresh tensors. `features` is [N, C rounded up to a multiple of 4]."""
+
+    def project(self, columns: Columns, view: Tensor, options: Options) -> Splats:
+        """Cull, project and colour. A Gaussian with a non-finite value is not drawn."""
+
+    def bin(self, splats: Splats, width: int, height: int) -> Any:
+        """List the splats that reach each tile, nearest first; the row number breaks ties."""
+
+    def blend(self, geometry: Tensor, features: Tensor, channels: int, tiles: Any) -> Layers:
+        """Composite the first `channels` features, front to back."""
+
+    def blend_grad(
+        self, geometry: Tensor, features: Tensor, tiles: Any, layers: Layers, grad: Layers
+    ) -> tuple[Tensor, Tensor]:
+        """The gradient of the geometry (see GEOMETRY_GRAD) and of the features."""
+
+    def project_grad(
+        self,
+        columns: Columns,
+        view: Tensor,
+        options: Options,
+        splats: Splats,
+        geometry_grad: Tensor,
+        colors_grad: Tensor,
+        *,
+        pose: bool,
+    ) -> tuple[Columns, Tensor | None]:
+        """The gradient of the columns, zero in rows not drawn, and if `pose` that of `view`."""
+
+
+def pack_view(camera: Camera) -> Tensor:
+    """[VIEW_SIZE] the camera as the kernels read it, on its pose's device, differentiable in the pose."""
+    pose = camera.camera_from_world.double()
+    rotation, translation = pose[:3, :3], pose[:3, 3]
+    lens = [camera.fx, camera.fy, camera.cx, camera.cy, camera.width, camera.height, camera.near, 0, 0]
+    return torch.cat(
+        [rotation.flatten(), translation, -translation @ rotation, pose.new_tensor(lens)]
+    ).float()

@@ -1,0 +1,1 @@
+"""What a scene is: Gaussians, cameras, spherical harmonics, edits and PLY files."""

@@ -1,0 +1,114 @@
+"""A pinhole camera with OpenCV axes: x right, y down, z forward. Pixel centres lie at +0.5."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from numbers import Integral
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from mottle.errors import InputError
+
+Vector = Sequence[float] | Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Camera:
+    camera_from_world: Tensor  # [4, 4] rigid; float32 or float64, on any device; may require a gradient
+    fx: float  # focal lengths and principal point, in pixels
+    fy: float
+    cx: float
+    cy: float
+    width: int
+    height: int
+    near: float = 0.01  # Gaussians whose centre is not beyond this depth are not drawn
+
+    def __post_init__(self) -> None:
+        pose = self.camera_from_world
+        if not isinstance(pose, Tensor) or not pose.is_floating_point():
+            raise InputError(
+                f"camera_from_world must be a floating-point torch.Tensor, got "
+                f"{pose.dtype if isinstance(pose, Tensor) else type(pose).__name__}; "
+                "convert it with torch.as_tensor(..., dtype=torch.float64)."
+            )
+        if pose.shape != (4, 4):
+            raise InputError(
+                f"camera_from_world must have shape [4, 4], got {list(pose.shape)}; "
+                "end a 3x4 pose with the row (0, 0, 0, 1), and pass a batch as a list of cameras."
+            )
+        for name in ("width", "height"):
+            value = getattr(self, name)
+            if not isinstance(value, Integral) or int(value) < 1:
+                raise InputError(f"A camera's {name} is {value!r}; give a whole number of pixels, 1 or more.")
+            object.__setattr__(self, name, int(value))
+        for name in ("fx", "fy", "cx", "cy", "near"):
+            value, positive = float(getattr(self, name)), name not in ("cx", "cy")
+            if not math.isfinite(value) or (positive and value <= 0):
+                raise InputError(
+                    f"A camera's {name} is {value}; give a finite{' positive' * positive} number."
+                )
+            object.__setattr__(self, name, value)
+
+    @staticmethod
+    def look_at(
+        position: Vector,
+        target: Vector,
+        *,
+        up: Vector = (0.0, 0.0, 1.0),
+        width: int,
+        height: int,
+        fov_degrees: float = 50.0,
+    ) -> "Camera":
+        """A camera at `position` facing `target`, with a vertical field of view of `fov_degrees`."""
+        eye, aim, sky = (
+            torch.as_tensor(vector, dtype=torch.float64).cpu() for vector in (position, target, up)
+        )
+        right = torch.linalg.cross(aim - eye, sky)
+        if not right.norm() > 0:
+            raise InputError(
+                "A camera cannot look at its own position or along `up`; move it or change `up`."
+            )
+        forward, right = (aim - eye) / (aim - eye).norm(), right / right.norm()
+        pose = torch.eye(4, dtype=torch.float64)
+        pose[:3, :3] = torch.stack([right, torch.linalg.cross(forward, right), forward])
+        pose[:3, 3] = -pose[:3, :3] @ eye
+        focal = height / 2 / math.tan(math.radians(fov_degrees) / 2)
+        return Camera(pose, focal, focal, width / 2, height / 2, width, height)
+
+    @property
+    def position(self) -> Tensor:
+        """[3] the optical centre, in the world."""
+        return -self.camera_from_world[:3, :3].T @ self.camera_from_world[:3, 3]
+
+    def resized(self, width: int, height: int) -> "Camera":
+        """The same view on another pixel grid."""
+        x, y = width / self.width, height / self.height
+        return replace(
+            self, fx=self.fx * x, fy=self.fy * y, cx=self.cx * x, cy=self.cy * y, width=width, height=height
+        )
+
+    def limited_to(self, max_size: int | None) -> "Camera":
+        """The same view, shrunk if its longest side is over `max_size` pixels."""
+        if max_size is None or max(self.width, self.height) <= max_size:
+            return self
+        scale = max_size / max(self.width, self.height)
+        return self.resized(max(1, round(self.width * scale)), max(1, round(self.height * scale)))
+
+    def relative_to(self, origin: Sequence[float]) -> "Camera":
+        """The same camera, for positions measured from `origin`."""
+        if not any(origin):
+            return self
+        shift = torch.eye(4, dtype=torch.float64)
+        shift[:3, 3] = torch.tensor(origin, dtype=torch.float64)
+        pose = self.camera_from_world.double()
+        return replace(self, camera_from_world=pose @ shift.to(pose.device))
+
+    def to_json(self) -> dict[str, Any]:
+        return {**vars(self), "camera_from_world": self.camera_from_world.tolist()}
+
+    @staticmethod
+    def from_json(fields: dict[str, Any]) -> "Camera":
+        pose = torch.tensor(fields["camera_from_world"], dtype=torch.float64)
+        return Camera(pose, *(fields[name] for name in ("fx", "fy", "cx", "cy", "width", "height", "near")))

@@ -1,0 +1,122 @@
+"""A scene: a table of named columns with one row per Gaussian."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from mottle.errors import InputError
+from mottle.scene.harmonics import degree_of
+
+COLUMNS = ("means", "log_scales", "rotations", "opacity_logits", "sh")
+
+Origin = tuple[float, float, float]
+
+
+@dataclass(frozen=True, eq=False)
+class Gaussians:
+    """3D Gaussians, encoded as they are optimised and stored."""
+
+    means: Tensor  # [N, 3] centres, relative to `origin`
+    log_scales: Tensor  # [N, 3] natural log of the standard deviations, in world units
+    rotations: Tensor  # [N, 4] quaternions (w, x, y, z) of any nonzero length
+    opacity_logits: Tensor  # [N]
+    sh: Tensor  # [N, (degree + 1)^2, 3] spherical-harmonic colour
+    origin: Origin = (0.0, 0.0, 0.0)  # float64; nonzero where float32 world positions would lose detail
+
+    def __post_init__(self) -> None:
+        check_columns(self.columns())
+
+    def __len__(self) -> int:
+        return len(self.means)
+
+    @property
+    def sh_degree(self) -> int:
+        return degree_of(self.sh.shape[1])
+
+    @property
+    def device(self) -> torch.device:
+        return self.means.device
+
+    @property
+    def scales(self) -> Tensor:
+        return self.log_scales.exp()
+
+    @property
+    def opacities(self) -> Tensor:
+        return self.opacity_logits.sigmoid()
+
+    def columns(self) -> dict[str, Tensor]:
+        return {name: getattr(self, name) for name in COLUMNS}
+
+    def map(self, function: Callable[[Tensor], Tensor]) -> "Gaussians":
+        """The scene with `function` applied to every column."""
+        changed: dict[str, Any] = {name: function(column) for name, column in self.columns().items()}
+        return replace(self, **changed)
+
+    def __getitem__(self, rows: Tensor | slice) -> "Gaussians":
+        return self.map(lambda column: column[rows])
+
+    def to(self, target: torch.device | torch.dtype | str) -> "Gaussians":
+        return self.map(lambda column: column.to(target))
+
+    def finite_rows(self) -> Tensor:
+        """[N] True where every value of the row is finite."""
+        finite = [column.isfinite().unsqueeze(-1).flatten(1).all(dim=1) for column in self.columns().values()]
+        return torch.stack(finite).all(dim=0)
+
+
+# The shape of each known column after its first dimension. A letter stands for any size.
+_ROW_SHAPES: dict[str, tuple[int | str, ...]] = {
+    "means": (3,),
+    "log_scales": (3,),
+    "scales": (3,),
+    "rotations": (4,),
+    "opacity_logits": (),
+    "opacities": (),
+    "sh": ("K", 3),
+    "colors": ("C",),
+}
+
+
+def check_columns(columns: dict[str, Tensor]) -> None:
+    """Raise unless the columns have their shapes and share one length, dtype and device with `means`."""
+    for name, column in columns.items():
+        if not isinstance(column, Tensor):
+            raise InputError(
+                f"{name} must be a torch.Tensor, got {type(column).__name__}; "
+                "convert it with torch.as_tensor(..., dtype=torch.float32)."
+            )
+    means = columns["means"]
+    for name, column in columns.items():
+        _check_shape(name, column, "N" if name == "means" else len(means))
+        if not column.is_floating_point():
+            raise InputError(f"{name} must hold floating-point values, got {column.dtype}; call .float().")
+        if column.dtype != means.dtype:
+            raise InputError(f"{name} is {column.dtype} but means is {means.dtype}; call .float() on both.")
+        if column.device != means.device:
+            raise InputError(
+                f"{name} is on {column.device} but means is on {means.device}; call .to('{means.device}')."
+            )
+    if "sh" in columns:
+        degree_of(columns["sh"].shape[1])
+
+
+def _check_shape(name: str, column: Tensor, count: int | str) -> None:
+    wanted = (count, *_ROW_SHAPES[name])
+    sizes = zip(wanted, column.shape, strict=False)
+    if column.ndim == len(wanted) and all(isinstance(want, str) or want == size for want, size in sizes):
+        return
+    if column.ndim == len(wanted) + 1 and column.shape[-1] == 1:
+        remedy = "call .squeeze(-1)"
+    elif name == "sh" and column.ndim == 2:
+        remedy = "pass plain colours as `colors`, or reshape the coefficients"
+    elif name == "colors" and column.ndim == 3:
+        remedy = "pass spherical harmonics as `sh`"
+    else:
+        remedy = "give one row of that shape per Gaussian"
+    raise InputError(
+        f"{name} must have shape [{', '.join(map(str, wanted))}], got {list(column.shape)}; {remedy}."
+    )

@@ -1,0 +1,15 @@
+"""What the training loop tells those who watch it."""
+
+from dataclasses import dataclass
+
+from mottle.scene.gaussians import Gaussians
+
+
+@dataclass(frozen=True, eq=False)
+class Progress:
+    """Yielded between steps, on the loop's thread. Training waits until the consumer asks for the next."""
+
+    step: int  # steps completed
+    steps: int
+    loss: float  # mean photometric loss since the last report
+    gaussians: Gaussians  # the live scene: valid until the loop goes on, so clone what must last
