@@ -1,0 +1,295 @@
+"""PLY files: scenes in the layout of the original 3DGS code and its variants, and plain point clouds.
+
+This is the only module that imports plyfile, which is under the GPL.
+"""
+
+import io
+import math
+import re
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+import torch
+from numpy.lib.recfunctions import structured_to_unstructured
+from plyfile import PlyData, PlyElement, PlyListProperty, PlyParseError
+
+from mottle.errors import InputError
+from mottle.files import replacing
+from mottle.scene.gaussians import Gaussians, Origin
+from mottle.scene.harmonics import C0, MAX_DEGREE, coefficient_count, sh_from_colors
+
+MAX_HEADER_BYTES = 1 << 20
+FLAT_LOG_SCALE = -20.0  # stands for a thickness of zero
+OPAQUE_LOGIT = 20.0  # its sigmoid is 1 in float32
+FAR_FROM_ZERO = 1e4  # float32 steps here are a thousandth of a unit
+
+_POSITION = ["x", "y", "z"]
+_NORMAL = ["nx", "ny", "nz"]
+_COLOR = ["red", "green", "blue"]
+_ELEMENT_LINE = re.compile(rb"^([ \t]*element[ \t]+\S+[ \t]+)(\S+)", re.MULTILINE)
+
+
+@dataclass(frozen=True, eq=False)
+class PlyFile:
+    path: Path
+    tables: dict[str, np.ndarray]  # one structured array per element
+    comments: list[str]
+
+    def properties(self, element: str) -> tuple[str, ...]:
+        return (self.tables[element].dtype.names or ()) if element in self.tables else ()
+
+    def columns(self, element: str, names: Sequence[str], dtype: type = np.float32) -> np.ndarray:
+        """[N, len(names)] values of the named properties. It may be a view of the table."""
+        for name in names:
+            if name not in self.properties(element) or self.tables[element].dtype[name].hasobject:
+                raise InputError(
+                    f"{self.path} lacks the {element} property '{name}'. "
+                    "Export it again from the tool that made it."
+                )
+        if not names:
+            return np.empty((len(self.tables[element]), 0), dtype)
+        with np.errstate(all="ignore"):
+            return structured_to_unstructured(self.tables[element][list(names)], dtype=dtype)
+
+    def rest_names(self, element: str) -> list[str]:
+        """The properties that hold harmonics above degree 0, channel by channel."""
+        count = sum(name.startswith("f_rest_") for name in self.properties(element))
+        if count not in [3 * (coefficient_count(degree) - 1) for degree in range(5)]:
+            raise InputError(
+                f"{self.path} has {count} f_rest properties, which is no whole SH degree "
+                "(0, 9, 24, 45 or 72). Export it again from the tool that made it."
+            )
+        return numbered("f_rest", count)
+
+    @property
+    def origin(self) -> Origin:
+        """The point that positions are measured from."""
+        for comment in self.comments:
+            if comment.lower().startswith("offset:"):
+                try:
+                    x, y, z = map(float, comment[len("offset:") :].replace(",", " ").split())
+                except ValueError:
+                    continue  # some other tool's use of the word
+                if all(map(math.isfinite, (x, y, z))):
+                    return x, y, z
+        return 0.0, 0.0, 0.0
+
+
+def numbered(prefix: str, count: int) -> list[str]:
+    return [f"{prefix}_{index}" for index in range(count)]
+
+
+def write_ply(path: Path, gaussians: Gaussians, *, comments: Sequence[str] = ()) -> None:
+    """Write a scene with the properties, order and types of the original 3DGS code."""
+    scene = gaussians.map(torch.Tensor.detach)
+    rest = scene.sh[:, 1:].mT.flatten(1)
+    blocks = [
+        (_POSITION, scene.means),
+        (_NORMAL, torch.zeros_like(scene.means)),
+        (numbered("f_dc", 3), scene.sh[:, 0]),
+        (numbered("f_rest", rest.shape[1]), rest),
+        (["opacity"], scene.opacity_logits[:, None]),
+        (numbered("scale", 3), scene.log_scales),
+        (numbered("rot", 4), scene.rotations),
+    ]
+    values = torch.cat([block for _, block in blocks], dim=1).float().cpu().numpy()
+    table = as_table(values, [name for names, _ in blocks for name in names])
+    write_tables(path, {"vertex": table}, [*origin_comments(scene.origin), *comments])
+
+
+def read_ply(path: Path) -> Gaussians:
+    """The scene in an uncompressed PLY file, as float32 on the CPU."""
+    return gaussians_from_ply(read_tables(path), notes=[])
+
+
+def gaussians_from_ply(ply: PlyFile, notes: list[str]) -> Gaussians:
+    """The scene in `ply`. What had to be assumed or changed is appended to `notes`."""
+    names = ply.properties("vertex")
+    if "x" in names and not {"scale_0", "rot_0", "f_dc_0"} & set(names):
+        raise InputError(
+            f"{ply.path} is a plain point cloud or mesh of {len(ply.tables['vertex']):,} points, not a "
+            "Gaussian scene: it has no scales or rotations. Make a scene from photos with `mottle train`."
+        )
+    means, origin = _read_positions(ply)
+    log_scales, logits = _read_log_scales(ply, notes), _read_logits(ply, notes)
+    # These infinities are what a logarithm or a logit makes of 0 and 1, so they have a meaning.
+    if saturated := int((logits.isinf() | log_scales.isneginf().any(dim=1)).sum()):
+        notes.append(f"Gave finite values to {saturated:,} Gaussians that are fully opaque, clear or flat.")
+        logits = logits.nan_to_num(math.nan, OPAQUE_LOGIT, -OPAQUE_LOGIT)
+        log_scales = log_scales.nan_to_num(math.nan, math.inf, FLAT_LOG_SCALE)
+    rotations = _tensor(ply.columns("vertex", numbered("rot", 4)))
+    return Gaussians(means, log_scales, rotations, logits, _read_sh(ply, notes), origin)
+
+
+def _read_positions(ply: PlyFile) -> tuple[torch.Tensor, Origin]:
+    positions = ply.columns("vertex", _POSITION, np.float64)
+    shift = np.zeros(3)
+    if ply.tables["vertex"].dtype["x"].itemsize == 8 and (finite := np.isfinite(positions).all(axis=1)).any():
+        middle = np.median(positions[finite], axis=0).round()
+        shift = middle if np.abs(middle).max() > FAR_FROM_ZERO else shift
+    x, y, z = (shift + ply.origin).tolist()
+    return torch.from_numpy(positions - shift).float().contiguous(), (x, y, z)
+
+
+def _read_log_scales(ply: PlyFile, notes: list[str]) -> torch.Tensor:
+    if "scale_2" in ply.properties("vertex"):
+        return _tensor(ply.columns("vertex", numbered("scale", 3)))
+    notes.append("It holds 2D Gaussians (no scale_2), which were read as flat 3D ones.")
+    disc = _tensor(ply.columns("vertex", numbered("scale", 2)))
+    return torch.nn.functional.pad(disc, (0, 1), value=FLAT_LOG_SCALE)
+
+
+def _read_logits(ply: PlyFile, notes: list[str]) -> torch.Tensor:
+    if "opacity" in ply.properties("vertex") or "opacity_linear" not in ply.properties("vertex"):
+        return _tensor(ply.columns("vertex", ["opacity"])[:, 0])
+    opacities = _tensor(ply.columns("vertex", ["opacity_linear"])[:, 0])
+    if over := int((opacities > 1).sum()):
+        notes.append(f"Lowered {over:,} opacities above 1 to 1.")
+    return opacities.clamp(0, 1).logit().clamp(-OPAQUE_LOGIT, OPAQUE_LOGIT)
+
+
+def _read_sh(ply: PlyFile, notes: list[str]) -> torch.Tensor:
+    if "f_dc_0" not in ply.properties("vertex") and "red" in ply.properties("vertex"):
+        return sh_from_colors(_tensor(_read_colors(ply)))
+    base = ply.columns("vertex", numbered("f_dc", 3))
+    return sh_from_channels(base, ply.columns("vertex", ply.rest_names("vertex")), notes)
+
+
+def sh_from_channels(base: np.ndarray, rest: np.ndarray, notes: list[str]) -> torch.Tensor:
+    """[N, K, 3] harmonics from degree 0 [N, 3] and the rest [N, 3 (K - 1)], stored channel by channel."""
+    stored = rest.shape[1] // 3
+    kept = min(stored, coefficient_count(MAX_DEGREE) - 1)
+    if kept < stored:
+        notes.append(f"Left out the spherical harmonics above degree {MAX_DEGREE}.")
+    sh = np.empty((len(base), 1 + kept, 3), np.float32)
+    sh[:, 0] = base
+    sh[:, 1:] = rest.reshape(len(base), 3, stored)[:, :, :kept].transpose(0, 2, 1)
+    return torch.from_numpy(sh)
+
+
+def _read_colors(ply: PlyFile) -> np.ndarray:
+    """[N, 3] colours from 0 to 1; grey if the file has none."""
+    table = ply.tables["vertex"]
+    for names in (_COLOR, [f"diffuse_{name}" for name in _COLOR], ["r", "g", "b"]):
+        if set(names) <= set(ply.properties("vertex")):
+            colors, stored = ply.columns("vertex", names), table.dtype[names[0]]
+            brightest = np.nan_to_num(colors).max(initial=0)
+            white = 1 if stored.kind == "f" and brightest < 2 else 255 if brightest < 256 else 65535
+            return colors / np.float32(white)
+    if "f_dc_0" in ply.properties("vertex"):
+        return ply.columns("vertex", numbered("f_dc", 3)) * np.float32(C0) + np.float32(0.5)
+    return np.full((len(table), 3), 128 / 255, np.float32)
+
+
+def _tensor(values: np.ndarray) -> torch.Tensor:
+    return torch.from_numpy(np.array(values, np.float32, order="C"))
+
+
+def read_point_cloud(path: Path) -> tuple[np.ndarray, np.ndarray]:
+    """World positions [P, 3] as float64 and colours [P, 3] as uint8, of a cloud, a mesh or a scene."""
+    ply = read_tables(path)
+    points = ply.columns("vertex", _POSITION, np.float64) + ply.origin
+    colors = (np.nan_to_num(_read_colors(ply)).clip(0, 1) * 255).round()
+    return np.ascontiguousarray(points), np.ascontiguousarray(colors, np.uint8)
+
+
+def write_point_cloud(path: Path, points: np.ndarray, colors: np.ndarray) -> None:
+    """Write `points` [P, 3], in the precision that they have, with uint8 `colors` [P, 3]."""
+    precision = "<f4" if points.dtype == np.float32 else "<f8"
+    fields = [(name, precision) for name in _POSITION] + [(name, "u1") for name in _COLOR]
+    table = np.empty(len(points), fields)
+    for name, column in zip(_POSITION + _COLOR, [*points.T, *colors.T], strict=True):
+        table[name] = column
+    write_tables(path, {"vertex": table})
+
+
+def origin_comments(origin: Origin) -> list[str]:
+    return ["Offset: " + " ".join(repr(float(value)) for value in origin)] if any(origin) else []
+
+
+def as_table(values: np.ndarray, names: Sequence[str]) -> np.ndarray:
+    """`values` [N, len(names)] seen as a structured array."""
+    return np.ascontiguousarray(values).reshape(-1).view([(name, values.dtype) for name in names])
+
+
+def write_tables(path: Path, tables: dict[str, np.ndarray], comments: Sequence[str] = ()) -> None:
+    elements = [PlyElement.describe(table, name) for name, table in tables.items()]
+    with replacing(Path(path)) as temporary, temporary.open("wb") as stream:
+        PlyData(elements, byte_order="<", comments=list(comments)).write(stream)
+
+
+def read_tables(path: Path) -> PlyFile:
+    """The elements of a PLY file, except a mesh's faces and what follows them."""
+    path = Path(path)
+    try:
+        with path.open("rb") as stream:
+            header, counts = _read_header(stream)
+            size = path.stat().st_size
+            tables: dict[str, np.ndarray] = {}
+            for element, count in zip(header.elements, counts, strict=True):
+                if _has_lists(element):
+                    if "vertex" not in tables:
+                        tables = _read_ragged(stream, header, counts, size)
+                    break
+                _check_count(element, count, header.text, size - stream.tell())
+                tables[element.name] = _read_element(stream, header, element, count)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror or error}. Check the path.") from error
+    except (PlyParseError, ValueError, OverflowError) as error:
+        raise InputError(f"{path} is not a whole PLY file: {error}. Copy or export it again.") from error
+    comments = header.comments + [comment for element in header.elements for comment in element.comments]
+    return PlyFile(path, tables, [comment.strip() for comment in comments])
+
+
+def _read_header(stream: BinaryIO) -> tuple[PlyData, list[int]]:
+    """The header with empty elements, and the counts that it claims.
+
+    plyfile would allocate whatever a count asks for, so it sees the counts only once they are checked.
+    """
+    start = stream.read(MAX_HEADER_BYTES)
+    if not start.startswith(b"ply"):
+        raise ValueError("it does not start with 'ply'")
+    end = re.search(rb"^end_header[ \t]*\r?\n", start, re.MULTILINE)
+    if end is None:
+        raise ValueError("its header has no end")
+    stream.seek(end.end())
+    text = start[: end.start()].decode("ascii", "ignore").encode().replace(b"\r", b"") + b"end_header\n"
+    counts = [int(count) for _, count in _ELEMENT_LINE.findall(text)]
+    return PlyData.read(io.BytesIO(_ELEMENT_LINE.sub(rb"\g<1>0", text)), mmap=False), counts
+
+
+def _has_lists(element: PlyElement) -> bool:
+    return any(isinstance(each, PlyListProperty) for each in element.properties)
+
+
+def _check_count(element: PlyElement, count: int, text: bool, bytes_left: int) -> None:
+    least_row = len(element.properties) if text or _has_lists(element) else element.dtype().itemsize
+    if count < 0 or count * max(least_row, 1) > bytes_left:
+        raise ValueError(
+            f"its header claims {count:,} {element.name} rows, but the file ends after "
+            f"{bytes_left // max(least_row, 1):,} at most"
+        )
+
+
+def _read_element(stream: BinaryIO, header: PlyData, element: PlyElement, count: int) -> np.ndarray:
+    if count == 0:
+        return element.data
+    if not header.text:
+        return np.fromfile(stream, element.dtype(header.byte_order), count)
+    with warnings.catch_warnings(action="ignore"):  # about blank lines
+        table = np.loadtxt(iter(stream.readline, b""), element.dtype(), max_rows=count, ndmin=1)
+    if len(table) < count:
+        raise ValueError(f"it ends after {len(table):,} of {count:,} {element.name} rows")
+    return table
+
+
+def _read_ragged(stream: BinaryIO, header: PlyData, counts: list[int], size: int) -> dict[str, np.ndarray]:
+    """Every element of a file whose rows differ in length, which only plyfile's slow loop can follow."""
+    for element, count in zip(header.elements, counts, strict=True):
+        _check_count(element, count, header.text, size)
+    stream.seek(0)
+    return {element.name: element.data for element in PlyData.read(stream, mmap=False)}
