@@ -1,0 +1,238 @@
+"""The `project` stage and its gradient. A job is a run of rows, taken 16 at a time."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from mottle.rasterizer.conventions import DILATION, MIN_ALPHA
+from mottle.rasterizer.cpu.compiling import inline, kernel
+from mottle.rasterizer.cpu.ellipses import GEOMETRY_SIZE, touches
+from mottle.rasterizer.cpu.harmonics import (
+    BASIS_SIZE,
+    COLORS_SIZE,
+    coefficients_grad,
+    colors_of,
+    direction_grad,
+    write_basis,
+    write_unclamped_grad,
+)
+from mottle.rasterizer.cpu.lanes import (
+    WIDTH,
+    Mask,
+    at_least,
+    at_most,
+    bits,
+    floor,
+    lanes,
+    lowest_bit,
+    sqrt,
+    where,
+)
+from mottle.rasterizer.cpu.maths import LN2, Vector, dot, log2, mix, plus, scaled
+from mottle.rasterizer.cpu.memory import (
+    load,
+    load_rows,
+    load_some,
+    local_floats,
+    store,
+    store_rows,
+    store_some,
+)
+from mottle.rasterizer.cpu.projection import (
+    IMAGE_HEIGHT,
+    IMAGE_WIDTH,
+    NEAR,
+    Table,
+    footprint_grad,
+    footprint_of,
+    ray_grad,
+    ray_to,
+    read_body,
+    read_lens,
+)
+from mottle.rasterizer.cpu.shuffles import totals
+from mottle.rasterizer.cpu.threads import Queue, claimed, job_count, run
+from mottle.rasterizer.cpu.workspace import Workspace
+from mottle.rasterizer.stages import POSE_SIZE, VIEW_SIZE, Options
+from mottle.scene.harmonics import coefficient_count
+
+ROWS_PER_JOB = 2048
+MAX_RADIUS = 2.0**30
+
+
+class SplatArrays(NamedTuple):
+    """`Splats` as arrays."""
+
+    geometry: np.ndarray
+    colors: np.ndarray
+    radii: np.ndarray
+
+
+def project(table: Table, view: np.ndarray, options: Options, space: Workspace) -> SplatArrays:
+    count = len(table.means)
+    splats = SplatArrays(
+        space.empty("geometry", (count, GEOMETRY_SIZE)),
+        space.empty("colors", (count, 4)),
+        space.empty("radii", (count,), np.int32),
+    )
+    run(_project, job_count(count, ROWS_PER_JOB), table, view, *_settings(table, options), splats)
+    return splats
+
+
+def project_grad(
+    table: Table, view: np.ndarray, options: Options, splats: SplatArrays, splats_grad: tuple[np.ndarray, ...]
+) -> tuple[Table, np.ndarray]:
+    """The gradient of the table and of the view, from that of the geometry and the colours."""
+    jobs = job_count(len(table.means), ROWS_PER_JOB)
+    table_grad = Table(*(np.zeros(column.shape, np.float32) for column in table))
+    pose_grads = np.zeros((jobs, WIDTH), np.float32)
+    run(
+        _project_grad,
+        jobs,
+        table,
+        view,
+        *_settings(table, options),
+        splats,
+        *splats_grad,
+        table_grad,
+        pose_grads,
+    )
+    view_grad = np.zeros(VIEW_SIZE, np.float32)
+    view_grad[:POSE_SIZE] = pose_grads[:, :POSE_SIZE].sum(axis=0, dtype=np.float64)
+    return table_grad, view_grad
+
+
+def active_coefficients(table: Table, sh_degree: int) -> int:
+    return min(coefficient_count(int(sh_degree)), table.sh.shape[1])
+
+
+def _settings(table: Table, options: Options) -> tuple[int, bool, bool]:
+    return active_coefficients(table, options.sh_degree), bool(options.encoded), bool(options.antialiased)
+
+
+@kernel
+def _project(
+    queue: Queue,
+    table: Table,
+    view: np.ndarray,
+    active: int,
+    encoded: bool,
+    antialiased: bool,
+    splats: SplatArrays,
+) -> None:
+    lens, zero = read_lens(view), lanes(0.0)
+    for job in claimed(queue):
+        end = min((job + 1) * ROWS_PER_JOB, len(table.means))
+        for first in range(job * ROWS_PER_JOB, end, WIDTH):
+            count = min(end - first, WIDTH)  # lanes past the end read a zero quaternion, and are not drawn
+            body = read_body(table, first, count, encoded)
+            footprint = footprint_of(body, lens, view)
+            x, y, depth = footprint.x.center, footprint.y.center, footprint.depth
+            xx = dot(footprint.x.spread, footprint.x.spread) + DILATION
+            xy = dot(footprint.x.spread, footprint.y.spread)
+            yy = dot(footprint.y.spread, footprint.y.spread) + DILATION
+            determinant = footprint.area2 + footprint.added
+            opacity = body.opacity * sqrt(footprint.area2 / determinant) if antialiased else body.opacity
+
+            # Complete the square: d' inverse(covariance) d = yy / det (dx - xy / yy dy)^2 + dy^2 / yy.
+            u_dx = sqrt(0.5 / LN2 * yy / determinant)
+            u_dy = -u_dx * (xy / yy)
+            v_dy = sqrt(0.5 / LN2 / yy)
+            reach = at_least(log2(opacity * (1 / MIN_ALPHA)), zero)
+            half_gap = 0.5 * (xx - yy)
+            longest2 = 0.5 * (xx + yy) + sqrt(half_gap * half_gap + xy * xy)
+            radius = at_most(at_least(-floor(-sqrt(2 * LN2 * reach * longest2)), 1.0), MAX_RADIUS)
+
+            nought = x * zero + y * zero + depth * zero + determinant * zero  # NaN unless all are finite
+            drawn = body.valid & (nought == zero) & (depth > view[NEAR]) & (opacity >= MIN_ALPHA)
+            drawn &= touches(u_dx, u_dy, v_dy, reach, -x, -y, view[IMAGE_WIDTH] - x, view[IMAGE_HEIGHT] - y)
+            if active and bits(drawn):
+                red, green, blue = colors_of(table.sh, first, bits(drawn), active, ray_to(body, lens)[0])
+                drawn &= red * zero + green * zero + blue * zero == zero
+                clamped = at_least(red, zero), at_least(green, zero), at_least(blue, zero), zero
+                store_rows(splats.colors, first, count, clamped)
+
+            geometry = (
+                where(drawn, x, zero),
+                where(drawn, y, zero),
+                where(drawn, u_dx, zero),
+                where(drawn, u_dy, zero),
+                where(drawn, v_dy, zero),
+                where(drawn, opacity, zero),
+                where(drawn, depth, zero),
+                where(drawn, reach, zero),
+            )
+            store_rows(splats.geometry, first, count, geometry)
+            store_some(splats.radii, first, count, where(drawn, radius, zero))
+
+
+@kernel
+def _project_grad(
+    queue: Queue,
+    table: Table,
+    view: np.ndarray,
+    active: int,
+    encoded: bool,
+    antialiased: bool,
+    splats: SplatArrays,
+    geometry_grad: np.ndarray,
+    colors_grad: np.ndarray,
+    table_grad: Table,  # zero on entry
+    pose_grads: np.ndarray,  # [jobs, 16] zero on entry
+) -> None:
+    lens, zero = read_lens(view), lanes(0.0)
+    basis, unclamped_grad = local_floats(BASIS_SIZE), local_floats(COLORS_SIZE)
+    for job in claimed(queue):
+        end = min((job + 1) * ROWS_PER_JOB, len(table.means))
+        for first in range(job * ROWS_PER_JOB, end, WIDTH):
+            count = min(end - first, WIDTH)
+            drawn = load_some(splats.radii, first, count) > zero
+            if not bits(drawn):
+                continue
+            body = read_body(table, first, count, encoded)
+            footprint = footprint_of(body, lens, view)
+            splat_grad = load_rows(geometry_grad, first, count, GEOMETRY_SIZE)
+            grad, point_grad, x_grad, y_grad = footprint_grad(
+                body, lens, footprint, splat_grad, encoded, antialiased
+            )
+
+            by_ray = zero, zero, zero
+            if active:
+                direction, inverse_distance = ray_to(body, lens)
+                write_unclamped_grad(
+                    splats.colors, first, count, load_rows(colors_grad, first, count, 4)[:3], unclamped_grad
+                )
+                if active > 1:
+                    by_direction = direction_grad(
+                        table.sh, first, bits(drawn), active, direction, unclamped_grad
+                    )
+                    by_ray = ray_grad(direction, inverse_distance, by_direction)
+                write_basis(direction, basis)
+                remaining = bits(drawn)
+                while remaining:
+                    lane = lowest_bit(remaining)
+                    remaining &= remaining - 1
+                    sh_grad = coefficients_grad(basis, unclamped_grad, lane)
+                    store_rows(table_grad.sh, (first + lane) * table.sh.shape[1], active, sh_grad)
+
+            w_grad, imaginary_grad = where(drawn, grad.rotation[0], zero), _only(drawn, grad.rotation[1:])
+            store_rows(table_grad.means, first, count, _only(drawn, plus(grad.mean, by_ray)))
+            store_rows(table_grad.scales, first, count, _only(drawn, grad.scale))
+            store_rows(table_grad.rotations, first, count, (w_grad, *imaginary_grad))
+            store_some(table_grad.opacities, first, count, where(drawn, grad.opacity, zero))
+
+            # Each of the camera's axes is dotted with the mean, and is a term of `in_world`.
+            x, y = footprint.x, footprint.y
+            right = _only(drawn, mix(point_grad[0], body.mean, x.zoom, x_grad))
+            down = _only(drawn, mix(point_grad[1], body.mean, y.zoom, y_grad))
+            forward = _only(
+                drawn, plus(scaled(point_grad[2], body.mean), mix(x.lean, x_grad, y.lean, y_grad))
+            )
+            position = _only(drawn, scaled(lanes(-1.0), by_ray))
+            pose_grad = totals(right + down + forward + _only(drawn, point_grad) + position)
+            store(pose_grads, job * WIDTH, load(pose_grads, job * WIDTH) + pose_grad)
+
+
+@inline
+def _only(drawn: Mask, a: Vector) -> Vector:
+    return where(drawn, a[0], 0.0), where(drawn, a[1], 0.0), where(drawn, a[2], 0.0)

@@ -1,0 +1,28 @@
+"""Arrays for kernels to write, which training reuses from step to step."""
+
+import math
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+_CACHE_LINE = 64
+
+
+class Workspace:
+    def __init__(self) -> None:
+        self._buffers: dict[str, np.ndarray] = {}
+
+    def empty(self, name: str, shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> np.ndarray:
+        """An array that starts on a cache line. It overwrites the last one of the same name."""
+        size = math.prod(shape) * np.dtype(dtype).itemsize
+        buffer = self._buffers.get(name)
+        if buffer is None or len(buffer) < size:
+            spare = 0 if buffer is None else size // 4  # what has grown once will grow again
+            buffer = np.empty(size + spare + _CACHE_LINE, np.uint8)
+            buffer = self._buffers[name] = buffer[-buffer.ctypes.data % _CACHE_LINE :]
+        return buffer[:size].view(dtype).reshape(shape)
+
+    def zeros(self, name: str, shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> np.ndarray:
+        array = self.empty(name, shape, dtype)
+        array.fill(0)
+        return array
