@@ -1,0 +1,142 @@
+"""`photometric_loss` and its gradient by the image, in two passes over padded planes.
+
+A job is a band of rows of one channel, and a lane is one pixel of a row. Each row is blurred down
+the columns into a short buffer, and then along itself.
+"""
+
+import numpy as np
+
+from mottle.rasterizer.cpu.binning import TILE
+from mottle.rasterizer.cpu.compiling import inline, kernel
+from mottle.rasterizer.cpu.lanes import WIDTH, Lanes, lane_numbers, lanes, where
+from mottle.rasterizer.cpu.memory import load, load_repeated, store
+from mottle.rasterizer.cpu.threads import Queue, claimed, run
+from mottle.rasterizer.cpu.workspace import Workspace
+from mottle.training.losses import SSIM_C1, SSIM_C2, SSIM_WEIGHT, WINDOW, WINDOW_RADIUS
+
+_CHANNELS = 3
+_WINDOW = np.array(WINDOW, np.float32)
+_TAPS = len(WINDOW)
+
+
+def loss_and_grad(planes: np.ndarray, photo: np.ndarray, space: Workspace) -> tuple[float, np.ndarray]:
+    """Compare `blend`'s planes with `photo` [H, W, 3] uint8. The gradient has the shape of `planes`."""
+    height, width, _ = photo.shape
+    _, padded_height, padded_width = planes.shape
+    target = space.zeros("target", (_CHANNELS, padded_height, padded_width))
+    np.divide(photo.transpose(2, 0, 1), np.float32(255), out=target[:, :height, :width])
+
+    jobs = _CHANNELS * padded_height // TILE
+    lines = space.zeros("lines", (jobs, 4, padded_width + 2 * WIDTH))  # with a margin of zeros at each end
+    slopes = space.empty("slopes", (3, *target.shape))
+    losses = space.empty("losses", (jobs, WIDTH))
+    planes_grad = space.zeros("planes grad", planes.shape)
+    run(_compare, jobs, planes, target, width, height, lines, slopes, losses)
+    run(_spread, jobs, planes, target, width, height, lines, slopes, planes_grad)
+    return float(losses.sum(dtype=np.float64)) / photo.size, planes_grad
+
+
+@inline
+def _blur_along(line: np.ndarray, x: int) -> Lanes:
+    total = lanes(0.0)
+    for tap in range(_TAPS):
+        total += load_repeated(_WINDOW, tap) * load(line, WIDTH + x + tap - WINDOW_RADIUS)
+    return total
+
+
+@kernel
+def _compare(
+    queue: Queue,
+    image: np.ndarray,
+    target: np.ndarray,
+    width: int,
+    height: int,
+    lines: np.ndarray,
+    slopes: np.ndarray,  # of each pixel's SSIM, by the window's mean of a, a^2 and a b (a: image, b: target)
+    losses: np.ndarray,
+) -> None:
+    _, padded_height, stride = target.shape
+    for job in claimed(queue):
+        channel, top = job * TILE // padded_height, job * TILE % padded_height
+        of_a, of_b, of_squares, of_product = lines[job, 0], lines[job, 1], lines[job, 2], lines[job, 3]
+        loss = lanes(0.0)
+        for y in range(top, min(top + TILE, height)):
+            start = (channel * padded_height + y) * stride
+            for x in range(0, stride, WIDTH):
+                sum_a = sum_b = sum_squares = sum_product = lanes(0.0)
+                for dy in range(-min(y, WINDOW_RADIUS), min(height - y, WINDOW_RADIUS + 1)):
+                    weight = load_repeated(_WINDOW, WINDOW_RADIUS + dy)
+                    a, b = load(image, start + dy * stride + x), load(target, start + dy * stride + x)
+                    sum_a, sum_b = sum_a + weight * a, sum_b + weight * b
+                    sum_squares += weight * (a * a + b * b)
+                    sum_product += weight * (a * b)
+                store(of_a, WIDTH + x, sum_a)
+                store(of_b, WIDTH + x, sum_b)
+                store(of_squares, WIDTH + x, sum_squares)
+                store(of_product, WIDTH + x, sum_product)
+
+            for x in range(0, stride, WIDTH):
+                mean_a, mean_b = _blur_along(of_a, x), _blur_along(of_b, x)
+                squares, product = mean_a * mean_a + mean_b * mean_b, mean_a * mean_b
+                per_luminance = 1.0 / (squares + SSIM_C1)
+                per_structure = 1.0 / (_blur_along(of_squares, x) - squares + SSIM_C2)
+                luminance = (2.0 * product + SSIM_C1) * per_luminance
+                structure = (2.0 * (_blur_along(of_product, x) - product) + SSIM_C2) * per_structure
+                similarity = luminance * structure
+
+                by_squares, by_product = -similarity * per_structure, 2.0 * luminance * per_structure
+                by_mean = 2.0 * structure * per_luminance * (mean_b - luminance * mean_a)
+                by_mean -= 2.0 * mean_a * by_squares + mean_b * by_product
+                inside = lane_numbers() < width - x
+                store(slopes, start + x, where(inside, by_mean, 0.0))
+                store(slopes, target.size + start + x, where(inside, by_squares, 0.0))
+                store(slopes, 2 * target.size + start + x, where(inside, by_product, 0.0))
+                distance = abs(load(image, start + x) - load(target, start + x))
+                loss += where(inside, (1 - SSIM_WEIGHT) * distance + SSIM_WEIGHT * (1.0 - similarity), 0.0)
+        store(losses, job * WIDTH, loss)
+
+
+@kernel
+def _spread(
+    queue: Queue,
+    image: np.ndarray,
+    target: np.ndarray,
+    width: int,
+    height: int,
+    lines: np.ndarray,
+    slopes: np.ndarray,
+    image_grad: np.ndarray,
+) -> None:
+    """The window is symmetric, so the gradient of a blur is the same blur."""
+    _, padded_height, stride = target.shape
+    l1_share = lanes((1 - SSIM_WEIGHT) / (_CHANNELS * width * height))
+    ssim_share = lanes(SSIM_WEIGHT / (_CHANNELS * width * height))
+    for job in claimed(queue):
+        channel, top = job * TILE // padded_height, job * TILE % padded_height
+        of_mean, of_squares, of_product = lines[job, 0], lines[job, 1], lines[job, 2]
+        for y in range(top, min(top + TILE, height)):
+            start = (channel * padded_height + y) * stride
+            for x in range(0, stride, WIDTH):
+                by_mean = by_squares = by_product = lanes(0.0)
+                for dy in range(-min(y, WINDOW_RADIUS), min(height - y, WINDOW_RADIUS + 1)):
+                    weight, at = load_repeated(_WINDOW, WINDOW_RADIUS + dy), start + dy * stride + x
+                    by_mean += weight * load(slopes, at)
+                    by_squares += weight * load(slopes, target.size + at)
+                    by_product += weight * load(slopes, 2 * target.size + at)
+                store(of_mean, WIDTH + x, by_mean)
+                store(of_squares, WIDTH + x, by_squares)
+                store(of_product, WIDTH + x, by_product)
+
+            for x in range(0, stride, WIDTH):
+                a, b = load(image, start + x), load(target, start + x)
+                ssim_grad = (
+                    _blur_along(of_mean, x)
+                    + 2.0 * a * _blur_along(of_squares, x)
+                    + b * _blur_along(of_product, x)
+                )
+                l1_grad = where(a > b, l1_share, where(a < b, -l1_share, 0.0))
+                store(
+                    image_grad,
+                    start + x,
+                    where(lane_numbers() < width - x, l1_grad - ssim_share * ssim_grad, 0.0),
+                )
