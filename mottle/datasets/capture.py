@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from mottle.datasets.lens import Calibration
 from mottle.errors import InputError
 from mottle.scene.camera import Camera
 
@@ -14,6 +15,8 @@ class View:
     name: str  # unique in its capture; a relative path with forward slashes
     path: Path
     camera: Camera  # float64 pose in the capture's world frame, at the size of the stored photo
+    lens: Calibration | None = None  # of a distorted photo, which is resampled to `camera` when loaded
+    turned: bool = False  # whether `camera` describes the photo after its EXIF rotation
 
 
 @dataclass(frozen=True, eq=False)

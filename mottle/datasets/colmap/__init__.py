@@ -1,0 +1,1 @@
+"""COLMAP's sparse models, in binary and in text."""
