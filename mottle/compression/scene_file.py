@@ -1,7 +1,10 @@
 """A scene together with what its file says about it."""
 
-from dataclasses import dataclass, field
+import math
+from dataclasses import dataclass, field, replace
+from typing import Any
 
+from mottle.errors import InputError
 from mottle.scene.edits import transform
 from mottle.scene.gaussians import Gaussians
 from mottle.scene.similarity import Similarity
@@ -20,3 +23,31 @@ class SceneFile:
         if self.file_from_capture is None:
             return self.gaussians
         return transform(self.gaussians, self.file_from_capture.inverse())
+
+    def record(self) -> dict[str, Any]:
+        """What a format has no field for, to be kept in its metadata. Empty if there is nothing to say."""
+        record: dict[str, Any] = {}
+        if any(self.gaussians.origin):
+            record["origin"] = list(self.gaussians.origin)
+        if self.file_from_capture is not None:
+            record["file_from_capture"] = self.file_from_capture.matrix.tolist()
+        if self.antialiased:
+            record["antialiased"] = True
+        return record
+
+    def with_record(self, record: dict[str, Any]) -> "SceneFile":
+        """The scene with what `record()` said of it when it was written."""
+        x, y, z = map(float, record.get("origin", self.gaussians.origin))
+        if not all(map(math.isfinite, (x, y, z))):
+            raise ValueError("its recorded origin is not finite")
+        matrix = record.get("file_from_capture")
+        try:
+            file_from_capture = None if matrix is None else Similarity.from_matrix(matrix)
+        except InputError as error:
+            raise ValueError("its recorded transform is not a similarity") from error
+        return replace(
+            self,
+            gaussians=replace(self.gaussians, origin=(x, y, z)),
+            file_from_capture=file_from_capture,
+            antialiased=self.antialiased or bool(record.get("antialiased")),
+        )

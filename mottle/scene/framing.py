@@ -1,14 +1,15 @@
 """Where a scene's subject is, how large it is and which way is up."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 from torch.linalg import cross
 from torch.nn.functional import normalize
 
-from mottle.scene.camera import Camera
+from mottle.errors import InputError
+from mottle.scene.camera import Camera, Vector
 from mottle.scene.gaussians import Gaussians
 from mottle.scene.similarity import Similarity, as_float64
 
@@ -34,8 +35,20 @@ class Frame:
         return Similarity(rotation, -rotation @ self.center)
 
 
-def estimate_frame(gaussians: Gaussians, cameras: Sequence[Camera] = ()) -> Frame:
-    """The frame of what `cameras` look at or, without any, of the bulk of the Gaussians with -Y up."""
+def estimate_frame(
+    gaussians: Gaussians, cameras: Sequence[Camera] = (), *, up: Vector | None = None
+) -> Frame:
+    """The frame of what `cameras` look at or, without any, of the bulk of the Gaussians with -Y up.
+
+    Give `up` if you know it.
+    """
+    if up is not None:
+        given = as_float64(up)
+        if given.shape != (3,) or not 0 < given.norm() < torch.inf:
+            raise InputError(f"{given.tolist()} is no direction; give three finite numbers, such as 0 0 1.")
+        frame, given = estimate_frame(gaussians, cameras), given / given.norm()
+        return replace(frame, up=given, forward=_level([frame.forward, -frame.up], given))
+
     points, weights = _sample(gaussians)
     if not cameras:
         center, radius = _bulk(points, weights)
@@ -57,7 +70,7 @@ def estimate_frame(gaussians: Gaussians, cameras: Sequence[Camera] = ()) -> Fram
 
 
 def _sample(gaussians: Gaussians) -> tuple[Tensor, Tensor]:
-    """World positions [S, 3] and opacities [S] of some finite Gaussians, or of the origin if there is none."""
+    """World positions [S, 3] and opacities [S] of some finite Gaussians; of the origin if there is none."""
     sample = gaussians[:: len(gaussians) // SAMPLE_SIZE + 1]
     sample = sample[sample.finite_rows()]
     origin = as_float64(gaussians.origin)
@@ -122,6 +135,6 @@ def _ahead(positions: Tensor, forwards: Tensor, points: Tensor, weights: Tensor)
 
 
 def _level(directions: list[Tensor], up: Tensor) -> Tensor:
-    """The first of three perpendicular `directions` that is far from vertical, made level."""
+    """The first of some perpendicular `directions` that is far from vertical, made level."""
     levelled = (direction - (direction @ up) * up for direction in directions)
     return next(normalize(direction, dim=0) for direction in levelled if direction.norm() > 0.1)
