@@ -2,6 +2,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.engines import CUDA_ENGINES, ENGINES, engine_named
+
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 
 
@@ -11,3 +13,18 @@ def shared():
     if not SHARED.is_dir():
         pytest.skip(f"no sample data at {SHARED}")
     return SHARED
+
+
+@pytest.fixture(scope="session", params=ENGINES)
+def engine(request):
+    return engine_named(request.param)
+
+
+@pytest.fixture(scope="session", params=CUDA_ENGINES)
+def cuda_engine(request):
+    return engine_named(request.param)
+
+
+@pytest.fixture(scope="session")
+def gpu():
+    return engine_named("gpu")

@@ -1,0 +1,68 @@
+"""Launches kernels through the CUDA driver, in torch's context and on torch's streams."""
+
+from functools import cache
+from typing import Any
+
+import torch
+from cuda.bindings import driver
+
+from mottle.errors import DeviceError
+from mottle.gpu.compiler import compiled, nvrtc_version, target_for
+from mottle.gpu.launcher import Grid, Kernel, PackedArguments
+from mottle.gpu.source import Source
+
+
+class DriverLauncher:
+    def __init__(self, device: torch.device, target: str | None = None) -> None:
+        """`target` overrides the card's own, as "compute_75" does to run the oldest code path."""
+        nvrtc_version()  # fails with the remedy if the compiler is missing
+        major, minor = torch.cuda.get_device_capability(device)
+        self.device = device
+        self.target = target or target_for(10 * major + minor)
+        (self._context,) = _checked(
+            driver.cuDevicePrimaryCtxRetain(*_checked(driver.cuDeviceGet(device.index)))
+        )
+        self._modules: dict[Source, Any] = {}
+        self._functions: dict[Kernel, Any] = {}
+
+    def launch(self, kernel: Kernel, grid: Grid, *arguments: Any) -> None:
+        blocks = (grid, 1, 1) if isinstance(grid, int) else grid
+        if 0 in blocks:
+            return
+        packed = PackedArguments(arguments)
+        stream = torch.cuda.current_stream(self.device).cuda_stream
+        # The calling thread may have another card's context, or none yet.
+        _checked(driver.cuCtxPushCurrent(self._context))
+        try:
+            function = self._functions.get(kernel) or self._load(kernel)
+            _checked(
+                driver.cuLaunchKernel(function, *blocks, kernel.threads, 1, 1, 0, stream, packed.address, 0)
+            )
+        finally:
+            driver.cuCtxPopCurrent()
+
+    def _load(self, kernel: Kernel) -> Any:
+        if kernel.source not in self._modules:
+            (self._modules[kernel.source],) = _checked(
+                driver.cuModuleLoadData(compiled(kernel.source, self.target))
+            )
+        (function,) = _checked(driver.cuModuleGetFunction(self._modules[kernel.source], kernel.name.encode()))
+        self._functions[kernel] = function
+        return function
+
+
+def launcher_for(device: torch.device) -> DriverLauncher:
+    return _launcher_of(torch.cuda.current_device() if device.index is None else device.index)
+
+
+@cache
+def _launcher_of(index: int) -> DriverLauncher:
+    return DriverLauncher(torch.device("cuda", index))
+
+
+def _checked(result: tuple[Any, ...]) -> tuple[Any, ...]:
+    if result[0]:
+        raise DeviceError(
+            f"The CUDA driver reported {result[0].name}. Run `mottle doctor` to find the cause."
+        )
+    return result[1:]

@@ -1,0 +1,101 @@
+// Small building blocks for kernels. Every warp-wide call here needs all 32 lanes.
+
+using u32 = unsigned int;
+using i64 = long long;
+
+constexpr int kWarp = 32;
+constexpr u32 kAllLanes = 0xffffffffu;
+
+// Inline PTX stays in this section. An emulator supplies these functions itself.
+#ifndef MOTTLE_EMULATED
+__device__ inline float fast_exp2(float x) {
+  float y;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x));
+  return y;
+}
+
+__device__ inline float fast_reciprocal(float x) {
+  float y;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x));
+  return y;
+}
+
+// Adds four floats at a 16-byte aligned global address: one instruction from sm_90 on.
+__device__ inline void atomic_add4(float* to, float a, float b, float c, float d) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("red.global.add.v4.f32 [%0], {%1, %2, %3, %4};" ::"l"(__cvta_generic_to_global(to)), "f"(a),
+               "f"(b), "f"(c), "f"(d));
+#else
+  atomicAdd(to, a), atomicAdd(to + 1, b), atomicAdd(to + 2, c), atomicAdd(to + 3, d);
+#endif
+}
+#endif
+
+// N floats that move as one load or store when N is 4.
+template <int N>
+struct alignas(N % 4 == 0 ? 16 : 4) Floats {
+  float at[N];
+};
+
+template <int N>
+__device__ inline Floats<N> load(const float* from) {
+  return *reinterpret_cast<const Floats<N>*>(from);
+}
+
+template <int N>
+__device__ inline void store(float* to, const Floats<N>& values) {
+  *reinterpret_cast<Floats<N>*>(to) = values;
+}
+
+__device__ inline int lane_index() { return threadIdx.x % kWarp; }
+__device__ inline int warp_index() { return threadIdx.x / kWarp; }
+__device__ inline int count_lower_lanes(u32 lanes) { return __popc(lanes & ((1u << lane_index()) - 1)); }
+__device__ inline float clamp(float x, float low, float high) { return fminf(fmaxf(x, low), high); }
+__device__ inline bool is_finite(float x) { return fabsf(x) <= 3.402823466e38f; }
+
+template <class T>
+__device__ inline T warp_sum(T value) {
+#pragma unroll
+  for (int distance = kWarp / 2; distance > 0; distance /= 2) value += __shfl_xor_sync(kAllLanes, value, distance);
+  return value;
+}
+
+// The sum of `value` over the block, in every thread.
+template <int kThreads, class T>
+__device__ inline T block_sum(T value) {
+  __shared__ T warp_sums[kThreads / kWarp];
+  value = warp_sum(value);
+  __syncthreads();  // an earlier call may still be reading
+  if (lane_index() == 0) warp_sums[warp_index()] = value;
+  __syncthreads();
+  T total = 0;
+#pragma unroll
+  for (int warp = 0; warp < kThreads / kWarp; ++warp) total += warp_sums[warp];
+  return total;
+}
+
+struct Scan {
+  u32 before;  // the sum over lower threads
+  u32 total;
+};
+
+template <int kThreads>
+__device__ inline Scan block_scan(u32 value) {
+  __shared__ u32 warp_sums[kThreads / kWarp];
+  u32 through = value;
+#pragma unroll
+  for (int distance = 1; distance < kWarp; distance *= 2) {
+    u32 lower = __shfl_up_sync(kAllLanes, through, distance);
+    if (lane_index() >= distance) through += lower;
+  }
+  __syncthreads();  // an earlier call may still be reading
+  if (lane_index() == kWarp - 1) warp_sums[warp_index()] = through;
+  __syncthreads();
+  Scan scan = {through - value, 0};
+#pragma unroll
+  for (int warp = 0; warp < kThreads / kWarp; ++warp) {
+    if (warp < warp_index()) scan.before += warp_sums[warp];
+    scan.total += warp_sums[warp];
+  }
+  return scan;
+}

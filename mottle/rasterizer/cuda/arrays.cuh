@@ -1,0 +1,42 @@
+// The arrays that pass between stages, as rasterizer/stages.py lays them out.
+#include "gpu/primitives.cuh"
+
+constexpr float kLn2 = 0.6931471805599453f;
+
+// Sizes. The numbers are those of the buffers and grids; `live`, if given, holds smaller ones in device
+// memory, so that a recorded launch can serve any count and any image up to that size.
+struct Extent {
+  const int* live;
+  i64 max_rows, max_width, max_height;
+
+  __device__ int rows() const { return live ? live[0] : int(max_rows); }
+  __device__ int width() const { return live ? live[1] : int(max_width); }
+  __device__ int height() const { return live ? live[2] : int(max_height); }
+};
+
+struct alignas(16) View {
+  float rotation[3][3], translation[3], position[3];
+  float fx, fy, cx, cy, width, height, near, unused[2];
+};
+
+struct alignas(16) Geometry {
+  float x, y, u_dx, u_dy, v_dy, opacity, depth;
+  float reach;  // log2(opacity / kMinAlpha): the splat shows where u^2 + v^2 <= reach
+
+  __device__ bool drawn() const { return depth > 0; }
+};
+
+struct alignas(16) GeometryGrad {
+  float x, y, cov_xx, cov_xy, cov_yy, log_opacity;
+  float depth_or_pull;  // the gradient of depth when that is drawn, or else the statistic `pull`
+  float weight;         // the statistic
+};
+
+enum Column { kMeans, kScales, kRotations, kOpacities, kHarmonics, kColumns };
+
+struct Columns {
+  float* of[kColumns];
+};
+
+// A splat's bounds are widened by this much of u^2 + v^2, so that rounding never culls a pixel it shows in.
+constexpr float kReachMargin = 0.01f;

@@ -1,0 +1,72 @@
+"""The CUDA stages for `mottle.render`: every buffer is fresh and exactly as large as the view needs."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from mottle.gpu.launcher import Launcher
+from mottle.rasterizer.cuda.bin import Tiles, count_tiles, list_tiles, sort_by_depth
+from mottle.rasterizer.cuda.blend import blend, blend_grad
+from mottle.rasterizer.cuda.extent import Extent
+from mottle.rasterizer.cuda.project import project, project_grad
+from mottle.rasterizer.stages import Columns, Layers, Options, Splats
+
+
+class CudaBackend:
+    def __init__(self, launcher: Launcher) -> None:
+        self.launcher = launcher
+
+    def project(self, columns: Columns, view: Tensor, options: Options) -> Splats:
+        return project(self.launcher, columns, view, options, Extent(None, columns.means.shape[0]))
+
+    def bin(self, splats: Splats, width: int, height: int) -> Tiles:
+        extent = Extent(None, splats.geometry.shape[0], width, height)
+        census = count_tiles(self.launcher, splats.geometry, extent)
+        pairs = _read_later(census.pairs)
+        by_depth = sort_by_depth(self.launcher, census, extent)  # keeps the GPU busy while the count travels
+        return list_tiles(self.launcher, splats.geometry, extent, census, by_depth, pairs())
+
+    def blend(self, geometry: Tensor, features: Tensor, channels: int, tiles: Tiles) -> Layers:
+        size = tiles.extent.height, tiles.extent.width
+        layers = Layers(
+            geometry.new_empty(*size, channels), geometry.new_empty(size), geometry.new_empty(size)
+        )
+        blend(self.launcher, geometry, features, tiles, None, layers)
+        return layers
+
+    def blend_grad(
+        self, geometry: Tensor, features: Tensor, tiles: Tiles, layers: Layers, grad: Layers
+    ) -> tuple[Tensor, Tensor]:
+        sums = torch.zeros_like(geometry), torch.zeros_like(features)
+        blend_grad(self.launcher, geometry, features, tiles, layers, grad, *sums)
+        return sums
+
+    def project_grad(
+        self,
+        columns: Columns,
+        view: Tensor,
+        options: Options,
+        splats: Splats,
+        geometry_grad: Tensor,
+        colors_grad: Tensor,
+        *,
+        pose: bool,
+    ) -> tuple[Columns, Tensor | None]:
+        return project_grad(
+            self.launcher, columns, view, options, splats, geometry_grad, colors_grad, pose=pose
+        )
+
+
+def _read_later(value: Tensor) -> Callable[[], int]:
+    """Start copying a number to the host. The result waits for that copy only, not for later launches."""
+    if not value.is_cuda:
+        return lambda: int(value)
+    on_host = value.to("cpu", non_blocking=True)
+    arrived = torch.cuda.current_stream(value.device).record_event()
+
+    def wait() -> int:
+        arrived.synchronize()
+        return int(on_host)
+
+    return wait

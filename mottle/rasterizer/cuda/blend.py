@@ -1,0 +1,75 @@
+"""Launches blend.cu and blend_grad.cu."""
+
+import math
+from functools import cache
+
+from torch import Tensor
+
+from mottle.gpu.launcher import Kernel, Launcher
+from mottle.gpu.source import Source
+from mottle.rasterizer import conventions
+from mottle.rasterizer.cuda.bin import Tiles
+from mottle.rasterizer.cuda.extent import TILE
+
+# Colour, alpha and depth sum. Without the last two, the faster variant for training runs.
+Images = tuple[Tensor, Tensor, Tensor] | tuple[Tensor, None, None]
+
+_THREADS = {"blend": 128, "blend_grad": 64}  # shared memory limits the backward pass
+_THREADS_PER_TILE = 128
+
+
+@cache
+def blend_kernel(name: str, channels: int, depth: bool) -> Kernel:
+    source = Source.of(
+        f"rasterizer/cuda/{name}.cu",
+        kThreads=_THREADS[name],
+        kTile=TILE,
+        kChannels=channels,
+        kDepth=depth,
+        kMinAlpha=conventions.MIN_ALPHA,
+        kLog2MinAlpha=math.log2(conventions.MIN_ALPHA),
+        kMaxAlpha=conventions.MAX_ALPHA,
+        kMinTransmittance=conventions.MIN_TRANSMITTANCE,
+    )
+    return Kernel(source, name, _THREADS[name])
+
+
+def blend(
+    launcher: Launcher,
+    geometry: Tensor,
+    features: Tensor,
+    tiles: Tiles,
+    background: Tensor | None,
+    out: Images,
+) -> None:
+    _launch(launcher, "blend", geometry, features, tiles, out, background, out)
+
+
+def blend_grad(
+    launcher: Launcher,
+    geometry: Tensor,
+    features: Tensor,
+    tiles: Tiles,
+    drawn: Images,
+    grad: Images,
+    geometry_grad: Tensor,
+    features_grad: Tensor,
+) -> None:
+    """Add into `geometry_grad` and `features_grad`."""
+    _launch(
+        launcher, "blend_grad", geometry, features, tiles, drawn, drawn, grad, geometry_grad, features_grad
+    )
+
+
+def _launch(
+    launcher: Launcher,
+    name: str,
+    geometry: Tensor,
+    features: Tensor,
+    tiles: Tiles,
+    images: Images,
+    *rest: object,
+) -> None:
+    kernel = blend_kernel(name, images[0].shape[-1], images[2] is not None)
+    blocks = tiles.extent.tiles * _THREADS_PER_TILE // kernel.threads
+    launcher.launch(kernel, blocks, geometry, features, (tiles.rows, tiles.ranges), tiles.extent, *rest)

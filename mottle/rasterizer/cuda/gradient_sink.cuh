@@ -1,0 +1,81 @@
+// The backward pass of projection and colour for a warp's 32 rows, handed to a sink.
+//
+// A sink has `template <Column, int N> void apply(i64 row_start, int first, Floats<N> gradient)`, for the
+// N values at `row_start + first` of that column. It sees each value of each drawn row at most once.
+#include "rasterizer/cuda/harmonics.cuh"
+#include "rasterizer/cuda/projection.cuh"
+
+struct RowGrad {  // what the blend passed back for one row
+  GeometryGrad geometry;
+  float depth;
+  Vector color;  // zero in channels that were clamped
+};
+
+struct PoseGrad {  // in the order of View
+  Matrix rotation;
+  Vector translation, position;
+};
+
+__device__ inline Vector unclamped_part(Floats<4> color, Floats<4> grad) {
+  return {color.at[0] > 0 ? grad.at[0] : 0, color.at[1] > 0 ? grad.at[1] : 0, color.at[2] > 0 ? grad.at[2] : 0};
+}
+
+// All lanes call this, each with its own row; rows of one warp are consecutive. Each lane feeds the sink its
+// own row's geometry. The harmonics, four fifths of the bytes, are shared out so that accesses coalesce.
+template <int kThreads, class Sink>
+__device__ inline PoseGrad project_grad_into(const Sink& sink, const Columns& columns, const View& view,
+                                             int sh_degree, i64 row, bool drawn, const RowGrad& given) {
+  // A row's harmonic gradient is the outer product of these two. The odd length avoids bank conflicts.
+  struct Factors {
+    float basis[16], color[3];
+  };
+  __shared__ Factors factors[kThreads];
+
+  u32 drawn_lanes = __ballot_sync(kAllLanes, drawn);
+  PoseGrad pose = {};
+  if (drawn_lanes == 0) return pose;
+  if (drawn) {
+    Projection projection(columns, row, view);
+    Vector ray_grad = {0, 0, 0};
+    if constexpr (kCoefficients > 0) {
+      Vector ray = projection.mean - vector_at(view.position);
+      float inverse_length = rsqrtf(dot(ray, ray));
+      Vector direction = inverse_length * ray;
+      Floats<16> basis = sh_basis(direction, sh_degree);
+      float color[3] = {given.color.x, given.color.y, given.color.z}, basis_grad[16] = {};
+#pragma unroll
+      for (int k = 0; k < kCoefficients; ++k) factors[threadIdx.x].basis[k] = basis.at[k];
+#pragma unroll
+      for (int channel = 0; channel < 3; ++channel) factors[threadIdx.x].color[channel] = color[channel];
+      if (sh_degree > 0) {
+        for_each_sh_value(columns.of[kHarmonics], row,
+                          [&](int k, int channel, float value) { basis_grad[k] += value * color[channel]; });
+        Vector free = sh_basis_grad(direction, sh_degree, basis_grad);
+        ray_grad = inverse_length * (free - dot(free, direction) * direction);
+      }
+    }
+    ProjectionGrad grad(projection, view, given.geometry, given.depth);
+    Vector mean = grad.mean + ray_grad;
+    pose = {grad.camera, grad.translation, -1 * ray_grad};
+    sink.template apply<kMeans, 3>(3 * row, 0, {{mean.x, mean.y, mean.z}});
+    sink.template apply<kScales, 3>(3 * row, 0, {{grad.scale.x, grad.scale.y, grad.scale.z}});
+    sink.template apply<kRotations, 4>(4 * row, 0, grad.rotation);
+    sink.template apply<kOpacities, 1>(row, 0, {{grad.opacity}});
+  }
+  __syncwarp();  // the factors are written, and no lane reads the harmonics any more
+
+  if constexpr (kCoefficients > 0) {
+    constexpr int kPieces = kShValues / kShPiece;
+    int active_values = 3 * (sh_degree + 1) * (sh_degree + 1);
+    for (int piece = lane_index(); piece < kWarp * kPieces; piece += kWarp) {
+      int lane = piece / kPieces, first = piece % kPieces * kShPiece;
+      if (!(drawn_lanes >> lane & 1) || first >= active_values) continue;
+      const Factors& its = factors[warp_index() * kWarp + lane];
+      Floats<kShPiece> gradient;
+#pragma unroll
+      for (int i = 0; i < kShPiece; ++i) gradient.at[i] = its.basis[(first + i) / 3] * its.color[(first + i) % 3];
+      sink.template apply<kHarmonics, kShPiece>((row - lane_index() + lane) * kShValues, first, gradient);
+    }
+  }
+  return pose;
+}

@@ -1,0 +1,127 @@
+// What the forward and backward blends share, so that both make the same decisions to the bit.
+//
+// A warp owns one 8x8 patch, a quarter of a tile, and each lane two pixels side by side. Warps never wait
+// for each other. They take their tile's list 32 splats at a time, a splat per lane, and keep only the
+// splats that reach the patch: most splats are smaller than a tile.
+//
+// Settings: kThreads, kTile, kChannels, kDepth (blend depth as one more value), and the image conventions.
+#include "rasterizer/cuda/arrays.cuh"
+
+constexpr int kPatch = 8;
+constexpr float kPatchRadius = (kPatch - 1) / 2.f;  // from its middle to its outermost pixel centres
+constexpr int kWarps = kThreads / kWarp;
+constexpr int kValues = kChannels + kDepth;
+constexpr int kFeatureStride = (kChannels + 3) / 4 * 4;
+static_assert(kTile == 2 * kPatch, "four patches make a tile");
+
+struct Tiles {
+  const u32* rows;    // the splats of every tile, nearest first
+  const int* ranges;  // [tiles][2] where each tile's part of `rows` starts and ends
+};
+
+struct Layers {  // `alpha` and `depth_sum` are null unless kDepth
+  float *color, *alpha, *depth_sum;
+};
+
+struct Patch {
+  int tile, left, top, width, height;
+
+  __device__ explicit Patch(const Extent& extent) : width(extent.width()), height(extent.height()) {
+    int index = blockIdx.x * kWarps + warp_index(), tiles_across = (width + kTile - 1) / kTile;
+    tile = index / 4;
+    left = tile % tiles_across * kTile + index % 2 * kPatch;
+    top = tile / tiles_across * kTile + index / 2 % 2 * kPatch;
+  }
+
+  __device__ bool in_image() const { return left < width && top < height; }
+  __device__ static int column(int side) { return lane_index() % 4 * 2 + side; }
+  __device__ static int row() { return lane_index() / 4; }
+  __device__ bool has_pixel(int side) const { return left + column(side) < width && top + row() < height; }
+  __device__ i64 pixel(int side) const { return i64(top + row()) * width + left + column(side); }
+};
+
+// A splat, with u and v as functions of a pixel's offset from the middle of the patch.
+struct alignas(16) PatchSplat {
+  float u_dx, u_dy, u_middle, v_dy, v_middle, log2_opacity;
+  float values[kValues];
+  u32 row;
+
+  // Opacity times the Gaussian, at the lane's two pixels; (x, y) is the left one.
+  __device__ Floats<2> coverage(float x, float y) const {
+    float v = fmaf(v_dy, y, v_middle), exponent = fmaf(-v, v, log2_opacity);
+    float left = fmaf(u_dx, x, fmaf(u_dy, y, u_middle)), right = left + u_dx;
+    return {{fast_exp2(fmaf(-left, left, exponent)), fast_exp2(fmaf(-right, right, exponent))}};
+  }
+};
+
+__device__ inline float alpha_of(float coverage, float transmittance) {
+  return coverage >= kMinAlpha && transmittance >= kMinTransmittance ? fminf(coverage, kMaxAlpha) : 0;
+}
+
+__device__ inline bool any_pixel_open(const float (&transmittance)[2]) {
+  return __any_sync(kAllLanes, fmaxf(transmittance[0], transmittance[1]) >= kMinTransmittance);
+}
+
+// Walks a tile's list. Rows are fetched two batches ahead and geometry one, to hide the dependent loads.
+class SplatReader {
+ public:
+  __device__ SplatReader(const Patch& patch, Tiles tiles, const Geometry* geometry, const float* features)
+      : rows_(tiles.rows), geometry_(geometry), features_(features), first_(tiles.ranges[2 * patch.tile]),
+        end_(tiles.ranges[2 * patch.tile + 1]), middle_x_(patch.left + kPatch / 2), middle_y_(patch.top + kPatch / 2) {
+    row_ = row_at(first_), next_row_ = row_at(first_ + kWarp);
+    if (!done()) splat_ = geometry_[row_];
+  }
+
+  __device__ bool done() const { return first_ >= end_; }
+
+  // Reads 32 splats. Calls keep(rank, splat) for those that reach the patch, and returns how many did.
+  template <class Keep>
+  __device__ int read(Keep keep) {
+    Geometry g = splat_;
+    u32 row = row_;
+    float dx = middle_x_ - g.x, dy = middle_y_ - g.y;
+    bool hit = first_ + lane_index() < end_ && reaches(g, dx, dy);
+
+    first_ += kWarp;
+    row_ = next_row_, next_row_ = row_at(first_ + kWarp);
+    splat_ = geometry_[row_];
+
+    u32 hits = __ballot_sync(kAllLanes, hit);
+    if (hit) {
+      PatchSplat splat = {g.u_dx, g.u_dy, fmaf(g.u_dx, dx, __fmul_rn(g.u_dy, dy)),
+                          g.v_dy, __fmul_rn(g.v_dy, dy), g.reach + kLog2MinAlpha};
+      Floats<kFeatureStride> features = load<kFeatureStride>(features_ + i64(row) * kFeatureStride);
+#pragma unroll
+      for (int channel = 0; channel < kChannels; ++channel) splat.values[channel] = features.at[channel];
+      if (kDepth) splat.values[kValues - 1] = g.depth;
+      splat.row = row;
+      keep(count_lower_lanes(hits), splat);
+    }
+    __syncwarp();
+    return __popc(hits);
+  }
+
+ private:
+  __device__ u32 row_at(int first) const { return first + lane_index() < end_ ? rows_[first + lane_index()] : 0; }
+
+  // u^2 + v^2 is convex, so over the patch it is least on one of the two edges that face the splat.
+  __device__ static bool reaches(const Geometry& g, float dx, float dy) {
+    auto within = [](float offset, float middle) { return clamp(offset, middle - kPatchRadius, middle + kPatchRadius); };
+    auto distance2 = [&g](float x, float y) {
+      float u = g.u_dx * x + g.u_dy * y, v = g.v_dy * y;
+      return u * u + v * v;
+    };
+    float near_x = within(0, dx), near_y = within(0, dy);
+    float best_x = within(-g.u_dy * near_y * fast_reciprocal(g.u_dx), dx);
+    float best_y = within(-g.u_dx * g.u_dy * near_x * fast_reciprocal(g.u_dy * g.u_dy + g.v_dy * g.v_dy), dy);
+    return fminf(distance2(best_x, near_y), distance2(near_x, best_y)) <= g.reach + kReachMargin;
+  }
+
+  const u32* rows_;
+  const Geometry* geometry_;
+  const float* features_;
+  int first_, end_;
+  float middle_x_, middle_y_;
+  u32 row_, next_row_;
+  Geometry splat_;
+};

@@ -1,0 +1,100 @@
+"""Launches project.cu and project_grad.cu."""
+
+from functools import cache
+
+import torch
+from torch import Tensor
+
+from mottle.gpu.launcher import Kernel, Launcher, blocks_for
+from mottle.gpu.source import Setting, Source
+from mottle.rasterizer import conventions
+from mottle.rasterizer.cuda.extent import Extent
+from mottle.rasterizer.stages import POSE_SIZE, VIEW_SIZE, Columns, Options, Splats
+from mottle.scene import harmonics
+
+_THREADS = 128
+
+
+def projection_settings(coefficients: int, encoded: bool, antialiased: bool) -> dict[str, Setting]:
+    """What projection.cuh and harmonics.cuh need."""
+    return {
+        "kCoefficients": coefficients,
+        "kEncoded": bool(encoded),
+        "kAntialiased": bool(antialiased),
+        "kDilation": conventions.DILATION,
+        "kMinAlpha": conventions.MIN_ALPHA,
+        "kJacobianMargin": conventions.JACOBIAN_MARGIN,
+        "kMinQuaternionNorm2": conventions.MIN_QUATERNION_NORM2,
+        "kC0": harmonics.C0,
+        "kC1": harmonics.C1,
+        "kC2Xy": harmonics.C2_XY,
+        "kC2Zz": harmonics.C2_ZZ,
+        "kC3Xxx": harmonics.C3_XXX,
+        "kC3Xyz": harmonics.C3_XYZ,
+        "kC3Xzz": harmonics.C3_XZZ,
+        "kC3Zzz": harmonics.C3_ZZZ,
+    }
+
+
+@cache
+def project_kernel(coefficients: int, encoded: bool, antialiased: bool) -> Kernel:
+    settings = projection_settings(coefficients, encoded, antialiased)
+    return Kernel(Source.of("rasterizer/cuda/project.cu", kThreads=_THREADS, **settings), "project", _THREADS)
+
+
+@cache
+def project_grad_kernel(coefficients: int, encoded: bool, antialiased: bool, pose: bool) -> Kernel:
+    settings = projection_settings(coefficients, encoded, antialiased)
+    source = Source.of("rasterizer/cuda/project_grad.cu", kThreads=_THREADS, kPose=pose, **settings)
+    return Kernel(source, "project_grad", _THREADS)
+
+
+def project(
+    launcher: Launcher,
+    columns: Columns,
+    view: Tensor,
+    options: Options,
+    extent: Extent,
+    live_sh_degree: Tensor | None = None,
+) -> Splats:
+    rows = extent.rows
+    splats = Splats(view.new_empty(rows, 8), view.new_empty(rows, 4), view.new_empty(rows, dtype=torch.int32))
+    kernel = project_kernel(columns.sh.shape[1], options.encoded, options.antialiased)
+    launcher.launch(
+        kernel, blocks_for(rows, _THREADS), columns, extent, view, live_sh_degree, options.sh_degree, *splats
+    )
+    return splats
+
+
+def project_grad(
+    launcher: Launcher,
+    columns: Columns,
+    view: Tensor,
+    options: Options,
+    splats: Splats,
+    geometry_grad: Tensor,
+    colors_grad: Tensor,
+    *,
+    pose: bool,
+) -> tuple[Columns, Tensor | None]:
+    rows = len(columns.means)
+    blocks = blocks_for(rows, _THREADS)
+    columns_grad = Columns(*map(torch.zeros_like, columns))
+    pose_grads = view.new_empty(blocks, POSE_SIZE) if pose else None
+    launcher.launch(
+        project_grad_kernel(columns.sh.shape[1], options.encoded, options.antialiased, pose),
+        blocks,
+        columns,
+        rows,
+        view,
+        options.sh_degree,
+        splats.radii,
+        splats.colors,
+        geometry_grad,
+        colors_grad,
+        columns_grad,
+        pose_grads,
+    )
+    if pose_grads is None:
+        return columns_grad, None
+    return columns_grad, torch.cat([pose_grads.sum(dim=0), view.new_zeros(VIEW_SIZE - POSE_SIZE)])

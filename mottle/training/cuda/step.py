@@ -1,0 +1,123 @@
+"""An Adam step on the GPU. Nothing in it waits for the host, so it replays as one CUDA graph."""
+
+from collections.abc import Callable
+from functools import cache
+
+from mottle.gpu import graph
+from mottle.gpu.launcher import Kernel, Launcher, blocks_for
+from mottle.gpu.source import Source
+from mottle.rasterizer.cuda.bin import count_tiles, list_tiles, sort_by_depth
+from mottle.rasterizer.cuda.blend import blend, blend_grad
+from mottle.rasterizer.cuda.extent import Extent
+from mottle.rasterizer.cuda.project import project, projection_settings
+from mottle.rasterizer.cuda.sort import MAX_KEYS
+from mottle.rasterizer.stages import Columns, Options
+from mottle.training.cuda.control import Control, Fault, target_table, upload
+from mottle.training.cuda.loss import loss_gradient
+from mottle.training.state import TrainingState
+from mottle.training.step import BETA1, BETA2, EPSILON, DivergedError, Problem
+
+_THREADS = 128
+_PAIRS_PER_ROW = 3  # the first guess
+_HEADROOM = 1.3  # over the most pairs seen, when the buffers grow
+
+
+@cache
+def update_source(coefficients: int) -> Source:
+    settings = projection_settings(coefficients, encoded=True, antialiased=False)
+    return Source.of(
+        "training/cuda/update.cu", kThreads=_THREADS, kBeta1=BETA1, kBeta2=BETA2, kEpsilon=EPSILON, **settings
+    )
+
+
+class CudaStep:
+    def __init__(
+        self,
+        state: TrainingState,
+        problem: Problem,
+        launcher: Launcher,
+        *,
+        pair_capacity: int | None = None,
+        use_graph: bool = True,
+    ) -> None:
+        """`pair_capacity` is only where the buffers start: a step that overflows them is taken again."""
+        self.state, self.problem, self.launcher = state, problem, launcher
+        self.pair_capacity = pair_capacity or min(_PAIRS_PER_ROW * state.capacity, MAX_KEYS)
+        self._use_graph = use_graph and launcher.device.type == "cuda"
+        self._replay: Callable[[], None] | None = None
+
+        means = state.parameters.means
+        self._control = Control(launcher.device)
+        self._plan = upload(problem.plan, launcher.device)
+        self._targets = upload(target_table(problem.targets), launcher.device)
+        self._background = means.new_tensor(problem.background)
+        self._gradients = means.new_zeros(state.capacity, 8), means.new_zeros(state.capacity, 4)
+        width = max(target.camera.width for target in problem.targets)
+        height = max(target.camera.height for target in problem.targets)
+        self._extent = Extent(self._control.live, state.capacity, width, height)
+
+    def advance(self, until: int) -> float:
+        if until > len(self.problem.plan):
+            raise ValueError(f"The plan has {len(self.problem.plan)} steps, not {until}.")
+        first, loss_sum = self.state.step, 0.0
+        while self.state.step < until:
+            self._control.start(self.state.step, self.state.count)
+            for _ in range(until - self.state.step):
+                self._queue_step()
+            outcome = self._control.read()
+            self.state.step = int(outcome["step"])
+            loss_sum += float(outcome["loss_sum"])
+            if outcome["fault"]:
+                self._recover(Fault(outcome["fault"]), int(outcome["most_pairs"]))
+        return loss_sum / max(until - first, 1)
+
+    def _recover(self, fault: Fault, most_pairs: int) -> None:
+        for gradient in self._gradients:  # held steps add to these, and never clear them
+            gradient.zero_()
+        if fault == Fault.LOSS_NOT_FINITE:
+            raise DivergedError(self.state.step)
+        self.pair_capacity = max(most_pairs, min(int(_HEADROOM * most_pairs), MAX_KEYS))
+        self._replay = None
+
+    def _queue_step(self) -> None:
+        if self._replay:
+            self._replay()
+            return
+        self._launch_step()
+        if self._use_graph:
+            self._replay = graph.record(self._launch_step, self.launcher.device)
+
+    def _launch_step(self) -> None:
+        launcher, control, extent, state = self.launcher, self._control, self._extent, self.state
+        columns = Columns.of(state.parameters)
+        source = update_source(columns.sh.shape[1])
+
+        launcher.launch(Kernel(source, "begin_step", 32), 1, self._plan, self._targets, control.memory)
+        geometry, colors, radii = project(
+            launcher, columns, control.view, Options(0), extent, control.sh_degree
+        )
+        census = count_tiles(launcher, geometry, extent)
+        tiles = list_tiles(
+            launcher, geometry, extent, census, sort_by_depth(launcher, census, extent), self.pair_capacity
+        )
+        image = geometry.new_empty(extent.height, extent.width, 3)
+        blend(launcher, geometry, colors, tiles, self._background, (image, None, None))
+        image_grad = loss_gradient(launcher, image, control.photo, extent, control.loss)
+        blend_grad(
+            launcher, geometry, colors, tiles, (image, None, None), (image_grad, None, None), *self._gradients
+        )
+        launcher.launch(
+            Kernel(source, "update", _THREADS),
+            blocks_for(state.capacity, _THREADS),
+            columns,
+            Columns.of(state.first_moments),
+            Columns.of(state.second_moments),
+            state.statistics,
+            control.memory,
+            census.pairs,
+            self.pair_capacity,
+            radii,
+            colors,
+            *self._gradients,
+        )
+        launcher.launch(Kernel(source, "end_step", 32), 1, census.pairs, self.pair_capacity, control.memory)

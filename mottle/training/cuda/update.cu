@@ -1,0 +1,73 @@
+// The kernels that open and close a step, and the backward pass of projection fused with Adam.
+//
+// Settings: kThreads, kBeta1, kBeta2, kEpsilon, and those of rasterizer/cuda/project.cu.
+#include "rasterizer/cuda/gradient_sink.cuh"
+#include "training/cuda/control.cuh"
+
+// The first thread of one warp.
+extern "C" __global__ void begin_step(const PlanRow* plan, const Target* targets, Control* control) {
+  if (threadIdx.x > 0) return;
+  PlanRow row = plan[control->step];
+  Target target = targets[row.view];
+  control->view = target.view, control->photo = target.photo;
+  control->width = target.width, control->height = target.height;
+  control->plan = row, control->loss = 0;
+}
+
+// The first thread of one warp.
+extern "C" __global__ void end_step(const i64* pairs, i64 capacity, Control* control) {
+  if (threadIdx.x > 0) return;
+  if (*pairs > control->most_pairs) control->most_pairs = *pairs;
+  control->fault = control->fault_after(*pairs, capacity);
+  if (!control->fault) control->step += 1, control->loss_sum += control->loss;
+}
+
+struct Adam {
+  Columns values, first_moments, second_moments;
+  PlanRow plan;
+  float per_row;  // the penalties are on means over all rows
+
+  template <Column kColumn, int N>
+  __device__ void apply(i64 row_start, int first, Floats<N> gradient) const {
+    i64 at = row_start + first;
+    Floats<N> value = load<N>(values.of[kColumn] + at);
+    Floats<N> m = load<N>(first_moments.of[kColumn] + at), v = load<N>(second_moments.of[kColumn] + at);
+#pragma unroll
+    for (int i = 0; i < N; ++i) {
+      float g = gradient.at[i];
+      if (kColumn == kScales) g += plan.scale_penalty * per_row / 3 * expf(value.at[i]);
+      if (kColumn == kOpacities) g += plan.opacity_penalty * per_row * sigmoid(value.at[i]) * sigmoid(-value.at[i]);
+      m.at[i] = kBeta1 * m.at[i] + (1 - kBeta1) * g;
+      v.at[i] = kBeta2 * v.at[i] + (1 - kBeta2) * g * g;
+      float rate = kColumn == kHarmonics && first + i >= 3 ? plan.harmonics_rate : plan.rates[kColumn];
+      value.at[i] -= rate * m.at[i] * fast_reciprocal(sqrtf(v.at[i]) + kEpsilon);
+    }
+    store<N>(values.of[kColumn] + at, value);
+    store<N>(first_moments.of[kColumn] + at, m);
+    store<N>(second_moments.of[kColumn] + at, v);
+  }
+};
+
+// One thread per Gaussian. Only drawn rows are touched, and their gradients are cleared for the next step.
+extern "C" __global__ void __launch_bounds__(kThreads)
+    update(Columns values, Columns first_moments, Columns second_moments, float* __restrict__ statistics,
+           const Control* __restrict__ control, const i64* pairs, i64 capacity, const int* __restrict__ radii,
+           const float* __restrict__ colors, GeometryGrad* __restrict__ geometry_grad, float* __restrict__ colors_grad) {
+  if (control->fault_after(*pairs, capacity)) return;
+  i64 row = i64(blockIdx.x) * kThreads + threadIdx.x;
+  bool drawn = row < control->rows && radii[row] > 0;
+  RowGrad given = {};
+  if (drawn) {
+    given.geometry = geometry_grad[row];
+    given.color = unclamped_part(load<4>(colors + 4 * row), load<4>(colors_grad + 4 * row));
+    Floats<4> sums = load<4>(statistics + 4 * row);
+    if (given.geometry.weight > 0) {
+      geometry_grad[row] = {};
+      store<4>(colors_grad + 4 * row, {});
+      store<4>(statistics + 4 * row, {{sums.at[0] + given.geometry.depth_or_pull, sums.at[1] + given.geometry.weight,
+                                       sums.at[2] + 1, 0}});
+    }
+  }
+  Adam adam = {values, first_moments, second_moments, control->plan, 1.f / control->rows};
+  project_grad_into<kThreads>(adam, values, control->view, adam.plan.sh_degree, row, drawn, given);
+}

@@ -1,0 +1,59 @@
+"""Scores a scene against photos."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from mottle.datasets.capture import Capture, View
+from mottle.datasets.photos import load_photos, write_image
+from mottle.rasterizer.rendering import render
+from mottle.scene.gaussians import Gaussians
+from mottle.training.losses import psnr, ssim
+from mottle.training.settings import BACKGROUNDS
+
+PREVIEWS = 4
+
+
+def evaluate(
+    gaussians: Gaussians,
+    capture: Capture,
+    *,
+    holdout: int | None = None,
+    max_size: int | None = None,
+    background: str = "black",
+    antialiased: bool = False,
+    previews: Path | None = None,
+) -> dict[str, Any]:
+    """Mean PSNR and SSIM over the held-out views, or over all views if none is held out.
+
+    A few views are written to the folder `previews`, the render beside the photo.
+    """
+    train, held_out = capture.split(holdout)
+    views = held_out or train
+    color = BACKGROUNDS[background]
+    shown = _spread(views, PREVIEWS)
+    scores = []
+    for view, (camera, pixels) in zip(
+        views, load_photos(views, max_size=max_size, background=color), strict=True
+    ):
+        with torch.no_grad():
+            image = render(gaussians, camera, background=color, antialiased=antialiased).color.clamp(0, 1)
+        photo = torch.from_numpy(pixels).to(image.device) / 255
+        scores.append((float(psnr(image, photo)), float(ssim(image, photo))))
+        if previews and view in shown:
+            pair = (255 * torch.cat([image, photo], dim=1)).round().byte()
+            write_image(previews / f"{shown.index(view)}.jpg", pair.cpu().numpy())
+    mean_psnr, mean_ssim = torch.tensor(scores, dtype=torch.float64).mean(dim=0).tolist()
+    return {
+        "psnr": mean_psnr,
+        "ssim": mean_ssim,
+        "scored_on": "holdout" if held_out else "train",
+        "gaussians": len(gaussians),
+        "views": len(views),
+    }
+
+
+def _spread(views: Sequence[View], count: int) -> list[View]:
+    return [views[index] for index in sorted({step * len(views) // count for step in range(count)})]

@@ -1,0 +1,46 @@
+"""What a user can choose about training. Each field is also a flag of `mottle train`. Imports no torch."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from mottle.errors import InputError
+
+Background = Literal["black", "white"]
+BACKGROUNDS: dict[str, tuple[float, float, float]] = {"black": (0.0, 0.0, 0.0), "white": (1.0, 1.0, 1.0)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainSettings:
+    """How to train. Limits left out are chosen for the device and the capture, and printed."""
+
+    steps: int | None = None
+    """Optimisation steps, one photo each."""
+    max_gaussians: int | None = None
+    """The scene never has more Gaussians than this."""
+    max_size: int | None = None
+    """Shrink photos so that their longest side has at most this many pixels."""
+    holdout: int | None = None
+    """Score on every K-th view by name, from the first, and train on the rest."""
+    background: Background = "black"
+    """The colour behind the scene, and behind photos with transparency."""
+    sh_degree: int = 3
+    """How much colour may change with the viewing direction, from 0 (not at all) to 3."""
+    device: str = "auto"
+    """auto, cpu, cuda or cuda:N."""
+    seed: int = 0
+    """Seeds the order of views and every other random choice."""
+
+    def __post_init__(self) -> None:
+        for name, least in (("steps", 0), ("max_gaussians", 1), ("max_size", 1), ("holdout", 2), ("seed", 0)):
+            require_at_least(name, getattr(self, name), least)
+        if self.seed >= 2**63:
+            raise InputError(f"--seed {self.seed} is too large; use one below 2^63.")
+        if self.sh_degree not in range(4):
+            raise InputError(f"--sh-degree {self.sh_degree} is not supported; use 0, 1, 2 or 3.")
+        if self.background not in BACKGROUNDS:
+            raise InputError(f"--background {self.background} is not known; use {' or '.join(BACKGROUNDS)}.")
+
+
+def require_at_least(name: str, value: int | None, least: int) -> None:
+    if value is not None and value < least:
+        raise InputError(f"--{name.replace('_', '-')} {value} is too small; use {least} or more.")

@@ -1,0 +1,62 @@
+"""A launcher that compiles the shipped .cu files with g++ and runs them on CPU tensors."""
+
+import ctypes
+import hashlib
+import os
+import re
+import subprocess
+from functools import cache
+from pathlib import Path
+
+import torch
+
+from mottle.files import replacing
+from mottle.gpu.launcher import PackedArguments
+
+HERE = Path(__file__).parent
+BUILD = HERE.parents[1] / "build" / "emulator"
+FLAGS = ["-std=c++17", "-O1", "-shared", "-fPIC", "-fvisibility=hidden", "-fno-gnu-unique"]
+FLAGS += ["-fno-strict-aliasing", "-ffp-contract=off", "-Wno-psabi", f"-I{HERE}"]
+SANITIZER_FLAGS = ["-g", "-fsanitize=address,alignment,bounds", "-fno-sanitize-recover=all"]
+KERNEL = re.compile(r'extern "C" __global__ void\s+(?:__launch_bounds__\([^)]*\)\s+)?(\w+)\(')
+FAILURES = {-1: "got the wrong number of arguments", 1: "has threads that part ways at a barrier"}
+
+
+class EmulatedLauncher:
+    """Equal seeds give the same order of blocks, warps and lanes, and so the same bits."""
+
+    device = torch.device("cpu")
+
+    def __init__(self, seed=0):
+        self.seed = seed
+
+    def launch(self, kernel, grid, *arguments):
+        blocks = (grid, 1, 1) if isinstance(grid, int) else grid
+        packed = PackedArguments(arguments)
+        entry = getattr(build(kernel.source), f"launch_{kernel.name}")
+        result = entry(*blocks, kernel.threads, ctypes.c_void_p(packed.address), len(arguments), self.seed)
+        if result:
+            raise RuntimeError(f"{kernel.name} {FAILURES[result]}")
+
+
+@cache
+def build(source):
+    kernels = source.text()
+    text = "\n".join(
+        ['#include "cuda.h"', kernels, *(f"EMULATE({name})" for name in KERNEL.findall(kernels))]
+    )
+    flags = FLAGS + SANITIZER_FLAGS * ("libasan" in os.environ.get("LD_PRELOAD", ""))
+    headers = [path.read_text() for path in sorted(HERE.glob("*.h"))]
+    key = hashlib.sha256(repr((text, headers, flags)).encode()).hexdigest()[:20]
+    library = BUILD / f"{source.name}-{key}.so"
+    if not library.exists():
+        with replacing(library) as temporary:
+            result = subprocess.run(
+                ["g++", *flags, "-x", "c++", "-", "-o", temporary],
+                input=text,
+                text=True,
+                capture_output=True,
+                env={**os.environ, "LD_PRELOAD": ""},
+            )
+            assert result.returncode == 0, result.stderr
+    return ctypes.PyDLL(str(library))  # holds the interpreter lock, as the emulator's state is global

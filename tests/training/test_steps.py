@@ -1,0 +1,210 @@
+"""Each fused training step against its definition: autograd through the reference, then a plain Adam."""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+
+from mottle.rasterizer import reference
+from mottle.training.cuda.step import CudaStep
+from mottle.training.loop import step_for
+from mottle.training.losses import photometric_loss
+from mottle.training.state import TrainingState
+from mottle.training.step import BETA1, BETA2, EPSILON, PLAN_ROW, DivergedError, Problem, Target
+from tests.scenes import random_gaussians, skewed_camera
+
+BACKGROUND = (1.0, 0.5, 0.0)
+CAMERAS = [skewed_camera(45, 35), skewed_camera(30, 41, position=(0.3, 1.6, 0.8))]
+RATES = {
+    "means": 1e-3,
+    "scales": 5e-3,
+    "rotations": 2e-3,
+    "opacities": 3e-2,
+    "base_color": 1e-2,
+    "harmonics": 4e-3,
+}
+
+
+def make_problem(device, steps, degree=3):
+    generator = torch.Generator().manual_seed(0)
+    photos = [
+        torch.randint(256, (each.height, each.width, 3), generator=generator).byte() for each in CAMERAS
+    ]
+    plan = np.zeros(steps, PLAN_ROW)
+    plan["view"], plan["sh_degree"] = np.arange(steps) % 2, np.minimum(np.arange(steps) + 1, degree)
+    plan["opacity_penalty"], plan["scale_penalty"] = 0.02, 0.03
+    for name, rate in RATES.items():
+        plan[f"{name}_rate"] = rate * 0.9 ** np.arange(steps)
+    return Problem(
+        [Target(*pair) for pair in zip(CAMERAS, (each.to(device) for each in photos), strict=True)],
+        BACKGROUND,
+        plan,
+    )
+
+
+def make_state(device, count=150, degree=3):
+    state = TrainingState.starting_from(random_gaussians(count, degree=degree).to(device), count + 50)
+    # From zero moments Adam steps by the gradient's sign alone, which would hide errors in its size.
+    for moment in state.second_moments.columns().values():
+        moment.fill_(1e-9)
+    return state
+
+
+def make_step(engine, state, problem, **options):
+    return (
+        CudaStep(state, problem, engine.launcher, **options) if engine.launcher else step_for(state, problem)
+    )
+
+
+def plain_step(engine, state, problem, draw):
+    row = problem.plan[state.step]
+    camera, photo = problem.targets[row["view"]]
+    leaves = state.gaussians.map(lambda column: column.clone().requires_grad_())
+    active = leaves.map(
+        lambda column: column[:, : (row["sh_degree"] + 1) ** 2] if column.ndim == 3 else column
+    )
+    picture = draw(active, camera)
+    image = picture.color + (1 - picture.alpha[..., None]) * picture.color.new_tensor(BACKGROUND)
+    loss = photometric_loss(image, photo.to(image) / 255)
+    (
+        loss + row["opacity_penalty"] * leaves.opacities.mean() + row["scale_penalty"] * leaves.scales.mean()
+    ).backward()
+
+    drawn = (
+        (engine.render(state.gaussians.to(engine.device), camera).radii > 0).nonzero()[:, 0].to(image.device)
+    )
+    sh_rates = torch.full((leaves.sh.shape[1], 1), float(row["harmonics_rate"]), device=image.device)
+    sh_rates[0] = float(row["base_color_rate"])
+    rates = [float(row[f"{name}_rate"]) for name in ("means", "scales", "rotations", "opacities")] + [
+        sh_rates
+    ]
+    for (name, leaf), rate in zip(leaves.columns().items(), rates, strict=True):
+        value, m, v = (
+            getattr(table, name) for table in (state.parameters, state.first_moments, state.second_moments)
+        )
+        m[drawn] = BETA1 * m[drawn] + (1 - BETA1) * leaf.grad[drawn]
+        v[drawn] = BETA2 * v[drawn] + (1 - BETA2) * leaf.grad[drawn] ** 2
+        value[drawn] -= rate * m[drawn] / (v[drawn].sqrt() + EPSILON)
+    state.step += 1
+    return float(loss.detach())
+
+
+def assert_same_movement(actual, expected, start, tolerance):
+    for name, column in start.columns().items():
+        moved = getattr(expected.gaussians, name).cpu() - column
+        error = getattr(actual.gaussians, name).cpu() - getattr(expected.gaussians, name).cpu()
+        assert error.norm() <= tolerance * moved.norm(), name
+
+
+@pytest.mark.parametrize("degree", [0, 1, 2, 3])
+def test_steps_follow_the_reference(engine, degree):
+    state, expected = make_state(engine.device, degree=degree), make_state("cpu", degree=degree)
+    loss = make_step(engine, state, make_problem(engine.device, 4, degree)).advance(4)
+    losses = [
+        plain_step(engine, expected, make_problem("cpu", 4, degree), reference.render) for _ in range(4)
+    ]
+    assert loss == pytest.approx(sum(losses) / 4, rel=1e-4)
+    assert_same_movement(state, expected, random_gaussians(150, degree=degree), 5e-3)
+    assert not state.parameters.means[150:].any()
+
+
+def test_fused_update_equals_accumulated_gradients_and_separate_adam(engine):
+    state, expected = make_state(engine.device), make_state(engine.device)
+    problem = make_problem(engine.device, 4)
+    make_step(engine, state, problem).advance(4)
+    for _ in range(4):
+        plain_step(engine, expected, problem, engine.render)
+    assert_same_movement(state, expected, random_gaussians(150), 5e-3)
+
+
+def test_statistics_are_sums_over_pixels(engine):
+    state, problem = make_state(engine.device, count=40, degree=0), make_problem(engine.device, 1, degree=0)
+    make_step(engine, state, problem).advance(1)
+
+    gaussians, (camera, photo) = random_gaussians(40, degree=0).to(torch.float64), problem.targets[0]
+    rows = reference.drawable_rows(gaussians, camera.camera_from_world, camera.near, None)
+    centers, covariances, _ = reference.project(gaussians[rows], camera.camera_from_world, camera)
+    per_pixel = centers.repeat(camera.height, camera.width, 1, 1).requires_grad_()
+    alphas = reference.alphas_at_pixels(
+        per_pixel, covariances + 0.3 * torch.eye(2), gaussians.opacities[rows], camera
+    )
+    weights = reference.blend_weights(alphas)
+    colors = reference.colors_toward(gaussians.sh[rows], gaussians.means)
+    image = weights @ colors + (1 - weights.sum(dim=-1, keepdim=True)) * torch.tensor(BACKGROUND)
+    photometric_loss(image, photo.cpu().double() / 255).backward()
+
+    weight = weights.detach().sum(dim=(0, 1))
+    for name, expected in {
+        "pull": per_pixel.grad.abs().sum(dim=(0, 1, 3)),
+        "weight": weight,
+        "views": weight > 0,
+    }.items():
+        torch.testing.assert_close(state.statistic(name).cpu()[rows], expected.float(), rtol=2e-3, atol=1e-8)
+
+
+def test_the_count_may_change_between_calls(engine):
+    state, expected = make_state(engine.device), make_state(engine.device)
+    problem = make_problem(engine.device, 6)
+    step = make_step(engine, state, problem)
+    for until, count in ((2, 100), (4, 0), (6, 150)):
+        state.count = expected.count = count
+        step.advance(until)
+        if count == 0:
+            expected.step = until
+        while expected.step < until:
+            plain_step(engine, expected, problem, engine.render)
+    assert_same_movement(state, expected, random_gaussians(150), 5e-3)
+
+
+def test_a_loss_that_is_not_finite_changes_nothing(engine):
+    state = make_state(engine.device)
+    step = make_step(engine, state, make_problem(engine.device, 5))
+    step.advance(2)
+    state.parameters.sh[:, 0] = 1e30
+    before = state.gaussians.map(torch.clone)
+    with pytest.raises(DivergedError, match="step 3"):
+        step.advance(5)
+    assert state.step == 2
+    assert all(
+        torch.equal(column, getattr(before, name)) for name, column in state.gaussians.columns().items()
+    )
+
+
+def test_tiny_buffers_give_the_same_run_as_ample_ones(cuda_engine):
+    runs = []
+    for capacity in (1, 100_000):
+        state = make_state(cuda_engine.device)
+        step = make_step(cuda_engine, state, make_problem(cuda_engine.device, 8), pair_capacity=capacity)
+        state.count = 20  # so that the buffers overflow twice
+        losses = [step.advance(3)]
+        state.count = 150
+        runs.append((state, [*losses, step.advance(8)], step.pair_capacity))
+    (tiny, tiny_losses, grown), (ample, ample_losses, _) = runs
+    assert 150 < grown < 100_000
+    assert tiny_losses == pytest.approx(ample_losses, rel=1e-5)
+    # The emulator adds in a fixed order; a GPU's atomics do not.
+    tolerance = 1e-3 if cuda_engine.device.type == "cuda" else 0
+    assert_same_movement(tiny, ample, random_gaussians(150), tolerance)
+    assert torch.equal(tiny.statistic("views"), ample.statistic("views"))
+
+
+def test_a_step_that_overflows_holds_back_later_ones_that_would_fit(cuda_engine):
+    problem = make_problem(cuda_engine.device, 6)
+    small = Target(skewed_camera(8, 8), problem.targets[0].photo[:8, :8].contiguous())
+    problem = problem._replace(targets=[small, problem.targets[0]])
+    tight, ample = make_state(cuda_engine.device), make_state(cuda_engine.device)
+    step = make_step(cuda_engine, tight, problem, pair_capacity=150)  # just fits the one-tile view
+    step.advance(6)
+    make_step(cuda_engine, ample, problem, pair_capacity=10_000).advance(6)
+    assert step.pair_capacity > 150
+    assert_same_movement(tight, ample, random_gaussians(150), 1e-3)
+
+
+def test_graph_replay_equals_eager_launches(gpu):
+    states = make_state(gpu.device), make_state(gpu.device)
+    for state, use_graph in zip(states, (True, False), strict=True):
+        assert math.isfinite(
+            make_step(gpu, state, make_problem(gpu.device, 10), use_graph=use_graph).advance(10)
+        )
+    assert_same_movement(*states, random_gaussians(150), 1e-3)
