@@ -1,0 +1,108 @@
+"""Photographs the island and writes the result as an ordinary capture."""
+
+import math
+import os
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from mottle.datasets.demo.island import RADIUS, island
+from mottle.datasets.demo.lighting import Lighting, spiral, unit
+from mottle.datasets.demo.tracing import Tracer
+from mottle.datasets.photos import write_image
+from mottle.errors import InputError
+from mottle.files import write_json
+from mottle.scene.camera import Camera
+from mottle.scene.ply import write_point_cloud
+
+RAYS_PER_SIDE = 2  # of a pixel
+HOLDOUT = 8  # the middle view of every 8 is held out, so that none is the lowest or the highest
+FOV_DEGREES = 28.0
+ELEVATIONS = (0.12, 0.82)  # sines of the lowest and the highest camera's angle above the sea
+POINT_NOISE = 0.003  # about a quarter of a pixel at the default size
+
+
+@dataclass(frozen=True)
+class _Picture:
+    pixels: np.ndarray  # [H, W, 4] uint8, straight alpha
+    points: np.ndarray  # [P, 3] some of the surface points that it shows
+    colors: np.ndarray  # [P, 3] uint8
+
+
+def write_demo_capture(
+    folder: Path, *, views: int = 48, width: int = 240, height: int = 180, points: int = 5000
+) -> None:
+    """Write RGBA photos, cameras with a held-out split, and about `points` points from training views."""
+    if views < 2 or min(width, height) < 8 or points < 0:
+        raise InputError(
+            f"The demo cannot have {views} views of {width}x{height} and {points} points; "
+            "ask for at least 2 views of 8x8 and no negative count."
+        )
+    cameras = [_camera(direction, width, height) for direction in spiral(views, *ELEVATIONS)]
+    test = range(min(HOLDOUT, views) // 2, views, HOLDOUT)
+    train = [index for index in range(views) if index not in test]
+    names = [f"images/{index:03}.png" for index in range(views)]
+
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
+        tracer = Tracer(island())
+        lighting = Lighting(tracer, RADIUS, max(round(1.6 * height), 64), pool.map)
+
+        def shoot(index: int) -> _Picture:
+            picture = _photograph(tracer, lighting, cameras[index], math.ceil(points / len(train)), index)
+            write_image(folder / names[index], picture.pixels)
+            return picture
+
+        pictures = list(pool.map(shoot, range(views)))
+
+    positions = np.concatenate([pictures[index].points for index in train])
+    colors = np.concatenate([pictures[index].colors for index in train])
+    write_point_cloud(folder / "points.ply", positions, colors)
+    # The training file comes last: without it an interrupted folder is not taken for a capture.
+    for part, indices in (("test", test), ("train", train)):
+        document = {
+            "camera_angle_x": 2 * math.atan(width / 2 / cameras[0].fx),
+            "ply_file_path": "points.ply",
+            "frames": [_frame(names[index], cameras[index]) for index in indices],
+        }
+        write_json(folder / f"transforms_{part}.json", document)
+
+
+def _camera(direction: np.ndarray, width: int, height: int) -> Camera:
+    """From higher up the dish looks taller, so the camera aims lower and steps back to keep all of it."""
+    aim = np.array([0, 0, 0.36 - 0.58 * direction[2]])
+    position = aim + (3.6 + 1.1 * direction[2] ** 2) * direction
+    return Camera.look_at(position, aim.tolist(), width=width, height=height, fov_degrees=FOV_DEGREES)
+
+
+def _frame(name: str, camera: Camera) -> dict[str, Any]:
+    world_from_camera = np.linalg.inv(camera.camera_from_world.numpy())
+    return {"file_path": name, "transform_matrix": (world_from_camera * [1, -1, -1, 1]).tolist()}
+
+
+def _photograph(tracer: Tracer, lighting: Lighting, camera: Camera, samples: int, seed: int) -> _Picture:
+    hits = tracer.trace(camera.resized(RAYS_PER_SIDE * camera.width, RAYS_PER_SIDE * camera.height))
+    # The rays that hit, grouped by shape.
+    rays = np.argsort(hits.shape, axis=None, kind="stable")[np.count_nonzero(hits.shape < 0) :]
+    indices, surface = hits.shape.ravel()[rays], hits.surface.reshape(-1, 6).take(rays, axis=0)
+    points, normals = surface[:, :3].copy(), unit(surface[:, 3:])
+
+    paint, gloss = np.empty_like(points), np.empty_like(points[:, 0])
+    starts = np.searchsorted(indices, np.arange(len(tracer.shapes) + 1))
+    for shape, part in zip(tracer.shapes, map(slice, starts, starts[1:]), strict=True):
+        paint[part], gloss[part] = shape.paint(points[part]), shape.gloss
+    colors = np.rint(255 * lighting.shade(points, normals, paint, gloss, camera.position.numpy()))
+
+    fine = np.zeros((hits.shape.size, 4), np.uint8)
+    fine[rays, :3], fine[rays, 3] = colors, 255
+    image = Image.fromarray(fine.reshape(*hits.shape.shape, 4))
+    # Pillow premultiplies by alpha to resize. The tent is wider than a pixel, as a real lens's blur is.
+    pixels = np.array(image.resize((camera.width, camera.height), Image.Resampling.BILINEAR))
+
+    random = np.random.default_rng(seed)
+    chosen = random.choice(len(rays), min(samples, len(rays)), replace=False)
+    noisy = points[chosen] + random.normal(0, POINT_NOISE, (len(chosen), 3)).astype(np.float32)
+    return _Picture(pixels, noisy, colors[chosen].astype(np.uint8))
