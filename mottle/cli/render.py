@@ -1,0 +1,261 @@
+"""`mottle render`: pictures or a video of a scene."""
+
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
+from typing import TYPE_CHECKING, Literal
+
+import tyro
+
+from mottle.errors import InputError
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from mottle.scene.camera import Camera
+    from mottle.training.run_folder import Run
+
+STILL_SUFFIXES = (".png", ".jpg", ".jpeg")
+DEFAULT_SIZE = (1920, 1080)
+ORBIT_SECONDS = 6
+MAX_SIDE = 16_384
+MAX_FRAMES = 1_000_000
+
+Subset = Literal["all", "train", "held-out"]
+
+
+def command(
+    scene: tyro.conf.Positional[Path],
+    *,
+    out: Path,
+    path: Path | None = None,
+    cameras: Subset | None = None,
+    view: tuple[str, ...] = (),
+    data: Path | None = None,
+    holdout: int | None = None,
+    width: int | None = None,
+    height: int | None = None,
+    frames: int | None = None,
+    fps: float = 30.0,
+    background: Literal["black", "white", "transparent"] | None = None,
+    layer: Literal["color", "depth", "alpha"] = "color",
+    device: str = "auto",
+) -> None:
+    """Write pictures or a video: an orbit, a camera path saved from the viewer, or a capture's cameras.
+
+    Args:
+        scene: A run folder or a scene file.
+        out: A video (.mp4, .mov, .mkv, .webm), one picture (.png, .jpg), or a folder for a PNG of each view.
+        path: Follow this camera path, saved from the viewer, instead of orbiting.
+        cameras: Draw these of the capture's cameras instead of orbiting.
+        view: Draw the cameras of the photos with these names instead of orbiting.
+        data: The capture that has the cameras. A run knows its own.
+        holdout: Count every K-th view as held out, in place of the run's or the capture's split.
+        width: In pixels. By default 1920, or that of the cameras. Given alone, the height follows.
+        height: In pixels. By default 1080, or that of the cameras. Given alone, the width follows.
+        frames: Of an orbit or a path. By default enough for 6 seconds, or for the path's duration.
+        fps: Frames per second.
+        background: By default the run's, or black. Transparent needs PNG.
+        layer: What to draw.
+        device: auto, cpu, cuda or cuda:N.
+    """
+    from mottle.cli.devices import choose_device
+    from mottle.cli.scenes import open_scene
+    from mottle.scene.framing import estimate_frame
+    from mottle.scene.paths import orbit, read_camera_path
+    from mottle.training.settings import BACKGROUNDS
+    from mottle.viewer.pictures import Style, draw
+    from mottle.viewer.video import check_fps, write_video
+
+    kind = _kind_of(out)
+    check_fps(fps)
+    _check_options(out, kind, path, cameras, view, frames, background)
+    _check_size(width, height)
+    target = choose_device(device)
+    route = None if path is None else read_camera_path(path)
+    file, run = open_scene(scene)
+    known, held_out, photos = _capture_cameras(run, data, holdout)
+    gaussians = (file.in_capture_frame() if known or route else file.gaussians).to(target)
+
+    if cameras or view:
+        shots = _choose(scene, known, held_out, cameras, view)
+    else:
+        seconds = ORBIT_SECONDS if route is None else route.seconds
+        count = frames or (1 if kind == "still" else min(max(1, round(seconds * fps)), MAX_FRAMES))
+        if route is None:
+            around = list(known.values())
+            size = _size(*DEFAULT_SIZE, width, height)
+            moving = orbit(
+                estimate_frame(gaussians, around), around, count=count, width=size[0], height=size[1]
+            )
+        else:
+            moving = route.cameras(count)
+        shots = {f"{number:0{max(4, len(str(count)))}}": camera for number, camera in enumerate(moving)}
+    if kind == "still" and len(shots) > 1:
+        raise InputError(f"{out} holds one picture, not {len(shots)}. Give --out a folder or a video.")
+
+    background = background or (run.settings.get("background", "black") if run else "black")
+    style = Style(layer, BACKGROUNDS.get(background), antialiased=file.antialiased)
+    sized = _sized(list(shots.values()), width, height, for_video=kind == "video")
+    pictures = (draw(gaussians, camera, style) for camera in _with_progress(sized))
+    if kind == "video":
+        write_video(out, pictures, fps)
+    else:
+        _write_stills([out] if kind == "still" else _files(out, shots), pictures, photos)
+    noun = ("frame" if kind == "video" else "picture") + "s" * (len(sized) > 1)
+    sizes = {f" of {camera.width}x{camera.height}" for camera in sized}
+    print(f"Wrote {len(sized)} {noun}{sizes.pop() if len(sizes) == 1 else ''} to {out}")
+
+
+def _kind_of(out: Path) -> Literal["still", "video", "folder"]:
+    from mottle.viewer.video import VIDEO_SUFFIXES
+
+    suffix = out.suffix.lower()
+    if out.is_dir() or not suffix:
+        return "folder"
+    if suffix in (*STILL_SUFFIXES, *VIDEO_SUFFIXES):
+        return "still" if suffix in STILL_SUFFIXES else "video"
+    raise InputError(
+        f"Cannot write {out}: {suffix} is not one of {', '.join(STILL_SUFFIXES + VIDEO_SUFFIXES)}. "
+        "Choose one of those, or a folder."
+    )
+
+
+def _check_options(
+    out: Path,
+    kind: str,
+    path: Path | None,
+    cameras: Subset | None,
+    view: tuple[str, ...],
+    frames: int | None,
+    background: str | None,
+) -> None:
+    given = [name for name, value in (("--path", path), ("--cameras", cameras), ("--view", view)) if value]
+    if len(given) > 1:
+        raise InputError(f"{' and '.join(given)} each choose the cameras. Give only one of them.")
+    if frames is not None and (cameras or view):
+        raise InputError(f"{given[0]} draws one frame per camera. Leave out --frames.")
+    if frames is not None and not 1 <= frames <= MAX_FRAMES:
+        raise InputError(f"--frames {frames} is out of range. Give 1 to {MAX_FRAMES:,}.")
+    if background == "transparent" and kind != "folder" and out.suffix.lower() != ".png":
+        raise InputError(f"{out} cannot be transparent. Write PNG, or choose another --background.")
+
+
+def _check_size(*sides: int | None) -> None:
+    for side in sides:
+        if side is not None and not 1 <= side <= MAX_SIDE:
+            raise InputError(
+                f"A picture cannot be {side} pixels across. Give --width and --height from 1 to {MAX_SIDE}."
+            )
+
+
+def _capture_cameras(
+    run: "Run | None", data: Path | None, holdout: int | None
+) -> tuple[dict[str, "Camera"], set[str], Path | None]:
+    """The cameras by name, the names that are held out, and the folder of the photos."""
+    from mottle.datasets.reading import read_capture
+
+    if holdout is not None and holdout < 2:
+        raise InputError(f"--holdout {holdout} holds out every view or none. Use 2 or more, such as 8.")
+    if data is not None:
+        capture = read_capture(data)
+        cameras = {view.name: view.camera for view in capture.views}
+        held_out, folder = set(run.held_out if run else capture.test_names), data
+    elif run is not None:
+        cameras, held_out, folder = run.cameras, set(run.held_out), run.capture
+    else:
+        return {}, set(), None
+    return cameras, set(sorted(cameras)[::holdout]) if holdout else held_out, folder
+
+
+def _choose(
+    scene: Path,
+    cameras: dict[str, "Camera"],
+    held_out: set[str],
+    subset: Subset | None,
+    names: tuple[str, ...],
+) -> dict[str, "Camera"]:
+    if not cameras:
+        raise InputError(f"{scene} has no cameras of its own. Give its capture with --data.")
+    if subset is None:
+        return {name: cameras[name] for name in (_full_name(name, cameras) for name in names)}
+    wanted = {
+        "all": cameras.keys(),
+        "train": cameras.keys() - held_out,
+        "held-out": cameras.keys() & held_out,
+    }
+    if not wanted[subset]:
+        raise InputError(f"{scene} has no {subset} views. Give --holdout, or --cameras all.")
+    return {name: cameras[name] for name in sorted(wanted[subset])}
+
+
+def _full_name(name: str, cameras: dict[str, "Camera"]) -> str:
+    """The view that `name` stands for, with or without its folder and suffix."""
+    if name in cameras:
+        return name
+    matches = [
+        each
+        for each, path in ((each, PurePosixPath(each)) for each in cameras)
+        if name in (path.name, path.stem, each.removesuffix(path.suffix))
+    ]
+    if len(matches) == 1:
+        return matches[0]
+    problem = "Several views are" if matches else "No view is"
+    raise InputError(
+        f"{problem} named {name}. Give a name such as {' or '.join((matches or [*cameras])[:2])}."
+    )
+
+
+def _size(own_width: int, own_height: int, width: int | None, height: int | None) -> tuple[int, int]:
+    scale = width / own_width if width else height / own_height if height else 1
+    size = width or max(1, round(scale * own_width)), height or max(1, round(scale * own_height))
+    _check_size(*size)
+    return size
+
+
+def _sized(
+    cameras: list["Camera"], width: int | None, height: int | None, *, for_video: bool
+) -> list["Camera"]:
+    from mottle.scene.paths import reframed
+
+    if for_video:  # its frames share one size, and it stores colour at half resolution
+        width, height = (
+            side + side % 2 for side in _size(cameras[0].width, cameras[0].height, width, height)
+        )
+    return [reframed(camera, *_size(camera.width, camera.height, width, height)) for camera in cameras]
+
+
+def _with_progress(cameras: list["Camera"]) -> Iterator["Camera"]:
+    from rich.console import Console
+    from rich.progress import track
+
+    console = Console(stderr=True)
+    yield from track(cameras, "Rendering", console=console, transient=True, disable=not console.is_terminal)
+
+
+def _files(folder: Path, names: Iterable[str]) -> list[Path]:
+    """A PNG directly inside `folder` for each name, distinct even where case is ignored."""
+    files: dict[str, Path] = {}
+    for name in names:
+        stem = re.sub(r'[<>:"/\\|?*\x00-\x1f]', "_", name.removesuffix(PurePosixPath(name).suffix))
+        while stem.casefold() in files:
+            stem += "_"
+        files[stem.casefold()] = folder / f"{stem}.png"
+    return list(files.values())
+
+
+def _write_stills(files: list[Path], pictures: Iterator["np.ndarray"], capture: Path | None) -> None:
+    from mottle.datasets.photos import write_image
+    from mottle.datasets.reading import read_capture
+
+    replaced = {file.resolve() for file in files if file.exists()}
+    if capture is not None and replaced:
+        photos = []
+        with suppress(InputError):  # a run outlives its capture
+            photos = [view.path for view in read_capture(capture).views]
+        for photo in photos:
+            if photo.resolve() in replaced:
+                raise InputError(f"{photo} is one of the capture's photos. Choose another --out.")
+    for file, picture in zip(files, pictures, strict=True):
+        write_image(file, picture)

@@ -1,0 +1,81 @@
+"""`mottle view`: a scene in the browser."""
+
+import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+import tyro
+
+from mottle.errors import InputError
+
+if TYPE_CHECKING:
+    from mottle.datasets.capture import View
+    from mottle.training.run_folder import Run
+
+
+def command(
+    scene: tyro.conf.Positional[Path],
+    *,
+    port: int = 8080,
+    host: str = "127.0.0.1",
+    mode: Literal["auto", "exact", "browser"] = "auto",
+    data: Path | None = None,
+    device: str = "auto",
+) -> None:
+    """Look around a scene in the browser, crop it and export it.
+
+    Args:
+        scene: A run folder or a scene file.
+        port: The first port to try.
+        host: The address to listen on. Give 0.0.0.0 to let other machines in, with no password.
+        mode: Exact: Mottle draws every frame. Browser: the browser draws a preview. Auto is exact on a GPU.
+        data: The capture, for its cameras and photos. A run knows its own.
+        device: auto, cpu, cuda or cuda:N.
+    """
+    from mottle.cli.devices import choose_device
+    from mottle.cli.scenes import open_scene
+    from mottle.training.settings import BACKGROUNDS
+    from mottle.viewer.server import Viewer
+
+    target = choose_device(device)
+    file, run = open_scene(scene)
+    views = _views(run, data)
+    if views:
+        file = replace(file, gaussians=file.in_capture_frame(), file_from_capture=None)
+    file = replace(file, gaussians=file.gaussians.to(target))
+    cameras = run.cameras.values() if run else ()
+    with Viewer(
+        file.gaussians,
+        title=scene.resolve().name,
+        views=views,
+        background=BACKGROUNDS.get(run.settings.get("background", "") if run else "", BACKGROUNDS["black"]),
+        host=host,
+        port=port,
+        mode=mode,
+        max_size=max((max(camera.width, camera.height) for camera in cameras), default=None),
+        source=file,
+    ) as viewer:
+        print(viewer.greeting(), "Ctrl-C closes it.", sep="\n", flush=True)
+        viewer.wait()
+
+
+def _views(run: "Run | None", data: Path | None) -> list["View"]:
+    from mottle.datasets.capture import View
+    from mottle.datasets.reading import read_capture
+
+    if data is not None:
+        return read_capture(data).views
+    if run is None:
+        return []
+    try:
+        views = read_capture(run.capture).views
+        if {view.name for view in views} >= run.cameras.keys():
+            return [view for view in views if view.name in run.cameras]
+    except InputError:
+        pass
+    print(
+        f"The run's capture is no longer at {run.capture}. To compare with its photos, give it with --data.",
+        file=sys.stderr,
+    )
+    return [View(name, run.capture / name, camera) for name, camera in run.cameras.items()]

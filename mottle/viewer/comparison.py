@@ -1,0 +1,40 @@
+"""A capture's photo beside the scene as that photo's camera sees it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from PIL import Image
+
+from mottle.scene.camera import Camera
+from mottle.scene.gaussians import Gaussians
+from mottle.viewer.exhibit import Look
+from mottle.viewer.pictures import draw
+from mottle.viewer.stage import Eye
+
+MARGIN_GREY = 24
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    eye: Eye  # it is shown for as long as the client stands here
+    camera: Camera
+    photo: np.ndarray  # [H, W, 3] uint8
+
+    def draw(self, gaussians: Gaussians, look: Look, width: int, height: int) -> np.ndarray:
+        """uint8 [height, width, 3]: as large as fits, the photo left of a line and the scene right of it."""
+        scale = min(width / self.camera.width, height / self.camera.height)
+        across, down = max(1, round(scale * self.camera.width)), max(1, round(scale * self.camera.height))
+
+        def fitted(pixels: np.ndarray) -> np.ndarray:
+            return np.asarray(Image.fromarray(pixels).resize((across, down), Image.Resampling.BILINEAR))
+
+        # Both sides are made at the photo's size and then resized alike, so that neither looks the sharper.
+        pair = fitted(draw(gaussians, self.camera, look.style)).copy()
+        line = round(look.wipe * across)
+        pair[:, :line] = fitted(self.photo)[:, :line]
+        if 0 < line < across:
+            pair[:, line] = 255
+        window = np.full((height, width, 3), MARGIN_GREY, np.uint8)
+        left, top = (width - across) // 2, (height - down) // 2
+        window[top : top + down, left : left + across] = pair
+        return window

@@ -1,0 +1,135 @@
+"""Follows a training run, within a fixed share of its time."""
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from mottle.datasets.capture import View
+from mottle.datasets.photos import load_photos
+from mottle.errors import InputError
+from mottle.scene.camera import Camera
+from mottle.scene.gaussians import Gaussians
+from mottle.training.progress import Progress
+from mottle.viewer.exhibit import Exhibit
+from mottle.viewer.painter import Painter, reporting
+from mottle.viewer.panels.training import TrainingPanel
+from mottle.viewer.pictures import Color, Style, draw, psnr
+from mottle.viewer.streams import settled
+
+SCENE_SHARE = 0.02  # of the time, for copying and redrawing the scene
+PSNR_SHARE = 0.01
+MIN_INTERVAL = 0.5  # seconds between updates
+PROBED_VIEWS = 4
+
+
+class Allowance:
+    """Spaces out a recurring job so that it takes `share` of the time."""
+
+    def __init__(self, share: float, clock: Callable[[], float] = time.perf_counter) -> None:
+        self._share, self._clock = share, clock
+        self._last_cost = self._ready_at = 0.0
+
+    @property
+    def ready(self) -> bool:
+        return self._clock() >= self._ready_at
+
+    def spend(self, seconds: float) -> None:
+        # The lesser of two costs, so that a kernel's compilation does not freeze the view for minutes.
+        cost, self._last_cost = min(seconds, self._last_cost), seconds
+        self._ready_at = self._clock() + max(MIN_INTERVAL, cost / self._share)
+
+
+class Probe:
+    """PSNR on a few views, spread over the capture."""
+
+    def __init__(self, views: Sequence[View], max_size: int, background: Color) -> None:
+        count = min(len(views), PROBED_VIEWS)
+        self._views = [views[(2 * part + 1) * len(views) // (2 * count)] for part in range(count)]
+        self._max_size, self._background = max_size, background
+
+    @cached_property
+    def photos(self) -> list[tuple[Camera, np.ndarray]]:
+        with suppress(InputError):  # training holds its photos in memory, and goes on if the files vanish
+            return list(load_photos(self._views, max_size=self._max_size, background=self._background))
+        return []
+
+    def measure(self, gaussians: Gaussians) -> float:
+        style = Style(background=self._background)
+        return float(np.mean([psnr(draw(gaussians, camera, style), photo) for camera, photo in self.photos]))
+
+
+class Live:
+    def __init__(self, panel: TrainingPanel, exhibit: Exhibit, painter: Painter, probe: Probe) -> None:
+        self._panel, self._exhibit, self._painter, self._probe = panel, exhibit, painter, probe
+        self._scene_time, self._psnr_time = Allowance(SCENE_SHARE), Allowance(PSNR_SHARE)
+        self._panel_time = Allowance(1.0)
+        self._step = 0
+        self._refreshing = threading.Event()
+
+    def follow(self, progress: Progress, save: Callable[[], Path]) -> None:
+        panel, self._step = self._panel, progress.step
+        panel.record(progress)
+        if self._painter.sessions:
+            if self._panel_time.ready:
+                panel.update()
+                self._panel_time.spend(0.0)
+            if self._scene_time.ready and not self._refreshing.is_set():
+                self._refresh(progress)
+        self._save_if_asked(save)
+        if panel.paused:
+            self._refresh(progress)
+            panel.update(halted=True)
+            while panel.paused:
+                time.sleep(0.05)  # unlike a wait on a lock, Ctrl-C ends this on Windows too
+                self._save_if_asked(save)
+            panel.update()
+
+    def finish(self, gaussians: Gaussians) -> None:
+        self._panel.finish()
+        if self._painter.sessions:
+            self._painter.submit(lambda: self._measure(self._step, gaussians))
+
+    def release(self) -> None:
+        """Let a paused run go on."""
+        self._panel.paused = False
+
+    def _save_if_asked(self, save: Callable[[], Path]) -> None:
+        if client := self._panel.take_save_request():
+            with reporting(client, "Not saved"):
+                client.add_notification("Saved", str(save()), auto_close_seconds=10)
+
+    def _refresh(self, progress: Progress) -> None:
+        """Copy the scene here, on the training thread, and leave all else to the painter."""
+        start, step = time.perf_counter(), progress.step
+        try:
+            snapshot = settled(progress.gaussians.map(lambda column: column.detach().clone()))
+        except torch.OutOfMemoryError:  # a stale view is better than a lost run
+            self._scene_time.spend(time.perf_counter() - start)
+            return
+        copying = time.perf_counter() - start
+
+        def redraw() -> None:
+            start = time.perf_counter()
+            try:
+                self._exhibit.change_piece(whole=snapshot)
+                self._painter.paint()
+                self._scene_time.spend(copying + time.perf_counter() - start)
+                if self._psnr_time.ready or self._panel.paused:
+                    self._measure(step, snapshot)
+            finally:
+                self._refreshing.clear()
+
+        self._refreshing.set()
+        self._painter.submit(redraw)
+
+    def _measure(self, step: int, gaussians: Gaussians) -> None:
+        if self._probe.photos:
+            start = time.perf_counter()
+            self._panel.record_psnr(step, self._probe.measure(gaussians), len(self._probe.photos))
+            self._psnr_time.spend(time.perf_counter() - start)

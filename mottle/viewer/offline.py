@@ -1,0 +1,32 @@
+"""A stand-alone page that holds viser's client and the scene, and needs no network."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from mottle.files import write_bytes
+from mottle.scene.camera import Camera
+from mottle.scene.gaussians import Gaussians
+from mottle.viewer.connection import PrivateServer
+from mottle.viewer.pictures import Color
+from mottle.viewer.splats import BrowserSplats
+from mottle.viewer.stage import Stage
+
+
+def write_offline_page(
+    path: Path, gaussians: Gaussians, cameras: Sequence[Camera] = (), *, background: Color = (0.0, 0.0, 0.0)
+) -> None:
+    """The page draws as browser mode does. The capture's `cameras` only choose up and the first view."""
+    stage = Stage(gaussians, cameras)
+    splats = BrowserSplats.of(gaussians, stage)
+    server = PrivateServer()  # viser makes a page only from a running server
+    try:
+        stage.set_first_view(server)
+        server.scene.set_background_image(np.full((1, 1, 3), background), format="png")
+        if len(splats.centers):
+            splats.add_to(server.scene)
+        page = server.scene.as_html(dark_mode=True)
+    finally:
+        server.stop()
+    write_bytes(path, page.encode())

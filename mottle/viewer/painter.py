@@ -1,0 +1,96 @@
+"""The one thread that draws. It sleeps until a camera, a setting or the scene changes."""
+
+import logging
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import partial
+
+import viser
+
+from mottle.errors import MottleError
+from mottle.viewer.connection import PrivateServer
+from mottle.viewer.exhibit import Exhibit, Look, Piece
+from mottle.viewer.feed import IN_FLIGHT, Feed
+from mottle.viewer.session import Session
+from mottle.viewer.streams import own_stream
+
+
+class Painter:
+    def __init__(
+        self, server: PrivateServer, exhibit: Exhibit, on_paint: Callable[[Piece, Look], None]
+    ) -> None:
+        self._server, self._exhibit, self._on_paint = server, exhibit, on_paint
+        self.sessions: dict[int, Session] = {}  # by client id
+        self._jobs: deque[Callable[[], None]] = deque()
+        self._awake, self._closed = threading.Event(), False
+        self._encoders = ThreadPoolExecutor(IN_FLIGHT, thread_name_prefix="viewer-encoder")
+        self._thread = threading.Thread(target=self._run, name="viewer-painter", daemon=True)
+        self._thread.start()
+        exhibit.on_change = self.wake
+        server.on_client_connect(self._join)
+        server.on_client_disconnect(self._leave)
+
+    def wake(self) -> None:
+        self._awake.set()
+
+    def submit(self, job: Callable[[], None]) -> None:
+        """Run `job` on the painter's thread, before the next frames."""
+        self._jobs.append(job)
+        self.wake()
+
+    def close(self) -> None:
+        self._closed = True
+        self.wake()
+        self._thread.join()
+        self._encoders.shutdown(cancel_futures=True)
+
+    def paint(self) -> float | None:
+        """Update every window; for this thread only. Returns the time at which more will be due, if any."""
+        piece, look, due = self._exhibit.piece, self._exhibit.look, []
+        for session in self.sessions.copy().values():
+            with reporting(session.client, "Cannot draw the scene"):
+                due.append(session.paint(piece, look))
+                self._on_paint(piece, look)
+        return min(filter(None, due), default=None)
+
+    def _run(self) -> None:
+        due = None
+        with own_stream(self._exhibit.piece.whole.device):
+            while True:
+                self._awake.wait(None if due is None else max(0.0, due - time.perf_counter()))
+                self._awake.clear()
+                if self._closed:
+                    return
+                for _ in range(len(self._jobs)):
+                    with reporting(None, "The viewer could not be updated"):
+                        self._jobs.popleft()()
+                due = self.paint()
+
+    async def _join(self, client: viser.ClientHandle) -> None:
+        async def moved(_: viser.CameraHandle) -> None:
+            self.wake()
+
+        feed = Feed(self._encoders, partial(self._server.send_frame, client), self.wake)
+        self.sessions[client.client_id] = Session(client, feed)
+        client.camera.on_update(moved)
+        self.wake()
+
+    async def _leave(self, client: viser.ClientHandle) -> None:
+        self.sessions.pop(client.client_id, None)
+
+
+@contextmanager
+def reporting(client: viser.ClientHandle | None, title: str) -> Iterator[None]:
+    """Turn a failure into a notice in the client's window, so that the viewer and training go on."""
+    try:
+        yield
+    except Exception as error:
+        expected = isinstance(error, MottleError)
+        if client is None or not expected:
+            logging.getLogger("mottle.viewer").error("%s: %s", title, error, exc_info=not expected)
+        if client is not None:
+            client.add_notification(title, str(error), color="red", auto_close_seconds=15)

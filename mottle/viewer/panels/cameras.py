@@ -1,0 +1,118 @@
+"""The capture's cameras: go to one, and compare the scene with its photo."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import viser
+
+from mottle.datasets.capture import View
+from mottle.datasets.photos import load_photos
+from mottle.viewer.comparison import Comparison
+from mottle.viewer.exhibit import Exhibit
+from mottle.viewer.painter import Painter, reporting
+from mottle.viewer.panels.inputs import assign, bounded
+from mottle.viewer.pictures import draw, psnr
+from mottle.viewer.session import HELPERS, move
+from mottle.viewer.stage import Eye
+
+MAX_FRUSTA = 300  # more would hide the scene and slow the browser; the list has every view
+NO_VIEW = "(none)"
+
+
+def add_frustum(
+    scene: viser.SceneApi, name: str, eye: Eye, color: tuple[int, int, int]
+) -> viser.CameraFrustumHandle:
+    return scene.add_camera_frustum(
+        name,
+        eye.fov,
+        eye.width / eye.height,
+        scale=0.07,
+        thickness=1.5,
+        thickness_units="screen",
+        color=color,
+        wxyz=np.array(eye.wxyz),
+        position=np.array(eye.position),
+    )
+
+
+class CamerasPanel:
+    def __init__(
+        self,
+        server: viser.ViserServer,
+        exhibit: Exhibit,
+        painter: Painter,
+        views: Sequence[View],
+        max_size: int,
+    ) -> None:
+        self._server, self._exhibit, self._painter, self._max_size = server, exhibit, painter, max_size
+        self._views = {view.name: view for view in views}
+        self._group = server.scene.add_frame(f"{HELPERS}/cameras", show_axes=False, visible=False)
+        self._frusta_added = False
+        self._wanted: dict[int, View] = {}  # by client: only its latest wish is served
+
+        gui = server.gui
+        self._shown = gui.add_checkbox("Show cameras", False, hint="Click one to go there.")
+        self._choice = gui.add_dropdown("Photo", (NO_VIEW, *self._views))
+        steps = gui.add_button_group("Step", ("Previous", "Next"))
+        wipe = gui.add_slider(
+            "Photo share",
+            0.0,
+            1.0,
+            0.01,
+            exhibit.look.wipe,
+            hint="The photo is on the left, the scene on the right.",
+        )
+        self._shown.on_update(self._show_frusta)
+        self._choice.on_update(lambda event: self._visit(event.client, self._choice.value))
+        steps.on_click(lambda event: self._step(event.client, 1 if steps.value == "Next" else -1))
+        wipe.on_update(lambda _: exhibit.change_look(wipe=bounded(wipe.value, 0, 1)))
+
+    async def _show_frusta(self, _: viser.GuiEvent) -> None:
+        self._group.visible = self._shown.value
+        if not self._frusta_added:
+            self._frusta_added = True
+            for number, name in enumerate([*self._views][:: math.ceil(len(self._views) / MAX_FRUSTA)]):
+                self._add_frustum(number, name)
+
+    def _add_frustum(self, number: int, name: str) -> None:
+        eye = self._exhibit.stage.eye_of(self._views[name].camera)
+        frustum = add_frustum(self._server.scene, f"{self._group.name}/{number}", eye, (90, 170, 255))
+        frustum.on_click(lambda event: self._visit(event.client, name))
+
+    def _step(self, client: viser.ClientHandle | None, by: int) -> None:
+        names = [*self._views]
+        here = names.index(self._choice.value) if self._choice.value in self._views else -(by > 0)
+        self._visit(client, names[(here + by) % len(names)])
+
+    def _visit(self, client: viser.ClientHandle | None, name: str) -> None:
+        session = None if client is None else self._painter.sessions.get(client.client_id)
+        if session is None:  # no client asked: this is the list being set below
+            return
+        if name not in self._views:
+            session.comparison = None
+            self._painter.wake()
+            return
+        assign(self._choice, name)
+        self._wanted[session.client.client_id] = self._views[name]
+        self._painter.submit(lambda: self._compare(session.client))
+
+    def _compare(self, client: viser.ClientHandle) -> None:
+        view, session = self._wanted.pop(client.client_id, None), self._painter.sessions.get(client.client_id)
+        window = Eye.of(client.camera)
+        if view is None or session is None or window is None:
+            return
+        eye = self._exhibit.stage.eye_of(view.camera)
+        overhang = max(1.0, eye.width / eye.height * window.height / window.width)
+        session.comparison = None
+        move(client, replace(eye, fov=2 * math.atan(overhang * math.tan(eye.fov / 2))))
+        with reporting(client, f"No photo to compare with at {view.name}"):
+            style = replace(self._exhibit.look.style, layer="color")
+            [(camera, photo)] = load_photos(
+                [view], max_size=self._max_size, background=style.background or (0, 0, 0)
+            )
+            session.comparison = Comparison(eye, camera, photo)
+            score = psnr(draw(self._exhibit.piece.shown, camera, style), photo)
+            body = f"Photo left, scene right. PSNR {score:.2f} dB at {camera.width}x{camera.height}."
+            client.add_notification(view.name, body, auto_close_seconds=5)

@@ -1,0 +1,88 @@
+"""Screenshots and exports. They go to the client that asks; it names no file and no size."""
+
+import io
+import re
+import tempfile
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import viser
+from PIL import Image
+
+from mottle.compression.exporting import EXPORT_SUFFIXES, export_scene
+from mottle.compression.preparing import Edits
+from mottle.compression.scene_file import SceneFile
+from mottle.errors import InputError
+from mottle.scene.camera import Camera
+from mottle.viewer.exhibit import Exhibit
+from mottle.viewer.painter import reporting
+from mottle.viewer.panels.inputs import as_text
+from mottle.viewer.pictures import draw
+from mottle.viewer.stage import Eye
+from mottle.viewer.streams import own_stream
+
+
+class DownloadsPanel:
+    def __init__(
+        self,
+        gui: viser.GuiApi,
+        exhibit: Exhibit,
+        title: str,
+        cameras: Sequence[Camera],
+        source: SceneFile | None,
+    ) -> None:
+        self._exhibit, self._cameras, self._source = exhibit, cameras, source
+        self._stem = re.sub(r"[^\w-]+", "-", title.partition(".")[0])[:60].strip("-") or "scene"
+        self._format = gui.add_dropdown("Format", EXPORT_SUFFIXES, initial_value=".spz")
+        self._add_button(gui, "Download scene", self._export)
+        gui.add_html(as_text("With the crop and the SH degree applied. All but plain PLY come out upright."))
+        self._add_button(gui, "Screenshot", self._screenshot)
+
+    def _add_button(self, gui: viser.GuiApi, label: str, job: Callable[[viser.ClientHandle], None]) -> None:
+        """A button that runs one `job` at a time, however often it is pressed."""
+        button, busy = gui.add_button(label), threading.Lock()
+
+        def work(client: viser.ClientHandle) -> None:
+            with reporting(client, f"{label} failed"), own_stream(self._exhibit.piece.whole.device):
+                job(client)
+            busy.release()
+            button.disabled = False
+
+        @button.on_click
+        async def _(event: viser.GuiEvent) -> None:
+            if event.client is not None and busy.acquire(blocking=False):
+                button.disabled = True
+                # A daemon, so that Ctrl-C does not have to wait for a long export.
+                threading.Thread(
+                    target=work, args=(event.client,), name="viewer-download", daemon=True
+                ).start()
+
+    def _export(self, client: viser.ClientHandle) -> None:
+        suffix = self._format.value
+        if suffix not in EXPORT_SUFFIXES:
+            raise InputError(f"Choose one of {', '.join(EXPORT_SUFFIXES)}.")
+        gaussians, name = self._exhibit.piece.cropped(), self._stem + suffix
+        if len(gaussians) == 0:
+            raise InputError("There are no Gaussians to export. Move or enlarge the crop box.")
+        edits = Edits(sh_degree=self._exhibit.look.style.sh_degree)
+        notice = client.add_notification("Exporting", name, loading=True)
+        try:
+            with tempfile.TemporaryDirectory(prefix="mottle-") as folder:
+                report = export_scene(
+                    gaussians, Path(folder, name), cameras=self._cameras, edits=edits, source=self._source
+                )
+                for file in sorted(Path(folder).iterdir()):  # a .splat comes with a second file
+                    client.send_file_download(file.name, file.read_bytes(), save_immediately=True)
+        finally:
+            notice.remove()
+        client.add_notification("Exported", str(replace(report, path=Path(name))), auto_close_seconds=15)
+
+    def _screenshot(self, client: viser.ClientHandle) -> None:
+        eye, piece = Eye.of(client.camera), self._exhibit.piece
+        if eye is None:
+            raise InputError("The window shows nothing. Reset the view.")
+        picture = draw(piece.cropped_and_scaled(), piece.stage.camera_of(eye), self._exhibit.look.style)
+        Image.fromarray(picture).save(png := io.BytesIO(), "PNG")
+        client.send_file_download(f"{self._stem}.png", png.getvalue(), save_immediately=True)

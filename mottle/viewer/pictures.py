@@ -1,0 +1,71 @@
+"""Turns what a camera sees into 8-bit pictures."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mottle.rasterizer.rendering import Rendering, render
+from mottle.scene.camera import Camera
+from mottle.scene.gaussians import Gaussians
+
+Color = tuple[float, float, float]
+Layer = Literal["color", "depth", "alpha"]
+
+# From far to near, and brighter at every stop.
+_DEPTH_COLORS = (
+    (0.10, 0.08, 0.30),
+    (0.15, 0.40, 0.60),
+    (0.30, 0.70, 0.55),
+    (0.95, 0.80, 0.35),
+    (1, 0.98, 0.9),
+)
+_DEPTH_SAMPLES = 128  # along each side; enough to find a picture's range of depths
+
+
+@dataclass(frozen=True)
+class Style:
+    layer: Layer = "color"
+    background: Color | None = (0.0, 0.0, 0.0)  # None leaves it transparent
+    sh_degree: int | None = None  # at most
+    antialiased: bool = False
+
+
+@torch.no_grad()
+def draw(gaussians: Gaussians, camera: Camera, style: Style) -> np.ndarray:
+    """uint8 [H, W, 3], or [H, W, 4] with straight alpha where the style has no background."""
+    degree = None if style.sh_degree is None else min(style.sh_degree, gaussians.sh_degree)
+    rendering = render(gaussians, camera, sh_degree=degree, antialiased=style.antialiased)
+    alpha = rendering.alpha[..., None]
+    color = _depth_colors(rendering) * alpha if style.layer == "depth" else rendering.color
+    if style.layer == "alpha":
+        color = alpha.expand(-1, -1, 3)
+    elif style.background is None:
+        color = torch.cat([color / alpha.clamp_min(1e-6), alpha], dim=-1)
+    elif any(style.background):
+        color = torch.addcmul(color, 1 - alpha, color.new_tensor(style.background))
+    # Bytes are made on the device: a quarter as much to copy.
+    return (255 * color).clamp_(0, 255).round_().to(torch.uint8).contiguous().cpu().numpy()
+
+
+def _depth_colors(rendering: Rendering) -> Tensor:
+    """[H, W, 3] inverse depth on a colour ramp that spans this picture's range."""
+    nearness = 1 / rendering.depth.clamp_min(1e-20)
+    stride = max(nearness.shape) // _DEPTH_SAMPLES + 1
+    samples, cover = nearness[::stride, ::stride], rendering.alpha[::stride, ::stride]
+    samples = samples[cover > cover.max() / 2]
+    if len(samples) == 0:
+        return torch.zeros_like(rendering.color)
+    far, near = samples.quantile(0.02), samples.quantile(0.98)
+    stops = nearness.new_tensor(_DEPTH_COLORS)
+    place = ((nearness - far) / torch.maximum(near - far, 1e-3 * near)).clamp(0, 1) * (len(stops) - 1)
+    below = place.long().clamp(0, len(stops) - 2)
+    return stops[below].lerp(stops[below + 1], (place - below)[..., None])
+
+
+def psnr(picture: np.ndarray, photo: np.ndarray) -> float:
+    """Of two uint8 pictures, in dB; 100 if they are equal."""
+    error = torch.from_numpy(picture).float().sub_(torch.from_numpy(photo)).div_(255).square_().mean()
+    return -10 * float(error.clamp_min(1e-10).log10())

@@ -1,0 +1,181 @@
+"""The viewer as a whole: a server, a painter and a control panel around one scene."""
+
+import contextlib
+import getpass
+import ipaddress
+import socket
+import threading
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Literal, Self, get_args
+
+from mottle.compression.scene_file import SceneFile
+from mottle.datasets.capture import View
+from mottle.errors import InputError
+from mottle.scene.gaussians import Gaussians
+from mottle.scene.similarity import Similarity
+from mottle.training.progress import Progress
+from mottle.viewer.connection import LOOPBACK, PrivateServer
+from mottle.viewer.exhibit import Exhibit, Look, Piece
+from mottle.viewer.live import Live, Probe
+from mottle.viewer.painter import Painter
+from mottle.viewer.panels.cameras import CamerasPanel
+from mottle.viewer.panels.crop import add_crop_panel
+from mottle.viewer.panels.display import add_display_panel
+from mottle.viewer.panels.downloads import DownloadsPanel
+from mottle.viewer.panels.inputs import as_text
+from mottle.viewer.panels.path import PathPanel
+from mottle.viewer.panels.training import TrainingPanel
+from mottle.viewer.pictures import Color, Style
+from mottle.viewer.splats import pruning_notice
+from mottle.viewer.stage import MAX_SIDE, Stage
+from mottle.viewer.streams import settled
+
+Mode = Literal["auto", "exact", "browser"]
+
+PHOTO_SIZE = 1600
+PANEL_WIDTH = 340
+
+
+class Viewer:
+    """Serves a scene to browsers from the moment it is made until `close`, or the end of its `with` block.
+
+    Args:
+        title: Shown above the controls; it also names downloads.
+        views: The capture's, to stand at and to compare with. Their photos are read only when needed.
+        port: The first to try; 0 takes any free one.
+        mode: Who draws at first. "auto" is exact for Gaussians on a GPU, and else the browser.
+        max_size: The longest side at which photos are compared and scored. Give that of training.
+        source: The file that the Gaussians were read from, so that what it has recorded carries over.
+    """
+
+    def __init__(
+        self,
+        gaussians: Gaussians,
+        *,
+        title: str,
+        views: Sequence[View] = (),
+        background: Color = (0.0, 0.0, 0.0),
+        host: str = LOOPBACK,
+        port: int = 8080,
+        mode: Mode = "auto",
+        max_size: int | None = None,
+        source: SceneFile | None = None,
+    ) -> None:
+        if mode not in get_args(Mode):
+            raise InputError(f"The viewer has no mode {mode!r}. Choose from {', '.join(get_args(Mode))}.")
+        exact = mode == "exact" or (mode == "auto" and gaussians.device.type == "cuda")
+        style = Style(background=background, antialiased=source is not None and source.antialiased)
+        gaussians, max_size = settled(gaussians), min(max_size or PHOTO_SIZE, MAX_SIDE)
+        stage = Stage(gaussians, [view.camera for view in views])
+        self.exhibit = Exhibit(Piece(gaussians, stage), Look(exact, style))
+        self._probe = Probe(views, max_size, background)
+        self._live: Live | None = None
+        self._closed = threading.Event()
+
+        self.server = PrivateServer(host, port)
+        stage.set_first_view(self.server)
+        self._summary = self.server.gui.add_html("")
+        self._painter = Painter(self.server, self.exhibit, self._summarize)
+        self._add_panels(title, views, max_size, source)
+
+    def _add_panels(self, title: str, views: Sequence[View], max_size: int, source: SceneFile | None) -> None:
+        server, gui, exhibit = self.server, self.server.gui, self.exhibit
+        gui.set_panel_label(title.encode(errors="replace").decode())
+        gui.main_panel.dock_right()
+        gui.main_panel.set_width(PANEL_WIDTH)
+        tabs = gui.add_tab_group()
+        with tabs.add_tab("View"):
+            add_display_panel(gui, exhibit)
+        with tabs.add_tab("Crop"):
+            add_crop_panel(server, exhibit)
+        if views:
+            with tabs.add_tab("Photos"):
+                CamerasPanel(server, exhibit, self._painter, views, max_size)
+        with tabs.add_tab("Path"):
+            moved = source.file_from_capture if source else None
+            PathPanel(server, exhibit.stage, Similarity() if moved is None else moved.inverse())
+        with tabs.add_tab("Export"):
+            DownloadsPanel(gui, exhibit, title, [view.camera for view in views], source)
+
+    @property
+    def url(self) -> str:
+        return f"http://{self._address}:{self.server.get_port()}"
+
+    def greeting(self) -> str:
+        """What to print: the address, how to reach it from elsewhere, and whether the scene is pruned."""
+        host, port = self.server.get_host(), self.server.get_port()
+        lines = [f"Viewer: {self.url}"]
+        if _is_loopback(host):
+            lines.append(
+                f"From another machine, first run: ssh -N -L {port}:{self._address}:{port} {_login()}"
+            )
+        else:
+            lines.append(f"It listens on {host} with no password: whoever reaches it can download the scene.")
+        if self.exhibit.look.drawn_by_browser and (notice := pruning_notice(len(self.exhibit.piece.whole))):
+            lines.append(notice)
+        return "\n".join(lines)
+
+    def follow(self, progress: Progress, *, save: Callable[[], Path]) -> None:
+        """Call on the training thread with every `Progress`. It returns only once training is not paused.
+
+        `save` is called from here when a client asks, and returns the file that it wrote.
+        """
+        if self._live is None:
+            self._live = Live(TrainingPanel(self.server.gui), self.exhibit, self._painter, self._probe)
+        self._live.follow(progress, save)
+
+    def show(self, gaussians: Gaussians) -> None:
+        """Replace the scene with one that will not change any more."""
+        gaussians = settled(gaussians)
+        # Through the painter, so that no older snapshot can land after it.
+        self._painter.submit(lambda: self.exhibit.change_piece(whole=gaussians))
+        if self._live is not None:
+            self._live.finish(gaussians)
+
+    def wait(self) -> None:
+        """Return at Ctrl-C, or once the viewer is closed."""
+        with contextlib.suppress(KeyboardInterrupt):
+            while not self._closed.wait(0.2):  # Windows delivers Ctrl-C only between waits
+                pass
+
+    def close(self) -> None:
+        if not self._closed.is_set():
+            self._closed.set()
+            if self._live is not None:
+                self._live.release()
+            self._painter.close()
+            self.server.stop()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @property
+    def _address(self) -> str:
+        host = self.server.get_host()
+        host = {"0.0.0.0": LOOPBACK, "::": "::1"}.get(host, host)
+        return f"[{host}]" if ":" in host else host
+
+    def _summarize(self, piece: Piece, look: Look) -> None:
+        shown, whole = len(piece.shown), len(piece.whole)
+        count = f"{whole:,}" if piece.crop is None else f"{shown:,} of {whole:,}"
+        notice = pruning_notice(shown) if look.drawn_by_browser else None
+        lines = [f"{count} Gaussians, SH degree {piece.whole.sh_degree}", *filter(None, [notice])]
+        self._summary.content = as_text(*lines)
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def _login() -> str:
+    try:
+        return f"{getpass.getuser()}@{socket.gethostname()}"
+    except (OSError, KeyError):  # a container's user may have no name
+        return socket.gethostname()

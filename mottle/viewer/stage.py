@@ -1,0 +1,113 @@
+"""The frame in which the browser sees a scene: z up, y ahead, with the subject in the unit ball.
+
+Viser's clipping planes, flying speed and float32 arithmetic then suit a scene of any size and place.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+import viser
+
+from mottle.scene.camera import Camera
+from mottle.scene.edits import transform_camera
+from mottle.scene.framing import estimate_frame
+from mottle.scene.gaussians import Gaussians
+from mottle.scene.paths import NEAR_IN_RADII, orbit, vertical_fov_degrees
+from mottle.scene.rotations import matrix_from_quaternion, quaternion_from_matrix
+from mottle.scene.similarity import Similarity, as_float64
+
+UP = (0.0, 0.0, 1.0)
+MAX_SIDE = 4096  # of any picture drawn for a client, whatever size it says that its window has
+MAX_PIXELS = 3840 * 2160
+FOV_RANGE = (math.radians(0.5), math.radians(170))
+FARTHEST = 1e6
+
+
+@dataclass(frozen=True)
+class Eye:
+    """A client's camera, on the stage."""
+
+    wxyz: tuple[float, ...]  # stage from camera
+    position: tuple[float, ...]
+    fov: float  # vertical, in radians
+    width: int
+    height: int
+
+    @staticmethod
+    def of(camera: viser.CameraHandle) -> "Eye | None":
+        """What the client reports, within the limits; None if that is no camera, as of a hidden window."""
+        try:
+            numbers = [*camera.wxyz, *camera.position, camera.fov, camera.image_width, camera.image_height]
+            w, x, y, z, *position, fov, width, height = map(float, numbers)
+        except (TypeError, ValueError):
+            return None
+        usable = len(position) == 3 and all(abs(each) < FARTHEST for each in position) and math.isfinite(fov)
+        if not (
+            usable and 0.5 < math.hypot(w, x, y, z) < 2 and 1 <= width < math.inf and 1 <= height < math.inf
+        ):
+            return None
+        eye = Eye(
+            (w, x, y, z), tuple(position), min(max(fov, FOV_RANGE[0]), FOV_RANGE[1]), int(width), int(height)
+        )
+        return eye.scaled(min(1, MAX_SIDE / max(width, height), math.sqrt(MAX_PIXELS / width / height)))
+
+    def scaled(self, scale: float) -> "Eye":
+        return replace(self, width=max(1, int(self.width * scale)), height=max(1, int(self.height * scale)))
+
+    @property
+    def axes(self) -> np.ndarray:
+        """[3, 3] whose rows point right, down and forward."""
+        return matrix_from_quaternion(as_float64(self.wxyz)).T.numpy()
+
+    def stands_at(self, other: "Eye") -> bool:
+        shift = math.dist(self.position, other.position)
+        return shift < 1e-3 and bool(np.linalg.norm(self.axes[2] - other.axes[2]) < 1e-3)
+
+    def look_at(self) -> np.ndarray:
+        """[3] a point to orbit around: on the optical axis, and as near to the subject as makes sense."""
+        forward = self.axes[2]
+        return self.position + forward * max(-float(forward @ self.position), 0.25)
+
+
+class Stage:
+    def __init__(self, gaussians: Gaussians, cameras: Sequence[Camera] = ()) -> None:
+        frame = estimate_frame(gaussians, cameras)
+        rotation = torch.stack([torch.linalg.cross(frame.forward, frame.up), frame.forward, frame.up])
+        self.stage_from_world = Similarity(
+            rotation, -rotation @ frame.center / frame.radius, 1 / frame.radius
+        )
+        self._world_from_stage = self.stage_from_world.inverse()
+        # A scene looks best from where a photo was taken.
+        start = orbit(frame, cameras, count=1, width=1920, height=1080)[0]
+        nearest = min(
+            cameras, key=lambda each: math.dist(each.position.tolist(), start.position), default=start
+        )
+        self.first_view = self.eye_of(nearest)
+
+    def eye_of(self, camera: Camera) -> Eye:
+        staged = transform_camera(camera, self.stage_from_world)
+        wxyz = quaternion_from_matrix(staged.camera_from_world[:3, :3].T)
+        fov = math.radians(vertical_fov_degrees(camera))
+        return Eye(tuple(wxyz.tolist()), tuple(staged.position.tolist()), fov, camera.width, camera.height)
+
+    def camera_of(self, eye: Eye) -> Camera:
+        """The camera in the scene's world that sees what `eye` sees."""
+        pose, axes = np.eye(4), eye.axes
+        pose[:3, :3], pose[:3, 3] = axes, -axes @ eye.position
+        focal = eye.height / 2 / math.tan(eye.fov / 2)
+        lens = (focal, focal, eye.width / 2, eye.height / 2, eye.width, eye.height, NEAR_IN_RADII)
+        return transform_camera(Camera(torch.from_numpy(pose), *lens), self._world_from_stage)
+
+    def place(self, gaussians: Gaussians) -> torch.Tensor:
+        """[N, 3] the centres on the stage, as float32."""
+        linear = self.stage_from_world.matrix[:3, :3].to(gaussians.means)
+        center = (self._world_from_stage.translation - as_float64(gaussians.origin)).to(gaussians.means)
+        return (gaussians.means - center) @ linear.T
+
+    def set_first_view(self, server: viser.ViserServer) -> None:
+        camera = server.initial_camera
+        camera.position, camera.look_at = np.array(self.first_view.position), self.first_view.look_at()
+        camera.up, camera.fov = np.array(UP), self.first_view.fov
