@@ -50,7 +50,7 @@ def export_scene(
     """Write `gaussians` in the format that the suffix of `path` names. The work is done on their device.
 
     Args:
-        cameras: The capture's, in the frame of `gaussians`. They show which way is up and what the subject is.
+        cameras: The capture's, in the frame of `gaussians`. They show the subject and which way is up.
         edits: What to change on the way. Every format but plain PLY comes out upright unless these say not.
         source: The file that `gaussians` were read from, so that what it has recorded carries over.
         spz_version: 3, or 4, which fewer programs read.

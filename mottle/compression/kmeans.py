@@ -26,7 +26,8 @@ def kmeans(points: Tensor, weights: Tensor, count: int) -> tuple[Tensor, Tensor]
     errors = (weights * (points - centers[regions]).square().sum(dim=1)).sqrt()
     shares = errors.new_zeros(len(centers)).index_add_(0, regions, errors).double()
     counts = 1 + ((count - len(centers)) * shares / shares.sum().clamp_min(1e-30)).long()
-    parts, labels = [], torch.empty_like(regions)
+    parts: list[Tensor] = []
+    labels = torch.empty_like(regions)
     for region, its_count in enumerate(counts.tolist()):
         rows = (regions == region).nonzero()[:, 0]
         part, its_labels = _lloyd(points[rows], weights[rows], its_count, generator)

@@ -79,9 +79,7 @@ def _recognize(
     if start.removeprefix(b"\xef\xbb\xbf").lstrip().startswith(b"{"):
         return "JSON", _read_json
     if start.startswith(b"version https://git-lfs"):
-        raise InputError(
-            f"{path} is a Git LFS pointer, not the scene itself. Fetch that with `git lfs pull`."
-        )
+        raise InputError(f"{path} is a Git LFS pointer, not the scene itself. Run `git lfs pull`.")
     raise InputError(f"{path} is {'not a scene file' if start else 'empty'}. Give a {READABLE} file.")
 
 
@@ -99,9 +97,7 @@ def _read_json(path: Path) -> SceneFile:
     if "means" in document:
         return sog.read_folder(path, document)
     if "lodLevels" in document:
-        raise InputError(
-            f"{path} indexes a streamed SOG scene. Give the {sog.META_FILE} of one of its parts."
-        )
+        raise InputError(f"{path} indexes a streamed SOG scene. Give one part's {sog.META_FILE}.")
     if "asset" in document:
         return gltf.read(path, document)
     raise InputError(f"{path} is JSON, but neither SOG nor glTF. Give a {READABLE} file.")

@@ -58,9 +58,8 @@ def estimate_frame(
     rights, downs, forwards = poses[:, :3, :3].unbind(dim=1)
     positions = -(poses[:, :3, :3].mT @ poses[:, :3, 3:])[..., 0]
     up = _up(rights, downs)
-    center = _focus(positions, forwards)
-    if center is None:
-        center = _ahead(positions, forwards, points, weights)
+    focus = _focus(positions, forwards)
+    center = _ahead(positions, forwards, points, weights) if focus is None else focus
     # The subject is what fills a typical photo.
     slopes = as_float64([max(each.width / each.fx, each.height / each.fy) / 2 for each in cameras])
     radius = float(((center - positions).norm(dim=1) * slopes.atan().sin()).median())

@@ -53,6 +53,8 @@ class PlyFile:
         if not names:
             return np.empty((len(self.tables[element]), 0), dtype)
         with np.errstate(all="ignore"):
+            if self.tables[element].dtype.hasobject:  # a table with lists has no plain view
+                return np.stack([self.tables[element][name] for name in names], axis=1).astype(dtype)
             return structured_to_unstructured(self.tables[element][list(names)], dtype=dtype)
 
     def rest_names(self, element: str) -> list[str]:

@@ -1,4 +1,4 @@
-"""The axes that formats use, each named by where +X, +Y and +Z point. A PLY file's are right, down, forward."""
+"""The axes that formats use, named by where +X, +Y and +Z point. A PLY file's are right, down, forward."""
 
 from dataclasses import replace
 

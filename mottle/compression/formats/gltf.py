@@ -1,4 +1,4 @@
-"""glTF 2.0 with KHR_gaussian_splatting. Written as GLB: one primitive, float attributes, no node transform."""
+"""glTF 2.0 with KHR_gaussian_splatting. Written as GLB with one primitive, of floats, in a plain node."""
 
 import base64
 import json
@@ -175,7 +175,8 @@ def read(path: Path, document: dict[str, Any], binary: memoryview | None = None)
         )
     asset = _Asset(path, document, _read_buffers(path, document, binary))
     stored_bytes = sum(map(len, asset.buffers))
-    parts, notes, count = [], [], 0
+    notes: list[str] = []
+    parts, count = [], 0
     for primitive, world_from_node in primitives:
         parts.append(transform(_read_primitive(asset, primitive, notes), world_from_node))
         count += len(parts[-1])

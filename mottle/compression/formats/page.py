@@ -46,7 +46,7 @@ INTEGRITY = {
         "sha384-927X5fcqlqKPsXZV1w3tv5BZx797OXX3D/TDJk0FHwJd12z58B5aqS77g5LZoprI"
     ),
 }
-_IMPORTS = {
+IMPORTS = {
     "spark": _SPARK,
     "three": f"{_THREE}build/three.module.js",
     "three/addons/": f"{_THREE}examples/jsm/",
@@ -67,7 +67,7 @@ def write(path: Path, scene: SceneFile, cameras: Sequence[Camera] = ()) -> list[
     )
     text = Template(files(__package__).joinpath("page.html").read_text(encoding="utf-8")).substitute(
         title=html.escape(path.stem),
-        import_map=json.dumps({"imports": _IMPORTS, "integrity": INTEGRITY}, indent=2),
+        import_map=json.dumps({"imports": IMPORTS, "integrity": INTEGRITY}, indent=2),
         preloads="\n".join(preloads),
         settings=json.dumps(settings),
         scene=base64.b64encode(data).decode(),
@@ -77,7 +77,7 @@ def write(path: Path, scene: SceneFile, cameras: Sequence[Camera] = ()) -> list[
 
 
 def _first_view(scene: SceneFile, cameras: Sequence[Camera]) -> dict[str, Any]:
-    """In the embedded file's axes. It is from the first camera, since splats look best from where they were seen."""
+    """In the embedded file's axes. A scene looks best from where it was photographed."""
     frame = estimate_frame(scene.gaussians, cameras)
     if cameras:
         position = as_float64(cameras[0].position)
