@@ -41,14 +41,13 @@ def main(
         steps: Calls to time, which take the views in turn.
         threads: By default as many as torch uses.
     """
-    torch.set_num_threads(threads or torch.get_num_threads())
+    threads = threads or torch.get_num_threads()
+    torch.set_num_threads(threads)
     gaussians = read_scene(scene).in_capture_frame()
     photos = list(load_photos(read_capture(data).views[:steps], max_size=max_size, background=BLACK))
     cameras = [camera for camera, _ in photos]
     size = f"{cameras[0].width}x{cameras[0].height}"
-    print(
-        f"{len(gaussians):,} Gaussians of degree {gaussians.sh_degree}, {size}, {torch.get_num_threads()} threads"
-    )
+    print(f"{len(gaussians):,} Gaussians of degree {gaussians.sh_degree}, {size}, {threads} threads")
 
     def draw(call: int) -> None:
         render(gaussians, cameras[call % len(cameras)])

@@ -117,13 +117,13 @@ def _pick(symbol: str) -> Any:
 
 @intrinsic
 def at_most(_: Any, value: Any, limit: Any) -> Any:
-    """The smaller of the two; `limit` if `value` is NaN."""
+    """The smaller of the two; `limit` if either is NaN."""
     return _pick("<")
 
 
 @intrinsic
 def at_least(_: Any, value: Any, limit: Any) -> Any:
-    """The larger of the two; `limit` if `value` is NaN."""
+    """The larger of the two; `limit` if either is NaN."""
     return _pick(">")
 
 
@@ -185,3 +185,8 @@ def bits(_: Any, mask: Any) -> Any:
 def lowest_bit(_: Any, number: Any) -> Any:
     """The position of the lowest set bit of a nonzero integer."""
     return _emitting(types.int64(types.int64), lambda builder, a: builder.cttz(a, ir.IntType(1)(1)))
+
+
+@intrinsic
+def bit_count(_: Any, number: Any) -> Any:
+    return _emitting(types.int64(types.int64), lambda builder, a: builder.ctpop(a))

@@ -21,6 +21,7 @@ from mottle.rasterizer.cpu.lanes import (
     Mask,
     at_least,
     at_most,
+    bit_count,
     bits,
     floor,
     lanes,
@@ -30,10 +31,13 @@ from mottle.rasterizer.cpu.lanes import (
 )
 from mottle.rasterizer.cpu.maths import LN2, Vector, dot, log2, mix, plus, scaled
 from mottle.rasterizer.cpu.memory import (
+    Local,
     load,
     load_rows,
     load_some,
     local_floats,
+    local_integers,
+    prefetch,
     store,
     store_rows,
     store_some,
@@ -58,6 +62,8 @@ from mottle.scene.harmonics import coefficient_count
 
 ROWS_PER_JOB = 2048
 MAX_RADIUS = 2.0**30
+DRAWN_AHEAD = 24  # how many drawn rows ahead harmonics are prefetched; a processor cannot foresee which
+COMING_SIZE = ROWS_PER_JOB + DRAWN_AHEAD
 
 
 class SplatArrays(NamedTuple):
@@ -75,7 +81,11 @@ def project(table: Table, view: np.ndarray, options: Options, space: Workspace) 
         space.empty("colors", (count, 4)),
         space.empty("radii", (count,), np.int32),
     )
-    run(_project, job_count(count, ROWS_PER_JOB), table, view, *_settings(table, options), splats)
+    jobs = job_count(count, ROWS_PER_JOB)
+    active, encoded, antialiased = _settings(table, options)
+    run(_place, jobs, table, view, encoded, antialiased, splats)
+    if active:
+        run(_color, jobs, table, view, active, splats)
     return splats
 
 
@@ -110,15 +120,20 @@ def _settings(table: Table, options: Options) -> tuple[int, bool, bool]:
     return active_coefficients(table, options.sh_degree), bool(options.encoded), bool(options.antialiased)
 
 
+@inline
+def list_coming(radii: np.ndarray, start: int, end: int, rows: Local) -> None:
+    """Write the drawn rows from `start` to `end`, and then DRAWN_AHEAD rows of padding."""
+    listed = 0
+    for row in range(start, end):
+        rows[listed] = row
+        listed += radii[row] > 0
+    for index in range(listed, listed + DRAWN_AHEAD):
+        rows[index] = start
+
+
 @kernel
-def _project(
-    queue: Queue,
-    table: Table,
-    view: np.ndarray,
-    active: int,
-    encoded: bool,
-    antialiased: bool,
-    splats: SplatArrays,
+def _place(
+    queue: Queue, table: Table, view: np.ndarray, encoded: bool, antialiased: bool, splats: SplatArrays
 ) -> None:
     lens, zero = read_lens(view), lanes(0.0)
     for job in claimed(queue):
@@ -138,19 +153,16 @@ def _project(
             u_dx = sqrt(0.5 / LN2 * yy / determinant)
             u_dy = -u_dx * (xy / yy)
             v_dy = sqrt(0.5 / LN2 / yy)
-            reach = at_least(log2(opacity * (1 / MIN_ALPHA)), zero)
+            reach = at_least(zero, log2(opacity * (1 / MIN_ALPHA)))
             half_gap = 0.5 * (xx - yy)
             longest2 = 0.5 * (xx + yy) + sqrt(half_gap * half_gap + xy * xy)
             radius = at_most(at_least(-floor(-sqrt(2 * LN2 * reach * longest2)), 1.0), MAX_RADIUS)
 
-            nought = x * zero + y * zero + depth * zero + determinant * zero  # NaN unless all are finite
+            nought = (
+                x * zero + y * zero + depth * zero + determinant * zero + reach * zero
+            )  # NaN unless finite
             drawn = body.valid & (nought == zero) & (depth > view[NEAR]) & (opacity >= MIN_ALPHA)
             drawn &= touches(u_dx, u_dy, v_dy, reach, -x, -y, view[IMAGE_WIDTH] - x, view[IMAGE_HEIGHT] - y)
-            if active and bits(drawn):
-                red, green, blue = colors_of(table.sh, first, bits(drawn), active, ray_to(body, lens)[0])
-                drawn &= red * zero + green * zero + blue * zero == zero
-                clamped = at_least(red, zero), at_least(green, zero), at_least(blue, zero), zero
-                store_rows(splats.colors, first, count, clamped)
 
             geometry = (
                 where(drawn, x, zero),
@@ -164,6 +176,37 @@ def _project(
             )
             store_rows(splats.geometry, first, count, geometry)
             store_some(splats.radii, first, count, where(drawn, radius, zero))
+
+
+@kernel
+def _color(queue: Queue, table: Table, view: np.ndarray, active: int, splats: SplatArrays) -> None:
+    """Colour the rows that `_place` left drawn, and withdraw any whose colour is not finite."""
+    lens, zero, sh_size = read_lens(view), lanes(0.0), 3 * table.sh.shape[1]
+    coming_rows = local_integers(COMING_SIZE)
+    for job in claimed(queue):
+        end = min((job + 1) * ROWS_PER_JOB, len(table.means))
+        list_coming(splats.radii, job * ROWS_PER_JOB, end, coming_rows)
+        coming = DRAWN_AHEAD
+        for first in range(job * ROWS_PER_JOB, end, WIDTH):
+            count = min(end - first, WIDTH)
+            drawn = bits(load_some(splats.radii, first, count) > zero)
+            if not drawn:
+                continue
+            for _ in range(bit_count(drawn)):
+                for part in range(3):
+                    prefetch(table.sh, coming_rows[coming] * sh_size + min(part * WIDTH, sh_size - 1))
+                coming += 1
+            direction, _ = ray_to(load_rows(table.means, first, count, 3), lens)
+            red, green, blue = colors_of(table.sh, first, drawn, active, direction)
+            clamped = at_least(red, zero), at_least(green, zero), at_least(blue, zero), zero
+            store_rows(splats.colors, first, count, clamped)
+
+            spoilt = drawn & ~bits(red * zero + green * zero + blue * zero == zero)
+            while spoilt:
+                row = first + lowest_bit(spoilt)
+                spoilt &= spoilt - 1
+                splats.radii[row] = 0
+                store_some(splats.geometry, row * GEOMETRY_SIZE, GEOMETRY_SIZE, zero)
 
 
 @kernel
@@ -198,7 +241,7 @@ def _project_grad(
 
             by_ray = zero, zero, zero
             if active:
-                direction, inverse_distance = ray_to(body, lens)
+                direction, inverse_distance = ray_to(body.mean, lens)
                 write_unclamped_grad(
                     splats.colors, first, count, load_rows(colors_grad, first, count, 4)[:3], unclamped_grad
                 )

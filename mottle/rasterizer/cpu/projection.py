@@ -208,9 +208,9 @@ def footprint_grad(
 
 
 @inline
-def ray_to(body: Body, lens: Lens) -> tuple[Vector, Lanes]:
+def ray_to(mean: Vector, lens: Lens) -> tuple[Vector, Lanes]:
     """The unit vector from the camera to the centre, and 1 / distance."""
-    ray = mix(lanes(1.0), body.mean, lanes(-1.0), lens.position)
+    ray = mix(lanes(1.0), mean, lanes(-1.0), lens.position)
     inverse_distance = 1.0 / sqrt(dot(ray, ray))
     return scaled(inverse_distance, ray), inverse_distance
 

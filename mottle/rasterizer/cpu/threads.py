@@ -7,7 +7,7 @@ No result may depend on which thread takes a job.
 
 import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 from typing import Any
 
@@ -33,8 +33,14 @@ if hasattr(os, "register_at_fork"):  # a forked child has none of its parent's t
 def run(kernel: Callable[..., None], jobs: int, *arguments: Any) -> None:
     """Call `kernel(queue, *arguments)` here and on up to `torch.get_num_threads() - 1` more threads."""
     queue = np.array([0, jobs], np.int64)
-    helpers = [_pool().submit(kernel, queue, *arguments) for _ in range(min(thread_count(), jobs) - 1)]
+    helpers: list[Future[None]] = []
     try:
+        try:
+            for _ in range(min(thread_count(), jobs) - 1):
+                helpers.append(_pool().submit(kernel, queue, *arguments))
+        except RuntimeError as error:
+            if "shutdown" not in str(error):  # pools close when the main thread ends, but others may go on
+                raise
         kernel(queue, *arguments)
     finally:
         for helper in helpers:

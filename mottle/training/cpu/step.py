@@ -4,13 +4,14 @@ import math
 
 import numpy as np
 
-from mottle.rasterizer.cpu.backend import array_of, table_of
+from mottle.rasterizer.cpu.backend import array_of
 from mottle.rasterizer.cpu.binning import bin_splats
 from mottle.rasterizer.cpu.blend import blend, blend_grad
 from mottle.rasterizer.cpu.project import project
 from mottle.rasterizer.cpu.projection import Table
 from mottle.rasterizer.cpu.workspace import Workspace
-from mottle.rasterizer.stages import Columns, Options, pack_view
+from mottle.rasterizer.stages import Options, pack_view
+from mottle.scene.gaussians import Gaussians
 from mottle.training.cpu.loss import loss_and_grad
 from mottle.training.cpu.update import update
 from mottle.training.state import TrainingState
@@ -31,10 +32,10 @@ class CpuStep:
     def advance(self, until: int) -> float:
         state = self._state
         values, firsts, seconds = (
-            table_of(Columns.of(gaussians[: state.count]))
+            _in_place(gaussians[: state.count])
             for gaussians in (state.parameters, state.first_moments, state.second_moments)
         )
-        statistics = state.statistics.numpy()
+        statistics = np.asarray(state.statistics.numpy(), order="C", copy=False)
         losses = []
         while state.step < until:
             losses.append(self._step((values, firsts, seconds), statistics))
@@ -55,3 +56,10 @@ class CpuStep:
         sums = blend_grad(splats.geometry, splats.colors, tiles, planes, planes_grad, space)
         update(tables, statistics, view, planned, splats, sums)
         return loss
+
+
+def _in_place(gaussians: Gaussians) -> Table:
+    """Raises for a column that is not contiguous, where a copy would swallow the updates."""
+    return Table(
+        *(np.asarray(column.numpy(), order="C", copy=False) for column in gaussians.columns().values())
+    )

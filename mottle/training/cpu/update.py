@@ -20,10 +20,19 @@ from mottle.rasterizer.cpu.memory import (
     load_rows,
     load_some,
     local_floats,
+    local_integers,
+    prefetch,
     store_rows,
     store_some,
 )
-from mottle.rasterizer.cpu.project import ROWS_PER_JOB, SplatArrays, active_coefficients
+from mottle.rasterizer.cpu.project import (
+    COMING_SIZE,
+    DRAWN_AHEAD,
+    ROWS_PER_JOB,
+    SplatArrays,
+    active_coefficients,
+    list_coming,
+)
 from mottle.rasterizer.cpu.projection import (
     Table,
     footprint_grad,
@@ -41,7 +50,10 @@ from mottle.training.step import BETA1, BETA2, EPSILON
 _TINY_FIRST = 1e-28
 _TINY_SECOND = 1e-37
 _TINY_GRADIENT = 1e-17  # for squaring
+_ROWS_AHEAD = 2 * WIDTH  # the kernel reads more streams than a processor follows by itself
 _COLORS_END = FEATURES_GRAD + 3
+
+Column = tuple[np.ndarray, np.ndarray, np.ndarray]  # values, first and second moments
 
 
 class Rates(NamedTuple):
@@ -68,7 +80,7 @@ def update(
     """Change the drawn rows of `tables` (values, first and second moments), given `blend_grad`'s sums."""
     count = len(sums)
     rates = Rates(
-        *(float(planned[f"{name}_rate"]) for name in Rates._fields[:-2]),
+        **{name: float(planned[f"{name}_rate"]) for name in Rates._fields if not name.endswith("_penalty")},
         opacity_penalty=float(planned["opacity_penalty"]) / max(count, 1),
         scale_penalty=float(planned["scale_penalty"]) / max(3 * count, 1),
     )
@@ -77,27 +89,47 @@ def update(
 
 
 @inline
-def _adam(
-    column: tuple[np.ndarray, ...], at: int, count: int, grad: Lanes, rate: Lanes, chosen: Lanes
-) -> None:
+def _adam(column: Column, at: int, count: int, grad: Lanes, rate: Lanes, chosen: Lanes) -> None:
     """Step up to 16 of `count` consecutive values, in the lanes where `chosen` is positive."""
     values, firsts, seconds = column
-    value, first, second = (
-        load_some(values, at, count),
-        load_some(firsts, at, count),
-        load_some(seconds, at, count),
-    )
+    value = load_some(values, at, count)
+    first, second = load_some(firsts, at, count), load_some(seconds, at, count)
     squarable = where(abs(grad) > _TINY_GRADIENT, grad, 0.0)
     new_first = BETA1 * first + (1 - BETA1) * grad
     new_second = BETA2 * second + (1 - BETA2) * (squarable * squarable)
     new_first = where(abs(new_first) > _TINY_FIRST, new_first, 0.0)
     new_second = where(new_second > _TINY_SECOND, new_second, 0.0)
+    new_value = value - rate * new_first / (sqrt(new_second) + EPSILON)
     moves = chosen > 0.0
-    store_some(
-        values, at, count, where(moves, value - rate * new_first / (sqrt(new_second) + EPSILON), value)
-    )
+    store_some(values, at, count, where(moves, new_value, value))
     store_some(firsts, at, count, where(moves, new_first, first))
     store_some(seconds, at, count, where(moves, new_second, second))
+
+
+@inline
+def _prefetch_all(column: Column, at: int) -> None:
+    prefetch(column[0], at)
+    prefetch(column[1], at)
+    prefetch(column[2], at)
+
+
+@inline
+def _adam_rows(
+    column: Column, first: int, count: int, grad: tuple[Lanes, ...], rate: float, chosen: tuple[Lanes, ...]
+) -> None:
+    """Step up to 16 rows of a narrow table. `grad` and `chosen` have one entry for each of its columns."""
+    grad, chosen = interleave(grad), interleave(chosen)
+    for part in range(len(grad)):
+        at = len(grad) * first + part * WIDTH
+        _prefetch_all(column, at + len(grad) * _ROWS_AHEAD)
+        _adam(column, at, len(grad) * count - part * WIDTH, grad[part], lanes(rate), chosen[part])
+
+
+@inline
+def _add_statistics(statistics: np.ndarray, first: int, count: int, pull: Lanes, weight: Lanes) -> None:
+    pulls, weights, views, unused = load_rows(statistics, first, count, 4)
+    views += where(weight > 0.0, 1.0, 0.0)
+    store_rows(statistics, first, count, (pulls + pull, weights + weight, views, unused))
 
 
 @kernel
@@ -114,35 +146,34 @@ def _update(
     sums: np.ndarray,
 ) -> None:
     lens, one = read_lens(view), lanes(1.0)
+    encoded, antialiased = np.bool_(True), np.bool_(False)
     basis, unclamped_grad = local_floats(BASIS_SIZE), local_floats(COLORS_SIZE)
+    coming_rows = local_integers(COMING_SIZE)
     means, scales = (table.means, firsts.means, seconds.means), (table.scales, firsts.scales, seconds.scales)
     rotations = table.rotations, firsts.rotations, seconds.rotations
     opacities = table.opacities, firsts.opacities, seconds.opacities
     sh, sh_size = (table.sh, firsts.sh, seconds.sh), 3 * table.sh.shape[1]
-    leading_sh_rates = where(lane_numbers() < 3.0, rates.base_color, rates.harmonics)
     for job in claimed(queue):
         end = min((job + 1) * ROWS_PER_JOB, len(sums))
+        list_coming(splats.radii, job * ROWS_PER_JOB, end, coming_rows)
+        coming = DRAWN_AHEAD
         for first in range(job * ROWS_PER_JOB, end, WIDTH):
             count = min(end - first, WIDTH)
             radii = load_some(splats.radii, first, count)
             drawn = bits(radii > 0.0)
             if not drawn:
                 continue
+            for row in range(first + _ROWS_AHEAD, first + _ROWS_AHEAD + WIDTH):
+                prefetch(sums, row * WIDTH)
             summed = load_rows(sums, first, count, WIDTH)
-            pull, weight, views, unused = load_rows(statistics, first, count, 4)
-            views += where(summed[WEIGHT] > 0.0, 1.0, 0.0)
-            store_rows(
-                statistics, first, count, (pull + summed[PULL], weight + summed[WEIGHT], views, unused)
-            )
+            _add_statistics(statistics, first, count, summed[PULL], summed[WEIGHT])
 
-            encoded, antialiased = np.bool_(True), np.bool_(False)
             body = read_body(table, first, count, encoded)
             footprint = footprint_of(body, lens, view)
             grad = footprint_grad(body, lens, footprint, summed[:FEATURES_GRAD], encoded, antialiased)[0]
-            direction, inverse_distance = ray_to(body, lens)
-            write_unclamped_grad(
-                splats.colors, first, count, summed[FEATURES_GRAD:_COLORS_END], unclamped_grad
-            )
+            direction, inverse_distance = ray_to(body.mean, lens)
+            colors_grad = summed[FEATURES_GRAD:_COLORS_END]
+            write_unclamped_grad(splats.colors, first, count, colors_grad, unclamped_grad)
             mean_grad = grad.mean
             if active > 1:
                 by_direction = direction_grad(table.sh, first, drawn, active, direction, unclamped_grad)
@@ -150,32 +181,21 @@ def _update(
             scale_grad = plus(grad.scale, scaled(lanes(rates.scale_penalty), body.scale))
             opacity_grad = grad.opacity + rates.opacity_penalty * body.opacity * body.transparency
 
+            _adam_rows(means, first, count, mean_grad, rates.means, (radii, radii, radii))
+            _adam_rows(scales, first, count, scale_grad, rates.scales, (radii, radii, radii))
+            _adam_rows(rotations, first, count, grad.rotation, rates.rotations, (radii, radii, radii, radii))
             _adam(opacities, first, count, opacity_grad, lanes(rates.opacities), radii)
-            chosen, mean_grad, scale_grad = (
-                interleave((radii, radii, radii)),
-                interleave(mean_grad),
-                interleave(scale_grad),
-            )
-            for part in range(3):
-                at, left = 3 * first + part * WIDTH, 3 * count - part * WIDTH
-                _adam(means, at, left, mean_grad[part], lanes(rates.means), chosen[part])
-                _adam(scales, at, left, scale_grad[part], lanes(rates.scales), chosen[part])
-            chosen_of_four, rotation_grad = (
-                interleave((radii, radii, radii, radii)),
-                interleave(grad.rotation),
-            )
-            for part in range(4):
-                at, left = 4 * first + part * WIDTH, 4 * count - part * WIDTH
-                _adam(rotations, at, left, rotation_grad[part], lanes(rates.rotations), chosen_of_four[part])
 
             write_basis(direction, basis)
             while drawn:
                 lane = lowest_bit(drawn)
                 drawn &= drawn - 1
-                at = (first + lane) * sh_size
                 sh_grad = interleave(coefficients_grad(basis, unclamped_grad, lane))
-                _adam(sh, at, 3 * active, sh_grad[0], leading_sh_rates, one)
-                if 3 * active > WIDTH:
-                    _adam(sh, at + WIDTH, 3 * active - WIDTH, sh_grad[1], lanes(rates.harmonics), one)
-                if 3 * active > 2 * WIDTH:
-                    _adam(sh, at + 2 * WIDTH, 3 * active - 2 * WIDTH, sh_grad[2], lanes(rates.harmonics), one)
+                rate = where(lane_numbers() < 3.0, rates.base_color, rates.harmonics)
+                for part in range(3):
+                    left = 3 * active - part * WIDTH
+                    if left > 0:
+                        _prefetch_all(sh, coming_rows[coming] * sh_size + part * WIDTH)
+                        _adam(sh, (first + lane) * sh_size + part * WIDTH, left, sh_grad[part], rate, one)
+                    rate = lanes(rates.harmonics)
+                coming += 1

@@ -1,0 +1,74 @@
+"""What only the CPU step promises. test_steps.py compares it with the definition."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from mottle.training.cpu.step import CpuStep
+from mottle.training.state import TrainingState
+from mottle.training.step import PLAN_ROW, Problem, Target
+from tests.scenes import random_gaussians, skewed_camera
+from tests.threads import torch_threads
+
+
+def problem_of(steps):
+    generator = torch.Generator().manual_seed(0)
+    targets = [
+        Target(
+            skewed_camera(width, height), torch.randint(256, (height, width, 3), generator=generator).byte()
+        )
+        for width, height in [(77, 53), (40, 61)]
+    ]
+    plan = np.zeros(steps, PLAN_ROW)
+    plan["view"], plan["sh_degree"] = np.arange(steps) % 2, 3
+    for name in PLAN_ROW.names:
+        if name.endswith("_rate"):
+            plan[name] = 1e-3
+    return Problem(targets, (0.2, 0.4, 0.6), plan)
+
+
+def trained(gaussians, steps):
+    state = TrainingState.starting_from(gaussians, len(gaussians))
+    loss = CpuStep(state, problem_of(steps)).advance(steps)
+    tables = state.parameters, state.first_moments, state.second_moments
+    return loss, [state.statistics, *(column for table in tables for column in table.columns().values())]
+
+
+def test_no_bit_depends_on_the_thread_count():
+    gaussians = random_gaussians(40_003, scale=0.01)
+    with torch_threads(1):
+        loss, columns = trained(gaussians, 4)
+    with torch_threads(5):
+        other_loss, other_columns = trained(gaussians, 4)
+    assert loss == other_loss
+    assert all(a.any() and torch.equal(a, b) for a, b in zip(columns, other_columns, strict=True))
+
+
+def test_rows_spread_over_many_jobs_move_as_they_do_in_one():
+    few, many = random_gaussians(1500, scale=0.05), random_gaussians(20_003)
+    many.opacity_logits.fill_(-20)
+    rows = torch.randperm(len(many), generator=torch.Generator().manual_seed(0))[: len(few)].sort().values
+    for name, column in many.columns().items():
+        column[rows] = getattr(few, name)
+    for spread, together in zip(trained(many, 3)[1], trained(few, 3)[1], strict=True):
+        assert torch.equal(spread[rows], together)
+
+
+def test_moments_that_fade_away_never_become_denormal():
+    gaussians = random_gaussians(300, scale=0.5)
+    gaussians.sh[:, 0] = -10  # clamped to black, so that the harmonics get no gradient
+    state, smallest = TrainingState.starting_from(gaussians, 300), torch.finfo(torch.float32).tiny
+    state.first_moments.sh.fill_(smallest)
+    state.second_moments.sh.fill_(smallest)
+    CpuStep(state, problem_of(1)).advance(1)
+    for moments in (state.first_moments.sh, state.second_moments.sh):
+        assert (moments == 0).any() and not ((moments != 0) & (moments.abs() < smallest)).any()
+
+
+def test_a_state_that_cannot_be_updated_in_place_is_refused():
+    state = TrainingState.starting_from(random_gaussians(20), 20)
+    state.parameters = replace(state.parameters, means=state.parameters.means.T.contiguous().T)
+    with pytest.raises(ValueError, match="copy"):
+        CpuStep(state, problem_of(1)).advance(1)
