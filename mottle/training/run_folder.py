@@ -1,6 +1,7 @@
 """A run folder: the trained scene, and what is needed to score it and look at it later."""
 
 import json
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -27,6 +28,19 @@ class Run:
         cameras = {name: camera.to_json() for name, camera in self.cameras.items()}
         fields = {"capture": str(self.capture), "settings": self.settings, "held_out": self.held_out}
         write_json(folder / RUN_FILE, {"version": FORMAT_VERSION, **fields, "cameras": cameras})
+
+
+def prepare_folder(folder: Path, *, overwrite: bool) -> None:
+    """Make sure, before any training, that a run can be saved in `folder` and would replace none unasked."""
+    if not overwrite and (folder / SCENE_FILE).exists():
+        raise InputError(f"{folder} already holds a {SCENE_FILE}. Choose another --out, or pass --overwrite.")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise InputError(
+            f"Cannot write in {folder}: {error.strerror or error}. Choose another --out."
+        ) from error
 
 
 def locate_scene(path: Path) -> tuple[Path, Run | None]:

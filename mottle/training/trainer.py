@@ -89,6 +89,7 @@ class Trainer:
     def save(self, folder: Path) -> Path:
         """Write the scene as it stands, and what it was made from. Returns the scene file."""
         write_ply(folder / SCENE_FILE, self.gaussians.to("cpu"))
+        (folder / METRICS_FILE).unlink(missing_ok=True)  # they were another scene's
         cameras = {view.name: view.camera.limited_to(self.limits.max_size) for view in self.capture.views}
         settings = asdict(self.settings) | self.limits._asdict()
         Run(self.capture.path.resolve(), settings, cameras, [view.name for view in self.held_out]).write(

@@ -1,0 +1,120 @@
+"""Rendering and a whole training step beside gsplat's, on one trained scene.
+
+    pip install ".[bench]"
+    python benchmarks/against_gsplat.py RUN
+
+gsplat gets every advantage that it offers: the faster of its packed and unpacked modes, activations
+computed ahead for rendering, harmonics in one tensor, fused or visible-only Adam, and Mottle's fused loss.
+"""
+
+import sys
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import gsplat
+import torch
+from timing import milliseconds_each
+from torch import Tensor
+from workload import Workload
+
+import mottle
+from mottle.gpu.driver import launcher_for
+from mottle.rasterizer.cuda.extent import Extent
+from mottle.training.cuda.loss import loss_gradient
+from mottle.training.losses import psnr
+
+
+def peer_camera(camera: mottle.Camera) -> dict[str, Any]:
+    intrinsics = torch.tensor([[[camera.fx, 0, camera.cx], [0, camera.fy, camera.cy], [0, 0, 1]]])
+    pose = camera.camera_from_world[None].float()
+    return {"viewmats": pose.cuda(), "Ks": intrinsics.cuda(), "width": camera.width, "height": camera.height}
+
+
+def activated(scene: mottle.Gaussians) -> tuple[Tensor, ...]:
+    return scene.means, scene.rotations, scene.scales, scene.opacities, scene.sh
+
+
+@torch.no_grad()
+def compare_rendering(work: Workload) -> None:
+    scene, cameras = (
+        replace(work.gaussians, origin=(0.0, 0.0, 0.0)),
+        [target.camera for target in work.targets],
+    )
+    peer_cameras = [peer_camera(camera) for camera in cameras]
+    peer = partial(gsplat.rasterization, *activated(scene), sh_degree=scene.sh_degree)
+
+    agreement = [
+        float(psnr(mottle.render(scene, ours).color.clamp(0, 1), peer(**theirs)[0][0].clamp(0, 1)))
+        for ours, theirs in zip(cameras, peer_cameras, strict=True)
+    ]
+    print(
+        f"agreement with gsplat: mean {sum(agreement) / len(agreement):.1f} dB, worst view {min(agreement):.1f} dB"
+    )
+
+    def our_pass() -> None:
+        for camera in cameras:
+            mottle.render(scene, camera)
+
+    def peer_pass(packed: bool) -> None:
+        for camera in peer_cameras:
+            peer(**camera, packed=packed)
+
+    ours = milliseconds_each(our_pass, len(cameras))
+    report(
+        "render",
+        ours,
+        min(milliseconds_each(partial(peer_pass, packed), len(cameras)) for packed in (False, True)),
+    )
+
+
+def peer_step_milliseconds(work: Workload, *, packed: bool, visible_only: bool) -> float:
+    launcher = launcher_for(work.gaussians.device)
+    scene = work.gaussians.map(lambda column: column.clone().requires_grad_())
+    groups = [{"params": [column], "lr": 0.0} for column in scene.columns().values()]
+    if visible_only:
+        optimizer = gsplat.SelectiveAdam(groups, eps=1e-15, betas=(0.9, 0.999))
+    else:
+        optimizer = torch.optim.Adam(list(scene.columns().values()), lr=0.0, eps=1e-15, fused=True)
+    views = [(peer_camera(camera), torch.tensor([photo.data_ptr()]).cuda()) for camera, photo in work.targets]
+    loss = torch.zeros(1).cuda()
+
+    def one_pass() -> None:
+        for camera, photo in views:
+            images, _, info = gsplat.rasterization(
+                *activated(scene), **camera, sh_degree=scene.sh_degree, packed=packed
+            )
+            extent = Extent(None, 0, camera["width"], camera["height"])
+            images.backward(loss_gradient(launcher, images.detach(), photo, extent, loss))
+            optimizer.step(*([(info["radii"][0] > 0).all(dim=-1)] if visible_only else []))
+            optimizer.zero_grad()
+
+    return milliseconds_each(one_pass, len(views))
+
+
+def compare_steps(work: Workload) -> None:
+    step, views = work.step(launcher_for(work.gaussians.device)), len(work.targets)
+    ours = milliseconds_each(lambda: step.advance(step.state.step + views), views)
+    fused = min(peer_step_milliseconds(work, packed=packed, visible_only=False) for packed in (False, True))
+    report("step, gsplat with fused Adam", ours, fused)
+    report(
+        "step, gsplat with visible-only Adam",
+        ours,
+        peer_step_milliseconds(work, packed=False, visible_only=True),
+    )
+
+
+def report(what: str, ours: float, theirs: float) -> None:
+    print(f"{what:<36} Mottle {ours:6.3f} ms   gsplat {theirs:6.3f} ms   {theirs / ours:.2f}x")
+
+
+if __name__ == "__main__":
+    workload = Workload(Path(sys.argv[1]))
+    first = workload.targets[0].camera
+    print(
+        f"{torch.cuda.get_device_name()}, gsplat {gsplat.__version__}: {len(workload.gaussians):,} Gaussians, "
+        f"{len(workload.targets)} views of {first.width}x{first.height}"
+    )
+    compare_rendering(workload)
+    compare_steps(workload)

@@ -1,0 +1,39 @@
+"""A trained run as something to time."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from mottle.datasets.photos import load_photos
+from mottle.datasets.reading import read_capture
+from mottle.gpu.launcher import Launcher
+from mottle.scene.ply import read_ply
+from mottle.training.cuda.step import CudaStep
+from mottle.training.run_folder import locate_scene
+from mottle.training.state import TrainingState
+from mottle.training.step import PLAN_ROW, Problem, Target
+
+BLACK = (0.0, 0.0, 0.0)
+
+
+class Workload:
+    """The run's scene and held-out views, on the GPU."""
+
+    def __init__(self, folder: Path) -> None:
+        file, run = locate_scene(folder)
+        if run is None or not run.held_out:
+            raise SystemExit(f"{folder} must be a run with held-out views.")
+        self.gaussians = read_ply(file).to("cuda")
+        views = [view for view in read_capture(run.capture).views if view.name in run.held_out]
+        self.targets = [
+            Target(camera.relative_to(self.gaussians.origin), torch.from_numpy(photo).cuda())
+            for camera, photo in load_photos(views, max_size=run.settings["max_size"], background=BLACK)
+        ]
+
+    def step(self, launcher: Launcher, *, use_graph: bool = True) -> CudaStep:
+        """Steps that go round the views. All rates are zero: the work is the same, and so is the scene."""
+        plan = np.zeros(100 * len(self.targets), PLAN_ROW)
+        plan["view"], plan["sh_degree"] = np.arange(len(plan)) % len(self.targets), self.gaussians.sh_degree
+        state = TrainingState.starting_from(self.gaussians, len(self.gaussians))
+        return CudaStep(state, Problem(self.targets, BLACK, plan), launcher, use_graph=use_graph)

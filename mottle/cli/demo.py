@@ -1,0 +1,51 @@
+"""`mottle demo`."""
+
+from dataclasses import replace
+from itertools import count
+from pathlib import Path
+
+from mottle.training.settings import TrainSettings
+
+_SETTINGS = {
+    "cpu": TrainSettings(steps=1_200, max_gaussians=20_000, background="white"),
+    "cuda": TrainSettings(steps=5_000, max_gaussians=40_000, background="white"),
+}
+
+
+def command(
+    *,
+    out: Path | None = None,
+    viewer: bool = True,
+    device: str = "auto",
+    steps: int | None = None,
+    overwrite: bool = False,
+    port: int = 8080,
+) -> None:
+    """Ray-trace a small capture, train on it and open the viewer. Downloads nothing.
+
+    Args:
+        out: The run folder to write; by default runs/demo, numbered if that is taken.
+        viewer: Only train and save.
+        device: auto, cpu, cuda or cuda:N.
+        steps: Optimisation steps; by default as many as suit the device.
+        overwrite: Replace a run that is already there.
+        port: The viewer's port.
+    """
+    from mottle.cli.devices import choose_device
+    from mottle.cli.training_run import train_and_report
+    from mottle.datasets.demo import write_demo_capture
+    from mottle.training.run_folder import prepare_folder
+
+    chosen = choose_device(device)
+    settings = replace(_SETTINGS[chosen.type], device=str(chosen))
+    if steps is not None:
+        settings = replace(settings, steps=steps)
+    if out is None:
+        folders = (Path("runs", "demo" if number == 1 else f"demo-{number}") for number in count(1))
+        out = next(folder for folder in folders if not folder.exists())
+    prepare_folder(out, overwrite=overwrite)
+    print(f"Ray-tracing a capture into {out / 'capture'}", flush=True)
+    write_demo_capture(out / "capture")
+    train_and_report(
+        out / "capture", out, settings, overwrite=overwrite, viewer=("127.0.0.1", port) if viewer else None
+    )

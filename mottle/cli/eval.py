@@ -1,0 +1,77 @@
+"""`mottle eval`."""
+
+import sys
+from json import dumps
+from pathlib import Path
+
+from mottle.errors import InputError
+from mottle.training.settings import Background, require_at_least
+
+
+def command(
+    scene: Path,
+    data: Path | None = None,
+    /,
+    *,
+    max_size: int | None = None,
+    holdout: int | None = None,
+    background: Background | None = None,
+    device: str = "auto",
+    json: bool = False,
+) -> None:
+    """Score a scene against a capture's photos. Options left out are those that the run was trained with.
+
+    Args:
+        scene: A run folder or a scene file.
+        data: The capture; a run remembers its own.
+        max_size: Shrink photos so that their longest side has at most this many pixels.
+        holdout: Score on every K-th view by name, from the first.
+        background: The colour behind the scene, and behind photos with transparency.
+        device: auto, cpu, cuda or cuda:N.
+        json: Print one JSON object.
+    """
+    from mottle.cli.devices import choose_device
+    from mottle.cli.scenes import open_scene
+    from mottle.datasets.reading import read_capture
+    from mottle.training.evaluation import evaluate
+
+    require_at_least("max_size", max_size, 1)
+    require_at_least("holdout", holdout, 2)
+    chosen = choose_device(device)
+    opened, run = open_scene(scene)
+    if data is None:
+        if run is None:
+            raise InputError(
+                f"{scene} is not a run, so its capture is unknown. Give it: mottle eval SCENE DATA."
+            )
+        if not run.capture.exists():
+            raise InputError(
+                f"The capture of {scene} is no longer at {run.capture}. Give it: mottle eval SCENE DATA."
+            )
+        data = run.capture
+    capture = read_capture(data)
+    for note in capture.notes:
+        print(f"{data}: {note}", file=sys.stderr)
+
+    trained = run.settings if run else {}
+    scores = evaluate(
+        opened.in_capture_frame().to(chosen),
+        capture,
+        holdout=holdout or trained.get("holdout"),
+        max_size=max_size or trained.get("max_size"),
+        background=background or trained.get("background", "black"),
+        antialiased=opened.antialiased,
+    )
+    if run and holdout and holdout != trained.get("holdout"):
+        if seen := [
+            view
+            for view in capture.split(holdout)[1]
+            if view.name in run.cameras and view.name not in run.held_out
+        ]:
+            print(
+                f"{len(seen)} of these views were trained on, so the score flatters the scene.",
+                file=sys.stderr,
+            )
+    views = "held-out" if scores["scored_on"] == "holdout" else "training"
+    summary = f"{scores['psnr']:.2f} dB, SSIM {scores['ssim']:.3f} on {scores['views']} {views} views"
+    print(dumps(scores) if json else f"{summary}; {scores['gaussians']:,} Gaussians.")

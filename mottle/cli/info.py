@@ -1,0 +1,73 @@
+"""`mottle info`."""
+
+from collections import Counter
+from json import dumps
+from pathlib import Path
+from typing import Any
+
+from mottle.errors import InputError
+
+
+def command(path: Path, /, *, json: bool = False) -> None:
+    """Say what a capture, a run or a scene file holds, and what was assumed in reading it.
+
+    Args:
+        path: A capture folder, a run folder or a scene file.
+        json: Print one JSON object.
+    """
+    if not path.exists():
+        raise InputError(f"{path} does not exist. Give a capture folder, a run folder or a scene file.")
+    facts = _scene_facts(path) if _is_scene(path) else _capture_facts(path)
+    if json:
+        print(dumps(facts))
+        return
+    for name, value in facts.items():
+        for line in value if name == "notes" else [_as_text(value)]:
+            print(f"{name.replace('_', ' '):<11} {line}")
+
+
+def _is_scene(path: Path) -> bool:
+    from mottle.compression.formats.sog import META_FILE
+    from mottle.training.run_folder import RUN_FILE, SCENE_FILE
+
+    return path.is_file() or any((path / name).is_file() for name in (RUN_FILE, SCENE_FILE, META_FILE))
+
+
+def _scene_facts(path: Path) -> dict[str, Any]:
+    from mottle.compression.reading import read_scene
+    from mottle.training.run_folder import locate_scene
+
+    file, run = locate_scene(path)
+    scene = read_scene(file)
+    gaussians = scene.gaussians
+    facts = {"format": scene.format, "gaussians": len(gaussians), "sh_degree": gaussians.sh_degree}
+    facts["origin"] = list(gaussians.origin)
+    if len(gaussians):
+        facts |= {"low": gaussians.means.amin(dim=0).tolist(), "high": gaussians.means.amax(dim=0).tolist()}
+    if run:
+        facts |= {"capture": str(run.capture), "settings": run.settings}
+    return facts | {"notes": list(scene.notes)}
+
+
+def _capture_facts(path: Path) -> dict[str, Any]:
+    from mottle.datasets.reading import read_capture
+
+    capture = read_capture(path)
+    return {
+        "layout": capture.layout,
+        "views": len(capture.views),
+        "held_out": len(capture.test_names),
+        "sizes": dict(
+            Counter(f"{view.camera.width}x{view.camera.height}" for view in capture.views).most_common()
+        ),
+        "points": len(capture.points),
+        "notes": capture.notes,
+    }
+
+
+def _as_text(value: Any) -> str:
+    if isinstance(value, dict):
+        return ", ".join(f"{name}: {each}" for name, each in value.items())
+    if isinstance(value, list):
+        return " ".join(f"{each:.8g}" for each in value)
+    return f"{value:,}" if isinstance(value, int) else str(value)

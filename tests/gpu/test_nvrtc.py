@@ -1,0 +1,41 @@
+"""Every shipped kernel compiles for every supported generation of card."""
+
+from pathlib import Path
+
+import pytest
+
+import mottle
+from mottle.gpu.compiler import compiled
+from mottle.rasterizer.cuda import bin, blend, project, sort
+from mottle.training.cuda import loss, step
+
+pytest.importorskip("cuda.bindings")
+
+PACKAGE = Path(mottle.__file__).parent
+SOURCES = [
+    sort.SOURCE,
+    bin.SOURCE,
+    loss.SOURCE,
+    step.update_source(16),
+    step.update_source(1),
+    project.project_kernel(16, True, False).source,
+    project.project_kernel(0, False, True).source,
+    project.project_grad_kernel(9, True, False, False).source,
+    project.project_grad_kernel(0, False, True, True).source,
+    *(
+        blend.blend_kernel(name, channels, depth).source
+        for name in ("blend", "blend_grad")
+        for channels, depth in ((3, False), (16, True))
+    ),
+]
+
+
+def test_the_list_has_every_kernel_file():
+    assert {PACKAGE / source.path for source in SOURCES} == set(PACKAGE.rglob("*.cu"))
+
+
+@pytest.mark.parametrize("target", ["sm_75", "sm_89", "sm_90", "sm_120"])
+def test_kernels_compile(target, tmp_path, monkeypatch):
+    monkeypatch.setenv("MOTTLE_CACHE", str(tmp_path))
+    for source in SOURCES:
+        assert compiled(source, target).startswith(b"\x7fELF")
