@@ -41,6 +41,11 @@ def views_from_shots(shots: list[Shot], source: Path, notes: list[str]) -> list[
         notes.append(
             f"Scaled the calibration to fit {counted(len(scaled), 'photo')}: {listed(sorted(set(scaled)))}."
         )
+    if askew := [view.name for view in views if _far_off_center(view.camera)]:
+        notes.append(
+            f"The principal point is far from the centre of {listed(askew)}. "
+            "Unless these are crops, the calibration is for photos of another size."
+        )
     if turned := sum(view.turned for view in views):
         notes.append(f"Applied the EXIF rotation of {counted(turned, 'photo')}, as the calibration requires.")
     if distorted := sum(view.lens is not None for view in views):
@@ -69,6 +74,10 @@ def _view(shot: Shot, source: Path) -> View:
     pose = torch.from_numpy(shot.camera_from_world)
     camera = Camera(pose, pinhole.fx, pinhole.fy, pinhole.cx, pinhole.cy, width, height)
     return View(shot.name, photo.path, camera, lens, turned)
+
+
+def _far_off_center(camera: Camera) -> bool:
+    return max(abs(camera.cx / camera.width - 0.5), abs(camera.cy / camera.height - 0.5)) > 0.25
 
 
 def _same_shape(calibration: Calibration, width: int, height: int) -> bool:

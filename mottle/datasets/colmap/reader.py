@@ -116,7 +116,7 @@ def _workspace(model: Model) -> Path:
 
 
 def _photo_folder(root: Path, model: Model, names: list[str]) -> Path:
-    """The first likely folder that holds at least half of the photos, or else the one with most."""
+    """The first of the likely folders that hold most of the photos."""
     workspace = _workspace(model)
     bases = [workspace, workspace.parent] if workspace.name == "colmap" else [workspace]
     if not _is_dense(root, model):  # a dense model describes its own undistorted photos, not the originals
@@ -124,8 +124,8 @@ def _photo_folder(root: Path, model: Model, names: list[str]) -> Path:
     counts = {}
     for folder in dict.fromkeys(base / name for name in PHOTO_FOLDERS for base in bases):
         counts[folder] = len(match_photos(names, folder)) if folder.is_dir() else 0
-        if 2 * counts[folder] >= len(names):
-            return folder
+        if counts[folder] == len(set(names)):
+            break
     return max(counts, key=counts.__getitem__)
 
 

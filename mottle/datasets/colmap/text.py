@@ -38,9 +38,10 @@ def read_cameras(path: Path) -> dict[int, CameraRecord]:
 
 def read_images(path: Path) -> list[ImageRecord]:
     """Each image has a second line, of keypoints, which exporters also leave empty or leave out."""
-    records, keypoints_line = [], 0
+    records, after_image = [], False
     for number, line in _lines(path):
-        if number == keypoints_line and _holds_keypoints(line):
+        if after_image and _holds_keypoints(line):
+            after_image = False
             continue
         try:
             image_id, *pose, camera_id, name = _SEPARATOR.split(line, maxsplit=9)
@@ -49,10 +50,10 @@ def read_images(path: Path) -> list[ImageRecord]:
             records.append(ImageRecord(name, int(camera_id), tuple(map(float, pose))))
         except ValueError:
             expected = "IMAGE_ID QW QX QY QZ TX TY TZ CAMERA_ID NAME"
-            if number == keypoints_line:
+            if after_image:
                 expected = f"triples of X Y POINT3D_ID, or {expected}"
             raise _malformed(path, number, line, expected) from None
-        keypoints_line = number + 1
+        after_image = True
     return records
 
 

@@ -11,9 +11,9 @@ from mottle.scene.camera import Camera
 
 SUN = np.array([-0.64, -0.48, 0.60])  # the unit vector towards it
 SUN_SPREAD = 0.13  # its angular radius
-SUN_COLOR = np.array([1.0, 0.88, 0.68], np.float32)  # linear
-SKY_COLOR = np.array([0.47, 0.52, 0.62], np.float32)
-BOUNCE = 0.3  # the share of the sky's light that reaches even the deepest corner
+SUN_COLOR = np.array([0.80, 0.71, 0.54], np.float32)  # linear
+SKY_COLOR = np.array([0.55, 0.57, 0.63], np.float32)
+BOUNCE = 0.38  # the share of the sky's light that reaches even the deepest corner
 SUN_LAMPS, SKY_LAMPS = 14, 36
 LAMP_DISTANCE = 60.0  # far enough for parallel rays
 GOLDEN_ANGLE = math.pi * (3 - math.sqrt(5))

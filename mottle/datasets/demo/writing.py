@@ -73,8 +73,8 @@ def write_demo_capture(
 
 def _camera(direction: np.ndarray, width: int, height: int) -> Camera:
     """From higher up the dish looks taller, so the camera aims lower and steps back to keep all of it."""
-    aim = np.array([0, 0, 0.36 - 0.58 * direction[2]])
-    position = aim + (3.6 + 1.1 * direction[2] ** 2) * direction
+    aim = np.array([0, 0, 0.38 - 0.58 * direction[2]])
+    position = aim + (3.55 + 1.35 * direction[2]) * direction
     return Camera.look_at(position, aim.tolist(), width=width, height=height, fov_degrees=FOV_DEGREES)
 
 

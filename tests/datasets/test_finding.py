@@ -1,0 +1,89 @@
+import pytest
+from PIL import ExifTags, Image
+
+from mottle.datasets.reading import read_capture
+from mottle.errors import InputError
+from tests.datasets.captures import (
+    NAMES,
+    intrinsics,
+    load,
+    names_of,
+    notes_of,
+    write_colmap,
+    write_model,
+    write_photo,
+)
+
+
+def test_another_case_or_extension_is_accepted_and_noted(tmp_path):
+    write_model(tmp_path / "sparse", names=["Left/a.JPG", "b.jpg"])
+    for name in ("left/A.jpg", "b.webp", "._b.png"):
+        write_photo(tmp_path / "images" / name)
+    capture = read_capture(tmp_path)
+    assert names_of(capture) == ["Left/a.JPG", "b.jpg"]
+    assert capture.views[1].path.name == "b.webp"
+    assert "another extension or case" in notes_of(capture)
+
+
+def test_a_doubtful_match_is_not_guessed(tmp_path):
+    write_model(tmp_path / "sparse", names=["two.jpg", "taken.jpg", "taken.png", "fine.png"])
+    for name in ("two.png", "two.webp", "taken.png", "fine.png"):
+        write_photo(tmp_path / "images" / name)
+    assert names_of(read_capture(tmp_path)) == ["fine.png", "taken.png"]
+
+
+@pytest.mark.parametrize(
+    ("spoil", "note", "message"),
+    [
+        (lambda path: path.unlink(), "1 photo missing", "lacks 2 of them: b.png, a.png"),
+        (lambda path: path.write_text("no"), "1 unreadable photo: b.png", "b.png is no image"),
+    ],
+)
+def test_a_few_bad_photos_are_skipped_but_not_most(tmp_path, spoil, note, message):
+    spoil(write_colmap(tmp_path) / "images/b.png")
+    capture = read_capture(tmp_path)
+    assert names_of(capture) == ["a.png", "c.png"]
+    assert note in notes_of(capture)
+    spoil(tmp_path / "images/a.png")
+    with pytest.raises(InputError, match=message):
+        read_capture(tmp_path)
+
+
+def test_a_complete_photo_folder_wins_over_a_partial_one(tmp_path):
+    (write_colmap(tmp_path) / "images/a.png").unlink()
+    for name in NAMES:
+        write_photo(tmp_path / "images_2" / name, (32, 24))
+    assert [view.camera.width for view in read_capture(tmp_path).views] == [32] * 3
+
+
+def test_a_views_name_stays_inside_its_folder(tmp_path):
+    write_colmap(tmp_path, names=["a.png", "../other/b.png"])
+    assert names_of(read_capture(tmp_path)) == ["a.png", "other/b.png"]
+
+
+@pytest.mark.parametrize("size", [(129, 97), (128, 96), (129, 96), (128, 97)])
+def test_each_axis_of_the_calibration_is_scaled_to_the_photo(tmp_path, size):
+    capture = read_capture(write_colmap(tmp_path, size=(515, 387), photo_size=size))
+    x, y = size[0] / 515, size[1] / 387
+    assert intrinsics(capture.views[0].camera) == pytest.approx((50 * x, 55 * y, 30 * x, 25 * y, *size))
+    assert "from 515x387" in notes_of(capture)
+
+
+@pytest.mark.parametrize("size", [(64, 45), (48, 64), (32, 32)])
+def test_a_photo_of_another_shape_is_refused(tmp_path, size):
+    with pytest.raises(InputError, match=f"a.png is {size[0]}x{size[1]}, but .* 64x48"):
+        read_capture(write_colmap(tmp_path, photo_size=size))
+
+
+@pytest.mark.parametrize("name", ["a.jpg", "a.png", "a.webp", "a.tif"])
+@pytest.mark.parametrize(("calibrated", "white"), [((64, 48), (4, 4)), ((48, 64), (4, -4))])
+def test_exif_rotation_is_applied_only_if_the_calibration_needs_it(tmp_path, name, calibrated, white):
+    write_model(tmp_path, names=[name], size=calibrated)
+    image, exif = Image.new("RGB", (64, 48)), Image.Exif()
+    image.paste("white", (0, 0, 16, 16))
+    exif[ExifTags.Base.Orientation] = 6  # shown a quarter turn clockwise: top left goes to top right
+    image.save(tmp_path / name, exif=exif)
+    _, photo = load(read_capture(tmp_path).views[0])
+    assert photo.shape[1::-1] == calibrated
+    assert photo[white].min() > 240
+    assert photo.mean() == pytest.approx(255 / 12, abs=1)
