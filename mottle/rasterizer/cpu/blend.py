@@ -29,14 +29,12 @@ from mottle.rasterizer.cpu.memory import (
     Local,
     load,
     load_repeated,
-    load_some,
     local_floats,
     local_integers,
     prefetch,
     store,
-    store_some,
 )
-from mottle.rasterizer.cpu.shuffles import totals
+from mottle.rasterizer.cpu.shuffles import swap_quarters, totals
 from mottle.rasterizer.cpu.threads import Queue, claimed, job_count, run, thread_count
 from mottle.rasterizer.cpu.workspace import Workspace
 
@@ -126,15 +124,22 @@ def _start_tile(state: Local, left: int, top: int, width: int, height: int) -> i
 @inline
 def _copy_tile(state: Local, planes: np.ndarray, left: int, top: int, to_planes: bool) -> None:
     _, height, width = planes.shape
-    for plane in range(PLANES):
-        for y in range(TILE):
-            for column in range(_BLOCK):
-                in_planes = (plane * height + top + y) * width + left + column * _BLOCK
-                in_state = ((y & 12) + column) * _BLOCK_SIZE + plane * WIDTH + (y & 3) * _BLOCK
-                if to_planes:
-                    store_some(planes, in_planes, _BLOCK, load_some(state, in_state, _BLOCK))
-                else:
-                    store_some(state, in_state, _BLOCK, load_some(planes, in_planes, _BLOCK))
+    for plane in range(len(planes)):
+        for band in range(_BLOCK):
+            in_planes = (plane * height + top + band * _BLOCK) * width + left
+            in_state = band * _BLOCK * _BLOCK_SIZE + plane * WIDTH
+            if to_planes:
+                _copy_band(state, in_state, np.int64(_BLOCK_SIZE), planes, in_planes, width)
+            else:
+                _copy_band(planes, in_planes, width, state, in_state, np.int64(_BLOCK_SIZE))
+
+
+@inline
+def _copy_band(source: Local, at: int, step: int, target: Local, to: int, target_step: int) -> None:
+    four = load(source, at), load(source, at + step), load(source, at + 2 * step), load(source, at + 3 * step)
+    for value in swap_quarters(four):
+        store(target, to, value)
+        to += target_step
 
 
 @inline

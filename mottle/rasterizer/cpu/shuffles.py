@@ -61,6 +61,18 @@ def interleave(_: Any, columns: Any) -> Any:
 
 
 @intrinsic
+def swap_quarters(_: Any, four: Any) -> Any:
+    """Four rows of 16 pixels as four blocks of 4x4, or the reverse."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        vectors = unpack_tuple(builder, values[0])
+        swapped = _permute(builder, vectors, lambda i: i // 4 % 4 * WIDTH + i // WIDTH * 4 + i % 4)
+        return context.make_tuple(builder, four, swapped)
+
+    return four(four), emit
+
+
+@intrinsic
 def totals(_: Any, terms: Any) -> Any:
     """Lane i is the sum over the lanes of `terms[i]`, or zero if the tuple is shorter."""
 
