@@ -70,7 +70,7 @@ class Client:
 
     def orbit_to(self, angle: float, width: int = WIDTH, height: int = HEIGHT, **overrides: Any) -> None:
         """Report the first view, turned by `angle` about the vertical axis."""
-        turn = SO3.from_z_radians(angle)
+        turn = SO3.from_z_radians(float(angle))
         position = turn @ np.array(self.of_type("SetCameraPositionMessage")[0]["position"])
         target = turn @ np.array(self.of_type("SetCameraLookAtMessage")[0]["look_at"])
         forward = (target - position) / np.linalg.norm(target - position)
@@ -96,13 +96,15 @@ class Client:
 def wait_for_frame(client: Client) -> None:
     client.orbit_to(0)
     while not client.frames and client.reader.is_alive():  # the first one may have to wait for a compiler
+        for notice in client.of_type("NotificationShowMessage"):
+            sys.exit(f"{notice['props']['title']}: {notice['props']['body']}")
         time.sleep(0.01)
 
 
 def orbit(client: Client, seconds: float) -> dict[str, Any]:
     """Go once around the scene in `seconds`, and count the frames that arrive meanwhile."""
-    client.set("Adapt resolution", False)
     wait_for_frame(client)
+    client.set("Adapt resolution", False)
     start = time.perf_counter() + WARM_UP_SECONDS
     while (now := time.perf_counter()) < start + seconds:
         client.orbit_to(2 * math.pi * (now - start) / seconds)

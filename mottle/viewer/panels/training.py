@@ -24,12 +24,12 @@ class TrainingPanel:
         self._psnrs: list[tuple[int, float]] = []
         self._state, self._percent, self._lock = "Training", 0.0, threading.Lock()
         with gui.add_folder("Training", order=-1):
+            self._pause = gui.add_button("Pause")
+            self._save = gui.add_button("Save now")
             self._status = gui.add_html("")
             self._bar = gui.add_progress_bar(0)
             self._loss_plot = _add_plot(gui, "Loss", "#ffa94d")
             self._psnr_plot = _add_plot(gui, "PSNR", "#4dabf7")
-            self._pause = gui.add_button("Pause")
-            self._save = gui.add_button("Save now")
         self._pause.on_click(self._toggle)
         self._save.on_click(self._ask_to_save)
 
@@ -41,9 +41,7 @@ class TrainingPanel:
 
     def record_psnr(self, step: int, psnr: float, views: int) -> None:
         self._psnrs.append((step, psnr))
-        self._psnr_label = (
-            f"PSNR {psnr:.2f} dB on a sample of {views} view{'s' * (views > 1)}, at step {step:,}"
-        )
+        self._psnr_label = f"PSNR {psnr:.2f} dB on {views} sample view{'s' * (views > 1)}"
         self._draw()
 
     def take_save_request(self) -> viser.ClientHandle | None:
