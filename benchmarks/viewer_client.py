@@ -45,7 +45,7 @@ class Client:
                 for message in msgspec.msgpack.decode(zstandard.decompress(packet[16 : 16 + size]))[
                     "messages"
                 ]:
-                    if message["type"] == "BackgroundImageMessage":
+                    if message["type"] == "BackgroundImageMessage" and message["rgb_data"]:
                         self.frames.append((time.perf_counter(), message["rgb_data"]))
                     else:
                         self.messages.append(message)
