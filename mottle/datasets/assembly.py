@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from mottle.datasets.capture import View
-from mottle.datasets.finding import Photo
+from mottle.datasets.finding import PhotoFile
 from mottle.datasets.lens import Calibration, widest_pinhole
 from mottle.datasets.notes import counted, listed
 from mottle.errors import InputError
@@ -22,7 +22,7 @@ class Shot:
     """A photo with the camera that its capture records, perhaps for another size of it."""
 
     name: str
-    photo: Photo
+    photo: PhotoFile
     camera_from_world: np.ndarray  # [4, 4] float64, rigid, OpenCV axes
     calibration: Calibration
 

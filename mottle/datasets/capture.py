@@ -10,6 +10,12 @@ from mottle.errors import InputError
 from mottle.scene.camera import Camera
 
 
+@dataclass(frozen=True)
+class Mask:
+    path: Path
+    inverted: bool = False  # whether white, and not black, marks what to ignore
+
+
 @dataclass(frozen=True, eq=False)
 class View:
     name: str  # unique in its capture; a relative path with forward slashes
@@ -17,6 +23,13 @@ class View:
     camera: Camera  # float64 pose in the capture's world frame, at the size of the stored photo
     lens: Calibration | None = None  # of a distorted photo, which is resampled to `camera` when loaded
     turned: bool = False  # whether `camera` describes the photo after its EXIF rotation
+    mask: Mask | None = None
+    cut_from: str | None = None  # the name of the fisheye or 360 photo of which this is one part
+
+    @property
+    def photo(self) -> str:
+        """The name of its photo. Views that share it have one exposure and one position."""
+        return self.cut_from or self.name
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,12 +41,16 @@ class Capture:
     point_colors: np.ndarray  # [P, 3] uint8
     test_names: frozenset[str] = frozenset()  # the capture's own held-out views
     notes: list[str] = field(default_factory=list)  # what was assumed or skipped in reading it
+    depth_range: tuple[float, float] | None = None  # nearest and farthest depth in any view, if recorded
 
     def split(self, holdout: int | None) -> tuple[list[View], list[View]]:
-        """Training and held-out views: every `holdout`-th from the first, or else the capture's own split."""
+        """Training and held-out views: of every `holdout`-th photo, or else the capture's own split."""
         if holdout is not None and holdout < 2:
             raise InputError(f"--holdout {holdout} leaves nothing to train on; use 2 or more, such as 8.")
-        held = self.test_names if holdout is None else {view.name for view in self.views[::holdout]}
+        held = self.test_names
+        if holdout is not None:
+            photos = set(sorted({view.photo for view in self.views})[::holdout])
+            held = frozenset(view.name for view in self.views if view.photo in photos)
         train = [view for view in self.views if view.name not in held]
         if not train:
             raise InputError(f"{self.path} has no views left to train on; add photos or leave out --holdout.")

@@ -13,9 +13,14 @@ from mottle.datasets import images
 from mottle.datasets.notes import counted, listed
 from mottle.errors import InputError
 
+VIDEO_SUFFIXES = frozenset({".mp4", ".mov", ".avi", ".mkv", ".webm", ".m4v", ".mts", ".mpg", ".3gp"})
+MASK_FOLDER = re.compile(r"masks?(_\d+)?", re.IGNORECASE)
+MASK_ENDINGS = (".mask", "_mask")  # of a mask's name, before its extension
+NGP_MASK_PREFIX = "dynamic_mask_"
+
 
 @dataclass(frozen=True)
-class Photo:
+class PhotoFile:
     path: Path
     width: int  # of the stored pixels
     height: int
@@ -32,13 +37,30 @@ def view_name(name: str) -> str:
     return re.sub(r"^([A-Za-z]:|/|\.\./)+", "", name)
 
 
-def photos_under(folder: Path) -> Iterator[Path]:
-    """Every photo in `folder` or below it, hidden ones aside."""
+def images_under(folder: Path) -> Iterator[Path]:
+    """Every image in `folder` or below it, in a fixed order. Hidden ones and folders of masks are passed."""
     for parent, folders, files in os.walk(folder):
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
-        for name in sorted(files):
-            if not name.startswith(".") and posixpath.splitext(name)[1].lower() in images.PHOTO_SUFFIXES:
-                yield Path(parent, name)
+        folders[:] = sorted(name for name in folders if not _is_aside(name))
+        yield from (Path(parent, name) for name in sorted(files) if images.has_image_suffix(name))
+
+
+def _is_aside(folder_name: str) -> bool:
+    return folder_name.startswith((".", "__MACOSX", "@eaDir")) or bool(MASK_FOLDER.fullmatch(folder_name))
+
+
+def photos_under(folder: Path) -> Iterator[Path]:
+    """The images under `folder` that are not named as masks are."""
+    for path in images_under(folder):
+        stem = path.stem.lower()
+        beside_its_photo = images.has_image_suffix(stem) and path.with_suffix("").is_file()  # x.jpg.png
+        if not (stem.endswith(MASK_ENDINGS) or stem.startswith(NGP_MASK_PREFIX) or beside_its_photo):
+            yield path
+
+
+def videos_in(folder: Path) -> list[Path]:
+    """The videos directly in `folder`, hidden ones aside."""
+    entries = sorted(entry for entry in folder.iterdir() if not entry.name.startswith("."))
+    return [entry for entry in entries if entry.suffix.lower() in VIDEO_SUFFIXES and entry.is_file()]
 
 
 def match_photos(names: Sequence[str], folder: Path) -> dict[str, Path]:
@@ -52,31 +74,31 @@ def match_photos(names: Sequence[str], folder: Path) -> dict[str, Path]:
     by_name, by_stem, rivals = defaultdict(list), defaultdict(list), defaultdict(list)
     for path in photos_under(folder):
         if path not in taken:
-            key = _folded(path.relative_to(folder).as_posix())
+            key = folded(path.relative_to(folder).as_posix())
             by_name[key].append(path)
             by_stem[posixpath.splitext(key)[0]].append(path)
     for name in missing:
-        key = _folded(name)
+        key = folded(name)
         matches = by_name.get(key) or by_stem.get(posixpath.splitext(key)[0], [])
         if len(matches) == 1:
             rivals[matches[0]].append(name)
     return found | {claims[0]: path for path, claims in rivals.items() if len(claims) == 1}
 
 
-def _folded(name: str) -> str:
+def folded(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()  # macOS stores accents decomposed
 
 
 def find_photos(
     names: Sequence[str], folder: Path, source: Path, notes: list[str], *, optional: bool = False
-) -> dict[str, Photo]:
+) -> dict[str, PhotoFile]:
     """The readable photos among those that `source` names: at least half, unless they are `optional`."""
     paths = match_photos(names, folder)
     photos, failures = {}, {}
     for name, path in paths.items():
         try:
             with images.opened(path) as image:
-                photos[name] = Photo(path, *images.stored_size(image), images.orientation(image) >= 5)
+                photos[name] = PhotoFile(path, *images.stored_size(image), images.orientation(image) >= 5)
         except InputError as error:
             failures[name] = str(error)
     missing = [name for name in names if name not in paths]

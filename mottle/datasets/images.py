@@ -1,7 +1,11 @@
 """Opens image files, whatever their mode, and tells how their pixels are stored."""
 
+import importlib
+import posixpath
+import struct
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -12,8 +16,10 @@ from mottle.errors import InputError
 READABLE_SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".png", ".webp", ".tif", ".tiff", ".bmp", ".ppm", ".pgm", ".avif", ".jp2"}
 )
-UNREADABLE_SUFFIXES = frozenset({".heic", ".heif", ".exr", ".dng", ".cr2", ".cr3", ".nef", ".arw"})
-PHOTO_SUFFIXES = READABLE_SUFFIXES | UNREADABLE_SUFFIXES
+HEIC_SUFFIXES = frozenset({".heic", ".heif", ".hif"})
+RAW_SUFFIXES = frozenset({".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf", ".orf", ".rw2", ".pef", ".srw"})
+PHOTO_SUFFIXES = READABLE_SUFFIXES | HEIC_SUFFIXES | RAW_SUFFIXES | {".exr"}
+MAX_PIXELS = 175_000_000  # a photo of this size takes 700 MB to decode; Pillow itself stops just above it
 
 _Turn = Image.Transpose
 # By EXIF orientation: what sets stored pixels upright, and what undoes that.
@@ -27,25 +33,73 @@ _UPRIGHT = {
     8: _Turn.ROTATE_90,
 }
 _STORED = {**_UPRIGHT, 6: _Turn.ROTATE_90, 8: _Turn.ROTATE_270}
+# Pillow's plug-ins let all of these out of a damaged file.
+_DECODER_ERRORS = (
+    *(OSError, ValueError, SyntaxError, EOFError, RuntimeError),
+    *(TypeError, LookupError, OverflowError, struct.error),
+)
+
+
+def has_image_suffix(name: str) -> bool:
+    return not name.startswith(".") and posixpath.splitext(name)[1].lower() in PHOTO_SUFFIXES
 
 
 @contextmanager
 def opened(path: Path) -> Iterator[Image.Image]:
     """The image at `path`, not yet decoded. A failure to read it, also inside the block, is an InputError."""
+    suffix = path.suffix.lower()
     try:
-        with Image.open(path) as image:
+        if suffix in RAW_SUFFIXES:  # many are TIFF files, of which Pillow would show the thumbnail
+            raise UnidentifiedImageError
+        with _open(path) as image:
             if image.mode == "F" or image.format == "EPS":  # no agreed white level; needs Ghostscript
                 raise UnidentifiedImageError
+            if image.width * image.height > MAX_PIXELS:
+                raise Image.DecompressionBombError
             yield image
     except InputError:
         raise
     except UnidentifiedImageError as error:
-        raise InputError(
-            f"{path} is no image that Mottle reads; save it as an 8- or 16-bit JPEG, PNG, WebP or TIFF."
-        ) from error
-    except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
-        cause = str(getattr(error, "strerror", None) or error).rstrip(".")
+        raise InputError(f"{path} {_why_unreadable(suffix)}") from error
+    except Image.DecompressionBombError as error:
+        raise InputError(f"{path} has over {MAX_PIXELS // 10**6} megapixels. Shrink it first.") from error
+    except _DECODER_ERRORS as error:
+        cause = str(getattr(error, "strerror", None) or error).strip().rstrip(".")
         raise InputError(f"Cannot read the photo {path}: {cause}. Replace it or remove it.") from error
+
+
+def _open(path: Path) -> Image.Image:
+    try:
+        return Image.open(path)
+    except UnidentifiedImageError:  # phones also hand out HEIC under the name .jpg
+        if not _can_read_heic():
+            raise
+        return Image.open(path)
+
+
+@cache
+def _can_read_heic() -> bool:
+    for name in ("pi_heif", "pillow_heif"):  # one library, without and with its encoder
+        with suppress(ImportError):
+            importlib.import_module(name).register_heif_opener()
+            return True
+    return False
+
+
+def _why_unreadable(suffix: str) -> str:
+    if suffix in HEIC_SUFFIXES and not _can_read_heic():
+        return 'is a HEIC photo, which needs a decoder. Install it with `pip install "mottle[heic]"`.'
+    if suffix in RAW_SUFFIXES:
+        return (
+            "is a RAW photo. Develop all photos with one setting into JPEG or 16-bit TIFF, "
+            "with darktable or RawTherapee, say."
+        )
+    if suffix == ".exr":
+        return (
+            "is an EXR image, whose linear light has no agreed white. Convert it: "
+            "`pip install OpenImageIO`, then `oiiotool IN.exr --colorconvert linear sRGB -o OUT.png`."
+        )
+    return "is no image that Mottle reads; save it as an 8- or 16-bit JPEG, PNG, WebP or TIFF."
 
 
 def orientation(image: Image.Image) -> int:
@@ -61,19 +115,41 @@ def stored_size(image: Image.Image) -> tuple[int, int]:
     return (image.height, image.width) if upright else image.size
 
 
-def decode(image: Image.Image, *, turned: bool, background: tuple[float, float, float]) -> Image.Image:
-    """8-bit RGB over `background`; as stored, or upright if `turned`."""
-    if image.format == "TIFF":
-        turn = None if turned else _STORED.get(orientation(image))
-    else:
-        turn = _UPRIGHT.get(orientation(image)) if turned else None
+def same_shape(one: tuple[int, int], other: tuple[int, int]) -> bool:
+    """Whether one scale factor gives both sides, each rounded up or down at the smaller size."""
+    (w, h), (big_w, big_h) = sorted([one, other])
+    return abs(w * big_h - h * big_w) < big_w + big_h
+
+
+def turn(image: Image.Image, exif_orientation: int, *, upright: bool) -> Image.Image:
+    """Stored pixels set upright, or upright ones as they would be stored."""
+    method = (_UPRIGHT if upright else _STORED).get(exif_orientation)
+    return image if method is None else image.transpose(method)
+
+
+def decode(image: Image.Image, *, turned: bool) -> Image.Image:
+    """8-bit RGB, or RGBA if any pixel is not opaque; as stored, or upright if `turned`."""
+    facing, upright = orientation(image), image.format == "TIFF"
     image.load()
     if image.mode.startswith("I"):  # 16-bit grey, which Pillow's conversion would clip
-        image = Image.fromarray(np.rint(np.asarray(image).clip(0, 65535) / 257).astype(np.uint8))
+        image = Image.fromarray(np.rint(np.asarray(image).clip(0, 65535) / np.float32(257)).astype(np.uint8))
     if image.has_transparency_data:
-        layer = image.convert("RGBA")
-        image = Image.new("RGB", layer.size, tuple(round(255 * channel) for channel in background))
-        image.paste(layer, mask=layer)
-    elif image.mode != "RGB":
+        image = image.convert("RGBA")
+    if image.mode != "RGB" and not (image.mode == "RGBA" and image.getchannel("A").getextrema()[0] != 255):
         image = image.convert("RGB")
-    return image if turn is None else image.transpose(turn)
+    return image if upright == turned else turn(image, facing, upright=turned)
+
+
+def over(image: Image.Image, background: tuple[float, float, float]) -> Image.Image:
+    """A decoded image as RGB, in front of a plain colour."""
+    if image.mode == "RGB":
+        return image
+    result = Image.new("RGB", image.size, tuple(round(255 * channel) for channel in background))
+    result.paste(image, mask=image)
+    return result
+
+
+def decode_photo(path: Path, *, upright: bool = False) -> np.ndarray:
+    """uint8 RGB [H, W, 3] over black: the stored pixels, to which COLMAP's cameras refer, or upright ones."""
+    with opened(path) as file:
+        return np.array(over(decode(file, turned=upright), (0, 0, 0)))

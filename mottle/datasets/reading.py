@@ -1,26 +1,36 @@
 """Reads a capture, whatever its layout. No pixels are decoded and nothing is written."""
 
 from pathlib import Path
+from typing import get_args
 
 from mottle.datasets.capture import Capture
 from mottle.datasets.colmap.reader import find_models, model_folders, read_colmap
-from mottle.datasets.finding import photos_under
+from mottle.datasets.finding import VIDEO_SUFFIXES, photos_under, videos_in
+from mottle.datasets.masks import MaskUse, with_masks
 from mottle.datasets.notes import listed
 from mottle.datasets.transforms import MAIN_FILES, read_transforms
 from mottle.errors import InputError
 
 _EXPECTED = "a folder with `images` and a COLMAP model in `sparse`, or with a transforms.json"
-_SOLVE = "Solve the cameras with COLMAP, so that the folder holds `images` and `sparse/0`."
-_VIDEO_SUFFIXES = (".mp4", ".mov", ".avi", ".mkv", ".webm", ".m4v")
 
 
-def read_capture(path: Path) -> Capture:
+class NoPosesError(InputError):
+    """Photos or video whose cameras have yet to be solved."""
+
+    def __init__(self, path: Path, what: str = "has photos but no camera poses") -> None:
+        super().__init__(
+            f"{path} {what}. Solve them with `mottle poses {path} --out DIR` and give DIR, "
+            "or let `mottle train` do so."
+        )
+
+
+def read_capture(path: Path, *, masks: MaskUse = "auto") -> Capture:
     """The views and points in the folder `path`: a COLMAP model or a transforms.json, with its photos."""
     path = Path(path)
+    if masks not in get_args(MaskUse):
+        raise InputError(f"--masks {masks} is not known; use auto, inverted or none.")
     try:
-        capture = _read(path)
-        if (path / "masks").is_dir():
-            capture.notes.append("The folder `masks` is ignored.")
+        capture = with_masks(_read(path), masks)
     except OSError as error:
         raise InputError(
             f"Cannot read {error.filename or path}: {error.strerror or error}. Check path and permissions."
@@ -49,8 +59,8 @@ def _read(path: Path) -> Capture:
 def _why_no_folder(path: Path) -> str:
     if not path.exists():
         return f"{path} does not exist. Give {_EXPECTED}."
-    if path.suffix.lower() in _VIDEO_SUFFIXES:
-        return f"{path} is a video, which has no camera poses. Save its frames as photos. {_SOLVE}"
+    if path.suffix.lower() in VIDEO_SUFFIXES:
+        raise NoPosesError(path, "is a video, which has no camera poses")
     if path.suffix.lower() in (".zip", ".tar", ".gz", ".tgz", ".7z"):
         return f"{path} is an archive. Unpack it and give the folder."
     if path.name in MAIN_FILES or path.stem in ("cameras", "images", "points3D"):
@@ -73,13 +83,15 @@ def _why_no_capture(path: Path) -> str:
     if names & {"transforms_test.json", "transforms_val.json"}:
         return f"{path} has held-out frames but no {MAIN_FILES[0]}. Copy the whole capture."
     if "poses_bounds.npy" in names:
-        return f"{path} has its poses only in LLFF's poses_bounds.npy, which Mottle does not read. {_SOLVE}"
+        return f"{path} has its poses only in LLFF's poses_bounds.npy, which Mottle does not read."
     if inner := [entry.name for entry in entries if _looks_like_capture(entry)]:
         return f"{path} is not a capture itself, but holds {listed(inner)}. Give {path / inner[0]}, say."
     if path.name.startswith("images") and _looks_like_capture(path.parent):
         return f"{path} holds only the photos of a capture. Give the folder above it, {path.parent}."
     if next(photos_under(path), None):
-        return f"{path} has photos but no camera poses that Mottle reads. {_SOLVE}"
+        raise NoPosesError(path)
+    if videos_in(path):
+        raise NoPosesError(path, "has video but no camera poses")
     return f"{path} has neither photos nor camera poses. Give {_EXPECTED}."
 
 

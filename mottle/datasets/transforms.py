@@ -12,7 +12,7 @@ import numpy as np
 from mottle.datasets.assembly import Points, Shot, finite_points, no_points, views_from_shots
 from mottle.datasets.capture import Capture
 from mottle.datasets.colmap.records import OPENCV_MODELS
-from mottle.datasets.finding import Photo, find_photos, portable, view_name
+from mottle.datasets.finding import PhotoFile, find_photos, portable, view_name
 from mottle.datasets.images import PHOTO_SUFFIXES
 from mottle.datasets.lens import Calibration, Distortion
 from mottle.datasets.notes import counted
@@ -168,7 +168,7 @@ def _check_projection(frame: _Frame) -> None:
         )
 
 
-def _calibration(frame: _Frame, photo: Photo) -> Calibration:
+def _calibration(frame: _Frame, photo: PhotoFile) -> Calibration:
     width, height = round(frame.number("w", photo.width)), round(frame.number("h", photo.height))
     fx, fy = _focal_length(frame, "x", width), _focal_length(frame, "y", height)
     fx, fy = fy if fx is None else fx, fx if fy is None else fy

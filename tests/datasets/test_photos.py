@@ -31,7 +31,7 @@ def test_photos_come_in_order_at_their_cameras_size(tmp_path):
 
 def test_loading_looks_only_a_little_ahead(tmp_path, monkeypatch):
     started = []
-    monkeypatch.setattr(photos, "_load_photo", lambda view, *_: started.append(view))
+    monkeypatch.setattr(photos, "_load_photo", lambda view, *_: started.append(view) or (None, photos.Photo(0, 0, 0)))
     stream = load_photos(
         [view_of(tmp_path / "a.png", noise(4, 4, 3))] * 500, max_size=4, background=(0, 0, 0)
     )

@@ -1,5 +1,6 @@
 """Finds the COLMAP model of a folder and the photos that belong to it."""
 
+import os
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -21,6 +22,7 @@ MODEL_FOLDERS = (
     *("sparse/*", "sparse", "colmap/sparse/*", "colmap/sparse", "."),
 )
 PHOTO_FOLDERS = ("images", "images_2", "images_4", "images_8", ".")
+PHOTOS_POINTER = "photos_folder.txt"  # holds the path of photos that lie elsewhere
 
 
 @dataclass(frozen=True)
@@ -118,6 +120,9 @@ def _workspace(model: Model) -> Path:
 def _photo_folder(root: Path, model: Model, names: list[str]) -> Path:
     """The first of the likely folders that hold most of the photos."""
     workspace = _workspace(model)
+    for pointer in (workspace / PHOTOS_POINTER, root / PHOTOS_POINTER):
+        if pointer.is_file():
+            return _pointed_folder(pointer)
     bases = [workspace, workspace.parent] if workspace.name == "colmap" else [workspace]
     if not _is_dense(root, model):  # a dense model describes its own undistorted photos, not the originals
         bases.append(root)
@@ -127,6 +132,16 @@ def _photo_folder(root: Path, model: Model, names: list[str]) -> Path:
         if counts[folder] == len(set(names)):
             break
     return max(counts, key=counts.__getitem__)
+
+
+def _pointed_folder(pointer: Path) -> Path:
+    line = pointer.read_text(encoding="utf-8-sig", errors="surrogateescape").strip("\r\n")
+    if not line or not os.path.isdir(folder := pointer.parent / line):  # noqa: PTH112 (no error if too long)
+        raise InputError(
+            f"{pointer} says that the photos are in {line!r}, but there is no such folder. "
+            "If they were moved, write their new path into that file."
+        )
+    return folder
 
 
 def _pose(image: ImageRecord, source: Path) -> np.ndarray:
