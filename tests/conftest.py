@@ -1,3 +1,8 @@
+import os
+
+# As the command line does, before torch is imported: spinning threads slow parallel tests tenfold.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+
 from pathlib import Path
 
 import pytest

@@ -1,5 +1,6 @@
 """The `mottle` program: picks the command, and turns a user's mistake into one message."""
 
+import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -14,6 +15,8 @@ COMMANDS = ("demo", "train", "eval", "info", "view", "render", "export", "doctor
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    # Read when torch is imported. Its idle threads would otherwise spin on the cores that our kernels need.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     arguments = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
     names = arguments[:1] if arguments[0] in COMMANDS else COMMANDS
     try:

@@ -11,13 +11,18 @@ from mottle.gpu.compiler import compiled, nvrtc_version, target_for
 from mottle.gpu.launcher import Grid, Kernel, PackedArguments
 from mottle.gpu.source import Source
 
+# The public call builds a Stream object, which takes as long as the launch itself.
+_current_stream = getattr(
+    torch._C, "_cuda_getCurrentRawStream", lambda index: torch.cuda.current_stream(index).cuda_stream
+)
+
 
 class DriverLauncher:
     def __init__(self, device: torch.device, target: str | None = None) -> None:
         """`target` overrides the card's own, as "compute_75" does to run the oldest code path."""
         nvrtc_version()  # fails with the remedy if the compiler is missing
         major, minor = torch.cuda.get_device_capability(device)
-        self.device = device
+        self.device, self._index = device, device.index
         self.target = target or target_for(10 * major + minor)
         (self._context,) = _checked(
             driver.cuDevicePrimaryCtxRetain(*_checked(driver.cuDeviceGet(device.index)))
@@ -30,7 +35,7 @@ class DriverLauncher:
         if 0 in blocks:
             return
         packed = PackedArguments(arguments)
-        stream = torch.cuda.current_stream(self.device).cuda_stream
+        stream = _current_stream(self._index)
         # The calling thread may have another card's context, or none yet.
         _checked(driver.cuCtxPushCurrent(self._context))
         try:

@@ -1,16 +1,15 @@
 """The interface through which all kernels run, on a GPU or in the tests' emulator."""
 
-import struct
 from array import array
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
 import torch
-from torch import Tensor
 
 from mottle.gpu.source import Source
 
 Grid = int | tuple[int, int, int]
+_PLAIN = {int, type(None)}
 
 
 class Kernel(NamedTuple):
@@ -25,8 +24,8 @@ class Launcher(Protocol):
     def launch(self, kernel: Kernel, grid: Grid, *arguments: Any) -> None:
         """Queue the kernel on torch's current stream, compiling it on first use. An empty grid does nothing.
 
-        A tensor arrives as a pointer, None as a null pointer, an int as `int` or `long long`, a float
-        as `float`, and a tuple as a struct of pointers and `long long`s.
+        A tensor arrives as a pointer, None as a null pointer, an int as `int` or `long long`, and a
+        tuple as a struct of pointers and `long long`s.
         """
 
 
@@ -40,21 +39,18 @@ class PackedArguments:
     __slots__ = ("_pointers", "_words", "address")
 
     def __init__(self, arguments: Sequence[Any]) -> None:
-        words, starts = array("q"), []
+        # A frame of `render` waits on the host, so this avoids a Python call per argument.
+        values: list[Any] = []
+        offsets = []
         for argument in arguments:
-            starts.append(len(words))
+            offsets.append(8 * len(values))
             if isinstance(argument, tuple):
-                words.extend(map(_word, argument))
+                values += argument
             else:
-                words.append(_word(argument))
-        base = words.buffer_info()[0]
-        self._words, self._pointers = words, array("Q", [base + 8 * start for start in starts])
+                values.append(argument)
+        self._words = array(
+            "q", [(each or 0) if type(each) in _PLAIN else each.data_ptr() for each in values]
+        )
+        base = self._words.buffer_info()[0]
+        self._pointers = array("Q", [base + offset for offset in offsets])
         self.address: int = self._pointers.buffer_info()[0]
-
-
-def _word(value: Tensor | int | float | None) -> int:
-    if isinstance(value, Tensor):
-        return value.data_ptr()
-    if isinstance(value, float):
-        return int.from_bytes(struct.pack("<f", value), "little")
-    return value or 0

@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 
 _INCLUDE = re.compile(r'#include "([^"]+)"')
@@ -17,6 +17,13 @@ class Source:
 
     path: str  # relative to the package, as in `#include` lines
     settings: tuple[tuple[str, Setting], ...] = ()
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:  # every launch looks its kernel up
+        return hash((self.path, self.settings))
 
     @staticmethod
     def of(path: str, **settings: Setting) -> "Source":

@@ -107,11 +107,12 @@ def read_cameras(camera: Camera | Sequence[Camera]) -> list[Camera]:
 
 
 def read_background(background: Tensor | Sequence[float], shape: torch.Size, device: torch.device) -> Tensor:
-    values = torch.as_tensor(background, dtype=torch.float32).to(device)
+    remedy = f"give {shape[-1]} values, one per channel, or a whole image"
+    try:
+        values = torch.as_tensor(background, dtype=torch.float32)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"background is {background!r}, not numbers; {remedy}.") from error
     sizes = zip(reversed(values.shape), reversed(shape), strict=False)
     if values.ndim > len(shape) or any(size not in (1, wanted) for size, wanted in sizes):
-        raise InputError(
-            f"background has shape {list(values.shape)}, which does not fit an image of shape {list(shape)}; "
-            f"give {shape[-1]} values, one per channel."
-        )
-    return values
+        raise InputError(f"background has shape {list(values.shape)}, but the image {list(shape)}; {remedy}.")
+    return values.to(device, non_blocking=device.type == "cuda")

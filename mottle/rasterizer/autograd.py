@@ -15,6 +15,25 @@ def dense(tensor: Tensor) -> Tensor:
     return tensor.clone() if tensor.data_ptr() % 16 else tensor
 
 
+def project(backend: Backend, columns: Columns, view: Tensor, options: Options) -> Splats:
+    if _tracked(view, *columns):
+        return Splats(*Project.apply(backend, options, view, *columns))
+    return backend.project(columns, view, options)
+
+
+def blend(
+    backend: Backend, means2d: Tensor, geometry: Tensor, features: Tensor, channels: int, tiles: Any
+) -> Layers:
+    if _tracked(geometry, features):
+        return Layers(*Blend.apply(backend, tiles, channels, means2d, geometry, features))
+    return backend.blend(geometry, features, channels, tiles)
+
+
+def _tracked(*tensors: Tensor) -> bool:
+    """Whether autograd needs to know. Going through it costs more than some of the kernels."""
+    return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
+
+
 class Project(torch.autograd.Function):
     """Returns the fields of `Splats`. The gradient of `geometry` is in the terms of GEOMETRY_GRAD."""
 

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from mottle.rasterizer.arguments import Table, read_background, read_cameras, read_table
-from mottle.rasterizer.autograd import Blend, Project, dense
+from mottle.rasterizer.autograd import blend, dense, project
 from mottle.rasterizer.backends import backend_for
 from mottle.rasterizer.conventions import MIN_ALPHA
 from mottle.rasterizer.stages import MAX_CHANNELS, Backend, Layers, Splats, pack_view
@@ -58,7 +58,7 @@ def render(
         pack_view(each.relative_to(drawable.origin)).to(device, non_blocking=device.type == "cuda")
         for each in cameras
     ]
-    projected = [Splats(*Project.apply(backend, drawable.options, view, *drawable.columns)) for view in views]
+    projected = [project(backend, drawable.columns, view, drawable.options) for view in views]
     centers = [splats.geometry[:, :2] for splats in projected]
     means2d = torch.stack(centers) if batched else centers[0].contiguous()
     if means2d.requires_grad:
@@ -82,11 +82,11 @@ def _blend(
 ) -> Layers:
     tiles = backend.bin(splats, camera.width, camera.height)
     if colors is None:
-        return Layers(*Blend.apply(backend, tiles, 3, means2d, splats.geometry, splats.colors))
+        return blend(backend, means2d, splats.geometry, splats.colors, 3, tiles)
     passes = []
     for part in colors.split(MAX_CHANNELS, dim=1):
         features = dense(pad(part, (0, -part.shape[1] % 4)))
-        passes.append(Layers(*Blend.apply(backend, tiles, part.shape[1], means2d, splats.geometry, features)))
+        passes.append(blend(backend, means2d, splats.geometry, features, part.shape[1], tiles))
     return passes[0]._replace(color=torch.cat([layers.color for layers in passes], dim=-1))
 
 

@@ -7,6 +7,7 @@ All tensors are contiguous float32 on the back end's device unless a comment say
 
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -105,9 +106,13 @@ class Backend(Protocol):
 
 def pack_view(camera: Camera) -> Tensor:
     """[VIEW_SIZE] the camera as the kernels read it, on its pose's device, differentiable in the pose."""
-    pose = camera.camera_from_world.double()
-    rotation, translation = pose[:3, :3], pose[:3, 3]
     lens = [camera.fx, camera.fy, camera.cx, camera.cy, camera.width, camera.height, camera.near, 0, 0]
+    pose = camera.camera_from_world
+    if pose.is_cpu and not pose.requires_grad:  # the same in NumPy, whose small operations cost a fifth
+        rows = pose.double().numpy()[:3]
+        parts = [rows[:, :3].ravel(), rows[:, 3], -rows[:, 3] @ rows[:, :3], lens]
+        return torch.from_numpy(np.concatenate(parts, dtype=np.float32))
+    rotation, translation = pose[:3, :3].double(), pose[:3, 3].double()
     return torch.cat(
-        [rotation.flatten(), translation, -translation @ rotation, pose.new_tensor(lens)]
+        [rotation.flatten(), translation, -translation @ rotation, rotation.new_tensor(lens)]
     ).float()

@@ -28,10 +28,11 @@ class DensitySchedule:
     shortest_interval: int = 50  # steps; the statistics need this many views to mean something
     most_growth: float = 0.3  # share of the Gaussians that one event may split
     min_opacity: float = 0.005
-    child_opacity: float = 0.6
+    child_opacity: float = 0.6  # times the parent's
+    # A Gaussian's chance to split is (pull / views^view_power)^sharpness. The plain sum over views
+    # starves what few photos see, and the mean overfits it.
     view_power: float = 0.5
     sharpness: float = 3.0
-    reset_at: tuple[float, ...] = ()
 
 
 class DensityControl:
@@ -55,12 +56,6 @@ class DensityControl:
         self._split(self._choose_parents(self._wanted_count() - state.count))
         state.keep(morton_order(state.gaussians.means))  # neighbours in space are drawn and updated together
         state.statistics.zero_()
-        if any(
-            0 <= state.step - share * self._steps < self.event_steps.step for share in self._schedule.reset_at
-        ):
-            state.gaussians.opacity_logits.clamp_(max=math.log(0.05 / 0.95))
-            state.first_moments.opacity_logits.zero_()
-            state.second_moments.opacity_logits.zero_()
 
     def _wanted_count(self) -> int:
         schedule, state = self._schedule, self._state

@@ -44,7 +44,7 @@ def evaluate(
         scores.append((float(psnr(image, photo)), float(ssim(image, photo))))
         if previews and view in shown:
             pair = (255 * torch.cat([image, photo], dim=1)).round().byte()
-            write_image(previews / f"{shown.index(view)}.jpg", pair.cpu().numpy())
+            write_image(previews / f"{shown.index(view)}.png", pair.cpu().numpy())
     mean_psnr, mean_ssim = torch.tensor(scores, dtype=torch.float64).mean(dim=0).tolist()
     return {
         "psnr": mean_psnr,
