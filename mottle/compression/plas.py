@@ -10,21 +10,18 @@ from itertools import permutations
 
 import torch
 from torch import Tensor
-from torch.nn.functional import avg_pool2d, one_hot
+from torch.nn.functional import one_hot, pad
 
 GROUP = 4
+DECAY = 0.85  # of the blur's radius, from half the grid down to one cell
+BLURS = 4  # at each radius
+REGROUPINGS = 3  # after each blur
 
 
-def sort_grid(grid: Tensor, *, radius: float | None = None, decay: float = 0.9, rounds: int = 8) -> Tensor:
-    """[H * W] for each cell, the cell of `grid` [H, W, C] that should move there. Both count row by row.
-
-    Args:
-        radius: Of the first blur, in cells. By default half the grid, which a shuffled one needs.
-        decay: By which the radius shrinks until it is below 1.
-        rounds: Blurs at each radius. Each is followed by two regroupings.
-    """
+def sort_grid(grid: Tensor) -> Tensor:
+    """[H * W] for each cell, the cell of `grid` [H, W, C] that should move there. Both count row by row."""
     height, width, channels = grid.shape
-    cells = grid.reshape(-1, channels).clone()
+    cells = grid.reshape(-1, channels) - grid.mean(dim=(0, 1))  # centred, for the blur's running sums
     order = torch.arange(len(cells), device=grid.device)
     if min(height, width) < 2:
         return order
@@ -33,11 +30,11 @@ def sort_grid(grid: Tensor, *, radius: float | None = None, decay: float = 0.9, 
     # Sums a group's 4 x 4 table of matches over the places and members that each arrangement pairs.
     pairings = one_hot(arrangements, GROUP).flatten(1).T.to(grid.dtype)
 
-    radius = max(radius or max(height, width) / 2, 1)
+    radius = max(height, width) / 2
     while radius >= 1:
-        for _ in range(rounds):
+        for _ in range(BLURS):
             target = _blur(cells.view(grid.shape), round(radius)).reshape(-1, channels)
-            for _ in range(2):
+            for _ in range(REGROUPINGS):
                 groups = _random_groups(height, width, 2 * round(radius) + 2, generator)
                 members, wanted = _rows(cells, groups), _rows(target, groups)
                 # The least squared distance is the largest sum of dot products, from any origin.
@@ -46,7 +43,7 @@ def sort_grid(grid: Tensor, *, radius: float | None = None, decay: float = 0.9, 
                 sources = groups.gather(1, arrangements[(matches.flatten(1) @ pairings).argmax(dim=1)])
                 cells.index_copy_(0, groups.flatten(), cells.index_select(0, sources.flatten()))
                 order.index_copy_(0, groups.flatten(), order.index_select(0, sources.flatten()))
-        radius *= decay
+        radius *= DECAY
     return order
 
 
@@ -56,11 +53,13 @@ def _rows(cells: Tensor, groups: Tensor) -> Tensor:
 
 def _blur(grid: Tensor, radius: int) -> Tensor:
     """[H, W, C] the mean over a box around each cell, as far as it lies inside the grid."""
-    image = grid[None].permute(0, 3, 1, 2)
-    down, across = (min(radius, size - 1) for size in grid.shape[:2])
-    for reach in ((down, 0), (0, across)):
-        image = avg_pool2d(image, [2 * each + 1 for each in reach], 1, reach, count_include_pad=False)
-    return image[0].permute(1, 2, 0)
+    for dim in (0, 1):
+        places = torch.arange(grid.shape[dim], device=grid.device)
+        starts, ends = (places - radius).clamp_min(0), (places + radius + 1).clamp_max(len(places))
+        sums = pad(grid, (0, 0) * (2 - dim) + (1, 0)).cumsum_(dim)
+        lengths = (ends - starts).view(-1, *[1] * (2 - dim))
+        grid = sums.index_select(dim, ends).sub_(sums.index_select(dim, starts)).div_(lengths)
+    return grid
 
 
 def _random_groups(height: int, width: int, block: int, generator: torch.Generator) -> Tensor:

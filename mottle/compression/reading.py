@@ -91,7 +91,7 @@ def _read_ply(path: Path) -> SceneFile:
 def _read_json(path: Path) -> SceneFile:
     if path.stat().st_size > MAX_METADATA_BYTES:
         raise InputError(
-            f"{path} is JSON of over {MAX_METADATA_BYTES >> 20} MiB. If it is a glTF scene, convert it to GLB."
+            f"{path} is JSON of over {MAX_METADATA_BYTES >> 20} MiB. If it is glTF, convert it to GLB."
         )
     document = json.loads(path.read_bytes())
     if "means" in document:

@@ -31,7 +31,7 @@ LIMITS = {
     ".splat": {**EXACT, "shape": 0.03, "opacity": 0.002, "base": 0.007},
     ".spz": SPZ,
     ".html": SPZ,
-    ".sog": {"position": 1e-4, "shape": 0.07, "opacity": 0.02, "base": 0.03, "rest": 0.03},
+    ".sog": {"position": 1e-4, "shape": 0.08, "opacity": 0.006, "base": 0.03, "rest": 0.02},
 }
 
 
@@ -113,6 +113,15 @@ def test_the_origin_and_antialiasing_survive(tmp_path, suffix, spz_version):
     again = read_scene(report.path)
     assert (again.gaussians.origin, again.antialiased) == (scene.origin, True)
     assert_within(again.gaussians, scene, LIMITS[suffix])
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+@pytest.mark.parametrize("suffix", EXPORT_SUFFIXES)
+def test_a_scene_on_the_gpu_gives_as_good_a_file(tmp_path, suffix):
+    scene = in_range(601)
+    edits = Edits(crop=((-2, -2, -2), (2, 2, 2)), remove_floaters=True, upright=False, transform=Similarity())
+    report = export_scene(scene.to("cuda"), tmp_path / f"a{suffix}", cameras=CAMERAS, edits=edits)
+    assert_within(read_scene(report.path).gaussians, scene, LIMITS[suffix])
 
 
 def test_transforms_add_up_over_several_exports(tmp_path):

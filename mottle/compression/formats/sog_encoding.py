@@ -1,6 +1,11 @@
-"""Turns Gaussians into the images of a SOG file, such that they compress well."""
+"""Turns Gaussians into the images of a SOG file, such that they compress well.
+
+Four freedoms that the format leaves are spent on that: the order of the Gaussians, the naming of each
+one's axes, the values in the codebooks, and the palette of view-dependent colours.
+"""
 
 import math
+from itertools import permutations, product
 from typing import Any, NamedTuple
 
 import torch
@@ -13,10 +18,28 @@ from mottle.compression.plas import sort_grid
 from mottle.compression.pruning import log_coverage
 from mottle.compression.quantization import QUATERNION_LIMIT, shares_between, split_largest, to_steps
 from mottle.scene.gaussians import Gaussians
+from mottle.scene.rotations import multiply_quaternions, quaternion_from_matrix
 
 MAX_PALETTE = 65_536
 PALETTE_COLUMNS = 64
 OMITTED_BASE = 252  # a rotation's alpha is this plus the index of the component that is left out
+CODEBOOK_SIZE = 256
+
+# Most of the error comes from the palette. These steps are as coarse as they can be while adding little
+# to it, and the bytes that they save buy more entries.
+LOG_SCALE_STEP = 1 / 16
+COLOR_STEP = 0.04  # of the coefficient, which is 3 levels of 8-bit colour
+SH_STEP = 1 / 48
+ROTATION_STEP = 2  # of 255
+OPACITY_STEP = 3  # of 255
+FAINT = 15  # of 255. Faint Gaussians are often large, so up to here opacity keeps every step.
+THINNEST = 6.0  # log of a Gaussian's longest axis over its shortest; any thinner looks the same
+GAUSSIANS_PER_ENTRY = 8
+# Coverage ignores occlusion and so overrates some Gaussians. A root of it gives a better palette.
+WEIGHT_POWER = 0.25
+# What a step in colour or scale counts for in the sort, beside one in a position's high byte.
+LOOK_WEIGHT = 0.05
+LARGEST_VALUE = 1e4  # of a colour coefficient or a log scale, so that squares stay finite
 
 
 class Encoded(NamedTuple):
@@ -26,26 +49,22 @@ class Encoded(NamedTuple):
 
 
 def encode(gaussians: Gaussians) -> Encoded:
-    count = len(gaussians)
-    width = math.ceil(math.sqrt(count) / 4) * 4
-    height = math.ceil(count / width / 4) * 4
     warped = gaussians.means.double().sign() * gaussians.means.double().abs().log1p()
     low, high = warped.aminmax(dim=0)
     positions = to_steps(shares_between(warped, low, high), 16)
-    largest, others = split_largest(gaussians.rotations)
-    scale_book, scales = _codebook(gaussians.log_scales.clamp_min(-20))
-    color_book, colors = _codebook(gaussians.sh[:, 0])
+    rotations, log_scales = _least_rotated(gaussians)
+    thinnest = log_scales.amax(dim=1, keepdim=True) - THINNEST
+    scale_book, scales = _codebook(log_scales.maximum(thinnest), LOG_SCALE_STEP)
+    color_book, colors = _codebook(gaussians.sh[:, 0], COLOR_STEP)
     columns = {
         "means_l.webp": positions & 255,
         "means_u.webp": positions >> 8,
         "scales.webp": scales,
-        "quats.webp": torch.cat(
-            [to_steps(others / (2 * QUATERNION_LIMIT) + 0.5), OMITTED_BASE + largest[:, None]], 1
-        ),
-        "sh0.webp": torch.cat([colors, to_steps(gaussians.opacities)[:, None]], 1),
+        "quats.webp": _rotation_bytes(rotations),
+        "sh0.webp": torch.cat([colors, _opacity_bytes(gaussians.opacities)[:, None]], dim=1),
     }
     fields: dict[str, Any] = {
-        "count": count,
+        "count": len(gaussians),
         "means": {"mins": low.tolist(), "maxs": high.tolist(), "files": ["means_l.webp", "means_u.webp"]},
         "scales": {"codebook": scale_book, "files": ["scales.webp"]},
         "quats": {"files": ["quats.webp"]},
@@ -53,36 +72,98 @@ def encode(gaussians: Gaussians) -> Encoded:
     }
     images = {}
     if gaussians.sh_degree > 0:
-        weights = log_coverage(gaussians)
-        centers, labels = kmeans(
-            gaussians.sh[:, 1:].flatten(1),
-            (weights - weights.max()).exp() + 1e-9,
-            min(MAX_PALETTE, count // 8 + 256),
-        )
-        book, entries = _codebook(centers)
-        entries = pad(entries, (0, 0, 0, -len(entries) % PALETTE_COLUMNS))
-        images["shN_centroids.webp"] = entries.view(len(entries) // PALETTE_COLUMNS, -1, 3).to(torch.uint8)
-        columns["shN_labels.webp"] = torch.stack([labels & 255, labels >> 8, labels * 0], 1)
-        fields["shN"] = {
-            "count": len(centers),
-            "bands": gaussians.sh_degree,
-            "codebook": book,
-            "files": ["shN_centroids.webp", "shN_labels.webp"],
-        }
-    order = spatial_order(warped.float(), 1)
-    full = count // width * width
-    order[:full] = (
-        order[sort_grid(warped.float()[order[:full]].view(-1, width, 3), radius=4)] if full else order[:0]
+        fields["shN"], images["shN_centroids.webp"], labels = _palette(gaussians)
+        columns["shN_labels.webp"] = torch.stack([labels & 255, labels >> 8, torch.zeros_like(labels)], dim=1)
+    grid = _arrange(torch.cat([positions / 256, LOOK_WEIGHT * colors, LOOK_WEIGHT * scales], dim=1))
+    images |= {name: column.to(torch.uint8)[grid] for name, column in columns.items()}
+
+    notes = ["Rounded positions to 16 bits and the rest to 8 or fewer."]
+    if "shN" in fields:
+        notes.append(f"Reduced the view-dependent colours to a palette of {fields['shN']['count']:,}.")
+    return Encoded(fields, images, notes)
+
+
+def _rotation_bytes(rotations: Tensor) -> Tensor:
+    largest, others = split_largest(rotations)
+    steps = _multiples((others / (2 * QUATERNION_LIMIT) + 0.5) * 255, ROTATION_STEP)
+    return torch.cat([steps, OMITTED_BASE + largest[:, None]], dim=1)
+
+
+def _opacity_bytes(opacities: Tensor) -> Tensor:
+    levels = 255 * opacities
+    return torch.where(levels > FAINT, _multiples(levels, OPACITY_STEP), _multiples(levels, 1))
+
+
+def _multiples(levels: Tensor, step: int) -> Tensor:
+    return ((levels / step).round().long() * step).clamp(0, 255)
+
+
+def _least_rotated(gaussians: Gaussians) -> tuple[Tensor, Tensor]:
+    """Rotations and log scales of the same shapes, with each one's axes named so that it is turned least.
+
+    There are 24 ways to name them, so this saves up to log2(24) bits.
+    """
+    signs = torch.tensor(list(product((1.0, -1.0), repeat=3)))
+    renamings = (torch.eye(3)[torch.tensor(list(permutations(range(3))))][:, None] * signs[:, None]).flatten(
+        0, 1
     )
-    order = torch.cat([order, order[-1:].expand(width * height - count)])
-    images |= {
-        name: column[order].to(torch.uint8).view(height, width, -1) for name, column in columns.items()
+    renamings = renamings[renamings.det() > 0].to(gaussians.device)
+    turns = quaternion_from_matrix(renamings)
+    # The w of a product of quaternions, which is largest for the smallest angle.
+    closeness = (gaussians.rotations @ (turns * turns.new_tensor([1, -1, -1, -1])).T).abs()
+    best = closeness.argmax(dim=1)
+    old_axes = renamings.abs().argmax(dim=1)[best]
+    return multiply_quaternions(gaussians.rotations, turns[best]), gaussians.log_scales.gather(1, old_axes)
+
+
+def _codebook(values: Tensor, step: float) -> tuple[list[float], Tensor]:
+    """256 rising values, and the index of the one that stands for each of `values`.
+
+    Even steps are best once the indices are entropy coded. Where they give too many, the values that
+    are missed least are left out, which thins the tails and keeps outliers from coarsening the rest.
+    """
+    values = values.clamp(-LARGEST_VALUE, LARGEST_VALUE)
+    levels, counts = (values / step).round().unique(return_counts=True)
+    levels, counts = levels.double().cpu() * step, counts.double().cpu()
+    while len(levels) > CODEBOOK_SIZE:
+        # Ward's cost of merging each pair of neighbours. Many merge at once while there are many.
+        costs = levels.diff().square() * counts[1:] * counts[:-1] / (counts[1:] + counts[:-1])
+        merged = costs.argsort()[: (len(levels) - CODEBOOK_SIZE) // 16 + 1]
+        groups = torch.ones_like(counts).index_fill_(0, merged + 1, 0).cumsum(dim=0).long() - 1
+        sums, counts = groups.bincount(levels * counts), groups.bincount(counts)
+        levels = sums / counts
+    borders = ((levels[1:] + levels[:-1]) / 2).to(values)
+    book = [round(level, 6) for level in levels.tolist()]
+    return book + book[-1:] * (CODEBOOK_SIZE - len(book)), torch.bucketize(values.contiguous(), borders)
+
+
+def _palette(gaussians: Gaussians) -> tuple[dict[str, Any], Tensor, Tensor]:
+    """The fields of meta.json, the palette's image, and each Gaussian's entry."""
+    coverage = log_coverage(gaussians)
+    weights = ((coverage - coverage.median()).clamp(-10, 10) * WEIGHT_POWER).exp()
+    size = min(MAX_PALETTE, len(gaussians) // GAUSSIANS_PER_ENTRY + PALETTE_COLUMNS)
+    centers, labels = kmeans(
+        gaussians.sh[:, 1:].flatten(1).clamp(-LARGEST_VALUE, LARGEST_VALUE), weights, size
+    )
+    order = spatial_order(centers, 1)  # neighbours in space have like colours, which now have like labels
+    book, entries = _codebook(centers[order], SH_STEP)
+    entries = pad(entries, (0, 0, 0, -len(entries) % PALETTE_COLUMNS)).to(torch.uint8)
+    fields = {
+        "count": len(centers),
+        "bands": gaussians.sh_degree,
+        "codebook": book,
+        "files": ["shN_centroids.webp", "shN_labels.webp"],
     }
-    return Encoded(fields, images, ["Rounded positions to 16 bits and the rest to 8."])
+    return fields, entries.view(len(entries) // PALETTE_COLUMNS, -1, 3), order.argsort()[labels]
 
 
-def _codebook(values: Tensor) -> tuple[list[float], Tensor]:
-    low, high = values.aminmax()
-    return torch.linspace(float(low), float(high), 256).tolist(), to_steps(
-        shares_between(values, low, high)
-    ).long()
+def _arrange(keys: Tensor) -> Tensor:
+    """[H, W] the row of `keys` [N, C] for each pixel. The pixels after the N-th repeat the last one."""
+    count = len(keys)
+    width = math.ceil(math.sqrt(count) / 4) * 4
+    height = math.ceil(count / width / 4) * 4
+    # The unused pixels must come last, so a last row that is not full stays out of the sort.
+    order = spatial_order(keys[:, :3], width)
+    if whole_rows := count // width * width:
+        order[:whole_rows] = order[sort_grid(keys[order[:whole_rows]].view(-1, width, keys.shape[1]))]
+    return torch.cat([order, order[-1:].expand(width * height - count)]).view(height, width)
