@@ -85,6 +85,11 @@ class PrivateServer(viser.ViserServer):
             await websocket.close(POLICY_VIOLATION, "This viewer serves only its own page.")
 
 
+def sendable(text: str) -> str:
+    """A file name need not be valid Unicode, and one such message would break every connection."""
+    return text.encode(errors="backslashreplace").decode()
+
+
 def _free_port(host: str, first: int) -> int:
     """The first free port from `first` on. Viser would wait for ever on an address that it cannot bind."""
     if not 0 <= first <= 65535:

@@ -1,11 +1,13 @@
 """Follows a training run, within a fixed share of its time."""
 
+import signal
 import threading
 import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
+from types import FrameType
 
 import numpy as np
 import torch
@@ -16,6 +18,7 @@ from mottle.errors import InputError
 from mottle.scene.camera import Camera
 from mottle.scene.gaussians import Gaussians
 from mottle.training.progress import Progress
+from mottle.viewer.connection import sendable
 from mottle.viewer.exhibit import Exhibit
 from mottle.viewer.painter import Painter, reporting
 from mottle.viewer.panels.training import TrainingPanel
@@ -85,9 +88,10 @@ class Live:
         if panel.paused:
             self._refresh(progress)
             panel.update(halted=True)
-            while panel.paused:
-                time.sleep(0.05)  # unlike a wait on a lock, Ctrl-C ends this on Windows too
-                self._save_if_asked(save)
+            with _at_ctrl_c(self.release):
+                while panel.paused:
+                    time.sleep(0.05)  # unlike a wait on a lock, Ctrl-C ends this on Windows too
+                    self._save_if_asked(save)
             panel.update()
 
     def finish(self, gaussians: Gaussians) -> None:
@@ -102,7 +106,7 @@ class Live:
     def _save_if_asked(self, save: Callable[[], Path]) -> None:
         if client := self._panel.take_save_request():
             with reporting(client, "Not saved"):
-                client.add_notification("Saved", str(save()), auto_close_seconds=10)
+                client.add_notification("Saved", sendable(str(save())), auto_close_seconds=10)
 
     def _refresh(self, progress: Progress) -> None:
         """Copy the scene here, on the training thread, and leave all else to the painter."""
@@ -133,3 +137,22 @@ class Live:
             start = time.perf_counter()
             self._panel.record_psnr(step, self._probe.measure(gaussians), len(self._probe.photos))
             self._psnr_time.spend(time.perf_counter() - start)
+
+
+@contextmanager
+def _at_ctrl_c(action: Callable[[], None]) -> Iterator[None]:
+    """Also run `action` at Ctrl-C. The caller's handler may only leave a note, to be read after a step."""
+    handler = signal.getsignal(signal.SIGINT)
+    if not callable(handler) or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+
+    def both(number: int, frame: FrameType | None) -> None:
+        action()
+        handler(number, frame)
+
+    signal.signal(signal.SIGINT, both)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)

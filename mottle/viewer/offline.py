@@ -13,6 +13,17 @@ from mottle.viewer.pictures import Color
 from mottle.viewer.splats import BrowserSplats
 from mottle.viewer.stage import Stage
 
+# On a page opened from disk, Chromium silently fails to start a module worker from a blob, and viser's
+# splats are then never sorted. When the attempt throws instead, viser falls back to a data URL, which works.
+_WORKER_REPAIR = """<script>
+window.Worker = class extends Worker {
+  constructor(url, options) {
+    if (String(url).startsWith("blob:null")) throw new Error("This page cannot start workers from blobs.");
+    super(url, options);
+  }
+};
+</script>"""
+
 
 def write_offline_page(
     path: Path, gaussians: Gaussians, cameras: Sequence[Camera] = (), *, background: Color = (0.0, 0.0, 0.0)
@@ -29,4 +40,4 @@ def write_offline_page(
         page = server.scene.as_html(dark_mode=True)
     finally:
         server.stop()
-    write_bytes(path, page.encode())
+    write_bytes(path, page.replace("</head>", _WORKER_REPAIR + "</head>", 1).encode())

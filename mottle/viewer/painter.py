@@ -12,7 +12,7 @@ from functools import partial
 import viser
 
 from mottle.errors import MottleError
-from mottle.viewer.connection import PrivateServer
+from mottle.viewer.connection import PrivateServer, sendable
 from mottle.viewer.exhibit import Exhibit, Look, Piece
 from mottle.viewer.feed import IN_FLIGHT, Feed
 from mottle.viewer.session import Session
@@ -93,4 +93,4 @@ def reporting(client: viser.ClientHandle | None, title: str) -> Iterator[None]:
         if client is None or not expected:
             logging.getLogger("mottle.viewer").error("%s: %s", title, error, exc_info=not expected)
         if client is not None:
-            client.add_notification(title, str(error), color="red", auto_close_seconds=15)
+            client.add_notification(sendable(title), sendable(str(error)), color="red", auto_close_seconds=15)

@@ -15,7 +15,7 @@ from mottle.errors import InputError
 from mottle.scene.gaussians import Gaussians
 from mottle.scene.similarity import Similarity
 from mottle.training.progress import Progress
-from mottle.viewer.connection import LOOPBACK, PrivateServer
+from mottle.viewer.connection import LOOPBACK, PrivateServer, sendable
 from mottle.viewer.exhibit import Exhibit, Look, Piece
 from mottle.viewer.live import Live, Probe
 from mottle.viewer.painter import Painter
@@ -81,7 +81,7 @@ class Viewer:
 
     def _add_panels(self, title: str, views: Sequence[View], max_size: int, source: SceneFile | None) -> None:
         server, gui, exhibit = self.server, self.server.gui, self.exhibit
-        gui.set_panel_label(title.encode(errors="replace").decode())
+        gui.set_panel_label(sendable(title))
         gui.main_panel.dock_right()
         gui.main_panel.set_width(PANEL_WIDTH)
         tabs = gui.add_tab_group()

@@ -10,6 +10,7 @@ import viser
 from mottle.datasets.capture import View
 from mottle.datasets.photos import load_photos
 from mottle.viewer.comparison import Comparison
+from mottle.viewer.connection import sendable
 from mottle.viewer.exhibit import Exhibit
 from mottle.viewer.painter import Painter, reporting
 from mottle.viewer.panels.inputs import assign, bounded
@@ -47,7 +48,7 @@ class CamerasPanel:
         max_size: int,
     ) -> None:
         self._server, self._exhibit, self._painter, self._max_size = server, exhibit, painter, max_size
-        self._views = {view.name: view for view in views}
+        self._views = {sendable(view.name): view for view in views}
         self._group = server.scene.add_frame(f"{HELPERS}/cameras", show_axes=False, visible=False)
         self._frusta_added = False
         self._wanted: dict[int, View] = {}  # by client: only its latest wish is served
@@ -115,4 +116,4 @@ class CamerasPanel:
             session.comparison = Comparison(eye, camera, photo)
             score = psnr(draw(self._exhibit.piece.shown, camera, style), photo)
             body = f"Photo left, scene right. PSNR {score:.2f} dB at {camera.width}x{camera.height}."
-            client.add_notification(view.name, body, auto_close_seconds=5)
+            client.add_notification(sendable(view.name), body, auto_close_seconds=5)

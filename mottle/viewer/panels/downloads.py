@@ -34,7 +34,8 @@ class DownloadsPanel:
         source: SceneFile | None,
     ) -> None:
         self._exhibit, self._cameras, self._source = exhibit, cameras, source
-        self._stem = re.sub(r"[^\w-]+", "-", title.partition(".")[0])[:60].strip("-") or "scene"
+        stem = re.sub(r"(\.compressed)?\.[a-z]+$", "", title)
+        self._stem = re.sub(r"[^\w-]+", "-", stem)[:60].strip("-") or "scene"
         self._format = gui.add_dropdown("Format", EXPORT_SUFFIXES, initial_value=".spz")
         self._add_button(gui, "Download scene", self._export)
         gui.add_html(as_text("With the crop and the SH degree applied. All but plain PLY come out upright."))

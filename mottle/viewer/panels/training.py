@@ -63,6 +63,7 @@ class TrainingPanel:
     def _draw(self) -> None:
         with self._lock:
             loss = f", loss {self._losses[-1][1]:.4f}" if self._losses else ""
+            self._pause.label = "Resume" if self.paused else "Pause"
             self._status.content = as_text(f"{self._state}: {self._where}{loss}", self._psnr_label)
             assign(self._bar, self._percent)
             for plot, points in ((self._loss_plot, self._losses), (self._psnr_plot, self._psnrs)):
@@ -72,7 +73,7 @@ class TrainingPanel:
 
     async def _toggle(self, _: viser.GuiEvent) -> None:
         self.paused = not self.paused
-        self._pause.label = "Resume" if self.paused else "Pause"
+        self._draw()
 
     async def _ask_to_save(self, event: viser.GuiEvent) -> None:
         self._saver = event.client

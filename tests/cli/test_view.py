@@ -1,0 +1,68 @@
+import shutil
+import signal
+import subprocess
+import sys
+import urllib.request
+
+import pytest
+
+from mottle.cli.main import main
+from mottle.viewer.pictures import Style, draw
+from mottle.viewer.server import Viewer
+from tests.viewer.subjects import alike, ring, subject, write_capture, write_run
+
+
+@pytest.fixture
+def run(tmp_path):
+    views = write_capture(tmp_path / "capture", subject())
+    return write_run(tmp_path / "run", subject(), tmp_path / "capture", views)
+
+
+def opens_at_the_first_photo(monkeypatch, *arguments, background):
+    pictures = []
+
+    def look(viewer):
+        piece, stage = viewer.exhibit.piece, viewer.exhibit.stage
+        pictures.append(draw(piece.shown, stage.camera_of(stage.first_view), viewer.exhibit.look.style))
+
+    monkeypatch.setattr(Viewer, "wait", look)
+    main(["view", *map(str, arguments), "--port", "0", "--device", "cpu"])
+    return alike(pictures[0], draw(subject(), ring()[0], Style(background=background)), 45)
+
+
+def test_a_run_opens_at_a_photo_on_its_background(run, monkeypatch, capsys):
+    assert opens_at_the_first_photo(monkeypatch, run, background=(1, 1, 1))
+    out, err = capsys.readouterr()
+    assert out.startswith("Viewer: http://127.0.0.1:")
+    assert err == ""
+
+
+def test_a_run_opens_without_its_capture(run, tmp_path, monkeypatch, capsys):
+    shutil.rmtree(tmp_path / "capture")
+    assert opens_at_the_first_photo(monkeypatch, run, background=(1, 1, 1))
+    assert "give it with --data" in capsys.readouterr().err
+
+
+def test_an_upright_export_lines_up_with_its_capture(run, tmp_path, monkeypatch):
+    main(["export", str(run), str(file := tmp_path / "upright.glb"), "--device", "cpu"])
+    assert opens_at_the_first_photo(monkeypatch, file, "--data", tmp_path / "capture", background=(0, 0, 0))
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows cannot send Ctrl-C to one process")
+def test_the_command_serves_its_page_until_ctrl_c(run):
+    with subprocess.Popen(
+        [sys.executable, "-m", "mottle", "view", run, "--port", "0", "--device", "cpu"],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job ignores it
+    ) as process:
+        try:
+            url = process.stdout.readline().split()[-1]
+            with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url) as page:
+                assert b"<html" in page.read()
+            process.send_signal(signal.SIGINT)
+            assert process.communicate(timeout=120)[1] == ""
+            assert process.returncode == 0
+        finally:
+            process.kill()

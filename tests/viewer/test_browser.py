@@ -1,0 +1,220 @@
+"""The viewer as a person uses it, in headless Chromium."""
+
+import threading
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from mottle import Camera
+from mottle.compression.reading import read_scene
+from mottle.scene.harmonics import base_colors, sh_from_colors
+from mottle.training.progress import Progress
+from mottle.viewer import session
+from mottle.viewer.offline import write_offline_page
+from mottle.viewer.pictures import Style, draw
+from mottle.viewer.stage import Eye, Stage
+from tests.browser import browser  # noqa: F401
+from tests.viewer.subjects import PATIENCE, alike, decoded, ring, subject, until
+
+DECIBELS = 38  # both modes reach 47 on this scene; a stale or unsorted picture stays far below
+CANVAS = "canvas[data-engine]"
+NO_NOTICES = ".mantine-Notifications-root { display: none }"
+
+both_modes = pytest.mark.parametrize("mode", ["exact", "browser"])
+
+
+def plain(seed=0):
+    """Both modes can draw it: it has no view-dependent colour, and none brighter than white."""
+    gaussians = subject(degree=0, seed=seed)
+    return replace(gaussians, sh=sh_from_colors(base_colors(gaussians.sh).clamp(0, 1)))
+
+
+def screen(page):
+    return decoded(page.screenshot(clip=page.locator(CANVAS).bounding_box(), style=NO_NOTICES))
+
+
+class Window:
+    def __init__(self, page, viewer):
+        self.page, self.viewer = page, viewer
+        known = viewer.server.get_clients()
+        page.goto(viewer.url)
+        [self.id] = until(lambda: viewer.server.get_clients().keys() - known.keys())
+        page.get_by_role("alert").get_by_role("button").click()  # the notice that WebGL runs in software
+
+    @property
+    def eye(self):
+        return Eye.of(self.viewer.server.get_clients()[self.id].camera)
+
+    def shows(self, gaussians):
+        picture = screen(self.page)
+        eye = replace(self.eye, width=picture.shape[1], height=picture.shape[0])
+        return alike(picture, draw(gaussians, self.viewer.exhibit.stage.camera_of(eye), Style()), DECIBELS)
+
+    def drag(self, start, by):
+        self.page.mouse.move(*start)
+        self.page.mouse.down()
+        self.page.mouse.move(start[0] + by[0], start[1] + by[1], steps=3)
+        self.page.mouse.up()
+
+    def orbit(self):
+        before = self.eye
+        self.drag((60, 420), (80, 0))
+        until(lambda: self.eye.axes[2] @ before.axes[2] < 0.8)
+
+    def click(self, role, name):
+        self.page.get_by_role(role, name=name, exact=True).click()
+
+    def choose(self, label, option):
+        self.click("combobox", label)
+        self.click("option", option)
+
+
+@pytest.fixture
+def new_page(browser, cleanup):  # noqa: F811
+    errors = []
+
+    def new_page():
+        context = cleanup.enter_context(browser.new_context(viewport={"width": 800, "height": 480}))
+        context.set_default_timeout(1000 * PATIENCE)
+        page = context.new_page()
+        page.on("pageerror", lambda error: errors.append(error))
+        return page
+
+    yield new_page
+    assert errors == []
+
+
+@both_modes
+def test_load_orbit_crop_and_export(serve, new_page, views, tmp_path, mode):
+    gaussians = plain()
+    viewer = serve(gaussians, views=views, mode=mode)
+    window = Window(new_page(), viewer)
+    page = window.page
+    until(
+        lambda: window.eye.stands_at(viewer.exhibit.stage.eye_of(views[0].camera)) and window.shows(gaussians)
+    )
+
+    window.orbit()
+    until(lambda: window.shows(gaussians))
+    assert window.eye.axes[0][2] == pytest.approx(0, abs=1e-4)  # the horizon is still level
+
+    window.click("tab", "Crop")
+    window.click("checkbox", "Show box")
+    page.get_by_role("textbox", name="Size").fill("0.3")
+    window.click("checkbox", "Crop to box")
+    kept = gaussians[viewer.exhibit.stage.stage_from_world(gaussians.means)[:, 0].abs() <= 0.15]
+    page.get_by_text(f"{len(kept)} of 300 Gaussians").wait_for()
+    until(lambda: window.shows(kept))
+    assert not window.shows(gaussians)
+
+    window.click("tab", "Export")
+    window.choose("Format", ".ply")
+    with page.expect_download() as download:
+        window.click("button", "Download scene")
+    assert download.value.suggested_filename == "subject.ply"
+    download.value.save_as(tmp_path / "kept.ply")
+    assert torch.equal(read_scene(tmp_path / "kept.ply").gaussians.means, kept.means)
+
+
+@both_modes
+def test_two_clients_have_their_own_views_and_one_may_leave_mid_frame(
+    serve, new_page, monkeypatch, caplog, mode
+):
+    viewer = serve(plain(), mode=mode)
+    stayer, leaver = Window(new_page(), viewer), Window(new_page(), viewer)
+    leaver.orbit()
+    until(lambda: leaver.shows(plain()) and stayer.shows(plain()))
+    assert stayer.eye.stands_at(viewer.exhibit.stage.first_view)
+
+    # The painter is held inside the leaver's update until that client is gone.
+    begun, gone, paint = threading.Event(), threading.Event(), session.Session.paint
+
+    def held(self, piece, look):
+        if self.client.client_id == leaver.id and piece.whole.means.equal(plain(1).means):
+            begun.set()
+            gone.wait(PATIENCE)
+        return paint(self, piece, look)
+
+    monkeypatch.setattr(session.Session, "paint", held)
+    viewer.show(plain(1))
+    until(begun.is_set)
+    leaver.page.close()
+    until(lambda: leaver.id not in viewer.server.get_clients())
+    gone.set()
+
+    stayer.orbit()
+    until(lambda: stayer.shows(plain(1)))
+    assert not [record for record in caplog.records if record.name.startswith("mottle")]
+
+
+def test_switching_modes_and_clicking_a_camera_to_see_its_photo(serve, new_page, views):
+    name = "<img src=x onerror=alert(1)> **bold** {1+1}.png"
+    views[3] = replace(views[3], name=name)
+    viewer = serve(plain(), views=views, title=name)
+    window = Window(new_page(), viewer)
+    page, stage = window.page, viewer.exhibit.stage
+    window.choose("Mode", "Browser")
+    until(lambda: viewer.exhibit.look.drawn_by_browser and window.shows(plain()))
+
+    window.click("tab", "Photos")
+    window.click("checkbox", "Show cameras")
+    # Aim at one camera, which puts it in the middle of the window.
+    client = viewer.server.get_clients()[window.id]
+    below = stage.eye_of(Camera.look_at((2, 1, 0), views[3].camera.position, width=8, height=8))
+    session.move(client, replace(below, fov=0.3))
+    box, there = page.locator(CANVAS).bounding_box(), stage.eye_of(views[3].camera)
+    until(
+        lambda: window.eye.stands_at(there),
+        meanwhile=lambda: page.mouse.click(box["width"] / 2, box["height"] / 2),
+    )
+
+    def photo_left_scene_right():
+        picture = screen(page)
+        blue = (abs(picture.astype(int) - (0, 0, 255)) < 16).all(axis=2)
+        left, right = np.array_split(blue, 2, axis=1)
+        return left.mean() > 0.3 and right.mean() < 0.01
+
+    until(photo_left_scene_right)
+    assert page.get_by_role("combobox", name="Photo").input_value() == name
+    assert page.get_by_text(name, exact=True).first.is_visible()
+    assert page.locator("img[src=x]").count() == 0
+
+    window.click("checkbox", "Show cameras")
+    window.orbit()
+    until(lambda: window.shows(plain()))
+
+
+def test_training_is_plotted_paused_and_resumed(serve, new_page, views, cleanup):
+    viewer = serve(plain(), views=views, mode="browser")
+    window = Window(new_page(), viewer)
+    ended, steps = threading.Event(), [0]
+
+    def train():
+        while not ended.wait(0.05):
+            steps[0] += 10
+            viewer.follow(Progress(steps[0], 10**6, 1 / steps[0], plain(1)), save=None)
+
+    threading.Thread(target=train, daemon=True).start()
+    cleanup.callback(ended.set)
+    until(lambda: window.shows(plain(1)) and window.page.locator(".uplot").count() == 2)
+    window.click("button", "Pause")
+    window.page.get_by_text("Paused: step").wait_for()
+    paused_at = steps[0]
+    assert window.page.get_by_text(f"Paused: step {paused_at:,} of").is_visible()
+    window.click("button", "Resume")
+    until(lambda: steps[0] > paused_at)
+
+
+def test_the_offline_page_draws_the_scene_with_no_server(new_page, tmp_path):
+    write_offline_page(tmp_path / "page.html", plain(), ring(), background=(1.0, 1.0, 1.0))
+    page, stage = new_page(), Stage(plain(), ring())
+    requests = []
+    page.on("request", lambda request: requests.append(request.url))
+    page.goto((tmp_path / "page.html").as_uri())
+    eye = replace(stage.first_view, width=800, height=480)
+    expected = draw(plain(), stage.camera_of(eye), Style(background=(1, 1, 1)))
+    middle = np.s_[60:420, 220:580]  # clear of the page's own buttons
+    until(lambda: alike(screen(page)[middle].copy(), expected[middle].copy(), DECIBELS))
+    assert not [url for url in requests if url.startswith(("http", "ws"))]

@@ -1,0 +1,158 @@
+import itertools
+import signal
+import threading
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from mottle.errors import InputError
+from mottle.training.progress import Progress
+from mottle.viewer.live import MIN_INTERVAL, Allowance, Probe
+from mottle.viewer.panels.training import MAX_POINTS, thinned
+from tests.viewer.subjects import PHOTO_BLUE, subject, until
+from tests.viewer.wire import eye_of, has_text, notice, shows
+
+
+class Training(threading.Thread):
+    """Reports a scene again and again, and spoils it in between as a real step may."""
+
+    def __init__(self, viewer, save):
+        super().__init__(daemon=True)
+        self.viewer, self.save, self.step, self.ended = viewer, save, 0, threading.Event()
+
+    def run(self):
+        scene, live = subject(seed=1), subject(seed=1)
+        for self.step in itertools.count(1):
+            live.means.copy_(scene.means)
+            self.viewer.follow(Progress(self.step, 10**6, 1 / self.step, live), save=self.save)
+            live.means.zero_()
+            if self.ended.wait(0.01):
+                return
+
+    def end(self):
+        self.ended.set()
+        self.join()
+
+
+@pytest.fixture
+def train(cleanup):
+    def train(viewer, save=None):
+        training = Training(viewer, save)
+        training.start()
+        cleanup.callback(training.end)
+        cleanup.callback(viewer.close)
+        until(lambda: training.step > 1)
+        return training
+
+    return train
+
+
+def test_the_live_scene_and_then_the_finished_one_are_shown(serve, connect, train, views):
+    viewer = serve(views=views)
+    training = train(viewer)
+    client = connect(viewer, 480, 360)
+    until(lambda: shows(viewer, client, subject(seed=1)) and has_text(client, "dB on 4 sample views"))
+    training.end()
+    viewer.show(subject(seed=2))
+    until(
+        lambda: (
+            shows(viewer, client, subject(seed=2)) and has_text(client, f"Finished: step {training.step:,} ")
+        )
+    )
+
+
+def test_a_paused_run_serves_frames_saves_and_resumes(serve, connect, train, tmp_path):
+    saves = []
+
+    def save():
+        saves.append((threading.current_thread(), training.step))
+        return tmp_path / "scene.ply"
+
+    viewer = serve()
+    training = train(viewer, save)
+    client = connect(viewer)
+    client.set("Pause")
+    until(lambda: has_text(client, "Paused: step"))
+    paused_at = training.step
+    client.orbit_to(1, 480, 360)
+    until(lambda: eye_of(viewer).width == 480 and shows(viewer, client, subject(seed=1)))
+    client.set("Save now")
+    assert notice(client, "Saved").endswith("scene.ply")
+    assert saves == [(training, paused_at)]
+    client.set("Pause")
+    until(lambda: training.step > paused_at)
+
+
+def test_ctrl_c_ends_a_pause_even_if_the_callers_handler_only_takes_note(serve, connect, cleanup):
+    viewer, noted = serve(), []
+    client = connect(viewer)
+    cleanup.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, lambda *_: noted.append(1)))
+    own_handler, progress = signal.getsignal(signal.SIGINT), Progress(1, 2, 0.1, subject())
+    viewer.follow(progress, save=None)
+    until(lambda: has_text(client, "Save now"))
+    client.set("Pause")
+    until(lambda: has_text(client, "Resume"))
+
+    def interrupt():
+        try:
+            until(lambda: signal.getsignal(signal.SIGINT) is not own_handler)
+            signal.raise_signal(signal.SIGINT)
+        except AssertionError:
+            viewer.close()
+
+    threading.Thread(target=interrupt).start()
+    viewer.follow(progress, save=None)
+    assert noted == [1]
+    assert signal.getsignal(signal.SIGINT) is own_handler
+
+
+def test_a_failed_save_is_shown_and_training_goes_on(serve, connect, train):
+    def save():
+        raise InputError("The disk is full.")
+
+    viewer = serve()
+    training = train(viewer, save)
+    client = connect(viewer)
+    client.set("Save now")
+    assert notice(client, "Not saved") == "The disk is full."
+    step = training.step
+    until(lambda: training.step > step)
+
+
+def test_nothing_is_copied_while_nobody_watches(serve, views):
+    viewer = serve(views=views)
+    for step in range(3):
+        viewer.follow(Progress(step, 3, 0.1, gaussians=None), save=None)
+    assert len(viewer.exhibit.piece.whole) == 300
+
+
+def test_the_probe_scores_a_true_scene_perfectly_and_survives_lost_photos(views):
+    probe = Probe(views, 64, PHOTO_BLUE)
+    assert probe.measure(subject()) > 60  # the poses went through a file, which can flip a last bit
+    assert probe.measure(subject(seed=1)) < 20
+    assert (
+        Probe([replace(view, path=view.path.with_name("gone.png")) for view in views], 64, PHOTO_BLUE).photos
+        == []
+    )
+
+
+def test_an_allowance_holds_a_job_to_its_share_but_forgives_one_slow_start():
+    now, starts = 0.0, []
+    allowance = Allowance(0.02, clock=lambda: now)
+    while now < 1000:
+        if allowance.ready:
+            cost = 0.1 if starts else 30.0
+            starts.append(now)
+            now += cost
+            allowance.spend(cost)
+        now += 0.01
+    assert starts[1] == pytest.approx(30 + MIN_INTERVAL, abs=0.02)
+    assert 0.1 / np.diff(starts[1:]).mean() == pytest.approx(0.02, rel=0.05)
+
+
+def test_a_long_curve_is_averaged_down():
+    steps, values = thinned([(step, 2.0 * step) for step in range(1001)])
+    assert MAX_POINTS / 2 < len(steps) <= MAX_POINTS
+    assert (steps[0], steps[-1]) == (1.5, 1000)
+    assert np.array_equal(values, 2 * steps)

@@ -1,0 +1,47 @@
+import numpy as np
+import pytest
+import torch
+
+from mottle import Camera, Gaussians
+from mottle.scene.harmonics import sh_from_colors
+from mottle.viewer.pictures import Style, draw, psnr
+
+CAMERA = Camera(torch.eye(4), 20, 20, 20.5, 10.5, 41, 21)
+NEAR, FAR, EMPTY = (10, 10), (10, 30), (0, 20)
+
+
+def two_dots():
+    """Red and 60% opaque, at depths 2 and 4."""
+    return Gaussians(
+        means=torch.tensor([[-1.0, 0, 2], [2, 0, 4]]),
+        log_scales=torch.tensor([[0.2] * 3, [0.4] * 3]).log(),
+        rotations=torch.tensor([[1.0, 0, 0, 0]] * 2),
+        opacity_logits=torch.tensor([0.6] * 2).logit(),
+        sh=sh_from_colors(torch.tensor([[1.0, 0, 0]] * 2)),
+    )
+
+
+@pytest.mark.parametrize(
+    ("style", "dot", "empty"),
+    [
+        (Style(), [153, 0, 0], [0, 0, 0]),
+        (Style(background=(0, 0, 1)), [153, 0, 102], [0, 0, 255]),
+        (Style(background=None), [255, 0, 0, 153], [0, 0, 0, 0]),
+        (Style("alpha", background=(1, 1, 1)), [153] * 3, [0, 0, 0]),
+        (Style(sh_degree=3), [153, 0, 0], [0, 0, 0]),
+    ],
+)
+def test_styles_have_their_closed_forms(style, dot, empty):
+    picture = draw(two_dots(), CAMERA, style)
+    assert (picture[NEAR].tolist(), picture[EMPTY].tolist()) == (dot, empty)
+
+
+def test_depth_is_brighter_nearby_and_an_empty_view_is_background():
+    picture = draw(two_dots(), CAMERA, Style("depth")).sum(axis=2)
+    assert picture[NEAR] > 3 * picture[FAR] > picture[EMPTY] == 0
+    assert (draw(two_dots()[:0], CAMERA, Style("depth", (1, 1, 1))) == 255).all()
+
+
+def test_an_error_of_a_fifth_is_14_decibels():
+    dark, light = (np.full((2, 2, 3), value, np.uint8) for value in (0, 51))
+    assert psnr(dark, light) == pytest.approx(13.979, abs=1e-3)

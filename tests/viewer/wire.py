@@ -1,0 +1,43 @@
+"""Reads what a `Client` without a browser has received."""
+
+from mottle.viewer.pictures import Style, draw
+from mottle.viewer.stage import Eye
+from tests.viewer.subjects import alike, decoded, until
+
+JPEG_DECIBELS = 33  # a still frame of this scene is above it; a draft or another view is below
+
+
+def eye_of(viewer, number=-1):
+    return Eye.of(list(viewer.server.get_clients().values())[number].camera)
+
+
+def shows(viewer, client, gaussians, style=None, *, number=-1):
+    """Whether the client's newest frame is what its camera sees of `gaussians`."""
+    expected = draw(gaussians, viewer.exhibit.stage.camera_of(eye_of(viewer, number)), style or Style())
+    return alike(decoded(client.frames[-1][1]), expected, JPEG_DECIBELS)
+
+
+def notice(client, title):
+    """The body of the first notification whose title starts so."""
+
+    def found():
+        props = (message["props"] for message in client.of_type("NotificationShowMessage"))
+        return next((each for each in props if each["title"].startswith(title)), None)
+
+    return until(found)["body"]
+
+
+def has_text(client, text):
+    return any(text in str(message) for message in client.messages)
+
+
+def download(client, name):
+    def whole():
+        for start in client.of_type("FileTransferStartDownload"):
+            parts = client.of_type("FileTransferPart")
+            parts = [part["content"] for part in parts if part["transfer_uuid"] == start["transfer_uuid"]]
+            if start["filename"] == name and len(parts) == start["part_count"]:
+                return b"".join(parts)
+        return None
+
+    return until(whole)
