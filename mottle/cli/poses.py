@@ -1,0 +1,66 @@
+"""`mottle poses`."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+_LINES_PER_STAGE = 4
+
+
+def command(
+    data: Path, /, *, out: Path, frames: int | None = None, seed: int = 0, overwrite: bool = False
+) -> None:
+    """Solve the cameras of photos or video, as a COLMAP model. `train` does this itself when needed.
+
+    Args:
+        data: A folder of photos, a video, or a folder of clips and photos.
+        out: The folder to write, which is then a capture.
+        frames: How many frames to take from video; by default 3 a second, and between 60 and 300.
+        seed: Seeds the solver's random choices.
+        overwrite: Replace poses that were solved there from other files or with other options.
+    """
+    solve_with_progress(data, out, frames=frames, seed=seed, overwrite=overwrite)
+
+
+def solve_with_progress(
+    source: Path, out: Path, *, frames: int | None = None, seed: int = 0, overwrite: bool = False
+) -> None:
+    from mottle.datasets.poses.solving import solve_poses
+
+    with _progress() as report:
+        solution = solve_poses(source, out, frames=frames, seed=seed, report=report, overwrite=overwrite)
+    print(solution, flush=True)
+
+
+@contextmanager
+def _progress() -> Iterator[Callable[[str, int, int], None]]:
+    """A bar for each stage on a terminal, and a few lines for each in a log."""
+    from rich import progress as bars
+    from rich.console import Console
+
+    console = Console(stderr=True)
+    if not console.is_terminal:
+        printed: dict[str, int] = {}
+
+        def log(stage: str, done: int, total: int) -> None:
+            part = _LINES_PER_STAGE * done // max(total, 1)
+            if part > printed.get(stage, -1):
+                printed[stage] = part
+                print(f"{stage}: {done:,}/{total:,}", file=sys.stderr, flush=True)
+
+        yield log
+        return
+
+    columns = (bars.BarColumn(20), bars.MofNCompleteColumn(), "{task.description}", bars.TimeElapsedColumn())
+    with bars.Progress(*columns, console=console, refresh_per_second=4) as bar:
+        tasks: dict[str, bars.TaskID] = {}
+
+        def show(stage: str, done: int, total: int) -> None:
+            if stage not in tasks:
+                for earlier in tasks.values():
+                    bar.stop_task(earlier)
+                tasks[stage] = bar.add_task(stage, total=total)
+            bar.update(tasks[stage], completed=done, total=total)
+
+        yield show

@@ -1,0 +1,1 @@
+"""Camera poses from photos or video alone. `solving.solve_poses` is the entry."""

@@ -1,0 +1,148 @@
+"""Picks sharp frames from a clip in one pass, holding only the best frame so far."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import av
+import numpy as np
+from av.container import InputContainer
+from av.video.reformatter import Interpolation, VideoReformatter
+from PIL import Image
+
+from mottle.datasets.poses.tones import HLG, PQ, tone_map
+from mottle.errors import InputError
+
+FRAMES_PER_SECOND = 3
+USUAL_FRAMES = (60, 300)  # the least and the most that are picked unasked
+JUDGED_SIZE = 640  # the longer side at which sharpness is judged; smaller hides blur, larger rewards noise
+CENTRE_PULL = 0.2  # what a frame at the edge of its stretch loses in score, so that picks are evenly spaced
+_BT709 = 1
+_EXACT = Interpolation.BICUBIC | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
+
+
+@dataclass(frozen=True, eq=False)
+class Clip:
+    path: Path
+    times: np.ndarray  # [F] seconds at which the frames are shown, ascending
+
+    @property
+    def seconds(self) -> float:
+        return float(self.times[-1] - self.times[0])
+
+
+@dataclass(frozen=True)
+class Frame:
+    index: int  # in its clip
+    image: Image.Image  # upright sRGB with square pixels
+    tone_mapped: bool
+
+
+def read_clip(path: Path) -> Clip:
+    """Reads the timestamps; nothing is decoded."""
+    with _opened(path) as (container, stream):
+        stamps = [packet.pts for packet in container.demux(stream) if packet.size and not packet.is_discard]
+        if not stamps:
+            raise InputError(f"{path} holds no frames. Copy the video again from the camera.")
+        if None in stamps or len(set(stamps)) < len(stamps) or not stream.time_base:  # a bare stream
+            return Clip(path, np.arange(len(stamps)) / float(stream.guessed_rate or 30))
+        return Clip(path, np.sort(np.array(stamps, float)) * float(stream.time_base))
+
+
+def share_frames(clips: list[Clip], frames: int | None) -> list[int]:
+    """How many frames to take from each clip: by duration, and never more than it has."""
+    seconds, lengths = np.array([clip.seconds for clip in clips]), np.array([len(c.times) for c in clips])
+    if frames is None:
+        frames = int(np.clip(round(FRAMES_PER_SECOND * seconds.sum()), *USUAL_FRAMES))
+    counts = np.zeros(len(clips), int)
+    for _ in range(min(frames, int(lengths.sum()))):  # the next goes to the clip with the widest gaps
+        counts[np.where(counts < lengths, seconds / (counts + 0.5), -1).argmax()] += 1
+    return counts.tolist()
+
+
+def stretches(times: np.ndarray, count: int) -> np.ndarray:
+    """[count + 1] frame indices that cut a clip into stretches of equal duration, none of them empty."""
+    step = (times[-1] - times[0]) / max(len(times) - 1, 1)
+    cuts = np.searchsorted(times, np.linspace(times[0] - step / 2, times[-1] + step / 2, count + 1))
+    cuts[-1] = len(times)
+    least = np.arange(count + 1)
+    return np.maximum.accumulate(cuts - least).clip(0, len(times) - count) + least
+
+
+def sharp_frames(clip: Clip, count: int) -> Iterator[Frame]:
+    """The sharpest frame of each of `count` stretches; fewer if the clip is damaged."""
+    cuts = stretches(clip.times, count)
+    shrinker = VideoReformatter()  # kept, since each new one sets up its own scaler
+    best: tuple[float, int, av.VideoFrame] | None = None
+    with _opened(clip.path) as (container, stream):
+        aspect = float(stream.sample_aspect_ratio or 1)
+        end = 0
+        for index, frame in _decoded(container, stream, clip):
+            if index >= end:
+                if best:
+                    yield _developed(*best[1:], aspect)
+                stretch = min(int(np.searchsorted(cuts, index, side="right")), count)
+                start, end, best = cuts[stretch - 1], cuts[stretch], None
+            off_centre = (2 * index + 1 - start - end) / (end - start)
+            score = _sharpness(frame, shrinker) * (1 - CENTRE_PULL * off_centre**2)
+            if best is None or score > best[0]:
+                best = score, index, frame
+        if best:
+            yield _developed(*best[1:], aspect)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[tuple[InputContainer, av.VideoStream]]:
+    try:
+        # A playlist under a video's name must not make FFmpeg fetch anything.
+        options = {"protocol_whitelist": "file"}
+        with av.open(str(path.absolute()), container_options=options, metadata_errors="ignore") as container:
+            stream = container.streams.best("video")
+            if not isinstance(stream, av.VideoStream) or stream.codec_context is None:
+                raise InputError(f"{path} has no picture that Mottle can decode. Save it as H.264 or HEVC.")
+            yield container, stream
+    except av.FFmpegError as error:
+        raise InputError(
+            f"Cannot read the video {path}: {error.strerror}. "
+            "It may be cut short; copy it again, or save it as MP4."
+        ) from error
+
+
+def _decoded(
+    container: InputContainer, stream: av.VideoStream, clip: Clip
+) -> Iterator[tuple[int, av.VideoFrame]]:
+    """Frames with their indices, less those that are damaged."""
+    stream.thread_type = "AUTO"
+    index = -1
+    for packet in container.demux(stream):
+        try:
+            frames = stream.decode(packet)
+        except av.InvalidDataError:
+            continue
+        for frame in frames:
+            # By the timestamp where there is one, so that a lost frame does not shift the rest.
+            at = int(np.searchsorted(clip.times, frame.time - 1e-6)) if frame.pts is not None else 0
+            stamped = frame.pts is not None and at < len(clip.times) and clip.times[at] < frame.time + 1e-6
+            index = max(index + 1, at if stamped else 0)
+            if index < len(clip.times) and not frame.is_corrupt:
+                yield index, frame
+
+
+def _sharpness(frame: av.VideoFrame, shrinker: VideoReformatter) -> float:
+    """The geometric mean of the curvature across and down, since shake blurs one direction only."""
+    scale = min(1.0, JUDGED_SIZE / max(frame.width, frame.height))
+    width, height = (max(3, round(side * scale)) for side in (frame.width, frame.height))
+    grey = shrinker.reformat(frame, width, height, "gray", interpolation="AREA").to_ndarray()
+    across, down = (np.square(np.diff(grey.astype(np.float32), 2, axis)).mean() for axis in (1, 0))
+    return float(np.sqrt(across * down))
+
+
+def _developed(index: int, frame: av.VideoFrame, aspect: float) -> Frame:
+    hdr = frame.color_trc in (PQ, HLG)
+    width = round(frame.width * aspect) if 0.25 <= aspect <= 4 else frame.width
+    rgb = frame.reformat(width, frame.height, "rgb48le" if hdr else "rgb24", interpolation=_EXACT)
+    pixels = rgb.to_ndarray()
+    if hdr:
+        pixels = tone_map(pixels, frame.color_trc, wide_gamut=frame.color_primaries != _BT709)
+    return Frame(index, Image.fromarray(np.rot90(pixels, round(frame.rotation / 90))), hdr)
