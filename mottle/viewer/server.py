@@ -43,6 +43,7 @@ class Viewer:
     Args:
         title: Shown above the controls; it also names downloads.
         views: The capture's, to stand at and to compare with. Their photos are read only when needed.
+            With `follow`, give those that are trained on: the plotted PSNR is taken from them.
         port: The first to try; 0 takes any free one.
         mode: Who draws at first. "auto" is exact for Gaussians on a GPU, and else the browser.
         max_size: The longest side at which photos are compared and scored. Give that of training.

@@ -52,7 +52,7 @@ def test_the_live_scene_and_then_the_finished_one_are_shown(serve, connect, trai
     viewer = serve(views=views)
     training = train(viewer)
     client = connect(viewer, 480, 360)
-    until(lambda: shows(viewer, client, subject(seed=1)) and has_text(client, "dB on 4 sample views"))
+    until(lambda: shows(viewer, client, subject(seed=1)) and has_text(client, "dB on 4 training views"))
     training.end()
     viewer.show(subject(seed=2))
     until(

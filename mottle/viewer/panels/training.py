@@ -41,7 +41,7 @@ class TrainingPanel:
 
     def record_psnr(self, step: int, psnr: float, views: int) -> None:
         self._psnrs.append((step, psnr))
-        self._psnr_label = f"PSNR {psnr:.2f} dB on {views} sample view{'s' * (views > 1)}"
+        self._psnr_label = f"PSNR {psnr:.2f} dB on {views} training view{'s' * (views > 1)}"
         self._draw()
 
     def take_save_request(self) -> viser.ClientHandle | None:
