@@ -8,6 +8,7 @@ import tyro
 
 from mottle.cli.scenes import open_scene
 from mottle.errors import InputError
+from mottle.training.settings import BACKGROUNDS, Background
 
 if TYPE_CHECKING:
     from mottle.compression.exporting import ExportReport
@@ -20,8 +21,8 @@ Box = Annotated[tuple[float, float, float, float, float, float] | None, tyro.con
 
 
 def command(
-    scene: Path,
-    out: Path,
+    scene: Annotated[Path, tyro.conf.arg(metavar="SCENE")],
+    out: Annotated[Path, tyro.conf.arg(metavar="OUT")],
     /,
     *,
     crop: Box = None,
@@ -37,6 +38,7 @@ def command(
     spz_version: Literal[3, 4] = 3,
     spz_axes: Literal["rub", "rdf"] = "rub",
     input_axes: Literal["rub", "rdf"] | None = None,
+    background: Background | None = None,
     offline: bool = False,
     device: str = "auto",
 ) -> None:
@@ -49,8 +51,7 @@ def command(
         remove_floaters: Drop Gaussians that hang in empty space.
         max_gaussians: Keep only so many, the most visible.
         sh_degree: Drop the view-dependent colour above this degree.
-        upright: Level the scene and centre it. This is the default for every format but plain PLY,
-            unless you scale, rotate or translate.
+        upright: Level the scene and centre it. The default, but for plain PLY or your own transform.
         no_upright: Keep the frame of SCENE.
         up: The direction that is up in SCENE, such as 0 0 1. By default a run's cameras tell; else -Y.
         scale: Multiply all lengths by this.
@@ -59,6 +60,7 @@ def command(
         spz_version: More programs read version 3.
         spz_axes: SPZ's standard axes (rub), or those of a PLY (rdf), which some programs expect.
         input_axes: The axes of SCENE if that is an SPZ file; give rdf if it comes out upside down.
+        background: Of a page. By default the one that a run was trained on, else black.
         offline: Write a page that needs no internet connection, without view-dependent colour.
         device: Where to compute: auto, cpu, cuda or cuda:N. A GPU matters for SOG.
     """
@@ -91,8 +93,11 @@ def command(
     source, run = open_scene(scene, spz_axes=input_axes)
     gaussians = source.gaussians.to(choose_device(device))
     cameras = [] if run is None else list(run.cameras.values())
+    color = BACKGROUNDS.get(
+        background or (run and run.settings.get("background")) or "", BACKGROUNDS["black"]
+    )
     if offline:
-        print(_export_offline(replace(source, gaussians=gaussians), out, cameras, edits))
+        print(_export_offline(replace(source, gaussians=gaussians), out, cameras, edits, color))
         return
     print(
         export_scene(
@@ -101,6 +106,7 @@ def command(
             cameras=cameras,
             edits=edits,
             source=source,
+            background=color,
             spz_version=spz_version,
             spz_axes=spz_axes,
         )
@@ -108,7 +114,11 @@ def command(
 
 
 def _export_offline(
-    source: "SceneFile", out: Path, cameras: list["Camera"], edits: "Edits"
+    source: "SceneFile",
+    out: Path,
+    cameras: list["Camera"],
+    edits: "Edits",
+    background: tuple[float, float, float],
 ) -> "ExportReport":
     from mottle.compression.exporting import ExportReport
     from mottle.compression.preparing import prepare
@@ -116,7 +126,7 @@ def _export_offline(
     from mottle.viewer.offline import write_offline_page
 
     scene, cameras, dropped = prepare(source, cameras, edits, for_web=True)
-    write_offline_page(out, scene.gaussians, cameras)
+    write_offline_page(out, scene.gaussians, cameras, background=background)
     if len(scene.gaussians) > BROWSER_LIMIT:
         dropped.append(
             f"The page shows the {BROWSER_LIMIT:,} most visible of {len(scene.gaussians):,} Gaussians."

@@ -44,6 +44,7 @@ def export_scene(
     cameras: Sequence[Camera] = (),
     edits: Edits | None = None,
     source: SceneFile | None = None,
+    background: Sequence[float] = (0.0, 0.0, 0.0),
     spz_version: int = 3,
     spz_axes: spz.Axes = "rub",
 ) -> ExportReport:
@@ -53,6 +54,7 @@ def export_scene(
         cameras: The capture's, in the frame of `gaussians`. They show the subject and which way is up.
         edits: What to change on the way. Every format but plain PLY comes out upright unless these say not.
         source: The file that `gaussians` were read from, so that what it has recorded carries over.
+        background: The colour behind the scene in a page.
         spz_version: 3, or 4, which fewer programs read.
         spz_axes: "rub" as SPZ specifies, or "rdf" for programs that expect a PLY's axes in it.
     """
@@ -70,7 +72,7 @@ def export_scene(
         ".spz": partial(spz.write, version=spz_version, axes=spz_axes),
         ".sog": sog.write,
         ".glb": gltf.write,
-        ".html": partial(page.write, cameras=cameras),
+        ".html": partial(page.write, cameras=cameras, background=background),
     }
     dropped += writers[suffix](path, scene)
     count = min(len(scene.gaussians), BROWSER_LIMIT) if suffix == ".html" else len(scene.gaussians)

@@ -60,4 +60,4 @@ def unpack_bits(words: Tensor, widths: tuple[int, ...]) -> Tensor:
 def clipping_note(values: Tensor, low: float, high: float, what: str) -> list[str]:
     """A line for an export's report if any row of `values` [N, ...] is outside what a format can hold."""
     count = int(((values < low) | (values > high)).flatten(1).any(dim=1).sum())
-    return [f"Clipped the {what} of {count:,} Gaussians to the format's range."] if count else []
+    return [f"Clipped the {what} of {count:,} of the Gaussians to the format's range."] if count else []

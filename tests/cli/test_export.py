@@ -16,7 +16,7 @@ def export(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_ply(tmp_path / "run" / "scene.ply", SCENE)
     cameras = {str(x): skewed_camera(position=(x, -3, 1)) for x in (-3, 0, 3)}
-    Run(tmp_path, {}, cameras, []).write(tmp_path / "run")
+    Run(tmp_path, {"background": "white"}, cameras, []).write(tmp_path / "run")
     return lambda line: main(["export", *line.split()])
 
 
@@ -46,6 +46,14 @@ def test_input_axes_turn_an_spz_file_over(export):
     assert torch.allclose(
         read_scene("b.ply").gaussians.means, SCENE.means * torch.tensor([1, -1, -1]), atol=1e-3
     )
+
+
+@pytest.mark.parametrize(
+    ("option", "color"), [("", "[1.0, 1.0, 1.0]"), ("--background black", "[0.0, 0.0, 0.0]")]
+)
+def test_a_page_has_the_background_of_its_run(export, tmp_path, option, color):
+    export(f"run a.html {option}")
+    assert f'"background": {color}' in (tmp_path / "a.html").read_text(encoding="utf-8")
 
 
 def test_the_offline_page_needs_no_cdn(export, tmp_path, capsys):

@@ -6,6 +6,7 @@ import json
 import math
 import re
 from dataclasses import replace
+from functools import partial
 
 import imageio.v3 as iio
 import pytest
@@ -124,16 +125,21 @@ def test_spark_draws_a_file_as_we_do(tab, tmp_path, name, options):
     assert psnr(drawn, ours) >= MIN_PSNR
 
 
-@pytest.mark.parametrize("antialiased", [False, True])
-def test_the_page_opens_at_the_first_camera_with_view_dependent_colour(tab, tmp_path, antialiased):
+@pytest.mark.parametrize(("antialiased", "background"), [(False, (0, 0, 0)), (True, (1, 0.5, 1))])
+def test_the_page_opens_at_the_first_camera_with_view_dependent_colour(
+    tab, tmp_path, antialiased, background
+):
     source = SceneFile(SCENE, antialiased=antialiased)
-    path = export_scene(SCENE, tmp_path / "a.html", cameras=[CAMERA], source=source).path
+    path = export_scene(
+        SCENE, tmp_path / "a.html", cameras=[CAMERA], source=source, background=background
+    ).path
     assert open_page(tab, path) == ""
     drawn, decoded = screenshot(tab), read_scene(path).in_capture_frame()
-    score = psnr(drawn, render(decoded, CAMERA, antialiased=antialiased).color)
+    draw = partial(render, camera=CAMERA, background=background)
+    score = psnr(drawn, draw(decoded, antialiased=antialiased).color)
     assert score >= MIN_PSNR
-    assert psnr(drawn, render(lower_sh_degree(decoded, 0), CAMERA).color) < MIN_PSNR
-    assert psnr(drawn, render(decoded, CAMERA, antialiased=not antialiased).color) < score
+    assert psnr(drawn, draw(lower_sh_degree(decoded, 0), antialiased=antialiased).color) < MIN_PSNR
+    assert psnr(drawn, draw(decoded, antialiased=not antialiased).color) < score
 
     tab.mouse.move(50, 70)
     tab.mouse.down()

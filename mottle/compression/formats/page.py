@@ -54,13 +54,18 @@ IMPORTS = {
 _SCENE = re.compile(rb'<script id="scene" type="application/octet-stream">([^<]*)</script>')
 
 
-def write(path: Path, scene: SceneFile, cameras: Sequence[Camera] = ()) -> list[str]:
+def write(path: Path, scene: SceneFile, cameras: Sequence[Camera], background: Sequence[float]) -> list[str]:
     shown = keep_most_visible(scene.gaussians, BROWSER_LIMIT)
     caption = ""
     if len(shown) < len(scene.gaussians):
         caption = f"The page shows the {len(shown):,} most visible of {len(scene.gaussians):,} Gaussians."
     data, notes = spz.encode(replace(scene, gaussians=shown))
-    settings = {"view": _first_view(scene, cameras), "antialiased": scene.antialiased, "caption": caption}
+    settings = {
+        "view": _first_view(scene, cameras),
+        "background": list(map(float, background)),
+        "antialiased": scene.antialiased,
+        "caption": caption,
+    }
     preloads = (
         f'<link rel="modulepreload" href="{url}" integrity="{digest}" crossorigin>'
         for url, digest in INTEGRITY.items()

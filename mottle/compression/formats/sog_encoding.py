@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
+from torch.nn.functional import logsigmoid, pad
 
 from mottle.compression.kmeans import kmeans
 from mottle.compression.ordering import spatial_order
 from mottle.compression.plas import sort_grid
-from mottle.compression.pruning import log_coverage
+from mottle.compression.pruning import log_solid_angles
 from mottle.compression.quantization import QUATERNION_LIMIT, shares_between, split_largest, to_steps
 from mottle.scene.gaussians import Gaussians
 from mottle.scene.rotations import multiply_quaternions, quaternion_from_matrix
@@ -139,8 +139,8 @@ def _codebook(values: Tensor, step: float) -> tuple[list[float], Tensor]:
 
 def _palette(gaussians: Gaussians) -> tuple[dict[str, Any], Tensor, Tensor]:
     """The fields of meta.json, the palette's image, and each Gaussian's entry."""
-    coverage = log_coverage(gaussians)
-    weights = ((coverage - coverage.median()).clamp(-10, 10) * WEIGHT_POWER).exp()
+    coverage = logsigmoid(gaussians.opacity_logits) + log_solid_angles(gaussians)
+    weights = ((coverage - coverage.median()).nan_to_num().clamp(-10, 10) * WEIGHT_POWER).exp()
     size = min(MAX_PALETTE, len(gaussians) // GAUSSIANS_PER_ENTRY + PALETTE_COLUMNS)
     centers, labels = kmeans(
         gaussians.sh[:, 1:].flatten(1).clamp(-LARGEST_VALUE, LARGEST_VALUE), weights, size
