@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import tyro
 
@@ -40,6 +40,7 @@ def command(
     fps: float = 30.0,
     background: Literal["black", "white", "transparent"] | None = None,
     layer: Literal["color", "depth", "alpha"] = "color",
+    up: Annotated[tuple[float, float, float] | None, tyro.conf.arg(metavar="X Y Z")] = None,
     device: str = "auto",
 ) -> None:
     """Write pictures or a video: an orbit, a camera path saved from the viewer, or a capture's cameras.
@@ -58,15 +59,16 @@ def command(
         fps: Frames per second.
         background: By default the run's, or black. Transparent needs PNG.
         layer: What to draw.
+        up: The direction that is up in an orbit, such as 0 0 1. By default the cameras tell; else about -Y.
         device: auto, cpu, cuda or cuda:N.
     """
     from mottle.cli.devices import choose_device
     from mottle.cli.scenes import open_scene
-    from mottle.scene.framing import estimate_frame
     from mottle.scene.paths import orbit, read_camera_path
     from mottle.training.settings import BACKGROUNDS
     from mottle.viewer.pictures import Style, draw
     from mottle.viewer.video import check_fps, write_video
+    from mottle.viewer.viewpoint import viewing_frame
 
     kind = _kind_of(out)
     check_fps(fps)
@@ -87,7 +89,7 @@ def command(
             around = list(known.values())
             size = _size(*DEFAULT_SIZE, width, height)
             moving = orbit(
-                estimate_frame(gaussians, around), around, count=count, width=size[0], height=size[1]
+                viewing_frame(gaussians, around, up), around, count=count, width=size[0], height=size[1]
             )
         else:
             moving = route.cameras(count)

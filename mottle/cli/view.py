@@ -3,7 +3,7 @@
 import sys
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import tyro
 
@@ -21,6 +21,7 @@ def command(
     host: str = "127.0.0.1",
     mode: Literal["auto", "exact", "browser"] = "auto",
     data: Path | None = None,
+    up: Annotated[tuple[float, float, float] | None, tyro.conf.arg(metavar="X Y Z")] = None,
     device: str = "auto",
 ) -> None:
     """Look around a scene in the browser, crop it and export it.
@@ -31,6 +32,7 @@ def command(
         host: The address to listen on. Give 0.0.0.0 to let other machines in, with no password.
         mode: Exact: Mottle draws every frame. Browser: the browser draws a preview. Auto is exact on a GPU.
         data: The capture, for its cameras and photos. A run knows its own.
+        up: The direction that is up, such as 0 0 1. By default the cameras tell; else about -Y.
         device: auto, cpu, cuda or cuda:N.
     """
     from mottle.cli.devices import choose_device
@@ -55,6 +57,7 @@ def command(
         mode=mode,
         max_size=max((max(camera.width, camera.height) for camera in cameras), default=None),
         source=file,
+        up=up,
     ) as viewer:
         print(viewer.greeting(), "Ctrl-C closes it.", sep="\n", flush=True)
         viewer.wait()

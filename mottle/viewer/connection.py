@@ -45,8 +45,15 @@ class PrivateServer(viser.ViserServer):
         raise InputError("Mottle's viewer opens no public tunnel. Forward its port over SSH instead.")
 
     def stop(self) -> None:
+        # Viser would drop unfinished callbacks with its loop, and asyncio would complain of each.
+        asyncio.run_coroutine_threadsafe(self._cancel_callbacks(), self.get_event_loop()).result()
         with _quiet():
             super().stop()
+
+    async def _cancel_callbacks(self) -> None:
+        for task in asyncio.all_tasks():
+            if getattr(task.get_coro(), "__name__", "") in ("_handle_incoming_message", "_deliver"):
+                task.cancel()
 
     def send_frame(self, client: viser.ClientHandle, jpeg: bytes) -> Future[float]:
         """Fill the client's window with `jpeg`. The result is the seconds that it took to arrive there.

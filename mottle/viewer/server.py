@@ -12,6 +12,7 @@ from typing import Literal, Self, get_args
 from mottle.compression.scene_file import SceneFile
 from mottle.datasets.capture import View
 from mottle.errors import InputError
+from mottle.scene.camera import Vector
 from mottle.scene.gaussians import Gaussians
 from mottle.scene.similarity import Similarity
 from mottle.training.progress import Progress
@@ -48,6 +49,7 @@ class Viewer:
         mode: Who draws at first. "auto" is exact for Gaussians on a GPU, and else the browser.
         max_size: The longest side at which photos are compared and scored. Give that of training.
         source: The file that the Gaussians were read from, so that what it has recorded carries over.
+        up: The direction that is up, in place of the estimate.
     """
 
     def __init__(
@@ -62,13 +64,14 @@ class Viewer:
         mode: Mode = "auto",
         max_size: int | None = None,
         source: SceneFile | None = None,
+        up: Vector | None = None,
     ) -> None:
         if mode not in get_args(Mode):
             raise InputError(f"The viewer has no mode {mode!r}. Choose from {', '.join(get_args(Mode))}.")
         exact = mode == "exact" or (mode == "auto" and gaussians.device.type == "cuda")
         style = Style(background=background, antialiased=source is not None and source.antialiased)
         gaussians, max_size = settled(gaussians), min(max_size or PHOTO_SIZE, MAX_SIDE)
-        stage = Stage(gaussians, [view.camera for view in views])
+        stage = Stage(gaussians, [view.camera for view in views], up)
         self.exhibit = Exhibit(Piece(gaussians, stage), Look(exact, style))
         self._probe = Probe(views, max_size, background)
         self._live: Live | None = None

@@ -11,13 +11,13 @@ import numpy as np
 import torch
 import viser
 
-from mottle.scene.camera import Camera
+from mottle.scene.camera import Camera, Vector
 from mottle.scene.edits import transform_camera
-from mottle.scene.framing import estimate_frame
 from mottle.scene.gaussians import Gaussians
 from mottle.scene.paths import NEAR_IN_RADII, orbit, vertical_fov_degrees
 from mottle.scene.rotations import matrix_from_quaternion, quaternion_from_matrix
 from mottle.scene.similarity import Similarity, as_float64
+from mottle.viewer.viewpoint import viewing_frame
 
 UP = (0.0, 0.0, 1.0)
 MAX_SIDE = 4096  # of any picture drawn for a client, whatever size it says that its window has
@@ -73,8 +73,11 @@ class Eye:
 
 
 class Stage:
-    def __init__(self, gaussians: Gaussians, cameras: Sequence[Camera] = ()) -> None:
-        frame = estimate_frame(gaussians, cameras)
+    def __init__(
+        self, gaussians: Gaussians, cameras: Sequence[Camera] = (), up: Vector | None = None
+    ) -> None:
+        frame = viewing_frame(gaussians, cameras, up)
+        self.up = frame.up  # in the world
         rotation = torch.stack([torch.linalg.cross(frame.forward, frame.up), frame.forward, frame.up])
         self.stage_from_world = Similarity(
             rotation, -rotation @ frame.center / frame.radius, 1 / frame.radius

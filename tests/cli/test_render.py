@@ -7,7 +7,8 @@ import pytest
 
 from mottle.cli.main import main
 from mottle.cli.render import _files
-from mottle.scene.paths import CameraPath
+from mottle.scene.framing import estimate_frame
+from mottle.scene.paths import CameraPath, orbit
 from mottle.viewer.pictures import Style, draw
 from tests.viewer.subjects import alike, ring, subject, write_capture, write_run
 
@@ -69,6 +70,15 @@ def test_a_bare_scene_orbits_on_black_and_a_video_gets_even_sides():
     assert frames[:, 0, 0].max() < 8 < frames[:, 20:36, 42:58].mean()
 
 
+def test_up_turns_an_orbit():
+    render("scene.ply --out upright.png --width 64 --up 0 0 1")
+    render("scene.ply --out upside-down.png --width 64 --up 0 0 -1")
+    upright, upside_down = iio.imread("upright.png"), iio.imread("upside-down.png")
+    frame = estimate_frame(subject(), up=(0, 0, 1))
+    assert alike(upright, draw(subject(), orbit(frame, count=1, width=64, height=36)[0], Style()), 50)
+    assert not alike(upright, upside_down, 25)
+
+
 def test_a_path_lasts_its_duration_and_fits_an_upright_export(tmp_path):
     main(["export", "run", "upright.glb", "--device", "cpu"])
     render("upright.glb --path path.json --fps 10 --out frames")
@@ -111,6 +121,7 @@ def test_view_names_stay_inside_the_folder_and_apart(tmp_path):
         ("run --out capture/images/1.png", "one of the capture's photos"),
         ("scene.ply --out a --cameras all", "--data"),
         ("scene.ply --out a --data capture --cameras held-out", "no held-out views"),
+        ("run --out a.png --up 0 0 0", "no direction"),
         ("nothing --out a.png", "does not exist"),
     ],
 )

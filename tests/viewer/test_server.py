@@ -123,6 +123,15 @@ def test_every_format_downloads(serve, connect, tmp_path, suffix):
         assert len(read_scene(file).gaussians) == 300
 
 
+def test_a_web_format_stands_as_the_viewer_shows_it(serve, connect, tmp_path):
+    client = connect(serve(up=(1, 0, 0)))
+    client.set("Format", ".glb")
+    client.set("Download scene")
+    (tmp_path / "upright.glb").write_bytes(download(client, "subject.glb"))
+    turn = read_scene(tmp_path / "upright.glb").file_from_capture.rotation
+    assert turn[:, 0].tolist() == pytest.approx([0, -1, 0], abs=1e-6)
+
+
 def test_a_screenshot_is_exact_even_in_browser_mode(serve, connect):
     viewer = serve(mode="browser")
     client = connect(viewer)

@@ -67,7 +67,8 @@ class DownloadsPanel:
         gaussians, name = self._exhibit.piece.cropped(), self._stem + suffix
         if len(gaussians) == 0:
             raise InputError("There are no Gaussians to export. Move or enlarge the crop box.")
-        edits = Edits(sh_degree=self._exhibit.look.style.sh_degree)
+        up = None if suffix == ".ply" else self._exhibit.stage.up
+        edits = Edits(sh_degree=self._exhibit.look.style.sh_degree, up=up)
         notice = client.add_notification("Exporting", name, loading=True)
         try:
             with tempfile.TemporaryDirectory(prefix="mottle-") as folder:
