@@ -1,20 +1,27 @@
-"""What every reader ends with: calibrations are fitted to their photos and bad points dropped."""
+"""What every reader ends with: calibrations are fitted to their photos, which become pinhole views."""
 
+import math
+import posixpath
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import torch
 
-from mottle.datasets.capture import View
+from mottle.datasets.capture import Mask, View
 from mottle.datasets.finding import PhotoFile
-from mottle.datasets.lens import Calibration, widest_pinhole
+from mottle.datasets.images import same_shape
+from mottle.datasets.lens import Calibration, reach
 from mottle.datasets.notes import counted, listed
+from mottle.datasets.pinholes import Plan, lens_from_view, plan_views
+from mottle.datasets.points import MAX_COORDINATE
+from mottle.datasets.projections import Panorama
 from mottle.errors import InputError
 from mottle.scene.camera import Camera
 
-Points = tuple[np.ndarray, np.ndarray]  # float64 positions [P, 3] and uint8 colours [P, 3]
+MAX_SKEW = 0.01  # how far a pose may be from a scaled rotation; enough for three printed decimals
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,74 +32,116 @@ class Shot:
     photo: PhotoFile
     camera_from_world: np.ndarray  # [4, 4] float64, rigid, OpenCV axes
     calibration: Calibration
+    mask: Mask | None = None
+
+
+def pose_from_axes(axes: np.ndarray, position: np.ndarray, where: str) -> np.ndarray:
+    """Camera from world, given the camera's right, down and forward as columns; `where` names the matrix."""
+    if not (np.abs(np.c_[axes, position]) < MAX_COORDINATE).all():
+        raise InputError(f"{where} that is not finite, or absurdly large. Export the cameras again.")
+    # A scaled camera object sees the same picture, so keep the rotation nearest to its axes.
+    left, scales, right = np.linalg.svd(axes)
+    rotation = left @ right
+    if not scales[2] > (1 - MAX_SKEW) * scales[0] or np.linalg.det(rotation) < 0:
+        raise InputError(
+            f"{where} that is mirrored, sheared or unevenly scaled. "
+            "Export the cameras with a rotation and a translation only."
+        )
+    pose = np.eye(4)
+    pose[:3, :3], pose[:3, 3] = rotation.T, -rotation.T @ position
+    return pose
 
 
 def views_from_shots(shots: list[Shot], source: Path, notes: list[str]) -> list[View]:
-    """Views sorted by name, each with a pinhole camera of its photo's size."""
-    if repeated := [name for name, count in Counter(shot.name for shot in shots).items() if count > 1]:
-        raise InputError(f"{source} has several cameras for {listed(repeated)}; keep one for each photo.")
+    """Pinhole views sorted by name: one of the size of each photo, or several if its lens is very wide."""
+    _refuse_repeats((shot.name for shot in shots), source)
     shots = sorted(shots, key=lambda shot: shot.name)
-    views = [_view(shot, source) for shot in shots]
+    turns = [_needs_turning(shot, source) for shot in shots]
+    plans = [_plan(shot, turned, source) for shot, turned in zip(shots, turns, strict=True)]
+    views = [view for each in zip(shots, plans, turns, strict=True) for view in _views(*each)]
+    _refuse_repeats((view.name for view in views), source)
+
     sizes = [
-        (f"{shot.calibration.width}x{shot.calibration.height}", f"{view.camera.width}x{view.camera.height}")
-        for shot, view in zip(shots, views, strict=True)
+        (f"{shot.calibration.width}x{shot.calibration.height}", f"{plan.lens.width}x{plan.lens.height}")
+        for shot, plan in zip(shots, plans, strict=True)
     ]
     if scaled := [f"from {calibrated} to {actual}" for calibrated, actual in sizes if calibrated != actual]:
         notes.append(
             f"Scaled the calibration to fit {counted(len(scaled), 'photo')}: {listed(sorted(set(scaled)))}."
         )
-    if askew := [view.name for view in views if _far_off_center(view.camera)]:
+    if askew := [shot.name for shot in shots if _far_off_center(shot.calibration)]:
         notes.append(
             f"The principal point is far from the centre of {listed(askew)}. "
             "Unless these are crops, the calibration is for photos of another size."
         )
-    if turned := sum(view.turned for view in views):
-        notes.append(f"Applied the EXIF rotation of {counted(turned, 'photo')}, as the calibration requires.")
-    if distorted := sum(view.lens is not None for view in views):
-        notes.append(f"Lens distortion is removed from {counted(distorted, 'photo')} on loading.")
-    return views
-
-
-def _view(shot: Shot, source: Path) -> View:
-    photo, calibration = shot.photo, shot.calibration
-    turned = not _same_shape(calibration, photo.width, photo.height)
-    if turned and not (photo.sideways and _same_shape(calibration, photo.height, photo.width)):
-        raise InputError(
-            f"{photo.path} is {photo.width}x{photo.height}, but {source} calibrates it at "
-            f"{calibration.width}x{calibration.height}, another shape. Use the photos that the cameras were "
-            "solved from: they may be resized, but not cropped or rotated."
+    if any(turns):
+        notes.append(
+            f"Applied the EXIF rotation of {counted(sum(turns), 'photo')}, as the calibration requires."
         )
-    width, height = (photo.height, photo.width) if turned else (photo.width, photo.height)
-    calibration = calibration.resized(width, height)
-    lens = calibration if any(calibration.distortion) else None
-    pinhole = calibration if lens is None else widest_pinhole(lens)
-    if pinhole is None:
-        raise InputError(
-            f"{source} gives {shot.name} a lens that cannot be undistorted ({calibration.distortion}, "
-            f"principal point {calibration.cx:g}, {calibration.cy:g}). Solve the cameras again."
+    notes += _lens_notes(plans)
+    return sorted(views, key=lambda view: view.name)
+
+
+def _refuse_repeats(names: Iterable[str], source: Path) -> None:
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise InputError(f"{source} has several cameras for {listed(repeated)}; keep one for each photo.")
+
+
+def _needs_turning(shot: Shot, source: Path) -> bool:
+    photo, size = shot.photo, (shot.calibration.width, shot.calibration.height)
+    if same_shape(size, (photo.width, photo.height)):
+        return False
+    if photo.sideways and same_shape(size, (photo.height, photo.width)):
+        return True
+    raise InputError(
+        f"{photo.path} is {photo.width}x{photo.height}, but {source} calibrates it at {size[0]}x{size[1]}, "
+        "another shape. Use the photos that the cameras were solved from: they may be resized, but not "
+        "cropped or rotated."
+    )
+
+
+def _plan(shot: Shot, turned: bool, source: Path) -> Plan:
+    size = shot.photo.width, shot.photo.height
+    lens = shot.calibration.resized(*(size[::-1] if turned else size))
+    if plan := plan_views(lens):
+        return plan
+    raise InputError(
+        f"{source} gives {shot.name} a lens that cannot be undistorted ({lens.projection}, "
+        f"principal point {lens.cx:g}, {lens.cy:g}). Solve the cameras again."
+    )
+
+
+def _views(shot: Shot, plan: Plan, turned: bool) -> Iterable[View]:
+    stem, suffix = posixpath.splitext(shot.name)
+    lens = None if plan.lens.is_pinhole else plan.lens
+    for pinhole in plan.pinholes:
+        pose, c = shot.camera_from_world.copy(), pinhole.calibration
+        if any(pinhole.aim):
+            pose[:3] = lens_from_view(pinhole.aim).T @ pose[:3]
+        camera = Camera(torch.from_numpy(pose), c.fx, c.fy, c.cx, c.cy, c.width, c.height)
+        name, whole = (f"{stem}.{pinhole.label}{suffix}", shot.name) if pinhole.label else (shot.name, None)
+        yield View(name, shot.photo.path, camera, lens, turned, shot.mask, whole, pinhole.aim)
+
+
+def _far_off_center(lens: Calibration) -> bool:
+    return max(abs(lens.cx / lens.width - 0.5), abs(lens.cy / lens.height - 0.5)) > 0.25
+
+
+def _lens_notes(plans: list[Plan]) -> Iterable[str]:
+    if single := [plan for plan in plans if not plan.lens.is_pinhole and not plan.pinholes[0].label]:
+        yield (
+            f"Lens distortion is removed from {counted(len(single), 'photo')} on loading, which loses up to "
+            f"{1 - min(plan.coverage for plan in single):.1%} of a photo's area at the rim."
         )
-    pose = torch.from_numpy(shot.camera_from_world)
-    camera = Camera(pose, pinhole.fx, pinhole.fy, pinhole.cx, pinhole.cy, width, height)
-    return View(shot.name, photo.path, camera, lens, turned)
-
-
-def _far_off_center(camera: Camera) -> bool:
-    return max(abs(camera.cx / camera.width - 0.5), abs(camera.cy / camera.height - 0.5)) > 0.25
-
-
-def _same_shape(calibration: Calibration, width: int, height: int) -> bool:
-    """Whether one scale factor gives both sides, each rounded up or down at the smaller size."""
-    (w, h), (big_w, big_h) = sorted([(width, height), (calibration.width, calibration.height)])
-    return abs(w * big_h - h * big_w) < big_w + big_h
-
-
-def no_points() -> Points:
-    return np.zeros((0, 3)), np.zeros((0, 3), np.uint8)
-
-
-def finite_points(points: Points, source: Path, notes: list[str]) -> Points:
-    positions, colors = points
-    keep = np.isfinite(positions).all(axis=1)
-    if dropped := int((~keep).sum()):
-        notes.append(f"Dropped {counted(dropped, 'point')} of {source.name} with no finite position.")
-    return positions[keep], colors[keep]
+    if cut := [plan for plan in plans if plan.pinholes[0].label]:
+        worst = min(cut, key=lambda plan: plan.coverage)
+        views = counted(sum(len(plan.pinholes) for plan in cut), "pinhole view")
+        note = f"Cut {counted(len(cut), 'fisheye or 360 photo')} into {views}, "
+        if isinstance(worst.lens.projection, Panorama) or worst.coverage > 0.999:
+            yield note + "which cover the whole field of view."
+        else:
+            limit = f"a field of view of {2 * math.degrees(reach(worst.lens.projection)):.0f} degrees"
+            limit += "" if worst.lens.circle is None else " or outside the round picture"
+            yield (
+                note + f"which leave out what lies beyond {limit}: up to {1 - worst.coverage:.0%} of a photo."
+            )

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from mottle.datasets.lens import Calibration
+from mottle.datasets.pinholes import Aim
 from mottle.errors import InputError
 from mottle.scene.camera import Camera
 
@@ -20,11 +21,12 @@ class Mask:
 class View:
     name: str  # unique in its capture; a relative path with forward slashes
     path: Path
-    camera: Camera  # float64 pose in the capture's world frame, at the size of the stored photo
+    camera: Camera  # float64 pose in the capture's world frame; the size is the photo's, unless it is cut
     lens: Calibration | None = None  # of a distorted photo, which is resampled to `camera` when loaded
     turned: bool = False  # whether `camera` describes the photo after its EXIF rotation
     mask: Mask | None = None
     cut_from: str | None = None  # the name of the fisheye or 360 photo of which this is one part
+    aim: Aim = (0.0, 0.0)  # how such a part is turned from the axis of `lens`; `camera` includes it
 
     @property
     def photo(self) -> str:

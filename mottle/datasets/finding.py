@@ -6,17 +6,26 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
 
 from mottle.datasets import images
 from mottle.datasets.notes import counted, listed
+from mottle.datasets.text_files import decode_name
 from mottle.errors import InputError
 
+MAX_PHOTOS = 100_000
+PHOTO_FOLDERS = ("images", "images_2", "images_4", "images_8", ".")
 VIDEO_SUFFIXES = frozenset({".mp4", ".mov", ".avi", ".mkv", ".webm", ".m4v", ".mts", ".mpg", ".3gp"})
 MASK_FOLDER = re.compile(r"masks?(_\d+)?", re.IGNORECASE)
 MASK_ENDINGS = (".mask", "_mask")  # of a mask's name, before its extension
 NGP_MASK_PREFIX = "dynamic_mask_"
+
+
+class MissingPhotosError(InputError):
+    """Most of the photos that a camera file names are not there."""
 
 
 @dataclass(frozen=True)
@@ -27,9 +36,30 @@ class PhotoFile:
     sideways: bool  # whether its EXIF rotation exchanges width and height
 
 
+def refuse_too_many(count: int, source: Path) -> None:
+    if count > MAX_PHOTOS:
+        raise InputError(f"{source} has over {MAX_PHOTOS:,} cameras, which is the limit. Split the capture.")
+
+
+def child(folder: Path, name: str) -> Path:
+    """`folder / name`, or else what is there under that name in another letter case."""
+    if not os.path.exists(exact := folder / name):  # noqa: PTH110 (no error if too long)
+        with suppress(OSError, ValueError):
+            for entry in os.listdir(folder):  # noqa: PTH208 (making a Path of every photo is slow)
+                if entry.lower() == name.lower():
+                    return folder / entry
+    return exact
+
+
+def files_in(folder: Path, *suffixes: str) -> list[Path]:
+    """The files directly in `folder` with one of `suffixes` in any letter case, hidden ones aside."""
+    names = [name for name in os.listdir(folder) if name.lower().endswith(suffixes)]  # noqa: PTH208
+    return [folder / name for name in sorted(names) if name[0] != "." and (folder / name).is_file()]
+
+
 def portable(name: str) -> str:
     """A photo's name with forward slashes and no `./`."""
-    return posixpath.normpath(name.replace("\\", "/"))
+    return posixpath.normpath(name.replace("\\", "/").encode(errors="replace").decode())
 
 
 def view_name(name: str) -> str:
@@ -37,63 +67,107 @@ def view_name(name: str) -> str:
     return re.sub(r"^([A-Za-z]:|/|\.\./)+", "", name)
 
 
-def images_under(folder: Path) -> Iterator[Path]:
-    """Every image in `folder` or below it, in a fixed order. Hidden ones and folders of masks are passed."""
+def images_under(folder: Path, *, masks: bool = False) -> Iterator[Path]:
+    """Every image in `folder` or below it, in a fixed order. Hidden ones are passed, and by default masks."""
     for parent, folders, files in os.walk(folder):
-        folders[:] = sorted(name for name in folders if not _is_aside(name))
+        folders[:] = sorted(name for name in folders if not _is_aside(name, masks))
         yield from (Path(parent, name) for name in sorted(files) if images.has_image_suffix(name))
 
 
-def _is_aside(folder_name: str) -> bool:
-    return folder_name.startswith((".", "__MACOSX", "@eaDir")) or bool(MASK_FOLDER.fullmatch(folder_name))
+def _is_aside(name: str, masks: bool) -> bool:
+    return name.startswith((".", "__MACOSX", "@eaDir")) or (not masks and bool(MASK_FOLDER.fullmatch(name)))
 
 
 def photos_under(folder: Path) -> Iterator[Path]:
-    """The images under `folder` that are not named as masks are."""
-    for path in images_under(folder):
-        stem = path.stem.lower()
-        beside_its_photo = images.has_image_suffix(stem) and path.with_suffix("").is_file()  # x.jpg.png
-        if not (stem.endswith(MASK_ENDINGS) or stem.startswith(NGP_MASK_PREFIX) or beside_its_photo):
-            yield path
+    """The images under `folder`, but for those that are named as the mask of another beside them."""
+    for _, group in groupby(images_under(folder), key=lambda path: path.parent):
+        paths = list(group)
+        names = {name.lower() for path in paths for name in (path.name, path.stem)}
+        for path in paths:
+            stem = path.stem.lower()
+            owners = {stem.removesuffix(ending) for ending in MASK_ENDINGS} | {
+                stem.removeprefix(NGP_MASK_PREFIX)
+            }
+            if not (owners - {stem}) & names and not (
+                images.has_image_suffix(stem) and path.with_suffix("").is_file()  # x.jpg.png
+            ):
+                yield path
 
 
 def videos_in(folder: Path) -> list[Path]:
-    """The videos directly in `folder`, hidden ones aside."""
-    entries = sorted(entry for entry in folder.iterdir() if not entry.name.startswith("."))
-    return [entry for entry in entries if entry.suffix.lower() in VIDEO_SUFFIXES and entry.is_file()]
+    return files_in(folder, *VIDEO_SUFFIXES)
 
 
-def match_photos(names: Sequence[str], folder: Path) -> dict[str, Path]:
-    """The file of each name that has one: exact, or else the only one that differs in case or extension."""
+def match_photos(
+    names: Sequence[str], folder: Path, *, anywhere: bool = False, masks: bool = False
+) -> dict[str, Path]:
+    """The file of each name that has one: exact, or else the only one that differs in case or extension.
+
+    An absolute name may also match by its end. With `anywhere`, a name's folders do not count at all.
+    """
     # Unlike Path.is_file, os.path.isfile says no to a name that is too long.
     found = {name: folder / name for name in names if os.path.isfile(folder / name)}  # noqa: PTH113
-    missing = [name for name in names if name not in found]
+    missing = [name for name in dict.fromkeys(names) if name not in found]
     if not missing:
         return found
     taken = set(found.values())
     by_name, by_stem, rivals = defaultdict(list), defaultdict(list), defaultdict(list)
-    for path in photos_under(folder):
+    for path in images_under(folder, masks=masks):
         if path not in taken:
-            key = folded(path.relative_to(folder).as_posix())
-            by_name[key].append(path)
-            by_stem[posixpath.splitext(key)[0]].append(path)
+            relative = folded(path.relative_to(folder).as_posix())
+            for key in _endings(relative) if anywhere else [relative]:
+                by_name[key].append(path)
+                by_stem[posixpath.splitext(key)[0]].append(path)
     for name in missing:
-        key = folded(name)
-        matches = by_name.get(key) or by_stem.get(posixpath.splitext(key)[0], [])
-        if len(matches) == 1:
-            rivals[matches[0]].append(name)
+        for key in _endings(folded(name)) if anywhere or view_name(name) != name else [folded(name)]:
+            stem = posixpath.splitext(key)[0] if images.has_image_suffix(key) else key
+            if matches := by_name.get(key) or by_stem.get(stem):
+                if len(matches) == 1:
+                    rivals[matches[0]].append(name)
+                break
     return found | {claims[0]: path for path, claims in rivals.items() if len(claims) == 1}
 
 
+def _endings(name: str) -> list[str]:
+    """a/b/c, b/c and c."""
+    parts = name.split("/")[-16:]
+    return ["/".join(parts[start:]) for start in range(len(parts))]
+
+
 def folded(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()  # macOS stores accents decomposed
+    """What two spellings of a name share. macOS stores accents decomposed, and old archives not as UTF-8."""
+    if not name.isascii():
+        name = unicodedata.normalize("NFC", decode_name(name.encode(errors="surrogateescape")))
+    return name.casefold()
+
+
+def fullest_folder(names: Sequence[str], folders: Sequence[Path], *, anywhere: bool = False) -> Path:
+    """The first of the `folders` that hold most of the photos."""
+    counts = {}
+    for folder in dict.fromkeys(folders):
+        counts[folder] = len(match_photos(names, folder, anywhere=anywhere)) if folder.is_dir() else 0
+        if counts[folder] == len(set(names)):
+            break
+    return max(counts, key=counts.__getitem__)
+
+
+def find_photos_near(names: Sequence[str], source: Path, notes: list[str]) -> dict[str, PhotoFile]:
+    """As `find_photos`, for a file that does not say in which folders its photos are."""
+    folder = fullest_folder(names, [child(source.parent, name) for name in PHOTO_FOLDERS], anywhere=True)
+    return find_photos(names, folder, source, notes, anywhere=True)
 
 
 def find_photos(
-    names: Sequence[str], folder: Path, source: Path, notes: list[str], *, optional: bool = False
+    names: Sequence[str],
+    folder: Path,
+    source: Path,
+    notes: list[str],
+    *,
+    optional: bool = False,
+    anywhere: bool = False,
 ) -> dict[str, PhotoFile]:
     """The readable photos among those that `source` names: at least half, unless they are `optional`."""
-    paths = match_photos(names, folder)
+    paths = match_photos(names, folder, anywhere=anywhere)
     photos, failures = {}, {}
     for name, path in paths.items():
         try:
@@ -108,17 +182,25 @@ def find_photos(
                 f"Cannot read {len(failures):,} of the {counted(len(names), 'photo')} that {source} names. "
                 + next(iter(failures.values()))
             )
-        raise InputError(
+        raise MissingPhotosError(
             f"{source} names {counted(len(names), 'photo')}, but {folder} lacks {len(missing):,} of them: "
             f"{listed(missing)}. Put the photos there under those names."
         )
     if missing:
         notes.append(f"Skipped {counted(len(missing), 'photo')} missing from {folder}: {listed(missing)}.")
     if failures:
-        notes.append(f"Skipped {counted(len(failures), 'unreadable photo')}: {listed(list(failures))}.")
-    if renamed := [name for name, photo in photos.items() if photo.path != folder / name]:
         notes.append(
-            f"Found {counted(len(renamed), 'photo')} under another extension or case, "
+            f"Skipped {counted(len(failures), 'unreadable photo')}: {listed(list(failures))}. "
+            + next(iter(failures.values()))
+        )
+    if renamed := [
+        name
+        for name, photo in photos.items()
+        if photo.path != folder / name
+        and not (anywhere and posixpath.basename(name) in (photo.path.name, photo.path.stem))
+    ]:
+        notes.append(
+            f"Found {counted(len(renamed), 'photo')} under another extension or case, or in another folder, "
             f"such as {photos[renamed[0]].path.name} for {renamed[0]}."
         )
     return photos

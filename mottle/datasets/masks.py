@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -20,6 +21,7 @@ from mottle.errors import InputError
 
 MaskUse = Literal["auto", "inverted", "none"]
 
+_PHOTO_FOLDER = re.compile(r"images(_\d+)?", re.IGNORECASE)
 _Index = dict[str, Path]  # files by their folded relative path, less its last extension
 
 
@@ -59,20 +61,22 @@ def _find(photos: dict[str, View], root: Path) -> tuple[dict[str, Mask], list[Pa
         return {_key(name): folder / name for name in names}
 
     @cache
+    def inside(place: Path) -> list[_Index]:
+        try:
+            folders = [place / name for name in sorted(os.listdir(place)) if MASK_FOLDER.fullmatch(name)]  # noqa: PTH208
+        except OSError:  # a folder above the photos need not be ours to list
+            return []
+        for folder in (folders := [folder for folder in folders if folder.is_dir()]):
+            searched[folder] = {_key(p.relative_to(folder).as_posix()): p for p in images_under(folder)}
+        return [searched[folder] for folder in folders]
+
+    @cache
     def indexes(folder: Path) -> list[_Index]:
-        places = [folder, folder.parent] if folded(folder.name).startswith("images") else [folder]
-        if not folder.is_relative_to(root / "dense"):  # COLMAP resampled those photos, but not the masks
-            places += [above.parent for above in folder.parents if above.name == "images"][:1] + [root]
-        found = [
-            inner
-            for place in dict.fromkeys(places)
-            for inner in sorted(place.iterdir())
-            if MASK_FOLDER.fullmatch(inner.name) and inner.is_dir()
-        ]
-        for inner in found:
-            if inner not in searched:
-                searched[inner] = {_key(p.relative_to(inner).as_posix()): p for p in images_under(inner)}
-        return [searched[inner] for inner in found]
+        """The folders of masks among the photos, beside their `images` folder, and in the capture."""
+        tops = [top.parent for top in (folder, *folder.parents) if _PHOTO_FOLDER.fullmatch(top.name)][:1]
+        resampled = folder.is_relative_to(root / "dense")  # by COLMAP, which left the masks as they were
+        places = [folder, *tops] if resampled else [folder, *tops, root]
+        return [index for place in dict.fromkeys(places) for index in inside(place)]
 
     claims: dict[Mask, list[tuple[int, str]]] = defaultdict(list)
     paths = {view.path for view in photos.values()}

@@ -1,12 +1,12 @@
 """Loads the photos of views as the pinhole pictures that training compares with, and writes pictures."""
 
-import hashlib
+import math
 import os
 from collections import deque
 from collections.abc import Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,8 +15,10 @@ from PIL import Image
 
 from mottle.datasets import images
 from mottle.datasets.capture import View
-from mottle.datasets.lens import Calibration, undistort
+from mottle.datasets.lens import Calibration
 from mottle.datasets.masks import decode_mask
+from mottle.datasets.pinholes import Pinhole, longest_side
+from mottle.datasets.warping import Warp, warps
 from mottle.errors import InputError
 from mottle.files import replacing
 from mottle.scene.camera import Camera
@@ -52,69 +54,115 @@ def load_layers(
     if max_size is not None and max_size < 1:
         raise InputError(f"--max-size {max_size} leaves no pixels; give the longest side, such as 1600.")
     views = list(views)
-    largest = max((view.camera.width * view.camera.height for view in views), default=1)
+    largest = max((math.prod(_photo_size(view)) for view in views), default=1)
     threads = max(1, min(os.cpu_count() or 1, MAX_THREADS, PIXELS_IN_FLIGHT // largest))
     pool = ThreadPoolExecutor(threads, thread_name_prefix="photos")
-    pending: deque[Future[tuple[Camera, Photo]]] = deque()
+    pending: deque[Future[list[tuple[Camera, Photo]]]] = deque()
     try:
-        for view in views:
-            pending.append(pool.submit(_load_photo, view, max_size, background))
+        for siblings in _by_photo(views):
+            pending.append(pool.submit(_load_photo, siblings, max_size, background))
             if len(pending) > 2 * threads:
-                yield pending.popleft().result()
+                yield from pending.popleft().result()
         while pending:
-            yield pending.popleft().result()
+            yield from pending.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
 
 
-def fingerprint(view: View) -> str:
-    """A key for caches that changes with all that the view's pixels depend on, bar size and background."""
-    camera, files = view.camera, [view.path, *([view.mask.path] if view.mask else [])]
-    try:
-        states = [(str(path.absolute()), (s := path.stat()).st_size, s.st_mtime_ns) for path in files]
-    except OSError as error:
-        raise InputError(f"Cannot read {error.filename}: {error.strerror}. Put it back.") from error
-    pinhole = camera.fx, camera.fy, camera.cx, camera.cy, camera.width, camera.height
-    facts = states, pinhole, view.lens, view.turned, view.mask and view.mask.inverted
-    return hashlib.sha256(ascii(facts).encode()).hexdigest()[:32]
+def _photo_size(view: View) -> tuple[int, int]:
+    whole = view.lens or view.camera
+    return whole.width, whole.height
+
+
+def _by_photo(views: list[View]) -> Iterable[list[View]]:
+    """Runs of views that are cut from one photo, which is then decoded once."""
+    runs: list[list[View]] = []
+    for view in views:
+        last = runs[-1] if runs else []
+        if view.cut_from and last and all(_are_siblings(view, other) for other in last):
+            last.append(view)
+        else:
+            runs.append([view])
+    return runs
+
+
+def _are_siblings(one: View, other: View) -> bool:
+    return (one.path, one.lens, one.mask) == (other.path, other.lens, other.mask) and one.aim != other.aim
 
 
 def _load_photo(
-    view: View, max_size: int | None, background: tuple[float, float, float]
-) -> tuple[Camera, Photo]:
-    camera = view.camera.limited_to(max_size)
-    working = view.camera.limited_to(None if max_size is None else OVERSAMPLING * max_size)
-    with images.opened(view.path) as file:
+    views: list[View], max_size: int | None, background: tuple[float, float, float]
+) -> list[tuple[Camera, Photo]]:
+    """The views of one photo."""
+    first, limit = views[0], None if max_size is None else OVERSAMPLING * max_size
+    size = _photo_size(first)
+    # Not taken from `views`, so that a view's pixels do not depend on which others are loaded with it.
+    longest = longest_side(first.lens) if first.lens and first.cut_from else max(size)
+    shrink = 1.0 if limit is None else min(1.0, limit / longest)
+    needed = max(1, round(size[0] * shrink)), max(1, round(size[1] * shrink))
+    with images.opened(first.path) as file:
         stored, facing = images.stored_size(file), images.orientation(file)
-        _check_size(view, stored)
-        draft = None if view.turned else file.draft(None, (working.width, working.height))
-        image = images.decode(file, turned=view.turned)
+        _check_size(first, stored[::-1] if first.turned else stored)
+        # A JPEG can be decoded at a half, a quarter or an eighth of its size, for that much less work.
+        draft = None if first.turned else file.draft(None, needed)
+        image = images.decode(file, turned=first.turned)
+    # Compositing is linear, so doing it first equals resizing premultiplied colours.
+    layers = _Layers(
+        images.over(image, background),
+        image.getchannel("A") if image.mode == "RGBA" else None,
+        decode_mask(first.mask, stored, facing, turned=first.turned) if first.mask else None,
+        draft[1] if draft else None,
+    )
+    sources = [layers]
+    if first.lens is not None:
+        layers = layers.resized(needed)
+        pinholes = tuple(_pinhole(view, limit) for view in views)
+        sources = [layers.warped(warp, background) for warp in warps(first.lens, pinholes)]
+    cameras = [view.camera.limited_to(max_size) for view in views]
+    return [
+        (camera, source.resized((camera.width, camera.height)).photo())
+        for camera, source in zip(cameras, sources, strict=True)
+    ]
 
-    def fitted(layer: Image.Image, extent: Any, how: Image.Resampling) -> Image.Image:
-        if view.lens is not None:
-            layer = layer.convert("RGB").resize((working.width, working.height), how, extent)
-            pinhole = Calibration(
-                working.fx, working.fy, working.cx, working.cy, working.width, working.height
-            )
-            layer, extent = Image.fromarray(undistort(np.array(layer), view.lens, pinhole)), None
-        return layer.resize((camera.width, camera.height), how, extent)
 
-    cubic, alpha, keep = Image.Resampling.BICUBIC, None, None
-    color = np.array(fitted(images.over(image, background), draft[1] if draft else None, cubic))
-    if image.mode == "RGBA":
-        alpha = np.array(fitted(image.getchannel("A"), None, cubic).convert("L"))
-    if view.mask:
-        mask = decode_mask(view.mask, stored, facing, turned=view.turned)
-        kept = np.array(fitted(mask, None, Image.Resampling.BOX).convert("L")) == 255
-        keep = None if kept.all() else kept * np.uint8(255)
-    return camera, Photo(color, alpha, keep)
+def _pinhole(view: View, limit: int | None) -> Pinhole:
+    c = view.camera.limited_to(limit)
+    return Pinhole(Calibration(c.fx, c.fy, c.cx, c.cy, c.width, c.height), view.aim)
 
 
-def _check_size(view: View, stored: tuple[int, int]) -> None:
-    width, height = stored[::-1] if view.turned else stored
-    if (width, height) != (view.camera.width, view.camera.height):
+@dataclass(frozen=True)
+class _Layers:
+    color: Image.Image
+    alpha: Image.Image | None
+    keep: Image.Image | None  # below 255 wherever any of what is ignored has been mixed in
+    extent: tuple[float, float, float, float] | None = None  # of `color`, if a decoder has padded it
+
+    def resized(self, size: tuple[int, int]) -> "_Layers":
+        return _Layers(
+            self.color.resize(size, Image.Resampling.BICUBIC, self.extent),
+            self.alpha and self.alpha.resize(size, Image.Resampling.BICUBIC),
+            self.keep and self.keep.resize(size, Image.Resampling.BOX),
+        )
+
+    def warped(self, warp: Warp, background: tuple[float, float, float]) -> "_Layers":
+        color, keep = warp.apply(self.color), self.keep and warp.apply(self.keep, smooth=False)
+        if warp.seen is not None:
+            unseen, keep = Image.fromarray(~warp.seen), keep or Image.new("L", color.size, 255)
+            color.paste(tuple(round(255 * channel) for channel in background), mask=unseen)
+            keep.paste(0, mask=unseen)
+        return _Layers(color, self.alpha and warp.apply(self.alpha), keep)
+
+    def photo(self) -> Photo:
+        alpha = None if self.alpha is None else np.array(self.alpha)
+        keep = None if self.keep is None else (np.asarray(self.keep) == 255) * np.uint8(255)
+        alpha, keep = (None if each is None or each.min() == 255 else each for each in (alpha, keep))
+        return Photo(np.array(self.color), alpha, keep)
+
+
+def _check_size(view: View, found: tuple[int, int]) -> None:
+    if found != (expected := _photo_size(view)):
         raise InputError(
-            f"{view.path} is {width}x{height}, but its camera is {view.camera.width}x{view.camera.height}. "
+            f"{view.path} is {found[0]}x{found[1]}, but its camera is {expected[0]}x{expected[1]}. "
             "If the photo was changed, read the capture again."
         )
 

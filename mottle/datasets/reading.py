@@ -1,17 +1,37 @@
 """Reads a capture, whatever its layout. No pixels are decoded and nothing is written."""
 
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import get_args
 
 from mottle.datasets.capture import Capture
 from mottle.datasets.colmap.reader import find_models, model_folders, read_colmap
-from mottle.datasets.finding import VIDEO_SUFFIXES, photos_under, videos_in
+from mottle.datasets.finding import (
+    VIDEO_SUFFIXES,
+    MissingPhotosError,
+    child,
+    files_in,
+    photos_under,
+    videos_in,
+)
+from mottle.datasets.llff import POSES_FILE, read_llff
 from mottle.datasets.masks import MaskUse, with_masks
+from mottle.datasets.metashape import is_metashape, read_metashape
 from mottle.datasets.notes import listed
-from mottle.datasets.transforms import MAIN_FILES, read_transforms
+from mottle.datasets.realityscan import is_realityscan, read_realityscan
+from mottle.datasets.strays import warnings_about
+from mottle.datasets.transforms.reader import MAIN_FILES, read_transforms
 from mottle.errors import InputError
 
-_EXPECTED = "a folder with `images` and a COLMAP model in `sparse`, or with a transforms.json"
+_EXPECTED = "a folder of photos, alone or with their cameras (a COLMAP model or a transforms.json, say)"
+_FILE_READERS = {
+    ".json": read_transforms,
+    ".npy": read_llff,
+    ".csv": read_realityscan,
+    ".xml": read_metashape,
+}
 
 
 class NoPosesError(InputError):
@@ -25,80 +45,105 @@ class NoPosesError(InputError):
 
 
 def read_capture(path: Path, *, masks: MaskUse = "auto") -> Capture:
-    """The views and points in the folder `path`: a COLMAP model or a transforms.json, with its photos."""
+    """The views and points of a folder of posed photos, or of one camera file or COLMAP model in it."""
     path = Path(path)
     if masks not in get_args(MaskUse):
         raise InputError(f"--masks {masks} is not known; use auto, inverted or none.")
     try:
-        capture = with_masks(_read(path), masks)
+        capture = with_masks(_read_folder(path) if path.is_dir() else _read_file(path), masks)
     except OSError as error:
         raise InputError(
             f"Cannot read {error.filename or path}: {error.strerror or error}. Check path and permissions."
         ) from error
-    return capture
+    capture.notes.extend(warnings_about(capture))
+    return replace(capture, path=path)  # reading this path again makes the same choice
 
 
-def _read(path: Path) -> Capture:
-    if not path.is_dir():
-        raise InputError(_why_no_folder(path))
-    models = find_models(path)
-    main = next((path / name for name in MAIN_FILES if (path / name).is_file()), None)
-    if main is None:
-        if not models:
-            raise InputError(_why_no_capture(path))
-        return read_colmap(path, models)
-    # nerfstudio keeps the model that its transforms.json came from, under `colmap`, with other photo names.
-    # Anywhere else a model wins, since it has the points.
-    if own := [model for model in models if not model.folder.is_relative_to(path / "colmap")]:
-        capture = read_colmap(path, own)
-        capture.notes.append(f"Using the COLMAP model, not {main.name}.")
+def _read_folder(path: Path) -> Capture:
+    """The capture of the first set of cameras whose photos are there."""
+    sources, failures = dict(_sources(path)), []
+    for name, read in sources.items():
+        try:
+            capture = read()
+        except MissingPhotosError as error:
+            failures.append(error)
+            continue
+        if others := [other for other in sources if other != name]:
+            capture.notes.append(f"Using {name}, not {listed(others)}; give a camera file to choose it.")
+        capture.notes.extend(map(str, failures))
         return capture
-    return read_transforms(main)
+    raise failures[0] if failures else _why_no_capture(path)
 
 
-def _why_no_folder(path: Path) -> str:
+def _sources(path: Path) -> Iterator[tuple[str, Callable[[], Capture]]]:
+    """Each set of cameras in a folder, by name, the best first."""
+    models = find_models(path)
+    main = [file for name in MAIN_FILES if (file := child(path, name)).is_file()][:1]
+    if main:  # nerfstudio keeps the model that its file came from under `colmap`, with other photo names
+        models = [model for model in models if not model.folder.is_relative_to(child(path, "colmap"))]
+    if models:  # a model leads, since it has the points
+        yield "the COLMAP model", partial(read_colmap, path, models)
+    files = [
+        *main,
+        *filter(is_metashape, files_in(path, ".xml")),
+        *filter(is_realityscan, files_in(path, ".csv")),
+        *filter(Path.is_file, [child(path, POSES_FILE)]),
+    ]
+    for file in files:
+        yield file.name, partial(_read_file, file)
+
+
+def _read_file(path: Path) -> Capture:
+    suffix = path.suffix.lower()
     if not path.exists():
-        return f"{path} does not exist. Give {_EXPECTED}."
-    if path.suffix.lower() in VIDEO_SUFFIXES:
+        raise InputError(f"{path} does not exist. Give {_EXPECTED}.")
+    if suffix in _FILE_READERS and path.is_file():
+        return _FILE_READERS[suffix](path)
+    if suffix in VIDEO_SUFFIXES:
         raise NoPosesError(path, "is a video, which has no camera poses")
-    if path.suffix.lower() in (".zip", ".tar", ".gz", ".tgz", ".7z"):
-        return f"{path} is an archive. Unpack it and give the folder."
-    if path.name in MAIN_FILES or path.stem in ("cameras", "images", "points3D"):
-        return f"{path} is one file of a capture. Give its folder, {path.parent}."
-    return f"{path} is a file, not a capture. Give {_EXPECTED}."
+    if suffix in (".zip", ".tar", ".gz", ".tgz", ".7z"):
+        raise InputError(f"{path} is an archive. Unpack it and give the folder.")
+    if path.stem.lower() in ("cameras", "images", "points3d"):
+        raise InputError(f"{path} is one file of a capture. Give its folder, {path.parent}.")
+    raise InputError(f"{path} is a file, not a capture. Give {_EXPECTED}.")
 
 
-def _why_no_capture(path: Path) -> str:
+def _why_no_capture(path: Path) -> InputError:
     entries = sorted(entry for entry in path.iterdir() if not entry.name.startswith("."))
-    names = {entry.name for entry in entries}
+    names = {entry.name.lower() for entry in entries}
     if not entries:
-        return f"{path} is empty. Give {_EXPECTED}."
+        return InputError(f"{path} is empty. Give {_EXPECTED}.")
     if "scene.ply" in names or "metrics.json" in names:
-        return f"{path} is the output of a training run, not a capture. Give the folder it was trained from."
+        return InputError(
+            f"{path} is the output of a training run, not a capture. Give the folder it was trained from."
+        )
     for folder in model_folders(path):
-        for found in sorted(folder.glob("*.bin")) + sorted(folder.glob("*.txt")):
-            if found.stem in ("cameras", "images"):
-                lacking = ("images" if found.stem == "cameras" else "cameras") + found.suffix
-                return f"The COLMAP model in {folder} lacks {lacking}. Copy or export the whole model."
+        for found in files_in(folder, ".bin") + files_in(folder, ".txt"):
+            if lacking := {"cameras": "images", "images": "cameras"}.get(found.stem.lower()):
+                return InputError(
+                    f"The COLMAP model in {folder} lacks {lacking}{found.suffix}. Copy or export all of it."
+                )
     if names & {"transforms_test.json", "transforms_val.json"}:
-        return f"{path} has held-out frames but no {MAIN_FILES[0]}. Copy the whole capture."
-    if "poses_bounds.npy" in names:
-        return f"{path} has its poses only in LLFF's poses_bounds.npy, which Mottle does not read."
+        return InputError(f"{path} has held-out frames but no {MAIN_FILES[0]}. Copy the whole capture.")
+    if odd := [name for name in sorted(names) if name.startswith("transforms") and ".json" in name]:
+        return InputError(f"{path} has {odd[0]} but no {MAIN_FILES[1]}. Rename it.")
     if inner := [entry.name for entry in entries if _looks_like_capture(entry)]:
-        return f"{path} is not a capture itself, but holds {listed(inner)}. Give {path / inner[0]}, say."
-    if path.name.startswith("images") and _looks_like_capture(path.parent):
-        return f"{path} holds only the photos of a capture. Give the folder above it, {path.parent}."
+        return InputError(
+            f"{path} is not a capture itself, but holds {listed(inner)}. Give {path / inner[0]}, say."
+        )
+    if path.name.lower().startswith("images") and _looks_like_capture(path.parent):
+        return InputError(
+            f"{path} holds only the photos of a capture. Give the folder above it, {path.parent}."
+        )
     if next(photos_under(path), None):
-        raise NoPosesError(path)
+        return NoPosesError(path)
     if videos_in(path):
-        raise NoPosesError(path, "has video but no camera poses")
-    return f"{path} has neither photos nor camera poses. Give {_EXPECTED}."
+        return NoPosesError(path, "has video but no camera poses")
+    return InputError(f"{path} has neither photos nor camera poses. Give {_EXPECTED}.")
 
 
 def _looks_like_capture(path: Path) -> bool:
     try:
-        return path.is_dir() and (
-            any((path / name).is_file() for name in MAIN_FILES) or bool(find_models(path))
-        )
+        return path.is_dir() and next(_sources(path), None) is not None
     except OSError:
         return False

@@ -7,11 +7,13 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from mottle.datasets.photos import load_photos
+from mottle.datasets.photos import load_layers, load_photos
 
 WIDTH, HEIGHT = 64, 48
-MODEL_IDS = {"SIMPLE_PINHOLE": 0, "PINHOLE": 1, "SIMPLE_RADIAL": 2, "RADIAL": 3, "OPENCV": 4}
-MODEL_IDS |= {"OPENCV_FISHEYE": 5, "FULL_OPENCV": 6, "FOV": 7, "DIVISION": 13, "EQUIRECTANGULAR": 17}
+MODELS = """SIMPLE_PINHOLE PINHOLE SIMPLE_RADIAL RADIAL OPENCV OPENCV_FISHEYE FULL_OPENCV FOV
+SIMPLE_RADIAL_FISHEYE RADIAL_FISHEYE THIN_PRISM_FISHEYE RAD_TAN_THIN_PRISM_FISHEYE SIMPLE_DIVISION DIVISION
+SIMPLE_FISHEYE FISHEYE EUCM EQUIRECTANGULAR"""
+MODEL_IDS = {name: index for index, name in enumerate(MODELS.split())}
 NAMES = ("b.png", "a.png", "c.png")
 QUARTER_TURN = (0.5**0.5, 0.0, 0.0, 0.5**0.5)  # about z
 POINTS = [((1.0, 2.0, 3.0), (10, 20, 30)), ((5_000_000.125, -1.0, 0.5), (255, 0, 7))]
@@ -76,6 +78,54 @@ def write_transforms(path, frames, **fields):
     return path.parent
 
 
+def write_llff(root, folder="images", names=("a.png", "b.png")):
+    """Cameras at (i, 2, 3) that look along +y with z up, calibrated at twice the photos' size."""
+    rows = [
+        [0, 1, 0, i, 2 * HEIGHT, 0, 0, -1, 2, 2 * WIDTH, -1, 0, 0, 3, 64, 1.5 + i, 20 + i]
+        for i in range(len(names))
+    ]
+    for name in names:
+        write_photo(root / folder / name)
+    np.save(root / "poses_bounds.npy", np.array(rows, float))
+    return root
+
+
+CSV_HEADER = "#name,x,y,alt,heading,pitch,roll,f,px,py,k1,k2,k3,k4,t1,t2"
+
+
+def write_csv(root, *rows, header=CSV_HEADER):
+    """By default one camera at (1, 2, 3) that looks along +y with z up."""
+    rows = rows or ["a.png,1,2,3,0,90,0,18.5,0,0,0,0,0,0,0,0"]
+    for row in rows:
+        write_photo(root / "images" / row.partition(",")[0])
+    (root / "cameras.csv").write_text("\n".join([header, *rows]) + "\n", encoding="utf-8")
+    return root
+
+
+def xml_camera(label, attributes="", x=1):
+    """A camera at (x, 2, 3) that looks along +y with z up."""
+    transform = f"<transform>1 0 0 {x}  0 0 1 2  0 -1 0 3  0 0 0 1</transform>"
+    return f'<camera sensor_id="0" label="{label}" {attributes}>{transform}</camera>'
+
+
+def write_xml(root, cameras=None, *, calibration="<f>32.5</f>", kind="frame", more="", photos=("a.png",)):
+    for name in photos:
+        write_photo(root / "images" / name)
+    (root / "cameras.xml").write_text(
+        f"""<?xml version="1.0" encoding="UTF-8"?>
+<document version="2.0.0"><chunk label="Chunk 1" enabled="true">
+  <sensors><sensor id="0" type="{kind}"><resolution width="{WIDTH}" height="{HEIGHT}"/>
+    <calibration type="{kind}" class="initial"><f>999</f></calibration>
+    <calibration type="{kind}" class="adjusted">{calibration}</calibration>
+  </sensor></sensors>
+  <cameras>{xml_camera("a") if cameras is None else cameras}</cameras>{more}
+</chunk></document>
+""",
+        encoding="utf-8",
+    )
+    return root
+
+
 def intrinsics(camera):
     return camera.fx, camera.fy, camera.cx, camera.cy, camera.width, camera.height
 
@@ -88,6 +138,22 @@ def project(camera, points):
 
 def load(view, max_size=None, background=(0, 0, 0)):
     return next(load_photos([view], max_size=max_size, background=background))
+
+
+def layers(view, max_size=None, background=(0, 0, 0)):
+    return next(load_layers([view], max_size=max_size, background=background))[1]
+
+
+def world_rays(camera):
+    """[H, W, 3] unit rays through the pixel centres."""
+    x, y = np.meshgrid(np.arange(camera.width) + 0.5, np.arange(camera.height) + 0.5)
+    rays = np.stack([(x - camera.cx) / camera.fx, (y - camera.cy) / camera.fy, np.ones_like(x)], axis=-1)
+    return rays / np.linalg.norm(rays, axis=-1, keepdims=True) @ camera.camera_from_world[:3, :3].numpy()
+
+
+def lens_pixel(view, ray):
+    """Where a ray in the lens's frame lands in the view's photo."""
+    return [float(value[0]) for value in view.lens.project(np.array(ray, float)[:, None])]
 
 
 def names_of(capture):

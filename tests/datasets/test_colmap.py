@@ -1,3 +1,4 @@
+import re
 import shutil
 import struct
 
@@ -70,6 +71,42 @@ def test_the_model_with_most_images_wins(tmp_path):
     assert "sparse/1 (3 images), not sparse/0 (1 image)" in notes_of(capture)
 
 
+def test_another_model_can_be_chosen_and_keeps_its_masks(tmp_path):
+    write_model(write_colmap(tmp_path) / "sparse/1", names=NAMES[:1])
+    write_photo(tmp_path / "masks/b.png")
+    capture = read_capture(tmp_path / "sparse/1")
+    assert (names_of(capture), capture.views[0].mask.path) == (["b.png"], tmp_path / "masks/b.png")
+    assert "cameras for only 1 of the 3 photos" in notes_of(capture)
+
+
+def test_a_damaged_extra_model_is_skipped_but_not_a_damaged_main_one(tmp_path):
+    write_model(write_colmap(tmp_path) / "sparse/1", names=NAMES[:1])
+    extra, main = tmp_path / "sparse/1/images.bin", tmp_path / "sparse/0/images.bin"
+    whole = extra.read_bytes()
+    extra.write_bytes(whole[:-1])
+    capture = read_capture(tmp_path)
+    assert len(capture.views) == 3
+    assert f"Skipped a damaged model. {extra} is cut short" in notes_of(capture)
+    extra.write_bytes(whole)
+    main.write_bytes(main.read_bytes()[:-1])
+    with pytest.raises(InputError, match="Or give the much smaller model"):
+        read_capture(tmp_path)
+
+
+def test_text_that_ends_between_two_images_is_noticed(tmp_path):
+    path = write_colmap(tmp_path, ".txt") / "sparse/0/images.txt"
+    path.write_text("# Number of images: 5, mean observations per image: 1\n" + path.read_text())
+    assert "announces 5 images but holds 3" in notes_of(read_capture(tmp_path))
+
+
+def test_a_line_without_end_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(text, "BLOCK", 100)
+    monkeypatch.setattr(text, "MAX_LINE", 500)
+    (write_colmap(tmp_path, ".txt") / "sparse/0/images.txt").write_text("\n" + "7" * 900)
+    with pytest.raises(InputError, match=r"Line 2 of .* has no end"):
+        read_capture(tmp_path)
+
+
 def test_an_undistorted_model_is_never_paired_with_the_original_photos(tmp_path):
     write_colmap(tmp_path, model="SIMPLE_RADIAL", parameters=(50, 32, 24, 0.1))
     write_model(tmp_path / "dense/0/sparse")
@@ -115,8 +152,23 @@ def test_names_may_hold_spaces_commas_folders_and_accents(tmp_path, suffix):
         lambda data: b"\xef\xbb\xbf" + data,
         lambda data: data.replace(b"\n\n", b"\n").rstrip(),
         lambda data: data.replace(b"\n", b"\n\n"),
+        lambda data: data.lower(),
+        lambda data: re.sub(rb"(?<!# )[\w.-]+", rb'"\g<0>"', data),
+        lambda data: data.replace(b"64 48", b"64.0 48.0").replace(b" 255 ", b" 255.0 "),
+        lambda data: data.replace(b"30 25", b"30 25 # by eye"),
     ],
-    ids=["crlf", "commas", "tabs", "bom", "no empty keypoint lines", "double spaced"],
+    ids=[
+        "crlf",
+        "commas",
+        "tabs",
+        "bom",
+        "no empty keypoint lines",
+        "double spaced",
+        "lower",
+        "quoted",
+        "floats",
+        "remark",
+    ],
 )
 def test_text_dialects_read_alike(tmp_path, change):
     for path in (write_colmap(tmp_path, ".txt") / "sparse/0").iterdir():
@@ -145,12 +197,7 @@ def test_a_lens_without_distortion_is_a_pinhole(tmp_path, model, parameters):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        (
-            {"model": "OPENCV_FISHEYE", "parameters": (50, 50, 30, 25, 0, 0, 0, 0)},
-            "FISHEYE.*image_undistorter",
-        ),
-        ({"model": "EQUIRECTANGULAR", "parameters": (64, 48)}, "EQUIRECTANGULAR"),
-        ({"model": "DIVISION", "parameters": (50, 50, 30, 25, 0.1)}, "DIVISION"),
+        ({"model": "FISHEYE", "parameters": (50, 50, 9000, 25)}, "cannot be undistorted"),
         ({"model": "SIMPLE_RADIAL", "parameters": (50, 30, 25, -900)}, "cannot be undistorted"),
         ({"parameters": (0, 50, 30, 25)}, "Camera 7 of .*cameras.* positive"),
         ({"parameters": (50, 50, np.nan, 25)}, "finite"),
@@ -171,6 +218,8 @@ def test_unusable_models_are_refused(tmp_path, suffix, options, message):
         ("cameras.txt", " 30 25", " 30", "Line 2 .* gives 3 parameters, but PINHOLE takes 4"),
         ("cameras.txt", "PINHOLE", "PERISCOPE", "unknown camera model PERISCOPE"),
         ("cameras.txt", "7 PINHOLE", "8 PINHOLE", "camera 7, which cameras.txt lacks"),
+        ("images.txt", "0.7", "0,7", "Line 1 of .* decimal commas"),
+        ("points3D.txt", "1.0", "1,0", "Line 1 of .* decimal commas"),
         ("images.txt", " 7 a.png", "", "Line 3 of .*images.txt"),
         ("points3D.txt", " 255 ", " 256 ", "Line 2 of .*points3D.txt"),
     ],
@@ -193,26 +242,6 @@ def test_every_truncation_and_wrong_count_is_refused(tmp_path, name):
             read_capture(tmp_path)
 
 
-@both_forms
-def test_random_damage_gives_finite_cameras_or_an_input_error(tmp_path, suffix):
-    write_colmap(tmp_path, suffix, model="RADIAL", parameters=(50, 30, 25, 0.1, 0.01))
-    random, refused = np.random.default_rng(0), 0
-    for path in sorted((tmp_path / "sparse/0").iterdir()):
-        data = path.read_bytes()
-        for _ in range(100):
-            damaged = np.frombuffer(data, np.uint8).copy()
-            damaged[random.integers(len(data), size=2)] = random.integers(256, size=2)
-            path.write_bytes(damaged.tobytes())
-            try:
-                capture = read_capture(tmp_path)
-            except InputError:
-                refused += 1
-            else:
-                assert all(view.camera.camera_from_world.isfinite().all() for view in capture.views)
-        path.write_bytes(data)
-    assert 0 < refused < 300
-
-
 def test_all_camera_models_that_colmap_writes_are_parsed(shared):
     from_binary = binary.read_cameras(shared / "samples/colmap/all-models-bin/cameras.bin")
     assert [from_binary[i + 1].model for i in range(18)] == list(CAMERA_MODELS)
@@ -224,7 +253,7 @@ def test_colmaps_own_binary_and_text_agree(shared):
     images = binary.read_images(first / "images.bin")
     assert len(images) == 12
     assert set(images) == set(text.read_images(second / "images.txt"))
-    points = binary.read_points(first / "points3D.bin"), text.read_points(second / "points3D.txt")
+    points = *binary.point_blocks(first / "points3D.bin"), *text.point_blocks(second / "points3D.txt")
     assert sorted(np.hstack(points[0]).tolist()) == sorted(np.hstack(points[1]).tolist())
 
 

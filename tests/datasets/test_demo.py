@@ -56,7 +56,7 @@ def test_points_fit_held_out_photos_better_than_half_a_pixel_aside(capture):
 
 
 def test_points_come_from_training_views_only(tmp_path, monkeypatch):
-    def marked(tracer, lighting, camera, samples, seed):
+    def marked(tracer, lighting, camera, k1, samples, seed):
         return writing._Picture(np.zeros((24, 32, 4), np.uint8), np.ones((1, 3)) * seed, np.ones((1, 3)))
 
     monkeypatch.setattr(writing, "_photograph", marked)

@@ -1,6 +1,9 @@
+import unicodedata
+
 import pytest
 from PIL import ExifTags, Image
 
+from mottle.datasets.finding import photos_under
 from mottle.datasets.reading import read_capture
 from mottle.errors import InputError
 from tests.datasets.captures import (
@@ -23,6 +26,44 @@ def test_another_case_or_extension_is_accepted_and_noted(tmp_path):
     assert names_of(capture) == ["Left/a.JPG", "b.jpg"]
     assert capture.views[1].path.name == "b.webp"
     assert "another extension or case" in notes_of(capture)
+
+
+@pytest.mark.parametrize(("in_model", "on_disk"), [("NFC", "NFD"), ("NFD", "NFC")])
+def test_accents_match_however_they_are_composed(tmp_path, in_model, on_disk):
+    write_model(tmp_path / "sparse", names=[unicodedata.normalize(in_model, "été/Ångström.png")])
+    write_photo(tmp_path / "images" / unicodedata.normalize(on_disk, "été/Ångström.png"))
+    assert read_capture(tmp_path).views[0].path.is_file()
+
+
+def test_a_path_on_another_computer_matches_by_its_end(tmp_path):
+    write_model(tmp_path / "sparse", names=["C:\\scan\\images\\left\\a.png", "/home/scan/right/a.png"])
+    for side in ("left", "right"):
+        write_photo(tmp_path / "images" / side / "a.png")
+    assert [view.path.parent.name for view in read_capture(tmp_path).views] == ["right", "left"]
+
+
+def test_a_folders_photos_are_listed_without_masks_and_hidden_files(tmp_path):
+    photos = ["a.jpg", "gas_mask.jpg", "day/b.HEIC"]
+    others = ["a.jpg.png", "a.mask.png", "a.jpg.mask.png", "a_mask.png", "dynamic_mask_a.png", "masks/a.png"]
+    for name in [*photos, *others, "._a.jpg", "Thumbs.db", "database.db", ".cache/c.jpg", "__MACOSX/c.jpg"]:
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+    assert list(photos_under(tmp_path)) == [tmp_path / name for name in photos]
+
+
+def test_each_photo_keeps_its_own_size_and_camera(tmp_path):
+    write_colmap(tmp_path, ".txt")
+    write_photo(tmp_path / "images/a.png", (30, 90))
+    write_photo(tmp_path / "images/c.png", (32, 24))
+    cameras, images = tmp_path / "sparse/0/cameras.txt", tmp_path / "sparse/0/images.txt"
+    cameras.write_text(cameras.read_text() + "900 SIMPLE_PINHOLE 30 90 70 15 45")
+    images.write_text(images.read_text().replace("7 a.png", "900 a.png"))
+    loaded = [load(view) for view in read_capture(tmp_path).views]
+    assert [(c.fx, photo.shape[:2]) for c, photo in loaded] == [
+        (70, (90, 30)),
+        (50, (48, 64)),
+        (25, (24, 32)),
+    ]
 
 
 def test_a_doubtful_match_is_not_guessed(tmp_path):

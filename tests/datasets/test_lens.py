@@ -2,7 +2,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from mottle.datasets.lens import Calibration, Distortion, widest_pinhole
+from mottle.datasets.lens import Calibration
+from mottle.datasets.pinholes import widest_pinhole
+from mottle.datasets.projections import Distortion
 from mottle.datasets.reading import read_capture
 from tests.datasets.captures import load, write_model
 

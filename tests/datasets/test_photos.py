@@ -6,7 +6,7 @@ from mottle.datasets import photos
 from mottle.datasets.capture import View
 from mottle.datasets.photos import load_photos, write_image
 from mottle.errors import InputError
-from tests.datasets.captures import intrinsics, load
+from tests.datasets.captures import intrinsics, layers, load
 from tests.scenes import skewed_camera
 
 
@@ -31,7 +31,9 @@ def test_photos_come_in_order_at_their_cameras_size(tmp_path):
 
 def test_loading_looks_only_a_little_ahead(tmp_path, monkeypatch):
     started = []
-    monkeypatch.setattr(photos, "_load_photo", lambda view, *_: started.append(view) or (None, photos.Photo(0, 0, 0)))
+    monkeypatch.setattr(
+        photos, "_load_photo", lambda view, *_: started.append(view) or [(None, photos.Photo(0, 0, 0))]
+    )
     stream = load_photos(
         [view_of(tmp_path / "a.png", noise(4, 4, 3))] * 500, max_size=4, background=(0, 0, 0)
     )
@@ -105,6 +107,21 @@ def test_a_bad_photo_is_named(tmp_path, name, spoil):
     spoil(view.path)
     with pytest.raises(InputError, match=name):
         load(view)
+
+
+def test_alpha_comes_as_its_own_layer_unless_it_is_opaque(tmp_path):
+    pixels = noise(40, 50, 4)
+    photo = layers(view_of(tmp_path / "a.png", pixels))
+    np.testing.assert_array_equal(photo.alpha, pixels[..., 3])
+    pixels[..., 3] = 255
+    assert layers(view_of(tmp_path / "a.png", pixels))[1:] == (None, None)
+
+
+def test_shrunk_alpha_is_how_much_the_background_shows(tmp_path):
+    pixels = np.full((60, 60, 4), 100, np.uint8)
+    pixels[..., 3] = 64 + noise(60, 60) // 2
+    black, white = (layers(view_of(tmp_path / "a.png", pixels), 25, (level,) * 3) for level in (0, 1))
+    assert np.abs(white.color[..., 0] - black.color[..., 0].astype(int) - (255 - black.alpha)).max() <= 2
 
 
 def test_a_size_below_one_pixel_is_refused(tmp_path):

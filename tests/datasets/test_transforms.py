@@ -1,13 +1,28 @@
+import json
 import math
+import shutil
 
 import numpy as np
 import pytest
 
-from mottle.datasets.lens import Distortion
+from mottle.datasets.projections import Distortion
 from mottle.datasets.reading import read_capture
+from mottle.datasets.transforms.cameras import pose_of
+from mottle.datasets.transforms.frames import frames_of, read_document
 from mottle.errors import InputError
 from mottle.scene.ply import write_point_cloud
-from tests.datasets.captures import frame, intrinsics, names_of, notes_of, project, write_transforms
+from tests.datasets.captures import (
+    frame,
+    intrinsics,
+    layers,
+    lens_pixel,
+    names_of,
+    notes_of,
+    project,
+    world_rays,
+    write_photo,
+    write_transforms,
+)
 
 POSE = np.array(frame("a")["transform_matrix"], float)
 
@@ -62,7 +77,7 @@ def test_intrinsics_come_from_the_frame_or_else_the_file(tmp_path, shared, own, 
 )
 def test_distortion_is_kept(tmp_path, fields):
     capture = read_one(tmp_path, fl_x=60, **fields)
-    assert capture.views[0].lens.distortion == Distortion(k1=0.1, k2=0.02, p1=0.003, p2=0.004)
+    assert capture.views[0].lens.projection == Distortion(k1=0.1, k2=0.02, p1=0.003, p2=0.004)
     assert "distortion is removed from 1 photo" in notes_of(capture)
 
 
@@ -115,9 +130,109 @@ def test_a_calibration_for_larger_photos_of_unstated_size_is_noted(tmp_path):
     ]
 
 
-@pytest.mark.parametrize(("own", "note"), [({"time": 0.5}, "times"), ({"mask_path": "m.png"}, "masks")])
+@pytest.mark.parametrize(
+    ("own", "note"),
+    [
+        ({"time": 0.5}, "times, which are ignored"),
+        ({"depth_file_path": "d.png"}, "depth maps, which are ignored"),
+        ({"rolling_shutter": [0, 0, 1]}, "Motion during an exposure is ignored"),
+        ({"mask_path": "m.png"}, "1 missing mask: m.png"),
+    ],
+)
 def test_what_is_ignored_is_noted(tmp_path, own, note):
-    assert f"{note}, which are ignored" in notes_of(read_one(tmp_path, own, fl_x=50))
+    assert note in notes_of(read_one(tmp_path, own, fl_x=50))
+
+
+ANGLE = math.atan(0.5)  # of the ray (0.5, 0, 1)
+
+
+@pytest.mark.parametrize(
+    ("fields", "radius"),
+    [
+        ({"k4": 0.8}, 0.5 * (1 + 0.8 * 0.5**8)),
+        ({"camera_model": "FULL_OPENCV", "k4": 0.2}, 0.5 / (1 + 0.2 * 0.5**2)),
+        ({"camera_model": "OPENCV_FISHEYE"}, ANGLE),
+        ({"is_fisheye": True, "k1": 0.1, "k4": 0.2, "p2": 9}, ANGLE + 0.1 * ANGLE**3 + 0.2 * ANGLE**9),
+        ({"is_fisheye": "false", "k1": 0.1}, 0.5 + 0.1 * 0.5**3),
+        (
+            {"camera_model": "FISHEYE624", "distortion_params": [0] * 6 + [0.01] + [0] * 5},
+            ANGLE + 0.03 * ANGLE**2,
+        ),
+        ({"camera_model": "fov", "omega": 0.5}, math.atan(math.tan(0.25)) / 0.5),
+        (
+            {"ftheta_p0": 0, "ftheta_p1": 1 / 60, "ftheta_p2": 0.1 / 60**2},
+            (math.sqrt(1 + 0.4 * ANGLE) - 1) / 0.2,
+        ),
+    ],
+)
+def test_every_dialects_lens_bends_a_ray_by_its_formula(tmp_path, fields, radius):
+    (view,) = read_one(tmp_path, fl_x=60, **fields).views
+    assert lens_pixel(view, (0.5, 0, 1)) == pytest.approx([32 + 60 * radius, 24])
+
+
+@pytest.mark.parametrize(
+    ("fields", "row"),
+    [({"camera_model": "EQUIRECTANGULAR"}, 32), ({"latlong": True}, 32), ({"equirectangular": True}, 36)],
+)
+def test_a_panorama_needs_no_focal_length_and_is_held_out_whole(tmp_path, fields, row):
+    frames = [frame("a"), frame("t")]
+    capture = read_capture(
+        write_transforms(tmp_path / "transforms.json", frames, test_filenames=["t"], **fields)
+    )
+    assert [[view.photo for view in part] for part in capture.split(None)] == [["a.png"] * 6, ["t.png"] * 6]
+    # A quarter turn to the right and 30 degrees down.
+    assert lens_pixel(capture.views[0], (3**0.5, 1, 0)) == pytest.approx([48, row])
+
+
+def test_what_lies_beyond_a_fisheyes_crop_radius_is_ignored(tmp_path):
+    capture = read_one(tmp_path, fl_x=18, camera_model="OPENCV_FISHEYE", fisheye_crop_radius=20)
+    kept = [world_rays(view.camera)[..., 1][layers(view).keep != 0] for view in capture.views]
+    assert max(np.arccos(each.min()) for each in kept) == pytest.approx(20 / 18, abs=0.02)
+
+
+def test_a_moving_camera_is_taken_halfway(tmp_path):
+    end = POSE + np.outer([4, 0, 0, 0], [0, 0, 0, 1])
+    own = {
+        "transform_matrix": None,
+        "transform_matrix_start": POSE.tolist(),
+        "transform_matrix_end": end.tolist(),
+    }
+    np.testing.assert_allclose(read_one(tmp_path, own, fl_x=50).views[0].camera.position, [3, 2, 3])
+
+
+def test_transforms_that_were_applied_or_are_for_a_viewer_do_not_move_the_cameras(tmp_path):
+    extras = {"applied_transform": POSE[:3].tolist(), "scale": 0.3, "offset": [1, 1, 1], "aabb_scale": 16}
+    np.testing.assert_allclose(read_one(tmp_path, fl_x=50, **extras).views[0].camera.position, [1, 2, 3])
+
+
+def test_nerfstudios_smaller_copies_stand_in_for_its_photos(tmp_path):
+    write_transforms(tmp_path / "transforms.json", [frame("images/a.png")], fl_x=100, w=128, h=96)
+    (tmp_path / "images").rename(tmp_path / "images_2")
+    (view,) = read_capture(tmp_path).views
+    assert (view.name, view.path.parent.name, view.camera.fx) == ("images/a.png", "images_2", 50)
+
+
+def test_a_file_typed_with_capitals_and_strings_reads_the_same(tmp_path):
+    write_photo(tmp_path / "a.png")
+    own = {"File_Path": " a.png", "TRANSFORM_MATRIX": [str(value) for value in POSE.flat]}
+    (tmp_path / "transforms.json").write_text(json.dumps({"FL_X": " 5e1 ", "W": "64", "Frames": [own]}))
+    camera = read_capture(tmp_path).views[0].camera
+    assert (intrinsics(camera), camera.position.tolist()) == ((50, 50, 32, 24, 64, 48), [1, 2, 3])
+
+
+def test_a_missing_test_photo_is_not_found_among_the_training_photos(tmp_path):
+    write_blender(tmp_path, train=["train/r_0", "train/r_1"], test=["test/r_0", "train/r_1.jpg"])
+    shutil.rmtree(tmp_path / "test")
+    (tmp_path / "train/r_1.jpg").unlink()
+    assert split_names(read_capture(tmp_path)) == [["train/r_0", "train/r_1"], []]
+
+
+def test_the_sample_with_times_is_parsed(shared):
+    path = shared / "samples/transforms/dnerf-bouncingballs/transforms_test.json"
+    frames = frames_of(path, read_document(path))
+    assert [np.linalg.det(pose_of(each)) for each in frames] == pytest.approx([1, 1, 1])
+    with pytest.raises(InputError, match="lacks 3 of them"):
+        read_capture(path)
 
 
 @pytest.mark.parametrize(
@@ -135,10 +250,13 @@ def test_what_is_ignored_is_noted(tmp_path, own, note):
         ({"fl_x": "wide"}, "fl_x = 'wide'"),
         ({"fl_x": -5}, "positive"),
         ({"w": 0}, "positive"),
-        ({"camera_model": "OPENCV_FISHEYE"}, "OPENCV_FISHEYE"),
-        ({"is_fisheye": True}, "is_fisheye"),
-        ({"k4": 0.1}, "beyond k3"),
-        ({"distortion_params": [0.1]}, "six numbers"),
+        ({"fl_x": "50,5"}, "fl_x = '50,5'"),
+        ({"fl_x": True}, "fl_x = True"),
+        ({"camera_model": "VR180_L"}, "VR180_L"),
+        ({"orthographic": True}, "ORTHOGRAPHIC"),
+        ({"ftheta_p0": 0}, "ftheta_p1 = 0"),
+        ({"k5": 0.1}, "beyond k4"),
+        ({"distortion_params": [0.1]}, "the 6 numbers"),
     ],
 )
 def test_an_unusable_frame_is_named(tmp_path, own, message):
@@ -151,6 +269,12 @@ def test_an_unusable_frame_is_named(tmp_path, own, message):
     [
         (b'{"frames": [', "not valid JSON"),
         (b"\xff\x00\x80", "not valid JSON"),
+        (b'{\n"frames": [1,]}', "line 2.* a comma comes before"),
+        (b'{"frames": [] // none\n}', "no comments"),
+        (b"{'frames': []}", "quotation mark"),
+        ("{\u201cframes\u201d: []}".encode(), "quotation mark"),
+        (rb'{"frames": [{"file_path": "images\a"}]}', "backslash"),
+        pytest.param(b"[" * 100_000, "not valid JSON", id="deep"),
         (b"[]", "no list of"),
         (b'{"frames": []}', "no frames to train on"),
         (b'{"frames": [3]}', "Frame 0"),

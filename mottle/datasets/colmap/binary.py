@@ -3,29 +3,38 @@
 import mmap
 import os
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
-from mottle.datasets.assembly import Points, no_points
 from mottle.datasets.colmap.records import CAMERA_MODELS, CameraRecord, ImageRecord
+from mottle.datasets.finding import refuse_too_many
+from mottle.datasets.points import Points
+from mottle.datasets.text_files import decode_name
 from mottle.errors import InputError
 
 _COUNT = struct.Struct("<Q")
 _CAMERA = struct.Struct("<IiQQ")  # id, model, width, height; then its parameters
 _IMAGE = struct.Struct("<I7dI")  # id, pose, camera; then a NUL-ended name and counted keypoints
 _KEYPOINT_BYTES = 24
-_POINT = np.dtype([("id", "<u8"), ("position", "<f8", 3), ("color", "u1", 3), ("error", "<f8")])
-_TRACK_ENTRY_BYTES = 8  # a counted track follows each point
+_POINT = np.dtype([("id", "<u8"), ("position", "<f8", 3), ("color", "u1", 3)])
+_POINT_BYTES = _POINT.itemsize + 16  # with its error and the length of its track
+_TRACK_ENTRY_BYTES = 8
+_WORTH_COMPILING = 500_000  # points
+
+BLOCK = 1 << 24  # bytes of points that are read at once
 
 
 def read_cameras(path: Path) -> dict[int, CameraRecord]:
     cameras, models = {}, list(CAMERA_MODELS)
     with _reading(path) as file:
-        for _ in range(file.count("cameras", _CAMERA.size)):
+        refuse_too_many(count := file.count("cameras", _CAMERA.size), path)
+        for _ in range(count):
             camera_id, model, width, height = file.take(_CAMERA)
             if not 0 <= model < len(models):
                 raise InputError(
@@ -40,25 +49,47 @@ def read_cameras(path: Path) -> dict[int, CameraRecord]:
 def read_images(path: Path) -> list[ImageRecord]:
     records = []
     with _reading(path) as file:
-        for _ in range(file.count("images", _IMAGE.size)):
+        refuse_too_many(count := file.count("images", _IMAGE.size), path)
+        for _ in range(count):
             _, *pose, camera_id = file.take(_IMAGE)
             records.append(ImageRecord(file.name(), camera_id, tuple(pose)))
             file.skip(_KEYPOINT_BYTES * file.count("keypoints", _KEYPOINT_BYTES))
     return records
 
 
-def read_points(path: Path) -> Points:
-    packed = bytearray()
-    with _reading(path) as file:
-        record = struct.Struct(f"<{_POINT.itemsize}sQ")
-        for _ in range(file.count("points", record.size)):
-            point, track_length = file.take(record)
-            packed += point
-            file.skip(_TRACK_ENTRY_BYTES * track_length)
-    if not packed:
-        return no_points()
-    points = np.frombuffer(packed, _POINT)
-    return points["position"].copy(), points["color"].copy()
+def point_blocks(path: Path) -> Iterator[Points]:
+    with _reading(path) as file, path.open("rb") as stream:  # what is read and not mapped can be let go of
+        left = file.count("points", _POINT_BYTES)
+        walk = _walk if left < _WORTH_COMPILING else _compiled_walk()
+        while left:
+            stream.seek(file.offset)
+            data = stream.read(BLOCK)
+            starts = np.empty(min(left, len(data) // _POINT_BYTES), np.int64)
+            count, size = walk(data, starts)
+            file.skip(size or _POINT_BYTES)
+            left -= count
+            windows = sliding_window_view(np.frombuffer(data, np.uint8), _POINT.itemsize)
+            points = windows[starts[:count]].view(_POINT)[:, 0]
+            yield points["position"].copy(), points["color"].copy()
+
+
+def _walk(data: bytes, starts: np.ndarray) -> tuple[int, int]:
+    """Fill `starts` with the offsets of the points in `data`. Returns their count and where the last ends."""
+    count = offset = 0
+    while count < len(starts) and offset + _POINT_BYTES <= len(data):
+        starts[count] = offset
+        count, offset, track = count + 1, offset + _POINT_BYTES, 0
+        for back in range(1, 9):  # capped so that it cannot overflow
+            track = min(256 * track + data[offset - back], 1 << 48)
+        offset += _TRACK_ENTRY_BYTES * track
+    return count, offset
+
+
+@cache
+def _compiled_walk() -> Callable[[bytes, np.ndarray], tuple[int, int]]:
+    import numba
+
+    return numba.njit(_walk)
 
 
 class _Cursor:
@@ -88,7 +119,7 @@ class _Cursor:
     def name(self) -> str:
         start, end = self.offset, self.data.find(b"\0", self.offset)
         self.skip((end if end >= 0 else self.size) + 1 - start)
-        return self.data[start:end].decode(errors="replace")
+        return decode_name(self.data[start : min(end, start + 4096)])
 
 
 @contextmanager

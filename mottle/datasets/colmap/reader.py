@@ -7,21 +7,29 @@ from pathlib import Path
 
 import numpy as np
 
-from mottle.datasets.assembly import Points, Shot, finite_points, no_points, views_from_shots
+from mottle.datasets.assembly import Shot, views_from_shots
 from mottle.datasets.capture import Capture
 from mottle.datasets.colmap import binary, text
 from mottle.datasets.colmap.records import CameraRecord, ImageRecord
-from mottle.datasets.finding import find_photos, match_photos, portable, view_name
+from mottle.datasets.finding import (
+    PHOTO_FOLDERS,
+    child,
+    find_photos,
+    fullest_folder,
+    photos_under,
+    portable,
+    view_name,
+)
 from mottle.datasets.notes import counted, listed
+from mottle.datasets.points import MAX_COORDINATE, Points, gather, no_points, ply_blocks, points_beside
+from mottle.datasets.text_files import read_text
 from mottle.errors import InputError
-from mottle.scene.ply import read_point_cloud
 
 # Among models with equally many images the first wins, so undistorted ones lead.
 MODEL_FOLDERS = (
     *("dense/*/sparse", "dense/sparse", "dense/sparse/*"),
     *("sparse/*", "sparse", "colmap/sparse/*", "colmap/sparse", "."),
 )
-PHOTO_FOLDERS = ("images", "images_2", "images_4", "images_8", ".")
 PHOTOS_POINTER = "photos_folder.txt"  # holds the path of photos that lie elsewhere
 
 
@@ -31,7 +39,7 @@ class Model:
     suffix: str  # ".bin" or ".txt"
 
     def file(self, stem: str) -> Path:
-        return self.folder / (stem + self.suffix)
+        return child(self.folder, stem + self.suffix)
 
     @cached_property
     def cameras(self) -> dict[int, CameraRecord]:
@@ -44,8 +52,14 @@ class Model:
 
 def model_folders(root: Path) -> list[Path]:
     """The folders where a model could be."""
-    found = (sorted(root.glob(pattern)) if "*" in pattern else [root / pattern] for pattern in MODEL_FOLDERS)
-    return [folder for folders in found for folder in folders if folder.is_dir()]
+    found = []
+    for pattern in MODEL_FOLDERS:
+        folders = [root]
+        for part in pattern.split("/"):
+            inner = (sorted(folder.iterdir()) if part == "*" else [child(folder, part)] for folder in folders)
+            folders = [entry for entries in inner for entry in entries if entry.is_dir()]
+        found += folders
+    return found
 
 
 def find_models(root: Path) -> list[Model]:
@@ -62,9 +76,13 @@ def read_colmap(root: Path, models: list[Model]) -> Capture:
     """The capture of the largest of `models`."""
     notes: list[str] = []
     model = _largest(root, models, notes)
-    source = model.file("images")
+    source, cameras_file = model.file("images"), model.file("cameras")
     if not model.images:
         raise InputError(f"{source} holds no images: no camera was solved. Solve the cameras again.")
+    if model.suffix == ".txt" and (announced := text.announced_images(source)) > len(model.images):
+        notes.append(
+            f"{source} announces {announced:,} images but holds {len(model.images):,}. Is it cut short?"
+        )
     calibrations = {}
     for image in model.images:
         if image.camera_id not in model.cameras:
@@ -72,8 +90,9 @@ def read_colmap(root: Path, models: list[Model]) -> Capture:
                 f"{source} gives {image.name} camera {image.camera_id}, which {model.file('cameras').name} "
                 "lacks. Use files of one model, or export it again."
             )
-        where = f"Camera {image.camera_id} of {model.file('cameras')}"
-        calibrations[image.camera_id] = model.cameras[image.camera_id].calibration(where)
+        if image.camera_id not in calibrations:
+            where = f"Camera {image.camera_id} of {cameras_file}"
+            calibrations[image.camera_id] = model.cameras[image.camera_id].calibration(where)
 
     names = [portable(image.name) for image in model.images]
     folder = _photo_folder(root, model, names)
@@ -85,15 +104,36 @@ def read_colmap(root: Path, models: list[Model]) -> Capture:
         for name, image in zip(names, model.images, strict=True)
         if name in photos
     ]
+    if folder != root and len(shots) < 0.9 * (present := sum(1 for _ in photos_under(folder))):
+        notes.append(f"The model has cameras for only {len(shots):,} of the {present:,} photos in {folder}.")
     views = views_from_shots(shots, model.folder, notes)
+    points = _points(model, notes)
+    for place in dict.fromkeys([model.folder, _workspace(model), root]):
+        points = points if len(points[0]) else points_beside(place, views, notes)
     layout = f"COLMAP ({'binary' if model.suffix == '.bin' else 'text'})"
-    return Capture(root, layout, views, *_points(model, notes), notes=notes)
+    return Capture(root, layout, views, *points, notes=notes)
 
 
 def _largest(root: Path, models: list[Model], notes: list[str]) -> Model:
     # An undistorted model whose photos were deleted must not hide the one that it was made from.
-    usable = [m for m in models if not _is_dense(root, m) or (_workspace(m) / "images").is_dir()] or models
+    usable = [
+        m for m in models if not _is_dense(root, m) or child(_workspace(m), "images").is_dir()
+    ] or models
+    damaged = {}
+    for model in usable:
+        try:
+            _ = model.cameras, model.images
+        except InputError as error:
+            damaged[model] = error
+    usable = [model for model in usable if model not in damaged]
+    if not usable:
+        raise next(iter(damaged.values()))
     best = max(usable, key=lambda model: len(model.images))
+    for model, cause in damaged.items():
+        # Going on with a fragment, when the main model is the damaged one, would waste a whole run.
+        if model.file("images").stat().st_size > 2 * best.file("images").stat().st_size:
+            raise InputError(f"{cause} Or give the much smaller model {best.folder}.") from cause
+        notes.append(f"Skipped a damaged model. {cause}")
 
     def described(model: Model) -> str:
         return f"{model.folder.relative_to(root).as_posix()} ({counted(len(model.images), 'image')})"
@@ -106,13 +146,13 @@ def _largest(root: Path, models: list[Model], notes: list[str]) -> Model:
 
 
 def _is_dense(root: Path, model: Model) -> bool:
-    return model.folder.is_relative_to(root / "dense")
+    return model.folder.is_relative_to(child(root, "dense"))
 
 
 def _workspace(model: Model) -> Path:
     """The folder that holds the model's `sparse` folder, or else the model."""
     for folder in (model.folder, model.folder.parent, (absolute := model.folder.resolve()), absolute.parent):
-        if folder.name == "sparse":
+        if folder.name.lower() == "sparse":
             return folder.parent
     return model.folder
 
@@ -123,22 +163,17 @@ def _photo_folder(root: Path, model: Model, names: list[str]) -> Path:
     for pointer in (workspace / PHOTOS_POINTER, root / PHOTOS_POINTER):
         if pointer.is_file():
             return _pointed_folder(pointer)
-    bases = [workspace, workspace.parent] if workspace.name == "colmap" else [workspace]
+    bases = [workspace, workspace.parent] if workspace.name.lower() == "colmap" else [workspace]
     if not _is_dense(root, model):  # a dense model describes its own undistorted photos, not the originals
         bases.append(root)
-    counts = {}
-    for folder in dict.fromkeys(base / name for name in PHOTO_FOLDERS for base in bases):
-        counts[folder] = len(match_photos(names, folder)) if folder.is_dir() else 0
-        if counts[folder] == len(set(names)):
-            break
-    return max(counts, key=counts.__getitem__)
+    return fullest_folder(names, [child(base, name) for name in PHOTO_FOLDERS for base in bases])
 
 
 def _pointed_folder(pointer: Path) -> Path:
-    line = pointer.read_text(encoding="utf-8-sig", errors="surrogateescape").strip("\r\n")
+    line = read_text(pointer).strip("\n").strip('"')
     if not line or not os.path.isdir(folder := pointer.parent / line):  # noqa: PTH112 (no error if too long)
         raise InputError(
-            f"{pointer} says that the photos are in {line!r}, but there is no such folder. "
+            f"{pointer} says that the photos are in {line[:999]}, but there is no such folder. "
             "If they were moved, write their new path into that file."
         )
     return folder
@@ -146,7 +181,7 @@ def _pointed_folder(pointer: Path) -> Path:
 
 def _pose(image: ImageRecord, source: Path) -> np.ndarray:
     pose = image.camera_from_world()
-    if not np.isfinite(pose).all():
+    if not (np.abs(pose) < MAX_COORDINATE).all() or abs(np.linalg.det(pose[:3, :3]) - 1) > 1e-6:
         raise InputError(
             f"{source} gives {image.name} the pose {image.pose}, which is no rigid motion. "
             "Remove that image from the model or solve the cameras again."
@@ -155,10 +190,12 @@ def _pose(image: ImageRecord, source: Path) -> np.ndarray:
 
 
 def _points(model: Model, notes: list[str]) -> Points:
-    readers = {".bin": binary.read_points, ".txt": text.read_points, ".ply": read_point_cloud}
+    readers = {".bin": binary.point_blocks, ".txt": text.point_blocks, ".ply": ply_blocks}
     for suffix in dict.fromkeys([model.suffix, *readers]):
-        path = model.folder / f"points3D{suffix}"
+        path = child(model.folder, f"points3D{suffix}")
         # An empty file often stands in for points that lie beside it in another form.
-        if path.is_file() and path.stat().st_size and len((points := readers[suffix](path))[0]):
-            return finite_points(points, path, notes)
+        if path.is_file() and path.stat().st_size:
+            points = gather(readers[suffix](path), path, notes)
+            if len(points[0]):
+                return points
     return no_points()

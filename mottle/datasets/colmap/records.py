@@ -1,12 +1,13 @@
 """What both forms of a COLMAP model hold, and the meaning of its camera models."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 
-from mottle.datasets.lens import Calibration, Distortion
-from mottle.errors import InputError
+from mottle.datasets.lens import Calibration
+from mottle.datasets.projections import Distortion, Division, FieldOfView, Fisheye, Projection, Unified
 from mottle.scene.rotations import matrix_from_quaternion
 
 # The parameters of each camera model, in the order of the models' ids.
@@ -33,9 +34,27 @@ CAMERA_MODELS = {
         "EQUIRECTANGULAR": "w h",
     }.items()
 }
-OPENCV_MODELS = ("SIMPLE_PINHOLE", "PINHOLE", "SIMPLE_RADIAL", "RADIAL", "OPENCV", "FULL_OPENCV")
-# These are pinholes when the named parameter is zero. A fisheye with zero coefficients is still a fisheye.
-_PINHOLE_WITHOUT = {"FOV": "omega", "SIMPLE_DIVISION": "k", "DIVISION": "k", "EUCM": "alpha"}
+
+
+def projection(model: str, values: Mapping[str, float]) -> Projection:
+    """The lens of any model but EQUIRECTANGULAR, from its parameters by name. Those left out are zero."""
+
+    def take(names: str) -> tuple[float, ...]:
+        return tuple(values.get(name, 0.0) for name in names.split())
+
+    if model == "RAD_TAN_THIN_PRISM_FISHEYE":
+        p1, p2 = take("p1 p0")
+        return Fisheye(take("k0 k1 k2 k3 k4 k5"), p1, p2, take("s0 s1 s2 s3"), radial_first=True)
+    if model.endswith("FISHEYE"):  # with zero coefficients it is still a fisheye
+        p1, p2, along_x, along_y = take("p1 p2 sx1 sy1")
+        return Fisheye(take("k1 k2 k3 k4"), p1, p2, (along_x, 0.0, along_y, 0.0))
+    if model == "FOV" and values.get("omega"):
+        return FieldOfView(*take("omega"))
+    if model.endswith("DIVISION") and values.get("k"):
+        return Division(*take("k"))
+    if model == "EUCM" and values.get("alpha"):
+        return Unified(*take("alpha beta"))
+    return Distortion(*take("k1 k2 p1 p2 k3 k4 k5 k6"))
 
 
 @dataclass(frozen=True)
@@ -47,17 +66,11 @@ class CameraRecord:
 
     def calibration(self, where: str) -> Calibration:
         values = dict(zip(CAMERA_MODELS[self.model], self.parameters, strict=True))
-        plain = self.model in _PINHOLE_WITHOUT and values[_PINHOLE_WITHOUT[self.model]] == 0
-        if self.model not in OPENCV_MODELS and not plain:
-            raise InputError(
-                f"{where} has the model {self.model}, which Mottle cannot undistort. Run "
-                "`colmap image_undistorter --image_path PHOTOS --input_path MODEL --output_path NEW` "
-                "and use the folder NEW."
-            )
+        if self.model == "EQUIRECTANGULAR":
+            return Calibration.panorama(self.width, self.height).checked(where)
         fx, fy = (values["f"], values["f"]) if "f" in values else (values["fx"], values["fy"])
-        distortion = Distortion(*(values.get(name, 0.0) for name in Distortion._fields))
-        size = self.width, self.height
-        return Calibration(fx, fy, values["cx"], values["cy"], *size, distortion).checked(where)
+        size, lens = (self.width, self.height), projection(self.model, values)
+        return Calibration(fx, fy, values["cx"], values["cy"], *size, lens).checked(where)
 
 
 @dataclass(frozen=True)

@@ -35,13 +35,17 @@ class Tracer:
         corners = np.stack([_CORNERS * shape.half_size for shape in shapes])
         self._corners = corners @ placements[:, :3, :3].mT + placements[:, None, :3, 3]
 
-    def trace(self, camera: Camera) -> Hits:
+    def trace(self, camera: Camera, k1: float = 0.0) -> Hits:
+        """What `camera` sees through a lens that moves a ray from radius r to r (1 + k1 r^2)."""
         pose = camera.camera_from_world.numpy()
         lens = np.array([[camera.fx, 0, camera.cx - 0.5], [0, camera.fy, camera.cy - 0.5], [0, 0, 1]])
         # Each shape meets only the rays in the rectangle of pixels that its bounding box covers.
         corners = (self._corners @ pose[:3, :3].T + pose[:3, 3]) @ lens.T
         pixels = corners[..., :2] / corners[..., 2:]
         bounds = np.concatenate([pixels.min(axis=1), pixels.max(axis=1) + 1], axis=1)
+        bent = _unbend(camera, k1) if k1 else None
+        if bent is not None:
+            bounds = _covering(bent, bounds)
         rectangles = bounds.clip(0, [camera.width, camera.height] * 2).astype(np.int64)
 
         world_from_pixel = np.linalg.inv(pose)  # of (column, row, 1) * depth
@@ -51,8 +55,30 @@ class Tracer:
         for index, nearest in enumerate(corners[..., 2].min(axis=1)):
             to_shape = self._shape_from_world[index]
             frames = world_from_pixel, to_shape @ world_from_pixel, to_shape
-            _trace_shape(index, self._forms[index], rectangles[index], nearest, *frames, *vars(hits).values())
+            shape = index, self._forms[index], rectangles[index], nearest
+            _trace_shape(*shape, bent, *frames, *vars(hits).values())
         return hits
+
+
+def _unbend(camera: Camera, k1: float) -> np.ndarray:
+    """[H, W, 2] the column and row at which a pinhole would show each pixel's ray."""
+    center, focal = np.array([camera.cx, camera.cy]) - 0.5, np.array([camera.fx, camera.fy])
+    seen = (
+        np.stack(np.meshgrid(np.arange(camera.width), np.arange(camera.height)), axis=-1) - center
+    ) / focal
+    r2, stretch = (seen * seen).sum(axis=-1, keepdims=True), np.float64(1)
+    for _ in range(6):  # Newton's method for s (1 + k1 s^2 r^2) = 1
+        bend = k1 * r2 * stretch * stretch
+        stretch = stretch - (stretch * (1 + bend) - 1) / (1 + 3 * bend)
+    return seen * stretch * focal + center
+
+
+def _covering(bent: np.ndarray, bounds: np.ndarray) -> np.ndarray:
+    """[N, 4] rectangles of pixels that hold every ray within a pinhole's `bounds`."""
+    lines = bent[..., 0].T, bent[..., 1]  # what each column and each row sees, which grows along its axis
+    low = [np.searchsorted(line.max(axis=1), bounds[:, axis]) for axis, line in enumerate(lines)]
+    high = [np.searchsorted(line.min(axis=1), bounds[:, 2 + axis]) for axis, line in enumerate(lines)]
+    return np.stack(low + high, axis=1)
 
 
 @numba.njit(fastmath=True, error_model="numpy")
@@ -81,6 +107,7 @@ def _trace_shape(
     form: np.ndarray,
     rectangle: np.ndarray,
     nearest: float,
+    bent: np.ndarray | None,
     world_from_pixel: np.ndarray,
     shape_from_pixel: np.ndarray,
     shape_from_world: np.ndarray,
@@ -92,9 +119,12 @@ def _trace_shape(
     m, rounding, convex = shape_from_pixel, form[3], form[5] == 0
     for row in range(rectangle[1], rectangle[3]):
         for column in range(rectangle[0], rectangle[2]):
-            dx = m[0, 0] * column + m[0, 1] * row + m[0, 2]
-            dy = m[1, 0] * column + m[1, 1] * row + m[1, 2]
-            dz = m[2, 0] * column + m[2, 1] * row + m[2, 2]
+            a, b = float(column), float(row)
+            if bent is not None:
+                a, b = bent[row, column, 0], bent[row, column, 1]
+            dx = m[0, 0] * a + m[0, 1] * b + m[0, 2]
+            dy = m[1, 0] * a + m[1, 1] * b + m[1, 2]
+            dz = m[2, 0] * a + m[2, 1] * b + m[2, 2]
             depth = nearest
             for _ in range(MAX_STEPS):
                 if depth >= depths[row, column]:
@@ -106,9 +136,7 @@ def _trace_shape(
                     depths[row, column], indices[row, column] = depth, index
                     w, s = world_from_pixel, shape_from_world
                     for i in range(3):
-                        surface[row, column, i] = w[i, 3] + depth * (
-                            w[i, 0] * column + w[i, 1] * row + w[i, 2]
-                        )
+                        surface[row, column, i] = w[i, 3] + depth * (w[i, 0] * a + w[i, 1] * b + w[i, 2])
                         surface[row, column, 3 + i] = s[0, i] * x + s[1, i] * y + s[2, i] * z
                     break
                 # A convex shape lies wholly behind its nearest tangent plane, so the ray can jump to that.

@@ -3,7 +3,7 @@
 import math
 import os
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +27,19 @@ POINT_NOISE = 0.003  # about a quarter of a pixel at the default size
 
 
 @dataclass(frozen=True)
+class Flaws:
+    """Ways to make the capture as awkward as a real one. The island and the usual cameras stay the same."""
+
+    k1: float = 0.0  # radial lens distortion, between -0.5 and 0.5
+    off_center: tuple[float, float] = (
+        0.0,
+        0.0,
+    )  # the principal point's offset, over the width and the height
+    shift: tuple[float, float, float] = (0.0, 0.0, 0.0)  # added to every position
+    stray_distance: float | None = None  # of one more training camera
+
+
+@dataclass(frozen=True)
 class _Picture:
     pixels: np.ndarray  # [H, W, 4] uint8, straight alpha
     points: np.ndarray  # [P, 3] some of the surface points that it shows
@@ -34,7 +47,13 @@ class _Picture:
 
 
 def write_demo_capture(
-    folder: Path, *, views: int = 48, width: int = 240, height: int = 180, points: int = 5000
+    folder: Path,
+    *,
+    views: int = 48,
+    width: int = 240,
+    height: int = 180,
+    points: int = 5000,
+    flaws: Flaws | None = None,
 ) -> None:
     """Write RGBA photos, cameras with a held-out split, and about `points` points from training views."""
     if views < 2 or min(width, height) < 8 or points < 0:
@@ -45,28 +64,39 @@ def write_demo_capture(
     cameras = [_camera(direction, width, height) for direction in spiral(views, *ELEVATIONS)]
     test = range(min(HOLDOUT, views) // 2, views, HOLDOUT)
     train = [index for index in range(views) if index not in test]
-    names = [f"images/{index:03}.png" for index in range(views)]
+    flaws, each = flaws or Flaws(), math.ceil(points / len(train))
+    if flaws.stray_distance is not None:
+        far = flaws.stray_distance * unit(np.array([[0.6, -0.7, 0.4]]))[0]
+        cameras.append(Camera.look_at(far, (0, 0, 0), width=width, height=height, fov_degrees=FOV_DEGREES))
+        train.append(views)
+    cx, cy = width * (0.5 + flaws.off_center[0]), height * (0.5 + flaws.off_center[1])
+    cameras = [replace(camera, cx=cx, cy=cy) for camera in cameras]
+    names = [f"images/{index:03}.png" for index in range(len(cameras))]
 
     with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
         tracer = Tracer(island())
         lighting = Lighting(tracer, RADIUS, max(round(1.6 * height), 64), pool.map)
 
         def shoot(index: int) -> _Picture:
-            picture = _photograph(tracer, lighting, cameras[index], math.ceil(points / len(train)), index)
+            picture = _photograph(tracer, lighting, cameras[index], flaws.k1, each, index)
             write_image(folder / names[index], picture.pixels)
             return picture
 
-        pictures = list(pool.map(shoot, range(views)))
+        pictures = list(pool.map(shoot, range(len(cameras))))
 
     positions = np.concatenate([pictures[index].points for index in train])
     colors = np.concatenate([pictures[index].colors for index in train])
-    write_point_cloud(folder / "points.ply", positions, colors)
+    write_point_cloud(
+        folder / "points.ply", positions + flaws.shift if any(flaws.shift) else positions, colors
+    )
+    lens = {"cx": cx, "cy": cy, "k1": flaws.k1} if flaws.k1 or any(flaws.off_center) else {}
     # The training file comes last: without it an interrupted folder is not taken for a capture.
     for part, indices in (("test", test), ("train", train)):
         document = {
             "camera_angle_x": 2 * math.atan(width / 2 / cameras[0].fx),
+            **lens,
             "ply_file_path": "points.ply",
-            "frames": [_frame(names[index], cameras[index]) for index in indices],
+            "frames": [_frame(names[index], cameras[index], flaws.shift) for index in indices],
         }
         write_json(folder / f"transforms_{part}.json", document)
 
@@ -78,13 +108,16 @@ def _camera(direction: np.ndarray, width: int, height: int) -> Camera:
     return Camera.look_at(position, aim.tolist(), width=width, height=height, fov_degrees=FOV_DEGREES)
 
 
-def _frame(name: str, camera: Camera) -> dict[str, Any]:
+def _frame(name: str, camera: Camera, shift: tuple[float, float, float]) -> dict[str, Any]:
     world_from_camera = np.linalg.inv(camera.camera_from_world.numpy())
+    world_from_camera[:3, 3] += shift
     return {"file_path": name, "transform_matrix": (world_from_camera * [1, -1, -1, 1]).tolist()}
 
 
-def _photograph(tracer: Tracer, lighting: Lighting, camera: Camera, samples: int, seed: int) -> _Picture:
-    hits = tracer.trace(camera.resized(RAYS_PER_SIDE * camera.width, RAYS_PER_SIDE * camera.height))
+def _photograph(
+    tracer: Tracer, lighting: Lighting, camera: Camera, k1: float, samples: int, seed: int
+) -> _Picture:
+    hits = tracer.trace(camera.resized(RAYS_PER_SIDE * camera.width, RAYS_PER_SIDE * camera.height), k1)
     # The rays that hit, grouped by shape.
     rays = np.argsort(hits.shape, axis=None, kind="stable")[np.count_nonzero(hits.shape < 0) :]
     indices, surface = hits.shape.ravel()[rays], hits.surface.reshape(-1, 6).take(rays, axis=0)

@@ -1,0 +1,92 @@
+"""Times the reading of large captures, which it writes to a temporary folder (about 3 GB). Linux only.
+
+python benchmarks/reading.py [--points 30000000]
+"""
+
+import argparse
+import io
+import multiprocessing
+import re
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from mottle.datasets.reading import read_capture
+
+BLOCK = 1_000_000
+TRACK = 3  # photos that see each point
+
+
+def write_model(folder: Path, photos: int, *, own_lenses: bool = False) -> None:
+    Image.new("RGB", (640, 480)).save(jpeg := io.BytesIO(), "JPEG")
+    (folder / "images").mkdir(parents=True)
+    for index in range(photos):
+        (folder / f"images/{index}.jpg").write_bytes(jpeg.getvalue())
+    lenses = range(photos if own_lenses else 1)
+    cameras = (f"{i} SIMPLE_RADIAL 640 480 500 320 240 {0.05 + i * 1e-7}\n" for i in lenses)
+    images = (f"{i} 1 0 0 0 {i / photos} 0 5 {i * own_lenses} {i}.jpg\n\n" for i in range(photos))
+    (folder / "cameras.txt").write_text("".join(cameras))
+    (folder / "images.txt").write_text("".join(images))
+
+
+def write_points(path: Path, blocks: int) -> None:
+    """One block of random points, over and over."""
+    positions, count = np.random.default_rng(0).normal(size=(BLOCK, 3)), blocks * BLOCK
+    if path.suffix == ".txt":
+        header, line = b"", "1 {} {} {} 9 9 9 0.5" + " 1 2" * TRACK + "\n"
+        block = "".join(line.format(*position) for position in positions.tolist()).encode()
+    elif path.suffix == ".bin":
+        fields = [("id", "<u8"), ("at", "<f8", 3), ("color", "u1", 3), ("error", "<f8"), ("seen", "<u8")]
+        table = np.zeros(BLOCK, [*fields, ("track", "<u8", TRACK)])
+        table["at"], table["seen"] = positions, TRACK
+        header, block = count.to_bytes(8, "little"), table.tobytes()
+    else:
+        table = np.zeros(BLOCK, [("at", "<f4", 3), ("color", "u1", 3)])
+        table["at"] = positions
+        columns = ["float x", "float y", "float z", "uchar red", "uchar green", "uchar blue"]
+        lines = ["ply", "format binary_little_endian 1.0", f"element vertex {count}"]
+        lines += [f"property {column}" for column in columns] + ["end_header\n"]
+        header, block = "\n".join(lines).encode(), table.tobytes()
+    with path.open("wb") as file:
+        file.writelines([header, *[block] * blocks])
+
+
+def memory(key: str) -> int:
+    return int(re.findall(rf"{key}:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024
+
+
+def measure(label: str, folder: Path) -> None:
+    before, began, began_cpu = memory("VmRSS"), time.perf_counter(), time.process_time()
+    capture = read_capture(folder)
+    seconds = f"{time.perf_counter() - began:6.1f} s{time.process_time() - began_cpu:6.1f} s of CPU"
+    found = f"{len(capture.views):,} views, {len(capture.points):,} points"
+    print(f"{label:36}{seconds}{(memory('VmHWM') - before) / 1e6:7.0f} MB  {found}", flush=True)
+
+
+def measure_apart(label: str, folder: Path) -> None:
+    """In a new process, whose peak memory is its own."""
+    process = multiprocessing.get_context("spawn").Process(target=measure, args=(label, folder))
+    process.start()
+    process.join()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--points", type=int, default=30_000_000)
+    blocks = max(1, parser.parse_args().points // BLOCK)
+    with tempfile.TemporaryDirectory() as root:
+        for photos, own_lenses in ((1_000, False), (4_000, False), (16_000, False), (4_000, True)):
+            write_model(folder := Path(root, f"{photos}-{own_lenses}"), photos, own_lenses=own_lenses)
+            measure_apart(f"{photos:,} photos" + ", a lens each" * own_lenses, folder)
+        write_model(folder := Path(root, "points"), 10)
+        for suffix in (".bin", ".txt", ".ply"):
+            write_points(path := folder / f"points3D{suffix}", blocks)
+            measure_apart(f"{blocks} million points, {path.name}", folder)
+            path.unlink()
+
+
+if __name__ == "__main__":
+    main()
