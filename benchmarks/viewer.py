@@ -1,124 +1,112 @@
 """Frames per second that exact mode delivers at 1920x1080, and what an idle viewer costs training.
 
-    python benchmarks/viewer.py RUN [--data DATA] [--seconds S] [--device DEVICE]
+    python benchmarks/viewer.py RUN [--data DATA] [--seconds S] [--steps N] [--device DEVICE]
 
 The client is another process, on a websocket over loopback. It receives each JPEG and does not decode it.
 """
 
 import json
+import math
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
-import torch
 import tyro
 
 from mottle.cli.scenes import open_scene
-from mottle.datasets.capture import View
-from mottle.datasets.photos import load_photos
+from mottle.datasets.capture import Capture
 from mottle.datasets.reading import read_capture
 from mottle.gpu.devices import choose_device, device_name
-from mottle.scene.gaussians import Gaussians
-from mottle.training.loop import optimize, step_for
-from mottle.training.progress import Progress
-from mottle.training.recipe import Recipe
-from mottle.training.seeding import scene_extent
-from mottle.training.settings import BACKGROUNDS
-from mottle.training.state import TrainingState
-from mottle.training.step import Problem, Target
-from mottle.viewer.pictures import Color
+from mottle.training.settings import TrainSettings
+from mottle.training.trainer import Trainer
 from mottle.viewer.server import Viewer
 
 CLIENT = [sys.executable, str(Path(__file__).with_name("viewer_client.py"))]
-TRAINED_VIEWS = 10  # divides the steps between reports, so that each report stands for the same work
-PLANNED_STEPS = 200_000
-WARM_UP_SECONDS = 1.5
+TRAINED_VIEWS = 24  # more would add to the loading, and not to the cost of a step
+STEPS = {"cuda": 4000, "cpu": 400}
 
 
-def main(run: Path, /, *, data: Path | None = None, seconds: float = 5.0, device: str = "auto") -> None:
-    """Measure the viewer on a run's scene.
+def main(
+    run: Path,
+    /,
+    *,
+    data: Path | None = None,
+    seconds: float = 4.0,
+    steps: int | None = None,
+    device: str = "auto",
+) -> None:
+    """Measure the viewer on a run's scene, and on new runs with its photo size and its number of Gaussians.
 
     Args:
         run: A run folder.
         data: Its capture, if that has moved.
-        seconds: Of the orbit, of training with a viewer, and of training without.
+        seconds: Of the orbit.
+        steps: Of each of the three timed trainings; by default 4000 on a GPU and 400 on the CPU.
         device: auto, cpu, cuda or cuda:N.
     """
     file, record = open_scene(run)
     if record is None:
         sys.exit(f"{run} is not a run folder.")
     gaussians = file.gaussians.to(choose_device(device))
-    views = read_capture(data or record.capture).views
-    background = BACKGROUNDS[record.settings["background"]]
-    max_size = max(max(camera.width, camera.height) for camera in record.cameras.values())
+    capture = read_capture(data or record.capture)
     print(f"{len(gaussians):,} Gaussians on {device_name(gaussians.device)}", flush=True)
 
-    def open_viewer() -> Viewer:
-        options: dict[str, Any] = {"views": views, "background": background, "max_size": max_size}
-        return Viewer(gaussians, title=run.name, port=0, mode="exact", **options)
-
-    with open_viewer() as viewer:
+    with Viewer(gaussians, title=run.name, views=capture.views, port=0, mode="exact") as viewer:
         orbit = subprocess.run([*CLIENT, viewer.url, str(seconds)], stdout=subprocess.PIPE, check=True)
     print("moving camera:", orbit.stdout.decode().strip(), flush=True)
-    training = endless_training(gaussians, views, max_size, background)
-    print("idle viewer:", json.dumps(idle_cost(training, open_viewer, seconds)))
 
-
-def endless_training(
-    gaussians: Gaussians, views: list[View], max_size: int, background: Color
-) -> Iterator[Progress]:
-    """Steps like a run's last ones: the scene keeps its size and barely changes, and so does their cost."""
-    chosen = [views[number * len(views) // TRAINED_VIEWS] for number in range(TRAINED_VIEWS)]
-    targets = [
-        Target(camera.relative_to(gaussians.origin), torch.from_numpy(photo).to(gaussians.device))
-        for camera, photo in load_photos(chosen, max_size=max_size, background=background)
-    ]
-    extent = scene_extent([target.camera for target in targets], gaussians.means.cpu().double())
-    plan = Recipe().plan(
-        steps=PLANNED_STEPS, views=len(targets), sh_degree=gaussians.sh_degree, extent=extent, seed=0
+    capture = replace(capture, views=capture.views[:: math.ceil(len(capture.views) / TRAINED_VIEWS)])
+    steps = steps or STEPS[gaussians.device.type]
+    settings = TrainSettings(
+        steps=steps,
+        max_gaussians=len(gaussians),
+        max_size=max(max(camera.width, camera.height) for camera in record.cameras.values()),
+        background=record.settings["background"],
+        device=device,
     )
-    for name in set(plan.dtype.names or ()) - {"view"}:
-        plan[name] = plan[name][-1] * (1e-3 if name.endswith("_rate") else 1)
-    state = TrainingState.starting_from(gaussians, len(gaussians))
-    no_density_control: Any = SimpleNamespace(event_steps=())
-    return optimize(
-        state, step_for(state, Problem(targets, background, plan)), no_density_control, PLANNED_STEPS
-    )
-
-
-def idle_cost(
-    training: Iterator[Progress], open_viewer: Callable[[], Viewer], seconds: float
-) -> dict[str, Any]:
-    """Train alone, watched, and alone again, so that a drift in speed cancels."""
-    steps_per_second(training, WARM_UP_SECONDS)
-    before = steps_per_second(training, seconds / 2)
-    with open_viewer() as viewer:
-        client = subprocess.Popen([*CLIENT, viewer.url], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
-        assert client.stdout is not None and client.stdout.readline().strip() == b"ready"
-        steps_per_second(training, WARM_UP_SECONDS, viewer)
-        watched = steps_per_second(training, seconds, viewer)
-        received = json.loads(client.communicate()[0])
-    after = steps_per_second(training, seconds / 2)
-    return {
+    steps_per_second(Trainer(capture, replace(settings, steps=steps // 4)))  # compiles and loads the kernels
+    # The same run alone, watched and alone again, so that a drift in speed cancels.
+    before = steps_per_second(Trainer(capture, settings))
+    watched, details = train_watched(capture, settings)
+    after = steps_per_second(Trainer(capture, settings))
+    result = {
         "steps_per_second_alone": [round(before, 2), round(after, 2)],
         "steps_per_second_watched": round(watched, 2),
         "slowdown_percent": round(100 * ((before + after) / 2 / watched - 1), 2),
-        "client_received": received,
     }
+    print("idle viewer:", json.dumps(result | details))
 
 
-def steps_per_second(training: Iterator[Progress], seconds: float, viewer: Viewer | None = None) -> float:
-    first = progress = next(training)
-    start = time.perf_counter()
-    while time.perf_counter() - start < seconds:
+def train_watched(capture: Capture, settings: TrainSettings) -> tuple[float, dict[str, Any]]:
+    trainer = Trainer(capture, settings)
+    with Viewer(
+        trainer.gaussians,
+        title="training",
+        views=trainer.views,
+        background=trainer.background,
+        max_size=settings.max_size,
+        port=0,
+        mode="exact",
+    ) as viewer:
+        client = subprocess.Popen([*CLIENT, viewer.url], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        if client.stdout is None or client.stdout.readline().strip() != b"ready":
+            sys.exit("The client got no frame.")
+        speed = steps_per_second(trainer, viewer)
+        received = json.loads(client.communicate()[0])
+    return speed, {"final_gaussians": len(trainer.gaussians), "client_received": received}
+
+
+def steps_per_second(trainer: Trainer, viewer: Viewer | None = None) -> float:
+    """By the wall clock, from the first report to the last."""
+    marks = []
+    for progress in trainer.run():
+        marks.append((progress.step, time.perf_counter()))
         if viewer is not None:
             viewer.follow(progress, save=Path)
-        progress = next(training)
-    return (progress.step - first.step) / (time.perf_counter() - start)
+    return (marks[-1][0] - marks[0][0]) / (marks[-1][1] - marks[0][1])
 
 
 if __name__ == "__main__":
