@@ -22,9 +22,10 @@ from mottle.datasets.photos import load_photos
 from mottle.datasets.reading import read_capture
 from mottle.rasterizer.cpu.backend import CpuBackend
 from mottle.rasterizer.rendering import render
+from mottle.training.corrections import initial_corrections
 from mottle.training.cpu import step as step_module
 from mottle.training.state import TrainingState
-from mottle.training.step import PLAN_ROW, Problem, Target
+from mottle.training.step import PLAN_ROW, PhotoList, Pixels, Problem
 
 BLACK = (0.0, 0.0, 0.0)
 RATE = 1e-6  # every value is still written, but the scene stays the one that was asked for
@@ -59,12 +60,12 @@ def main(
     for name in PLAN_ROW.names:
         if name.endswith("_rate"):
             plan[name] = RATE
-    targets = [
-        Target(camera.relative_to(gaussians.origin), torch.from_numpy(photo)) for camera, photo in photos
-    ]
-    step = step_module.CpuStep(
-        TrainingState.starting_from(gaussians, len(gaussians)), Problem(targets, BLACK, plan)
+    cameras = [camera.relative_to(gaussians.origin) for camera, _ in photos]
+    problem = Problem(cameras, PhotoList(Pixels(torch.from_numpy(photo)) for _, photo in photos), BLACK, plan)
+    state = TrainingState.starting_from(
+        gaussians, len(gaussians), initial_corrections(cameras, gaussians.means)
     )
+    step = step_module.CpuStep(state, problem)
     stages = ["project", "bin_splats", "blend", "loss_and_grad", "blend_grad", "update"]
     report("training step", lambda call: step.advance(call + 1), steps, step_module, stages)
 

@@ -1,13 +1,23 @@
 """Writes files so that a reader sees the old content or the new, never a part."""
 
 import json
+import os
+import re
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import platformdirs
+
 from mottle.errors import InputError
+
+_TEMPORARY_NAME = re.compile(r"\.[0-9a-f]{32}(\.\w+)?")
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("MOTTLE_CACHE") or platformdirs.user_cache_dir("mottle"))
 
 
 @contextmanager
@@ -28,6 +38,13 @@ def replacing(path: Path) -> Iterator[Path]:
     finally:
         with suppress(OSError):
             temporary.unlink()
+
+
+def remove_leftovers(folder: Path) -> None:
+    """Delete the temporary files of writes that were killed. Only for a folder that nobody else is writing."""
+    for path in folder.glob(".*"):
+        if _TEMPORARY_NAME.fullmatch(path.name) and path.is_file():
+            path.unlink()
 
 
 def write_bytes(path: Path, data: bytes) -> None:

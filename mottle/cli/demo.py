@@ -4,6 +4,7 @@ from dataclasses import replace
 from itertools import count
 from pathlib import Path
 
+from mottle.cli.train import RunOptions
 from mottle.training.settings import TrainSettings
 
 _SETTINGS = {
@@ -34,7 +35,8 @@ def command(
     from mottle.cli.devices import choose_device
     from mottle.cli.training_run import train_and_report
     from mottle.datasets.demo import write_demo_capture
-    from mottle.training.run_folder import prepare_folder
+    from mottle.training.keeping import claimed, inspect_folder
+    from mottle.training.run_folder import CAPTURE_FOLDER
 
     chosen = choose_device(device)
     settings = replace(_SETTINGS[chosen.type], device=str(chosen))
@@ -43,9 +45,9 @@ def command(
     if out is None:
         folders = (Path("runs", "demo" if number == 1 else f"demo-{number}") for number in count(1))
         out = next(folder for folder in folders if not folder.exists())
-    prepare_folder(out, overwrite=overwrite)
-    print(f"Ray-tracing a capture into {out / 'capture'}", flush=True)
-    write_demo_capture(out / "capture")
-    train_and_report(
-        out / "capture", out, settings, overwrite=overwrite, viewer=("127.0.0.1", port) if viewer else None
-    )
+    inspect_folder(out, resume=False, overwrite=overwrite)
+    capture = out / CAPTURE_FOLDER
+    with claimed(out):
+        print(f"Ray-tracing a capture into {capture}", flush=True)
+        write_demo_capture(capture)
+    train_and_report(capture, out, settings, RunOptions(overwrite=overwrite, viewer=viewer, port=port))

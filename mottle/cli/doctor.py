@@ -5,7 +5,7 @@ import sys
 import time
 from importlib.metadata import PackageNotFoundError, version
 
-_EXTRAS = {"bench": "gsplat"}
+_EXTRAS = {"heic": "pi-heif", "tensorboard": "tensorboard", "bench": "gsplat"}
 
 
 def command(*, device: str = "auto") -> None:
@@ -35,6 +35,7 @@ def command(*, device: str = "auto") -> None:
         _say("cache", str(compiler.cache_folder()))
     else:
         _say("back end", f"CPU kernels, compiled by Numba {_installed('numba')}")
+    _say("poses", f"pycolmap {_installed('pycolmap')}")
     for extra, package in _EXTRAS.items():
         _say("extra", f"{extra}: {package} {_installed(package)}")
 

@@ -5,7 +5,7 @@ from json import dumps
 from pathlib import Path
 
 from mottle.errors import InputError
-from mottle.training.settings import Background, require_at_least
+from mottle.training.settings import Background, Masks, require_at_least
 
 
 def command(
@@ -16,6 +16,7 @@ def command(
     max_size: int | None = None,
     holdout: int | None = None,
     background: Background | None = None,
+    masks: Masks | None = None,
     device: str = "auto",
     json: bool = False,
 ) -> None:
@@ -27,6 +28,7 @@ def command(
         max_size: Shrink photos so that their longest side has at most this many pixels.
         holdout: Score on every K-th view by name, from the first.
         background: The colour behind the scene, and behind photos with transparency.
+        masks: Use the capture's masks with black for what to ignore, with white for it, or not at all.
         device: auto, cpu, cuda or cuda:N.
         json: Print one JSON object.
     """
@@ -49,11 +51,11 @@ def command(
                 f"The capture of {scene} is no longer at {run.capture}. Give it: mottle eval SCENE DATA."
             )
         data = run.capture
-    capture = read_capture(data)
+    trained = run.settings if run else {}
+    capture = read_capture(data, masks=masks or trained.get("masks", "auto"))
     for note in capture.notes:
         print(f"{data}: {note}", file=sys.stderr)
 
-    trained = run.settings if run else {}
     scores = evaluate(
         opened.in_capture_frame().to(chosen),
         capture,
@@ -61,13 +63,11 @@ def command(
         max_size=max_size or trained.get("max_size"),
         background=background or trained.get("background", "black"),
         antialiased=opened.antialiased,
+        refined=run.refined_cameras if run else None,
     )
-    if run and holdout and holdout != trained.get("holdout"):
-        if seen := [
-            view
-            for view in capture.split(holdout)[1]
-            if view.name in run.cameras and view.name not in run.held_out
-        ]:
+    if run and scores["scored_on"] == "holdout":
+        scored = {view.name for view in capture.split(holdout or trained.get("holdout"))[1]}
+        if seen := scored & (run.cameras.keys() - set(run.held_out)):
             print(
                 f"{len(seen)} of these views were trained on, so the score flatters the scene.",
                 file=sys.stderr,

@@ -1,31 +1,50 @@
 """`mottle train`."""
 
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated
+
+import tyro
 
 from mottle.training.settings import TrainSettings
 
 
+@dataclass(frozen=True, kw_only=True)
+class RunOptions:
+    """Where the run begins, and how to watch it."""
+
+    resume: bool = False
+    """Go on with the run in --out, with its settings. More --steps extend a finished run."""
+    overwrite: bool = False
+    """Replace a run that is already there."""
+    start_from: Path | None = None
+    """Begin from this scene file or run, in place of seed points."""
+    frames: int | None = None
+    """How many frames to take from video; by default it depends on the length."""
+    tensorboard: bool = False
+    """Write TensorBoard logs into the run."""
+    viewer: bool = False
+    """Watch in the browser while it trains."""
+    host: str = "127.0.0.1"
+    """The viewer's address. Anyone who can reach it sees the scene."""
+    port: int = 8080
+    """The viewer's port."""
+
+
 def command(
-    data: Path,
+    data: Annotated[Path | None, tyro.conf.arg(metavar="DATA")] = None,
     /,
     *,
     out: Path,
-    settings: TrainSettings = TrainSettings(),  # noqa: B008 - frozen
-    overwrite: bool = False,
-    viewer: bool = False,
-    host: str = "127.0.0.1",
-    port: int = 8080,
+    training: TrainSettings = TrainSettings(),  # noqa: B008 - frozen
+    run: RunOptions = RunOptions(),  # noqa: B008
 ) -> None:
-    """Reconstruct a scene from posed photos.
+    """Reconstruct a scene from photos or video.
 
     Args:
-        data: A capture: a folder with a COLMAP model and its images, or with transforms.json files.
+        data: A capture with poses, a folder of photos, or video. A resumed run remembers its own.
         out: The run folder to write.
-        overwrite: Replace a run that is already there.
-        viewer: Watch in the browser while it trains.
-        host: The viewer's address. Anyone who can reach it sees the scene.
-        port: The viewer's port.
     """
     from mottle.cli.training_run import train_and_report
 
-    train_and_report(data, out, settings, overwrite=overwrite, viewer=(host, port) if viewer else None)
+    train_and_report(data, out, training, run)

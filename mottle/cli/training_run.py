@@ -1,155 +1,113 @@
-"""Runs a training for `train` and `demo`: says what it will do, shows progress, and reports."""
+"""Runs a training for `train` and `demo`, from the folder's checks to the last report."""
 
-import os
-import shlex
-import signal
-import subprocess
 import sys
-import threading
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
 
-from rich import progress as bars
-from rich.console import Console
-
-from mottle.cli import LAUNCHED
+from mottle.cli import LAUNCHED, training_report
 from mottle.cli.devices import choose_device
-from mottle.datasets.reading import read_capture
-from mottle.gpu.devices import device_name
-from mottle.training.progress import Progress
-from mottle.training.run_folder import PREVIEW_FOLDER, SCENE_FILE, prepare_folder
+from mottle.cli.scenes import open_scene
+from mottle.cli.signals import deferred_stop
+from mottle.cli.train import RunOptions
+from mottle.datasets.capture import Capture
+from mottle.datasets.reading import NoPosesError, read_capture
+from mottle.errors import InputError
+from mottle.training import keeping
+from mottle.training.logs import TensorBoardLog
+from mottle.training.run_folder import CAPTURE_FOLDER, LOG_FOLDER, Run
 from mottle.training.settings import TrainSettings
 from mottle.training.trainer import Trainer
 
 
-def train_and_report(
-    data: Path, out: Path, settings: TrainSettings, *, overwrite: bool, viewer: tuple[str, int] | None
-) -> None:
-    """`viewer` is the host and port on which to show the training, and afterwards the scene."""
+def train_and_report(data: Path | None, out: Path, settings: TrainSettings, options: RunOptions) -> None:
     choose_device(settings.device)  # an unusable GPU is the first thing to say
-    capture = read_capture(data)
-    prepare_folder(out, overwrite=overwrite)
-    for note in capture.notes:
-        print(f"{data}: {note}", file=sys.stderr)
-    trainer = Trainer(capture, settings, launched=LAUNCHED)
-    print(_describe(trainer), flush=True)
+    previous = keeping.inspect_folder(out, resume=options.resume, overwrite=options.overwrite)
+    if previous:
+        settings = keeping.resumed_settings(settings, previous)
+    if options.tensorboard:
+        TensorBoardLog.require()
+    scene = open_scene(options.start_from)[0].in_capture_frame() if options.start_from else None
+    data = _source(data, out, previous)
+    try:
+        capture: Capture | None = read_capture(data, masks=settings.masks)
+    except NoPosesError:
+        capture = None
 
     with ExitStack() as stack:
-        window = None
-        if viewer:
-            from mottle.viewer.server import Viewer
+        stack.enter_context(keeping.claimed(out))
+        capture = capture or _solve(data, out, settings, options)
+        for note in capture.notes:
+            print(f"{capture.path}: {note}", file=sys.stderr)
+        checkpoint = keeping.last_checkpoint(out, settings) if options.resume else None
+        trainer = Trainer(capture, settings, start=checkpoint or scene, launched=LAUNCHED)
+        resumed, checkpoint, scene = checkpoint is not None, None, None  # the trainer has its own copy
+        print(training_report.describe(trainer), flush=True)
+        _train(trainer, out, options, resumed, stack)
 
-            window = stack.enter_context(
-                Viewer(
-                    trainer.gaussians,
-                    title=out.resolve().name,
-                    views=trainer.views,
-                    background=trainer.background,
-                    max_size=trainer.limits.max_size,
-                    host=viewer[0],
-                    port=viewer[1],
-                )
+
+def _source(data: Path | None, out: Path, previous: Run | None) -> Path:
+    if previous and (data is None or previous.capture == (out / CAPTURE_FOLDER).resolve()):
+        if not previous.capture.exists() and data is None:
+            raise InputError(
+                f"The capture of {out} is no longer at {previous.capture}. Give it: mottle train DATA ..."
             )
-            print(window.greeting(), flush=True)
-        with _deferred_interrupt() as interrupted:
-            for progress in _with_bar(trainer.run(), trainer.limits.steps):
-                if window:
-                    window.follow(progress, save=lambda: trainer.save(out))
-                if interrupted.is_set():
-                    break
-        if interrupted.is_set():
-            print(f"Saved {trainer.save(out)} as it stood at step {trainer.state.step:,}.")
-            raise KeyboardInterrupt
-        print(_report(trainer.finish(out), out), flush=True)
-        if window:
-            window.show(trainer.gaussians)
-            print(f"The scene is at {window.url}. Press Ctrl-C to close the viewer.", flush=True)
-            window.wait()
-
-
-def _describe(trainer: Trainer) -> str:
-    limits, camera = trainer.limits, trainer.targets[0].camera
-    lines = [
-        f"Training on {len(trainer.views)} photos at {camera.width}x{camera.height}, {len(trainer.held_out)} held out, "
-        f"for {limits.steps:,} steps with up to {limits.max_gaussians:,} Gaussians ({device_name(trainer.device)})."
-    ]
-    shrunk = any(max(view.camera.width, view.camera.height) > limits.max_size for view in trainer.views)
-    chosen = [
-        f"--{name.replace('_', '-')} {value}"
-        for name, value in limits._asdict().items()
-        if getattr(trainer.settings, name) is None and (name != "max_size" or shrunk)
-    ]
-    if chosen and trainer.device.type == "cpu":
-        lines.append(
-            f"CPU defaults, chosen to finish in minutes: {' '.join(chosen)}. Raise them for more detail."
+        return previous.capture if previous.capture.exists() or data is None else data
+    if data is None:
+        raise InputError(
+            f"Say what to train on: mottle train DATA --out {out}. Only a run to --resume knows its own."
         )
-    elif chosen:
-        lines.append(f"Defaults: {' '.join(chosen)}.")
-    return "\n".join(lines)
+    return data
 
 
-def _report(metrics: dict[str, Any], out: Path) -> str:
-    views = "held-out" if metrics["scored_on"] == "holdout" else "training"
-    return "\n".join(
-        [
-            f"{metrics['psnr']:.2f} dB, SSIM {metrics['ssim']:.3f} on {metrics['views']} {views} views; "
-            f"{metrics['gaussians']:,} Gaussians in {metrics['train_seconds']:.1f} s.",
-            f"Scene: {out / SCENE_FILE}; renders beside photos: {out / PREVIEW_FOLDER}",
-            f"  To look around:  mottle view {_quoted(out)}",
-            f"  To share a page: mottle export {_quoted(out)} {_quoted(out / 'scene.html')}",
-            f"  A small file:    mottle export {_quoted(out)} {_quoted(out / 'scene.sog')}",
-        ]
+def _solve(data: Path, out: Path, settings: TrainSettings, options: RunOptions) -> Capture:
+    from mottle.cli.poses import solve_with_progress
+
+    solve_with_progress(data, out / CAPTURE_FOLDER, frames=options.frames, overwrite=options.overwrite)
+    return read_capture(out / CAPTURE_FOLDER, masks=settings.masks)
+
+
+def _train(trainer: Trainer, out: Path, options: RunOptions, resumed: bool, stack: ExitStack) -> None:
+    viewer = None
+    if options.viewer:
+        from mottle.viewer.server import Viewer
+
+        viewer = stack.enter_context(
+            Viewer(
+                trainer.gaussians,
+                title=out.resolve().name,
+                views=trainer.views,
+                background=trainer.background,
+                max_size=trainer.limits.max_size,
+                host=options.host,
+                port=options.port,
+            )
+        )
+        print(viewer.greeting(), flush=True)
+    log = (
+        stack.enter_context(TensorBoardLog(out / LOG_FOLDER, trainer.state.step))
+        if options.tensorboard
+        else None
     )
 
-
-def _quoted(path: Path) -> str:
-    return subprocess.list2cmdline([path]) if os.name == "nt" else shlex.quote(str(path))
-
-
-def _with_bar(training: Iterator[Progress], steps: int) -> Iterator[Progress]:
-    """Pass `training` through, with a bar on a terminal and ten lines in a log."""
-    console = Console(stderr=True)
-    columns = (
-        bars.BarColumn(20),
-        bars.MofNCompleteColumn(),
-        "{task.description}",
-        bars.TimeRemainingColumn(),
-        "left",
-    )
-    with bars.Progress(
-        *columns, console=console, refresh_per_second=4, disable=not console.is_terminal
-    ) as bar:
-        bar.add_task("compiling kernels", total=steps)
-        (task,) = bar.tasks
-        for progress in training:
-            status = f"loss {progress.loss:.4f}, {len(progress.gaussians):,} Gaussians,"
-            new_tenth = 10 * progress.step // steps > 10 * task.completed // steps
-            bar.update(task.id, completed=progress.step, description=status)
-            if new_tenth and not console.is_terminal:
-                print(
-                    f"step {progress.step}/{steps}: {status} {task.time_remaining or 0:.0f} s left",
-                    file=sys.stderr,
-                )
-            yield progress
-
-
-@contextmanager
-def _deferred_interrupt() -> Iterator[threading.Event]:
-    """The first Ctrl-C sets the event, so that training can stop between steps; a second stops at once."""
-    interrupted = threading.Event()
-    if threading.current_thread() is not threading.main_thread():
-        yield interrupted
-        return
-
-    def note(*_: object) -> None:
-        if interrupted.is_set():
-            raise KeyboardInterrupt
-        interrupted.set()
-
-    previous = signal.signal(signal.SIGINT, note)
-    try:
-        yield interrupted
-    finally:
-        signal.signal(signal.SIGINT, previous)
+    with deferred_stop() as stop:
+        keeper = keeping.Keeper(trainer, out, resumed=resumed)
+        for progress in training_report.with_bar(keeper.run(), trainer.state.step, trainer.limits.steps):
+            if log:
+                log.add(progress)
+            if viewer:
+                with stop.at_once():  # it may be paused; the state is whole here
+                    viewer.follow(progress, save=keeper.save)
+            if stop.signal:
+                break
+        if stop.signal and trainer.state.step < trainer.limits.steps:
+            keeper.save()
+            print(training_report.stopped(trainer, out), flush=True)
+            sys.exit(128 + stop.signal)
+        metrics = keeper.finish()
+    if log:
+        log.add_scores(metrics)
+    print(training_report.finished(metrics, out), flush=True)
+    if viewer and not stop.signal:
+        viewer.show(trainer.gaussians)
+        print(f"The scene is at {viewer.url}. Press Ctrl-C to close the viewer.", flush=True)
+        viewer.wait()

@@ -1,16 +1,13 @@
 """Compiles CUDA source with NVRTC, which needs neither a toolkit nor a GPU, and keeps the result on disk."""
 
 import hashlib
-import os
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-import platformdirs
-
+from mottle import files
 from mottle.errors import DeviceError, InputError
-from mottle.files import write_bytes
 from mottle.gpu.source import Source
 
 OLDEST_ARCHITECTURE = 75
@@ -21,7 +18,7 @@ _DIGEST_BYTES = hashlib.sha256().digest_size
 
 
 def cache_folder() -> Path:
-    return Path(os.environ.get("MOTTLE_CACHE") or platformdirs.user_cache_dir("mottle")) / "kernels"
+    return files.cache_folder() / "kernels"
 
 
 def compiled(source: Source, target: str) -> bytes:
@@ -39,7 +36,7 @@ def compiled(source: Source, target: str) -> bytes:
             return entry[_DIGEST_BYTES:]
     image = _compile(text, source.name, target)
     with suppress(InputError):  # a read-only cache costs only time
-        write_bytes(path, hashlib.sha256(image).digest() + image)
+        files.write_bytes(path, hashlib.sha256(image).digest() + image)
     return image
 
 

@@ -17,14 +17,17 @@ from mottle.scene.gaussians import Gaussians
 MAX_CHANNELS = 16  # channels in one blend; `render` draws more in several passes
 
 # A camera as the kernels read it, one float32 vector:
-#   rotation (9, row-major), translation (3), position (3), fx, fy, cx, cy, width, height, near, 2 unused
-VIEW_SIZE = 24
+#   rotation (9, row-major), translation (3), position (3), fx, fy, cx, cy, width, height, near,
+#   gain (3), 3 unused
+VIEW_SIZE = 28
+GAIN = slice(22, 25)  # multiplies colours made from harmonics; training sets it to a photo's exposure
 POSE_SIZE = 15  # the leading entries, which have a gradient
 
 # Columns of `Splats.geometry`. With (dx, dy) = pixel - (x, y), a splat's coverage is
 #   alpha = opacity * 2^-(u^2 + v^2),  u = u_dx * dx + u_dy * dy,  v = v_dy * dy.
 # This factored form of the inverse covariance does not cancel for long, thin splats.
-GEOMETRY = ("x", "y", "u_dx", "u_dy", "v_dy", "opacity", "depth", "scratch")
+# A splat shows where u^2 + v^2 <= reach, which is log2(opacity / MIN_ALPHA).
+GEOMETRY = ("x", "y", "u_dx", "u_dy", "v_dy", "opacity", "depth", "reach")
 
 # Columns of the gradient that `blend_grad` hands to `project_grad`. `cov_xy` is the derivative by
 # the one number that fills both off-diagonal entries of the dilated covariance.
@@ -106,7 +109,8 @@ class Backend(Protocol):
 
 def pack_view(camera: Camera) -> Tensor:
     """[VIEW_SIZE] the camera as the kernels read it, on its pose's device, differentiable in the pose."""
-    lens = [camera.fx, camera.fy, camera.cx, camera.cy, camera.width, camera.height, camera.near, 0, 0]
+    lens = [camera.fx, camera.fy, camera.cx, camera.cy, camera.width, camera.height, camera.near]
+    lens += [1, 1, 1, 0, 0, 0]
     pose = camera.camera_from_world
     if pose.is_cpu and not pose.requires_grad:  # the same in NumPy, whose small operations cost a fifth
         rows = pose.double().numpy()[:3]

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -36,10 +37,12 @@ class DensitySchedule:
 
 
 class DensityControl:
-    def __init__(self, schedule: DensitySchedule, state: TrainingState, steps: int, seed: int) -> None:
+    def __init__(
+        self, schedule: DensitySchedule, state: TrainingState, steps: int, seed_count: int, seed: int
+    ) -> None:
         self._schedule, self._state, self._steps = schedule, state, steps
-        self._seed_count = state.count
-        self._generator = torch.Generator(state.parameters.device).manual_seed(seed)
+        self._seed_count, self._seed = seed_count, seed
+        self.growing = True  # False once memory has run short
         interval = max(
             schedule.shortest_interval, round((schedule.stop - schedule.start) * steps / schedule.events)
         )
@@ -50,10 +53,11 @@ class DensityControl:
     def adjust(self) -> None:
         """Prune, split and reorder. Call it after each of `event_steps`."""
         state = self._state
-        alive = state.gaussians.opacities >= self._schedule.min_opacity
-        if alive.any():
-            state.keep(alive.nonzero()[:, 0])
-        self._split(self._choose_parents(self._wanted_count() - state.count))
+        finite = state.gaussians.finite_rows()
+        alive = finite & (state.gaussians.opacities >= self._schedule.min_opacity)
+        state.keep((alive if alive.any() else finite).nonzero()[:, 0])
+        if self.growing:
+            self._split(self._choose_parents(self._wanted_count() - state.count))
         state.keep(morton_order(state.gaussians.means))  # neighbours in space are drawn and updated together
         state.statistics.zero_()
 
@@ -67,16 +71,20 @@ class DensityControl:
         """Rows drawn without replacement, the likelier the harder pixels pull on them."""
         state, schedule = self._state, self._schedule
         scores = state.statistic("pull") / state.statistic("views").clamp_min(1) ** schedule.view_power
-        noise = torch.empty_like(scores).exponential_(generator=self._generator).clamp_min(1e-20)
+        scores = scores.nan_to_num(0, 0)
+        # Keyed by the step, so that a resumed run draws the same numbers.
+        key = int(np.random.SeedSequence([self._seed, state.step]).generate_state(1)[0])
+        generator = torch.Generator(scores.device).manual_seed(key)
+        noise = torch.empty_like(scores).exponential_(generator=generator).clamp_min(1e-20)
         count = min(max(count, 0), int((scores > 0).sum()))
         return (schedule.sharpness * scores.log() - noise.log()).topk(count, sorted=False).indices
 
     def _split(self, parents: Tensor) -> None:
         state = self._state
         first, second = split_along_longest_axis(state.gaussians[parents], self._schedule.child_opacity)
-        state.write(parents, first)
         state.write(torch.arange(state.count, state.count + len(parents), device=parents.device), second)
-        state.count += len(parents)
+        state.count += len(parents)  # only now, so that running out of memory leaves no half-written row
+        state.write(parents, first)
 
 
 def split_along_longest_axis(parents: Gaussians, opacity: float) -> tuple[Gaussians, Gaussians]:

@@ -1,14 +1,17 @@
 """Scores a scene against photos."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from mottle.datasets.capture import Capture, View
-from mottle.datasets.photos import load_photos, write_image
+from mottle.datasets.photos import load_layers, write_image
+from mottle.errors import InputError
 from mottle.rasterizer.rendering import render
+from mottle.scene.camera import Camera
 from mottle.scene.gaussians import Gaussians
 from mottle.training.losses import psnr, ssim
 from mottle.training.settings import BACKGROUNDS
@@ -24,34 +27,44 @@ def evaluate(
     max_size: int | None = None,
     background: str = "black",
     antialiased: bool = False,
+    refined: Mapping[str, Camera] | None = None,
     previews: Path | None = None,
 ) -> dict[str, Any]:
     """Mean PSNR and SSIM over the held-out views, or over all views if none is held out.
 
-    A few views are written to the folder `previews`, the render beside the photo.
+    Masked pixels do not count, and no exposure is applied. `refined` gives better poses for training views;
+    held-out views are always drawn as the capture has them. A few views are written to the folder `previews`, the render beside the photo.
     """
     train, held_out = capture.split(holdout)
     views = held_out or train
     color = BACKGROUNDS[background]
     shown = _spread(views, PREVIEWS)
     scores = []
-    for view, (camera, pixels) in zip(
-        views, load_photos(views, max_size=max_size, background=color), strict=True
+    for view, (camera, layers) in zip(
+        views, load_layers(views, max_size=max_size, background=color), strict=True
     ):
+        if not held_out and refined and view.name in refined:
+            camera = replace(camera, camera_from_world=refined[view.name].camera_from_world)
         with torch.no_grad():
             image = render(gaussians, camera, background=color, antialiased=antialiased).color.clamp(0, 1)
-        photo = torch.from_numpy(pixels).to(image.device) / 255
-        scores.append((float(psnr(image, photo)), float(ssim(image, photo))))
+        photo = torch.from_numpy(layers.color).to(image.device) / 255
+        keep = None if layers.keep is None else torch.from_numpy(layers.keep).to(image.device)
+        if keep is None or keep.any():
+            scores.append((float(psnr(image, photo, keep)), float(ssim(image, photo, keep))))
         if previews and view in shown:
             pair = (255 * torch.cat([image, photo], dim=1)).round().byte()
             write_image(previews / f"{shown.index(view)}.png", pair.cpu().numpy())
+    if not scores:
+        raise InputError(
+            f"The masks of {capture.path} hide every pixel to be scored. Try --masks inverted or none."
+        )
     mean_psnr, mean_ssim = torch.tensor(scores, dtype=torch.float64).mean(dim=0).tolist()
     return {
         "psnr": mean_psnr,
         "ssim": mean_ssim,
         "scored_on": "holdout" if held_out else "train",
         "gaussians": len(gaussians),
-        "views": len(views),
+        "views": len(scores),
     }
 
 

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 
+from mottle.training.corrections import Anchor
 from mottle.training.density import DensityControl
+from mottle.training.mishaps import Mishaps
 from mottle.training.progress import Progress
 from mottle.training.state import TrainingState
 from mottle.training.step import Problem, Step
@@ -22,12 +24,22 @@ def step_for(state: TrainingState, problem: Problem) -> Step:
     return CpuStep(state, problem)
 
 
-def optimize(state: TrainingState, step: Step, density: DensityControl, steps: int) -> Iterator[Progress]:
-    """Train until `state.step == steps`, yielding now and then. Stopping at a yield leaves a whole scene."""
-    stride = _STEPS_PER_REPORT[state.parameters.device.type]
+def optimize(
+    state: TrainingState, problem: Problem, step: Step, density: DensityControl
+) -> Iterator[Progress]:
+    """Train to the end of the plan, yielding now and then.
+
+    At a yield the state is whole, and a loop started from a copy of it takes the same steps as this one.
+    """
+    steps, stride = len(problem.plan), _STEPS_PER_REPORT[state.parameters.device.type]
+    anchor, mishaps = Anchor(problem.cameras, state.corrections), Mishaps(state, density)
+    loss = 0.0
     while state.step < steps:
         next_event = next((each for each in density.event_steps if each > state.step), steps)
-        loss = step.advance(min(state.step + stride, next_event))
-        if state.step in density.event_steps:
-            density.adjust()
-        yield Progress(state.step, steps, loss, state.gaussians)
+        with mishaps.during_steps():
+            loss = step.advance(min(state.step + stride, next_event))
+        anchor.apply()
+        if state.step == next_event and state.step in density.event_steps:
+            with mishaps.during_growth():
+                density.adjust()
+        yield Progress(state.step, steps, loss, state.gaussians, mishaps.take_notes())

@@ -13,3 +13,4 @@ class Progress:
     steps: int
     loss: float  # mean photometric loss since the last report
     gaussians: Gaussians  # the live scene: valid until the loop goes on, so clone what must last
+    notes: tuple[str, ...] = ()  # mishaps since the last report, for the user

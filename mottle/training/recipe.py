@@ -1,7 +1,8 @@
 """The training recipe: learning rates and their decay, as a plan with one row per step."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -32,7 +33,30 @@ class Recipe:
     opacity_penalty: float = 0.002
     scale_penalty: float = 0.002  # for scales measured in scene extents
 
-    def plan(self, *, steps: int, views: int, sh_degree: int, extent: float, seed: int) -> np.ndarray:
+    # The farthest that a view's correction can move in the whole run, in radians and in log gain.
+    pose_travel: float = 0.04
+    gain_travel: float = 3.0
+    most_pose_rate: float = 3e-3
+    most_gain_rate: float = 0.08
+    final_correction_share: float = 0.02
+    corrections_from: float = 0.04  # share of the run; before it the scene is too vague to align with
+    random_backdrops: float = 1.0
+
+    def for_a_trained_scene(self) -> "Recipe":
+        """Gentler on positions, and with all harmonics from the first step."""
+        short, long = (rates._replace(means=rates.means / 4) for rates in (self.short_rates, self.long_rates))
+        return replace(self, short_rates=short, long_rates=long, all_harmonics_by=0.0)
+
+    def plan(
+        self,
+        *,
+        steps: int,
+        views: int,
+        sh_degree: int,
+        extent: float,
+        seed: int,
+        background: Sequence[float] = (0.0, 0.0, 0.0),
+    ) -> np.ndarray:
         """[steps] of PLAN_ROW. Each pass over the views has its own order."""
         random = np.random.default_rng(seed)
         done = np.arange(steps) / max(steps, 1)
@@ -42,7 +66,9 @@ class Recipe:
 
         plan = np.zeros(steps, PLAN_ROW)
         plan["view"] = np.concatenate([random.permutation(views) for _ in range(steps // views + 1)])[:steps]
-        plan["sh_degree"] = np.minimum(sh_degree, done / self.all_harmonics_by * 3)
+        plan["sh_degree"] = sum(
+            done >= self.all_harmonics_by * degree / 3 for degree in range(1, sh_degree + 1)
+        )
         for name, short, long, final in zip(
             Rates._fields, self.short_rates, self.long_rates, self.final_shares, strict=True
         ):
@@ -50,4 +76,12 @@ class Recipe:
         plan["means_rate"] *= extent
         plan["opacity_penalty"] = self.opacity_penalty
         plan["scale_penalty"] = self.scale_penalty / extent
+
+        decay = self.final_correction_share**done * (done >= self.corrections_from)
+        visits = max(decay.sum() / views, 1e-9)  # weighted by the decay
+        plan["pose_rate"] = decay * min(self.pose_travel / visits, self.most_pose_rate)
+        plan["gain_rate"] = decay * min(self.gain_travel / visits, self.most_gain_rate)
+        # Against one colour, an empty pixel and a pixel of that colour look alike.
+        colors = np.random.default_rng([seed, 1]).random((steps, 4))
+        plan["backdrop"] = np.where(colors[:, 3:] < self.random_backdrops, colors[:, :3], background)
         return plan

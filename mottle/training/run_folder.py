@@ -1,8 +1,7 @@
 """A run folder: the trained scene, and what is needed to score it and look at it later."""
 
 import json
-import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +13,10 @@ FORMAT_VERSION = 1
 SCENE_FILE = "scene.ply"
 METRICS_FILE = "metrics.json"
 RUN_FILE = "run.json"
+CHECKPOINT_FILE = "checkpoint.npz"
 PREVIEW_FOLDER = "previews"
+CAPTURE_FOLDER = "capture"  # poses that the run solved itself
+LOG_FOLDER = "tensorboard"
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,24 +25,26 @@ class Run:
     settings: dict[str, Any]  # the fields of TrainSettings, with the defaults that were chosen filled in
     cameras: dict[str, Camera]  # every view by name, at the size used in training
     held_out: list[str]
+    refined_cameras: dict[str, Camera] = field(
+        default_factory=dict
+    )  # of training views, if poses were refined
+    gains: dict[str, list[float]] = field(
+        default_factory=dict
+    )  # red, green and blue, if exposure was learned
 
     def write(self, folder: Path) -> None:
-        cameras = {name: camera.to_json() for name, camera in self.cameras.items()}
-        fields = {"capture": str(self.capture), "settings": self.settings, "held_out": self.held_out}
-        write_json(folder / RUN_FILE, {"version": FORMAT_VERSION, **fields, "cameras": cameras})
-
-
-def prepare_folder(folder: Path, *, overwrite: bool) -> None:
-    """Make sure, before any training, that a run can be saved in `folder` and would replace none unasked."""
-    if not overwrite and (folder / SCENE_FILE).exists():
-        raise InputError(f"{folder} already holds a {SCENE_FILE}. Choose another --out, or pass --overwrite.")
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
-    except OSError as error:
-        raise InputError(
-            f"Cannot write in {folder}: {error.strerror or error}. Choose another --out."
-        ) from error
+        home = folder.resolve()  # a capture inside the run moves with it
+        capture = self.capture.relative_to(home) if self.capture.is_relative_to(home) else self.capture
+        fields = {
+            "version": FORMAT_VERSION,
+            "capture": capture.as_posix(),
+            "settings": self.settings,
+            "held_out": self.held_out,
+            "cameras": {name: camera.to_json() for name, camera in self.cameras.items()},
+            "refined_cameras": {name: camera.to_json() for name, camera in self.refined_cameras.items()},
+            "gains": self.gains,
+        }
+        write_json(folder / RUN_FILE, fields)
 
 
 def locate_scene(path: Path) -> tuple[Path, Run | None]:
@@ -50,18 +54,29 @@ def locate_scene(path: Path) -> tuple[Path, Run | None]:
     if (path / SCENE_FILE).is_file():
         path = path / SCENE_FILE
     elif (path / RUN_FILE).is_file():
-        raise InputError(f"{path} is a run without its {SCENE_FILE}. Train it again, or give a scene file.")
+        raise InputError(f"{path} is a run without its {SCENE_FILE}. Finish it with `mottle train --resume`.")
     run_file = path.parent / RUN_FILE
-    return path, _read_run(run_file) if path.name == SCENE_FILE and run_file.is_file() else None
+    return path, read_run(run_file) if path.name == SCENE_FILE and run_file.is_file() else None
 
 
-def _read_run(path: Path) -> Run:
+def read_run(path: Path) -> Run:
     try:
         fields = json.loads(path.read_text(encoding="utf-8"))
         version = int(fields["version"])
         if version <= FORMAT_VERSION:
-            cameras = {name: Camera.from_json(camera) for name, camera in fields["cameras"].items()}
-            return Run(Path(fields["capture"]), dict(fields["settings"]), cameras, list(fields["held_out"]))
+            cameras, refined = (
+                {name: Camera.from_json(camera) for name, camera in fields.get(key, {}).items()}
+                for key in ("cameras", "refined_cameras")
+            )
+            capture = path.parent.resolve() / fields["capture"]
+            return Run(
+                capture,
+                dict(fields["settings"]),
+                cameras,
+                list(fields["held_out"]),
+                refined,
+                dict(fields.get("gains", {})),
+            )
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise InputError(
             f"{path} is damaged ({error!r}). Remove it to use {SCENE_FILE} on its own."

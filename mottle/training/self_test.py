@@ -9,11 +9,12 @@ from mottle.rasterizer import reference
 from mottle.rasterizer.rendering import render
 from mottle.scene.camera import Camera
 from mottle.scene.gaussians import Gaussians
+from mottle.training.corrections import initial_corrections
 from mottle.training.loop import step_for
 from mottle.training.losses import photometric_loss
 from mottle.training.recipe import Recipe
 from mottle.training.state import TrainingState
-from mottle.training.step import BETA1, Problem, Target
+from mottle.training.step import BETA1, PhotoList, Pixels, Problem
 
 TOLERANCE = 5e-3  # allows for one pixel on the other side of the alpha cutoff
 
@@ -35,10 +36,14 @@ def self_test(device: torch.device) -> dict[str, float]:
     image = render(fast, camera).color
     photometric_loss(image.cpu(), photo / 255).backward()
 
-    state = TrainingState.starting_from(scene.to(device), len(scene))
+    state = TrainingState.starting_from(
+        scene.to(device), len(scene), initial_corrections([camera], scene.means)
+    )
     plan = Recipe().plan(steps=1, views=1, sh_degree=3, extent=1.0, seed=0)
     plan["sh_degree"] = 3
-    step_for(state, Problem([Target(camera, photo.to(device))], (0.0, 0.0, 0.0), plan)).advance(1)
+    step_for(state, Problem([camera], PhotoList([Pixels(photo.to(device))]), (0.0, 0.0, 0.0), plan)).advance(
+        1
+    )
     return {
         "image": _error(image, exact_image),
         "gradient": _error(fast.means.grad, exact.means.grad),

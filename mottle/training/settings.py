@@ -1,11 +1,15 @@
 """What a user can choose about training. Each field is also a flag of `mottle train`. Imports no torch."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 from mottle.errors import InputError
 
+MOST_STEPS = 10_000_000  # the plan has a row for each
+
 Background = Literal["black", "white"]
+Masks = Literal["auto", "inverted", "none"]
+Switch = Literal["auto", "on", "off"]
 BACKGROUNDS: dict[str, tuple[float, float, float]] = {"black": (0.0, 0.0, 0.0), "white": (1.0, 1.0, 1.0)}
 
 
@@ -25,6 +29,16 @@ class TrainSettings:
     """The colour behind the scene, and behind photos with transparency."""
     sh_degree: int = 3
     """How much colour may change with the viewing direction, from 0 (not at all) to 3."""
+    masks: Masks = "auto"
+    """Use the capture's masks with black for what to ignore, with white for it, or not at all."""
+    exposure: Switch = "auto"
+    """Learn each photo's exposure and white balance. Auto is on, except for photos with transparency."""
+    refine_poses: Switch = "auto"
+    """Learn a correction to each camera's pose. Auto is on, except for photos with transparency."""
+    photo_memory: float | None = None
+    """GiB of the device's memory for photos; the rest stream from disk. By default 40 percent of what is free."""
+    checkpoint_seconds: float = 60
+    """Time between checkpoints."""
     device: str = "auto"
     """auto, cpu, cuda or cuda:N."""
     seed: int = 0
@@ -37,10 +51,29 @@ class TrainSettings:
             raise InputError(f"--seed {self.seed} is too large; use one below 2^63.")
         if self.sh_degree not in range(4):
             raise InputError(f"--sh-degree {self.sh_degree} is not supported; use 0, 1, 2 or 3.")
-        if self.background not in BACKGROUNDS:
-            raise InputError(f"--background {self.background} is not known; use {' or '.join(BACKGROUNDS)}.")
+        for name in ("photo_memory", "checkpoint_seconds"):
+            if not 0 <= (getattr(self, name) or 0) < 1e9:
+                raise InputError(
+                    f"{_flag(name)} {getattr(self, name)} is not usable; give a number from 0 up."
+                )
+        for name, kind in (
+            ("background", Background),
+            ("masks", Masks),
+            ("exposure", Switch),
+            ("refine_poses", Switch),
+        ):
+            if getattr(self, name) not in get_args(kind):
+                raise InputError(
+                    f"{_flag(name)} {getattr(self, name)} is not known; use {' or '.join(get_args(kind))}."
+                )
+        if (self.steps or 0) > MOST_STEPS:
+            raise InputError(f"--steps {self.steps} is too large; use at most {MOST_STEPS:,}.")
 
 
 def require_at_least(name: str, value: int | None, least: int) -> None:
     if value is not None and value < least:
-        raise InputError(f"--{name.replace('_', '-')} {value} is too small; use {least} or more.")
+        raise InputError(f"{_flag(name)} {value} is too small; use {least} or more.")
+
+
+def _flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"

@@ -17,18 +17,33 @@ class TrainingState:
     first_moments: Gaussians
     second_moments: Gaussians
     statistics: Tensor  # [capacity, 4], see STATISTICS; density control clears it
+    corrections: Tensor  # one row per view, see corrections.py
     count: int
     step: int = 0  # steps completed
 
     @staticmethod
-    def starting_from(seeds: Gaussians, capacity: int) -> "TrainingState":
+    def starting_from(seeds: Gaussians, capacity: int, corrections: Tensor) -> "TrainingState":
         def empty() -> Gaussians:
             return seeds.map(lambda column: column.new_zeros(capacity, *column.shape[1:]))
 
         statistics = seeds.means.new_zeros(capacity, len(STATISTICS))
-        state = TrainingState(empty(), empty(), empty(), statistics, len(seeds))
+        state = TrainingState(empty(), empty(), empty(), statistics, corrections.to(seeds.device), len(seeds))
         state.write(torch.arange(len(seeds), device=seeds.device), seeds)
         return state
+
+    def copy_to(self, device: torch.device, capacity: int) -> "TrainingState":
+        def grown(column: Tensor) -> Tensor:
+            buffer = torch.zeros(capacity, *column.shape[1:], device=device)
+            buffer[: self.count] = column[: self.count]
+            return buffer
+
+        parameters, first, second = (
+            table.map(grown) for table in (self.parameters, self.first_moments, self.second_moments)
+        )
+        corrections = self.corrections.to(device, copy=True)
+        return TrainingState(
+            parameters, first, second, grown(self.statistics), corrections, self.count, self.step
+        )
 
     @property
     def capacity(self) -> int:
@@ -50,9 +65,12 @@ class TrainingState:
             column[rows] = 0
 
     def keep(self, rows: Tensor) -> None:
-        """Keep only `rows`, in that order."""
-        for column in (*self.parameters.columns().values(), *self._history()):
-            column[: len(rows)] = column[rows]
+        """Keep only `rows`, in that order. If memory runs out, nothing has moved."""
+        columns = (*self.parameters.columns().values(), *self._history())
+        scratch = self.statistics.new_empty(len(rows) * max(column[0].numel() for column in columns))
+        for column in columns:
+            moved = scratch[: len(rows) * column[0].numel()].view(len(rows), *column.shape[1:])
+            column[: len(rows)] = torch.index_select(column, 0, rows, out=moved)
         self.count = len(rows)
 
     def _history(self) -> list[Tensor]:

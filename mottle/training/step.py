@@ -14,10 +14,10 @@ BETA2 = 0.999
 EPSILON = 1e-15  # gradients of a mean over a million pixels are tiny, and the usual 1e-8 would damp them
 
 # One row per step, fixed before training starts, so that a GPU can run many steps without the host.
-# Adam moves a value by rate * m / (sqrt(v) + EPSILON): the rates include its bias correction.
+# Adam moves a Gaussian's value by rate * m / (sqrt(v) + EPSILON): those rates include its bias correction.
 PLAN_ROW = np.dtype(
     [
-        ("view", np.int32),  # index of the target to fit
+        ("view", np.int32),
         ("sh_degree", np.int32),
         ("means_rate", np.float32),
         ("scales_rate", np.float32),
@@ -27,17 +27,44 @@ PLAN_ROW = np.dtype(
         ("harmonics_rate", np.float32),  # all the others
         ("opacity_penalty", np.float32),  # the loss gains this times the mean opacity
         ("scale_penalty", np.float32),  # and this times the mean scale
+        ("pose_rate", np.float32),  # of the view's correction; see corrections.py
+        ("gain_rate", np.float32),
+        ("backdrop", np.float32, 3),  # replaces the background behind a photo that has alpha
     ]
 )
 
 
-class Target(NamedTuple):
-    camera: Camera  # relative to the scene's origin
-    photo: Tensor  # [H, W, 3] uint8 on the training device, already over the background
+class Pixels(NamedTuple):
+    """A photo as uint8 tensors on the training device."""
+
+    color: Tensor  # [H, W, 3] over the background
+    alpha: Tensor | None = None  # [H, W]; None if opaque
+    keep: Tensor | None = None  # [H, W], zero where the loss ignores the photo; None to keep all
+
+
+class PhotoSource(Protocol):
+    @property
+    def layered(self) -> bool:
+        """Whether any photo has alpha or a mask."""
+
+    def lend(self, order: np.ndarray, start: int, stop: int) -> Sequence[Pixels]:
+        """The photos of `order[start:stop]`, or of a nonempty first part of it. Valid until the next call."""
+
+
+class PhotoList(list[Pixels]):
+    """A `PhotoSource` of photos that are all on the device."""
+
+    @property
+    def layered(self) -> bool:
+        return any(photo.alpha is not None or photo.keep is not None for photo in self)
+
+    def lend(self, order: np.ndarray, start: int, stop: int) -> Sequence[Pixels]:
+        return [self[view] for view in order[start:stop].tolist()]
 
 
 class Problem(NamedTuple):
-    targets: Sequence[Target]
+    cameras: Sequence[Camera]  # relative to the scene's origin
+    photos: PhotoSource
     background: tuple[float, float, float]
     plan: np.ndarray  # [steps] of PLAN_ROW
 
@@ -56,5 +83,6 @@ class Step(Protocol):
     def advance(self, until: int) -> float:
         """Take steps until `state.step == until`, and return their mean photometric loss.
 
-        A step whose loss is not finite changes no Gaussian and raises `DivergedError`.
+        Adam touches only the Gaussians that a step draws. A step whose loss is not finite changes
+        nothing and raises `DivergedError`.
         """

@@ -1,100 +1,172 @@
-"""A training run from a capture to a run folder."""
+"""Training in memory, from a capture to a scene, and saving the result."""
 
 import time
+import weakref
 from collections.abc import Iterator
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from mottle.datasets.capture import Capture
-from mottle.datasets.photos import load_photos
+from mottle.datasets.photos import load_layers
+from mottle.errors import InputError
 from mottle.files import write_json
 from mottle.gpu.devices import choose_device, device_name
+from mottle.rasterizer.conventions import MIN_ALPHA
+from mottle.scene.camera import Camera
 from mottle.scene.gaussians import Gaussians
-from mottle.scene.neighbours import morton_order
 from mottle.scene.ply import read_ply, write_ply
-from mottle.training import seeding
+from mottle.training import corrections, seeding
+from mottle.training.checkpoint import Beginning, Checkpoint
 from mottle.training.density import DensityControl, DensitySchedule
 from mottle.training.evaluation import evaluate
-from mottle.training.limits import choose_limits
+from mottle.training.limits import expected_seconds, plan_budget
 from mottle.training.loop import optimize, step_for
+from mottle.training.photo_store import PhotoStore
 from mottle.training.progress import Progress
 from mottle.training.recipe import Recipe
 from mottle.training.run_folder import METRICS_FILE, PREVIEW_FOLDER, SCENE_FILE, Run
 from mottle.training.settings import BACKGROUNDS, TrainSettings
 from mottle.training.state import TrainingState
-from mottle.training.step import Problem, Target
-
-_SEED_SHARE = 0.7  # of the budget at most, so that some is left for where the photos ask for it
+from mottle.training.step import Problem
 
 
 class Trainer:
     """Loads the photos and seeds the scene. Iterate over `run()`, then call `finish()`."""
 
     def __init__(
-        self, capture: Capture, settings: TrainSettings | None = None, *, launched: float | None = None
+        self,
+        capture: Capture,
+        settings: TrainSettings | None = None,
+        *,
+        start: Gaussians | Checkpoint | None = None,
+        launched: float | None = None,
     ) -> None:
-        """`launched` is the `time.perf_counter()` from which `total_seconds` counts; by default now."""
+        """`start` takes the place of seeds. `total_seconds` counts from `launched`, a `time.perf_counter()`."""
         self._launched = time.perf_counter() if launched is None else launched
         self.capture, self.settings = capture, settings or TrainSettings()
         self.recipe, self.density_schedule = Recipe(), DensitySchedule()
         self.device = choose_device(self.settings.device)
         self.views, self.held_out = capture.split(self.settings.holdout)
         self.background = BACKGROUNDS[self.settings.background]
+        if isinstance(start, Checkpoint) and start.beginning.views != [view.name for view in self.views]:
+            raise InputError(
+                f"{capture.path} does not have the photos that this run was trained on. Give the same capture, "
+                "or begin a new run from this one's scene with --start-from."
+            )
 
+        earlier = start.state.gaussians if isinstance(start, Checkpoint) else start
         cameras = [view.camera for view in self.views]
-        self.limits = choose_limits(self.settings, cameras, self.device)
-        origin = seeding.choose_origin(cameras, capture.points)
-        photos = load_photos(self.views, max_size=self.limits.max_size, background=self.background)
-        self.targets = [
-            Target(camera.relative_to(origin), torch.from_numpy(photo).to(self.device))
-            for camera, photo in photos
-        ]
+        existing = 0 if earlier is None else len(earlier)
+        self.limits, photo_bytes, self.notes = plan_budget(
+            self.settings, cameras, self.device, existing=existing
+        )
+        origin = (
+            start.state.parameters.origin
+            if isinstance(start, Checkpoint)
+            else seeding.choose_origin(cameras, capture.points)
+        )
+        self.cameras = [camera.limited_to(self.limits.max_size).relative_to(origin) for camera in cameras]
+        layers = load_layers(self.views, max_size=self.limits.max_size, background=self.background)
+        self.photos = PhotoStore(self.cameras, (photo for _, photo in layers), self.device, photo_bytes)
+        weakref.finalize(self, self.photos.close)
 
         began = time.perf_counter()
-        points, colors = self._seed_points(
-            torch.from_numpy(capture.points) - torch.tensor(origin, dtype=torch.float64)
+        if isinstance(start, Checkpoint):
+            self.state, self._beginning = (
+                start.state.copy_to(self.device, self.limits.max_gaussians),
+                start.beginning,
+            )
+        else:
+            seeds = seeding.Seeder(capture, self.cameras, self.photos, origin, self.settings)
+            gaussians = seeds.adapt(start) if start is not None else seeds.sow(self.limits.max_gaussians)
+            extent = seeding.scene_extent(self.cameras, gaussians.means)
+            self._beginning = Beginning(
+                [view.name for view in self.views], extent, len(gaussians), start is not None
+            )
+            self.state = TrainingState.starting_from(
+                gaussians.to(self.device),
+                self.limits.max_gaussians,
+                corrections.initial_corrections(self.cameras, gaussians.means),
+            )
+        self._train_seconds = (
+            time.perf_counter() - began + (start.train_seconds if isinstance(start, Checkpoint) else 0)
         )
-        self.extent = seeding.scene_extent([target.camera for target in self.targets], points)
-        seeds = seeding.gaussians_at(points, colors, sh_degree=self.settings.sh_degree, extent=self.extent)
-        seeds = replace(seeds[morton_order(seeds.means)], origin=origin).to(self.device)
-        self.state = TrainingState.starting_from(seeds, self.limits.max_gaussians)
-        self._train_seconds = time.perf_counter() - began
 
     @property
     def gaussians(self) -> Gaussians:
         """The live scene, which later steps change."""
         return self.state.gaussians
 
+    def expected_seconds(self) -> float:
+        pixels = float(np.mean([camera.width * camera.height for camera in self.cameras]))
+        steps = max(self.limits.steps - self.state.step, 0)
+        return expected_seconds(steps, self.limits.max_gaussians, pixels, self.device)
+
+    def corrects(self, setting: str) -> bool:
+        """Whether "exposure" or "refine_poses" is on. Photos with transparency are taken to be synthetic."""
+        choice = getattr(self.settings, setting)
+        return choice == "on" or (choice == "auto" and not self.photos.transparent and len(self.views) > 1)
+
     def run(self) -> Iterator[Progress]:
         """Train. Time that the caller spends between yields is not counted in `train_seconds`."""
         began = time.perf_counter()
-        steps, seed = self.limits.steps, self.settings.seed
-        plan = self.recipe.plan(
+        steps, seed, beginning = self.limits.steps, self.settings.seed, self._beginning
+        recipe = self.recipe.for_a_trained_scene() if beginning.from_scene else self.recipe
+        if not self.corrects("exposure"):
+            recipe = replace(recipe, gain_travel=0.0)
+        if not self.corrects("refine_poses"):
+            recipe = replace(recipe, pose_travel=0.0)
+        plan = recipe.plan(
             steps=steps,
-            views=len(self.targets),
+            views=len(self.views),
             sh_degree=self.settings.sh_degree,
-            extent=self.extent,
+            extent=beginning.extent,
             seed=seed,
+            background=self.background,
         )
-        step = step_for(self.state, Problem(self.targets, self.background, plan))
-        density = DensityControl(self.density_schedule, self.state, steps, seed)
-        for progress in optimize(self.state, step, density, steps):
+        problem = Problem(self.cameras, self.photos, self.background, plan)
+        density = DensityControl(self.density_schedule, self.state, steps, beginning.seed_count, seed)
+        for progress in optimize(self.state, problem, step_for(self.state, problem), density):
             self._train_seconds += time.perf_counter() - began
             yield progress
             began = time.perf_counter()
 
+    def checkpoint(self) -> Checkpoint:
+        """It shares memory with the live state."""
+        return Checkpoint(self.state, self._beginning, self._train_seconds)
+
+    def record(self) -> Run:
+        """What the run folder remembers."""
+        rows = dict(zip(self._beginning.views, corrections.rows_of(self.state.corrections), strict=True))
+        cameras = {view.name: view.camera.limited_to(self.limits.max_size) for view in self.capture.views}
+        refined: dict[str, Camera] = {}
+        gains: dict[str, list[float]] = {}
+        for name, row in rows.items():
+            pose, log_gains = np.split(row["values"], [corrections.POSE_VALUES])
+            if pose.any():
+                refined[name] = corrections.corrected_camera(cameras[name], row)
+            if log_gains.any():
+                gains[name] = np.exp(log_gains).tolist()
+        settings = asdict(self.settings) | self.limits._asdict()
+        return Run(
+            self.capture.path.resolve(),
+            settings,
+            cameras,
+            [view.name for view in self.held_out],
+            refined,
+            gains,
+        )
+
     def save(self, folder: Path) -> Path:
         """Write the scene as it stands, and what it was made from. Returns the scene file."""
-        write_ply(folder / SCENE_FILE, self.gaussians.to("cpu"))
+        scene = self.gaussians.to("cpu")
+        write_ply(folder / SCENE_FILE, scene[scene.finite_rows() & (scene.opacities >= MIN_ALPHA)])
         (folder / METRICS_FILE).unlink(missing_ok=True)  # they were another scene's
-        cameras = {view.name: view.camera.limited_to(self.limits.max_size) for view in self.capture.views}
-        settings = asdict(self.settings) | self.limits._asdict()
-        Run(self.capture.path.resolve(), settings, cameras, [view.name for view in self.held_out]).write(
-            folder
-        )
+        self.record().write(folder)
         return folder / SCENE_FILE
 
     def finish(self, folder: Path) -> dict[str, Any]:
@@ -110,6 +182,7 @@ class Trainer:
             holdout=self.settings.holdout,
             max_size=self.limits.max_size,
             background=self.settings.background,
+            refined=self.record().refined_cameras,
             previews=folder / PREVIEW_FOLDER,
         )
         metrics |= {
@@ -122,11 +195,3 @@ class Trainer:
         }
         write_json(folder / METRICS_FILE, metrics)
         return metrics
-
-    def _seed_points(self, points: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        generator = torch.Generator().manual_seed(self.settings.seed)
-        most = max(1, int(_SEED_SHARE * self.limits.max_gaussians))
-        if len(points) < seeding.FEWEST_POINTS:
-            return seeding.guess_points(self.targets, self.background, (most + 1) // 2, generator)
-        kept = torch.randperm(len(points), generator=generator)[:most]
-        return points[kept], torch.from_numpy(self.capture.point_colors)[kept] / 255

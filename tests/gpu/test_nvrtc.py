@@ -15,7 +15,8 @@ PACKAGE = Path(mottle.__file__).parent
 SOURCES = [
     sort.SOURCE,
     bin.SOURCE,
-    loss.SOURCE,
+    loss.loss_kernel(False).source,
+    loss.loss_kernel(True).source,
     step.update_source(16),
     step.update_source(1),
     project.project_kernel(16, True, False).source,

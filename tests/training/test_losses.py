@@ -2,8 +2,9 @@ import pytest
 import torch
 
 from mottle.rasterizer.cuda.extent import Extent
-from mottle.training.cuda.loss import loss_gradient
+from mottle.training.cuda.loss import loss_gradient, wanted_for
 from mottle.training.losses import SSIM_C1, photometric_loss, psnr, ssim
+from mottle.training.step import Pixels
 
 
 def test_psnr_of_a_constant_error():
@@ -23,9 +24,9 @@ def test_ssim_of_flat_images_is_their_luminance_term():
 
 def fused(engine, image, photo):
     image, photo = image.to(engine.device), photo.to(engine.device)
-    address, loss = torch.tensor([photo.data_ptr()], device=engine.device), image.new_zeros(1)
+    wanted, loss = wanted_for(Pixels(photo)), image.new_zeros(1)
     gradient = loss_gradient(
-        engine.launcher, image, address, Extent(None, 0, image.shape[1], image.shape[0]), loss
+        engine.launcher, image, wanted, Extent(None, 0, image.shape[1], image.shape[0]), loss
     )
     return float(loss), gradient.cpu()
 

@@ -1,17 +1,20 @@
 """Each fused training step against its definition: autograd through the reference, then a plain Adam."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 
 from mottle.rasterizer import reference
+from mottle.training.corrections import BETA1 as VIEW_BETA1
+from mottle.training.corrections import corrected_camera, rows_of
 from mottle.training.cuda.step import CudaStep
 from mottle.training.loop import step_for
 from mottle.training.losses import photometric_loss
 from mottle.training.state import TrainingState
-from mottle.training.step import BETA1, BETA2, EPSILON, PLAN_ROW, DivergedError, Problem, Target
+from mottle.training.step import BETA1, BETA2, EPSILON, PLAN_ROW, DivergedError, PhotoList, Pixels, Problem
 from tests.scenes import random_gaussians, skewed_camera
 
 BACKGROUND = (1.0, 0.5, 0.0)
@@ -65,8 +68,12 @@ def plain_step(engine, state, problem, draw):
         lambda column: column[:, : (row["sh_degree"] + 1) ** 2] if column.ndim == 3 else column
     )
     picture = draw(active, camera)
-    image = picture.color + (1 - picture.alpha[..., None]) * picture.color.new_tensor(BACKGROUND)
-    loss = photometric_loss(image, photo.to(image) / 255)
+    behind = picture.color.new_tensor(BACKGROUND if photo.alpha is None else row["backdrop"])
+    image = picture.color + (1 - picture.alpha[..., None]) * behind
+    wanted = photo.color.to(image) / 255
+    if photo.alpha is not None:
+        wanted += (1 - photo.alpha[..., None] / 255) * (behind - behind.new_tensor(BACKGROUND))
+    loss = photometric_loss(image, wanted, photo.keep)
     (
         loss + row["opacity_penalty"] * leaves.opacities.mean() + row["scale_penalty"] * leaves.scales.mean()
     ).backward()
@@ -118,11 +125,73 @@ def test_fused_update_equals_accumulated_gradients_and_separate_adam(engine):
     assert_same_movement(state, expected, random_gaussians(150), 5e-3)
 
 
+def test_alpha_and_masks_follow_the_reference(engine):
+    state, expected = make_state(engine.device), make_state("cpu")
+    loss = make_step(engine, state, make_problem(engine.device, 4, layered=True)).advance(4)
+    losses = [
+        plain_step(engine, expected, make_problem("cpu", 4, layered=True), reference.render) for _ in range(4)
+    ]
+    assert loss == pytest.approx(sum(losses) / 4, rel=1e-4)
+    assert_same_movement(state, expected, random_gaussians(150), 5e-3)
+
+
+def test_what_a_mask_hides_changes_nothing(engine):
+    states = make_state(engine.device), make_state(engine.device)
+    for state, hidden in zip(states, (0, 255), strict=True):
+        problem = make_problem(engine.device, 2, layered=True)
+        problem.photos[1].color[problem.photos[1].keep == 0] = hidden
+        make_step(engine, state, problem).advance(2)
+    assert_same_movement(*states, random_gaussians(150), 1e-3 if engine.device.type == "cuda" else 0)
+
+
+def test_corrections_are_applied_and_get_their_gradient(engine):
+    state, problem = (
+        make_state(engine.device, degree=0),
+        make_problem(engine.device, 1, degree=0, corrected=True),
+    )
+    start = torch.tensor([2e-3, -1e-3, 3e-3, -2e-3, 1e-3, 2e-3, 0.2, -0.1, 0.05])
+    state.corrections[0, :9] = start
+    before = rows_of(state.corrections.clone())[0]
+    loss = make_step(engine, state, problem).advance(1)
+
+    # Autograd by a further small motion of the corrected camera, and by the log gains.
+    change = torch.zeros(9, dtype=torch.float64, requires_grad=True)
+    twist = torch.zeros(4, 4, dtype=torch.float64)
+    twist[2, 1], twist[0, 2], twist[1, 0] = change[0] + change[3], change[1] + change[4], change[2]
+    twist = twist - twist.T
+    twist[:3, 3] = float(before["pivot_depth"]) * torch.stack([-change[4], change[3], change[5]])
+    camera = corrected_camera(CAMERAS[0], before)
+    scene = random_gaussians(150, degree=0).map(torch.Tensor.requires_grad_)
+    picture = reference.render(
+        scene, replace(camera, camera_from_world=twist.matrix_exp() @ camera.camera_from_world)
+    )
+    image = picture.color * (start[6:] + change[6:]).exp() + (1 - picture.alpha[..., None]) * torch.tensor(
+        BACKGROUND
+    )
+    expected = photometric_loss(image, problem.photos[0].color.cpu().double() / 255)
+    expected.backward()
+
+    after = rows_of(state.corrections)[0]
+    assert loss == pytest.approx(float(expected.detach()), rel=1e-4)
+    np.testing.assert_allclose(after["first_moments"] / (1 - VIEW_BETA1), change.grad, rtol=5e-3, atol=2e-5)
+    np.testing.assert_allclose(
+        after["values"], start - change.grad.sign() * torch.tensor(6 * [1e-3] + 3 * [2e-2]), atol=1e-6
+    )
+    assert (
+        state.first_moments.sh[:150].cpu() / (1 - BETA1) - scene.sh.grad
+    ).norm() < 5e-3 * scene.sh.grad.norm()
+    assert not state.corrections[1, :28].any()
+
+
 def test_statistics_are_sums_over_pixels(engine):
     state, problem = make_state(engine.device, count=40, degree=0), make_problem(engine.device, 1, degree=0)
     make_step(engine, state, problem).advance(1)
 
-    gaussians, (camera, photo) = random_gaussians(40, degree=0).to(torch.float64), problem.targets[0]
+    gaussians, camera, photo = (
+        random_gaussians(40, degree=0).to(torch.float64),
+        CAMERAS[0],
+        problem.photos[0].color,
+    )
     rows = reference.drawable_rows(gaussians, camera.camera_from_world, camera.near, None)
     centers, covariances, _ = reference.project(gaussians[rows], camera.camera_from_world, camera)
     per_pixel = centers.repeat(camera.height, camera.width, 1, 1).requires_grad_()
@@ -191,8 +260,10 @@ def test_tiny_buffers_give_the_same_run_as_ample_ones(cuda_engine):
 
 def test_a_step_that_overflows_holds_back_later_ones_that_would_fit(cuda_engine):
     problem = make_problem(cuda_engine.device, 6)
-    small = Target(skewed_camera(8, 8), problem.targets[0].photo[:8, :8].contiguous())
-    problem = problem._replace(targets=[small, problem.targets[0]])
+    small = Pixels(problem.photos[0].color[:8, :8].contiguous())
+    problem = problem._replace(
+        cameras=[skewed_camera(8, 8), CAMERAS[0]], photos=PhotoList([small, problem.photos[0]])
+    )
     tight, ample = make_state(cuda_engine.device), make_state(cuda_engine.device)
     step = make_step(cuda_engine, tight, problem, pair_capacity=150)  # just fits the one-tile view
     step.advance(6)

@@ -29,7 +29,7 @@ from mottle.rasterizer.cpu.lanes import (
     sqrt,
     where,
 )
-from mottle.rasterizer.cpu.maths import LN2, Vector, dot, log2, mix, plus, scaled
+from mottle.rasterizer.cpu.maths import LN2, Vector, dot, log2, mix, plus, scaled, times
 from mottle.rasterizer.cpu.memory import (
     Local,
     load,
@@ -52,6 +52,7 @@ from mottle.rasterizer.cpu.projection import (
     ray_grad,
     ray_to,
     read_body,
+    read_gain,
     read_lens,
 )
 from mottle.rasterizer.cpu.shuffles import totals
@@ -198,8 +199,8 @@ def _color(queue: Queue, table: Table, view: np.ndarray, active: int, splats: Sp
                 coming += 1
             direction, _ = ray_to(load_rows(table.means, first, count, 3), lens)
             red, green, blue = colors_of(table.sh, first, drawn, active, direction)
-            clamped = at_least(red, zero), at_least(green, zero), at_least(blue, zero), zero
-            store_rows(splats.colors, first, count, clamped)
+            clamped = at_least(red, zero), at_least(green, zero), at_least(blue, zero)
+            store_rows(splats.colors, first, count, (*times(clamped, read_gain(view)), zero))
 
             spoilt = drawn & ~bits(red * zero + green * zero + blue * zero == zero)
             while spoilt:
@@ -243,7 +244,11 @@ def _project_grad(
             if active:
                 direction, inverse_distance = ray_to(body.mean, lens)
                 write_unclamped_grad(
-                    splats.colors, first, count, load_rows(colors_grad, first, count, 4)[:3], unclamped_grad
+                    splats.colors,
+                    first,
+                    count,
+                    times(load_rows(colors_grad, first, count, 4)[:3], read_gain(view)),
+                    unclamped_grad,
                 )
                 if active > 1:
                     by_direction = direction_grad(
@@ -258,24 +263,22 @@ def _project_grad(
                     sh_grad = coefficients_grad(basis, unclamped_grad, lane)
                     store_rows(table_grad.sh, (first + lane) * table.sh.shape[1], active, sh_grad)
 
-            w_grad, imaginary_grad = where(drawn, grad.rotation[0], zero), _only(drawn, grad.rotation[1:])
-            store_rows(table_grad.means, first, count, _only(drawn, plus(grad.mean, by_ray)))
-            store_rows(table_grad.scales, first, count, _only(drawn, grad.scale))
+            w_grad, imaginary_grad = where(drawn, grad.rotation[0], zero), only(drawn, grad.rotation[1:])
+            store_rows(table_grad.means, first, count, only(drawn, plus(grad.mean, by_ray)))
+            store_rows(table_grad.scales, first, count, only(drawn, grad.scale))
             store_rows(table_grad.rotations, first, count, (w_grad, *imaginary_grad))
             store_some(table_grad.opacities, first, count, where(drawn, grad.opacity, zero))
 
             # Each of the camera's axes is dotted with the mean, and is a term of `in_world`.
             x, y = footprint.x, footprint.y
-            right = _only(drawn, mix(point_grad[0], body.mean, x.zoom, x_grad))
-            down = _only(drawn, mix(point_grad[1], body.mean, y.zoom, y_grad))
-            forward = _only(
-                drawn, plus(scaled(point_grad[2], body.mean), mix(x.lean, x_grad, y.lean, y_grad))
-            )
-            position = _only(drawn, scaled(lanes(-1.0), by_ray))
-            pose_grad = totals(right + down + forward + _only(drawn, point_grad) + position)
+            right = only(drawn, mix(point_grad[0], body.mean, x.zoom, x_grad))
+            down = only(drawn, mix(point_grad[1], body.mean, y.zoom, y_grad))
+            forward = only(drawn, plus(scaled(point_grad[2], body.mean), mix(x.lean, x_grad, y.lean, y_grad)))
+            position = only(drawn, scaled(lanes(-1.0), by_ray))
+            pose_grad = totals(right + down + forward + only(drawn, point_grad) + position)
             store(pose_grads, job * WIDTH, load(pose_grads, job * WIDTH) + pose_grad)
 
 
 @inline
-def _only(drawn: Mask, a: Vector) -> Vector:
+def only(drawn: Mask, a: Vector) -> Vector:
     return where(drawn, a[0], 0.0), where(drawn, a[1], 0.0), where(drawn, a[2], 0.0)

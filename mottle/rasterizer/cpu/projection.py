@@ -20,9 +20,11 @@ from mottle.rasterizer.cpu.maths import (
     times,
 )
 from mottle.rasterizer.cpu.memory import load_repeated, load_rows, load_some
+from mottle.rasterizer.stages import GAIN
 
 # Where `pack_view` puts things, after the rotation.
 TRANSLATION, POSITION, FX, FY, CX, CY, IMAGE_WIDTH, IMAGE_HEIGHT, NEAR = 9, 12, *range(15, 22)
+_GAIN = GAIN.start
 
 
 class Table(NamedTuple):
@@ -94,6 +96,11 @@ def read_lens(view: np.ndarray) -> Lens:
 @inline
 def _repeated(values: np.ndarray) -> Vector:
     return load_repeated(values, 0), load_repeated(values, 1), load_repeated(values, 2)
+
+
+@inline
+def read_gain(view: np.ndarray) -> Vector:
+    return _repeated(view[_GAIN:])
 
 
 @inline

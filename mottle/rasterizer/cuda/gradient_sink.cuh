@@ -11,9 +11,10 @@ struct RowGrad {  // what the blend passed back for one row
   Vector color;  // zero in channels that were clamped
 };
 
-struct PoseGrad {  // in the order of View
-  Matrix rotation;
+struct PoseGrad {  // one row's share; a caller uses one of the two forms, and the compiler drops the other
+  Matrix rotation;               // by the entries of View
   Vector translation, position;
+  Vector torque, force;          // by a turn about the camera and a shift of the scene, with colours held fixed
 };
 
 __device__ inline Vector unclamped_part(Floats<4> color, Floats<4> grad) {
@@ -42,7 +43,8 @@ __device__ inline PoseGrad project_grad_into(const Sink& sink, const Columns& co
       float inverse_length = rsqrtf(dot(ray, ray));
       Vector direction = inverse_length * ray;
       Floats<16> basis = sh_basis(direction, sh_degree);
-      float color[3] = {given.color.x, given.color.y, given.color.z}, basis_grad[16] = {};
+      Vector ungained = given.color * vector_at(view.gain);
+      float color[3] = {ungained.x, ungained.y, ungained.z}, basis_grad[16] = {};
 #pragma unroll
       for (int k = 0; k < kCoefficients; ++k) factors[threadIdx.x].basis[k] = basis.at[k];
 #pragma unroll
@@ -56,7 +58,7 @@ __device__ inline PoseGrad project_grad_into(const Sink& sink, const Columns& co
     }
     ProjectionGrad grad(projection, view, given.geometry, given.depth);
     Vector mean = grad.mean + ray_grad;
-    pose = {grad.camera, grad.translation, -1 * ray_grad};
+    pose = {grad.camera, grad.translation, -1 * ray_grad, grad.torque, grad.mean};
     sink.template apply<kMeans, 3>(3 * row, 0, {{mean.x, mean.y, mean.z}});
     sink.template apply<kScales, 3>(3 * row, 0, {{grad.scale.x, grad.scale.y, grad.scale.z}});
     sink.template apply<kRotations, 4>(4 * row, 0, grad.rotation);

@@ -34,7 +34,8 @@ extern "C" __global__ void __launch_bounds__(kThreads)
     for_each_sh_value(columns.of[kHarmonics], row,
                       [&](int k, int channel, float value) { color[channel] += basis.at[k] * value; });
     drawn = is_finite(vector_at(color));
-    store<4>(colors + 4 * row, {{fmaxf(color[0], 0), fmaxf(color[1], 0), fmaxf(color[2], 0), 0}});
+    auto shown = [&](int channel) { return view.gain[channel] * fmaxf(color[channel], 0); };
+    store<4>(colors + 4 * row, {{shown(0), shown(1), shown(2), 0}});
   }
 
   Geometry result = {};

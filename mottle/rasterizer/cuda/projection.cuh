@@ -27,6 +27,10 @@ __device__ inline Floats<4> rotation_of_grad(Quaternion q, float inverse_length,
   return {{scale * (w - along * q.w), scale * (x - along * q.x), scale * (y - along * q.y), scale * (z - along * q.z)}};
 }
 
+__device__ inline Matrix rotation_in(const View& view) {
+  return {vector_at(view.rotation[0]), vector_at(view.rotation[1]), vector_at(view.rotation[2])};
+}
+
 __device__ inline float sigmoid(float x) { return 1 / (1 + expf(-x)); }
 
 struct Projection {
@@ -52,7 +56,7 @@ struct Projection {
     plain_opacity = columns.of[kOpacities][row];
     Floats<4> q = load<4>(columns.of[kRotations] + 4 * row);
     float length2 = q.at[0] * q.at[0] + q.at[1] * q.at[1] + q.at[2] * q.at[2] + q.at[3] * q.at[3];
-    camera = {vector_at(view.rotation[0]), vector_at(view.rotation[1]), vector_at(view.rotation[2])};
+    camera = rotation_in(view);
     point = camera.times(mean) + vector_at(view.translation);
     valid = point.z > view.near && is_finite(point) && is_finite(scale) && is_finite(plain_opacity) &&
             is_finite(length2) && length2 > kMinQuaternionNorm2;
@@ -90,6 +94,7 @@ struct ProjectionGrad {
   float opacity;
   Matrix camera;
   Vector translation;
+  Vector torque;  // by a turn of the Gaussian about the camera, in world axes
 
   __device__ ProjectionGrad(const Projection& p, const View& view, const GeometryGrad& g, float depth_grad) {
     Vector axes_x = 2 * g.cov_xx * p.axes_x + g.cov_xy * p.axes_y;
@@ -121,6 +126,8 @@ struct ProjectionGrad {
 
     mean = p.camera.transposed_times(point);
     translation = point;
+    torque = cross(p.mean - vector_at(view.position), mean) +
+             p.point.z * (cross(world_x, p.world_x) + cross(world_y, p.world_y));
     camera = {point.x * p.mean + view.fx * world_x, point.y * p.mean + view.fy * world_y,
               point.z * p.mean + p.slant_x * world_x + p.slant_y * world_y};
   }

@@ -4,6 +4,8 @@ A job is a band of rows of one channel, and a lane is one pixel of a row. Each r
 the columns into a short buffer, and then along itself.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from mottle.rasterizer.cpu.binning import TILE
@@ -13,27 +15,47 @@ from mottle.rasterizer.cpu.memory import load, load_repeated, store
 from mottle.rasterizer.cpu.threads import Queue, claimed, run
 from mottle.rasterizer.cpu.workspace import Workspace
 from mottle.training.losses import SSIM_C1, SSIM_C2, SSIM_WEIGHT, WINDOW, WINDOW_RADIUS
+from mottle.training.step import Pixels
 
 _CHANNELS = 3
 _WINDOW = np.array(WINDOW, np.float32)
 _TAPS = len(WINDOW)
 
 
-def loss_and_grad(planes: np.ndarray, photo: np.ndarray, space: Workspace) -> tuple[float, np.ndarray]:
-    """Compare `blend`'s planes with `photo` [H, W, 3] uint8. The gradient has the shape of `planes`."""
-    height, width, _ = photo.shape
+def loss_and_grad(
+    planes: np.ndarray, photo: Pixels, space: Workspace, background_change: Sequence[float] = (0.0, 0.0, 0.0)
+) -> tuple[float, np.ndarray]:
+    """Compare `blend`'s planes with `photo`. The gradient has the shape of `planes`.
+
+    `background_change` is the planes' background minus the one that the photo's colour is over.
+    """
+    height, width, _ = photo.color.shape
     _, padded_height, padded_width = planes.shape
     target = space.zeros("target", (_CHANNELS, padded_height, padded_width))
-    np.divide(photo.transpose(2, 0, 1), np.float32(255), out=target[:, :height, :width])
+    wanted = target[:, :height, :width]
+    np.divide(photo.color.numpy().transpose(2, 0, 1), np.float32(255), out=wanted)
+    if photo.alpha is not None:
+        wanted += (255 - photo.alpha.numpy()) * (np.array(background_change, np.float32)[:, None, None] / 255)
+
+    # As `losses.comparable`.
+    image = space.empty("comparable", target.shape)
+    image[:] = planes[:_CHANNELS]
+    settled = (target >= 1) & (image > 1)
+    image[settled] = 1
+    if photo.keep is not None:
+        ignored = photo.keep.numpy() == 0
+        for array, value in ((image, 0), (target, 0), (settled, True)):
+            np.copyto(array[:, :height, :width], value, where=ignored)
 
     jobs = _CHANNELS * padded_height // TILE
     lines = space.zeros("lines", (jobs, 4, padded_width + 2 * WIDTH))  # with a margin of zeros at each end
     slopes = space.empty("slopes", (3, *target.shape))
     losses = space.empty("losses", (jobs, WIDTH))
     planes_grad = space.zeros("planes grad", planes.shape)
-    run(_compare, jobs, planes, target, width, height, lines, slopes, losses)
-    run(_spread, jobs, planes, target, width, height, lines, slopes, planes_grad)
-    return float(losses.sum(dtype=np.float64)) / photo.size, planes_grad
+    run(_compare, jobs, image, target, width, height, lines, slopes, losses)
+    run(_spread, jobs, image, target, width, height, lines, slopes, planes_grad)
+    planes_grad[:_CHANNELS][settled] = 0
+    return float(losses.sum(dtype=np.float64)) / wanted.size, planes_grad
 
 
 @inline

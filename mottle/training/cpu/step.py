@@ -12,10 +12,11 @@ from mottle.rasterizer.cpu.projection import Table
 from mottle.rasterizer.cpu.workspace import Workspace
 from mottle.rasterizer.stages import Options, pack_view
 from mottle.scene.gaussians import Gaussians
+from mottle.training.corrections import corrected_view, learn, rows_of
 from mottle.training.cpu.loss import loss_and_grad
 from mottle.training.cpu.update import update
 from mottle.training.state import TrainingState
-from mottle.training.step import DivergedError, Problem
+from mottle.training.step import DivergedError, Pixels, Problem
 
 
 class CpuStep:
@@ -24,8 +25,9 @@ class CpuStep:
     def __init__(self, state: TrainingState, problem: Problem) -> None:
         self._state = state
         self._plan = problem.plan
-        self._views = [array_of(pack_view(target.camera)) for target in problem.targets]
-        self._photos = [target.photo.numpy() for target in problem.targets]
+        self._views = [array_of(pack_view(camera)) for camera in problem.cameras]
+        self._photos = problem.photos
+        self._corrections = rows_of(state.corrections)
         self._background = np.array([*problem.background, 0], np.float32)
         self._space = Workspace()
 
@@ -38,23 +40,28 @@ class CpuStep:
         statistics = np.asarray(state.statistics.numpy(), order="C", copy=False)
         losses = []
         while state.step < until:
-            losses.append(self._step((values, firsts, seconds), statistics))
-            state.step += 1
+            for photo in self._photos.lend(self._plan["view"], state.step, until):
+                losses.append(self._step((values, firsts, seconds), statistics, photo))
+                state.step += 1
         return math.fsum(losses) / max(len(losses), 1)
 
-    def _step(self, tables: tuple[Table, Table, Table], statistics: np.ndarray) -> float:
+    def _step(self, tables: tuple[Table, Table, Table], statistics: np.ndarray, photo: Pixels) -> float:
         planned, space = self._plan[self._state.step], self._space
-        view, photo = self._views[planned["view"]], self._photos[planned["view"]]
-        height, width, _ = photo.shape
+        correction = self._corrections[planned["view"]]
+        view = corrected_view(self._views[planned["view"]], correction)
+        height, width, _ = photo.color.shape
+        behind = self._background if photo.alpha is None else np.array([*planned["backdrop"], 0], np.float32)
 
         splats = project(tables[0], view, Options(planned["sh_degree"]), space)
         tiles = bin_splats(splats.geometry, splats.radii, width, height, space)
-        planes = blend(splats.geometry, splats.colors, tiles, self._background, space)
-        loss, planes_grad = loss_and_grad(planes, photo, space)
+        planes = blend(splats.geometry, splats.colors, tiles, behind, space)
+        loss, planes_grad = loss_and_grad(planes, photo, space, (behind - self._background)[:3].tolist())
         if not math.isfinite(loss):
             raise DivergedError(self._state.step)
         sums = blend_grad(splats.geometry, splats.colors, tiles, planes, planes_grad, space)
-        update(tables, statistics, view, planned, splats, sums)
+        view_sums = update(tables, statistics, view, planned, splats, sums)
+        if planned["pose_rate"] or planned["gain_rate"]:
+            learn(correction, view, view_sums, planned)
         return loss
 
 

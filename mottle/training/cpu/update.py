@@ -15,13 +15,15 @@ from mottle.rasterizer.cpu.harmonics import (
     write_unclamped_grad,
 )
 from mottle.rasterizer.cpu.lanes import WIDTH, Lanes, bits, lane_numbers, lanes, lowest_bit, sqrt, where
-from mottle.rasterizer.cpu.maths import plus, scaled
+from mottle.rasterizer.cpu.maths import cross, mix, plus, scaled, times
 from mottle.rasterizer.cpu.memory import (
+    load,
     load_rows,
     load_some,
     local_floats,
     local_integers,
     prefetch,
+    store,
     store_rows,
     store_some,
 )
@@ -32,6 +34,7 @@ from mottle.rasterizer.cpu.project import (
     SplatArrays,
     active_coefficients,
     list_coming,
+    only,
 )
 from mottle.rasterizer.cpu.projection import (
     Table,
@@ -40,9 +43,10 @@ from mottle.rasterizer.cpu.projection import (
     ray_grad,
     ray_to,
     read_body,
+    read_gain,
     read_lens,
 )
-from mottle.rasterizer.cpu.shuffles import interleave
+from mottle.rasterizer.cpu.shuffles import interleave, totals
 from mottle.rasterizer.cpu.threads import Queue, claimed, job_count, run
 from mottle.training.step import BETA1, BETA2, EPSILON
 
@@ -76,8 +80,11 @@ def update(
     planned: np.void,
     splats: SplatArrays,
     sums: np.ndarray,
-) -> None:
-    """Change the drawn rows of `tables` (values, first and second moments), given `blend_grad`'s sums."""
+) -> np.ndarray:
+    """Change the drawn rows of `tables` (values, first and second moments), given `blend_grad`'s sums.
+
+    Returns the sums from which `corrections.learn` corrects the view.
+    """
     count = len(sums)
     rates = Rates(
         **{name: float(planned[f"{name}_rate"]) for name in Rates._fields if not name.endswith("_penalty")},
@@ -85,7 +92,9 @@ def update(
         scale_penalty=float(planned["scale_penalty"]) / max(3 * count, 1),
     )
     active = active_coefficients(tables[0], planned["sh_degree"])
-    run(_update, job_count(count, ROWS_PER_JOB), *tables, statistics, view, active, rates, splats, sums)
+    view_sums = np.zeros((job_count(count, ROWS_PER_JOB), WIDTH), np.float32)
+    run(_update, len(view_sums), *tables, statistics, view, active, rates, splats, sums, view_sums)
+    return view_sums.sum(axis=0, dtype=np.float64)
 
 
 @inline
@@ -144,6 +153,7 @@ def _update(
     rates: Rates,
     splats: SplatArrays,
     sums: np.ndarray,
+    view_sums: np.ndarray,  # [jobs, 16] zero on entry
 ) -> None:
     lens, one = read_lens(view), lanes(1.0)
     encoded, antialiased = np.bool_(True), np.bool_(False)
@@ -170,10 +180,22 @@ def _update(
 
             body = read_body(table, first, count, encoded)
             footprint = footprint_of(body, lens, view)
-            grad = footprint_grad(body, lens, footprint, summed[:FEATURES_GRAD], encoded, antialiased)[0]
+            grad, _, x_grad, y_grad = footprint_grad(
+                body, lens, footprint, summed[:FEATURES_GRAD], encoded, antialiased
+            )
             direction, inverse_distance = ray_to(body.mean, lens)
             colors_grad = summed[FEATURES_GRAD:_COLORS_END]
-            write_unclamped_grad(splats.colors, first, count, colors_grad, unclamped_grad)
+            write_unclamped_grad(
+                splats.colors, first, count, times(colors_grad, read_gain(view)), unclamped_grad
+            )
+
+            spin = plus(cross(x_grad, footprint.x.in_world), cross(y_grad, footprint.y.in_world))
+            torque = plus(cross(mix(one, body.mean, -one, lens.position), grad.mean), spin)
+            log_gain_grad = times(colors_grad, load_rows(splats.colors, first, count, 4)[:3])
+            shown = radii > 0.0
+            added = totals(only(shown, torque) + only(shown, grad.mean) + only(shown, log_gain_grad))
+            store(view_sums, job * WIDTH, load(view_sums, job * WIDTH) + added)
+
             mean_grad = grad.mean
             if active > 1:
                 by_direction = direction_grad(table.sh, first, drawn, active, direction, unclamped_grad)

@@ -1,31 +1,28 @@
 // What a step reads from device memory in place of launch arguments. control.py mirrors these structs.
 #include "rasterizer/cuda/arrays.cuh"
+#include "training/cuda/photo.cuh"
 
 struct PlanRow {  // training/step.py describes it
   int view, sh_degree;
   float rates[kColumns];  // of the harmonics, only the first coefficient
-  float harmonics_rate, opacity_penalty, scale_penalty;
-};
-
-struct Target {
-  View view;
-  const unsigned char* photo;
-  int width, height;
+  float harmonics_rate, opacity_penalty, scale_penalty, pose_rate, gain_rate, backdrop[3];
 };
 
 enum Fault { kNoFault, kTooManyPairs, kLossNotFinite };
 
 struct Control {
-  View view;  // these are of the step under way
-  const unsigned char* photo;
+  View view;  // from here to `loss`, all is of the step under way
+  float correction_sums[12];
+  Wanted wanted;
   int rows, width, height;
   PlanRow plan;
+  float background[3];
   float loss;
 
+  int first_step;  // the step that the first lent photo is for
   int step;        // steps completed
   int fault;       // stays until the host clears it; meanwhile steps change nothing and are not counted
   float loss_sum;  // since the host last cleared it
-  int unused;
   i64 most_pairs;
 
   __device__ int fault_after(i64 pairs, i64 capacity) const {

@@ -7,23 +7,28 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mottle.rasterizer.stages import VIEW_SIZE, pack_view
-from mottle.training.step import PLAN_ROW, Target
+from mottle.rasterizer.stages import VIEW_SIZE
+from mottle.training.step import PLAN_ROW, Pixels
 
-_TARGET = np.dtype([("view", np.float32, VIEW_SIZE), ("photo", np.int64), ("size", np.int32, 2)])
+MOST_PHOTOS = 256  # lent to the GPU at once
+
 _CONTROL = np.dtype(
     [
         ("view", np.float32, VIEW_SIZE),
-        ("photo", np.int64),
+        ("correction_sums", np.float32, 12),
+        ("wanted", np.uint8, 40),
         ("rows", np.int32),
         ("size", np.int32, 2),
         ("plan", PLAN_ROW),
+        ("background", np.float32, 3),
         ("loss", np.float32),
+        ("first_step", np.int32),
         ("step", np.int32),
         ("fault", np.int32),
         ("loss_sum", np.float32),
-        ("unused", np.int32),
         ("most_pairs", np.int64),
+        ("padding", np.int64),
+        ("photos", np.int64, (MOST_PHOTOS, 3)),  # not in the struct; here to travel in the same copy
     ]
 )
 
@@ -40,16 +45,20 @@ class Control:
     def __init__(self, device: torch.device) -> None:
         self.memory = torch.zeros(_CONTROL.itemsize, dtype=torch.uint8, device=device)
         self.view = self._from("view").view(torch.float32)
-        self.photo = self._from("photo")
+        self.correction_sums = self._from("correction_sums")
+        self.wanted = self._from("wanted")
         self.live = self._from("rows")
         self.sh_degree = self._from("plan")[_offset(PLAN_ROW, "sh_degree") :]
+        self.background = self._from("background")
         self.loss = self._from("loss")
+        self.photos = self._from("photos")
 
-    def start(self, step: int, rows: int) -> None:
-        """Set the step and the count, and clear the fault and the sums."""
+    def start(self, step: int, rows: int, photos: Sequence[Pixels]) -> None:
+        """Set the step, the count and the coming steps' photos, and clear the fault and the sums."""
         fields = np.zeros(1, _CONTROL)
-        fields["step"], fields["rows"] = step, rows
-        self.memory.copy_(upload(fields, torch.device("cpu")))
+        fields["first_step"], fields["step"], fields["rows"] = step, step, rows
+        fields["photos"][0, : len(photos)] = [addresses(photo) for photo in photos]
+        self.memory.copy_(torch.from_numpy(fields.view(np.uint8)))
 
     def read(self) -> np.void:
         """Wait for the queued steps, and return the struct."""
@@ -59,17 +68,8 @@ class Control:
         return self.memory[_offset(_CONTROL, field) :]
 
 
-def upload(table: np.ndarray, device: torch.device) -> Tensor:
-    return torch.from_numpy(np.ascontiguousarray(table).view(np.uint8)).to(device)
-
-
-def target_table(targets: Sequence[Target]) -> np.ndarray:
-    """It holds the photos' addresses, so the targets must outlive it."""
-    rows = [
-        (pack_view(camera).detach().cpu().numpy(), photo.data_ptr(), (camera.width, camera.height))
-        for camera, photo in targets
-    ]
-    return np.array(rows, _TARGET)
+def addresses(photo: Pixels) -> list[int]:
+    return [0 if layer is None else layer.data_ptr() for layer in photo]
 
 
 def _offset(struct: np.dtype, field: str) -> int:

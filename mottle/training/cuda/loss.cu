@@ -7,8 +7,9 @@
 //
 // In each, a thread slides along a run of outputs, so that it loads an input once for up to 11 products.
 //
-// Settings: kThreads, kSide, kRadius, kWindow(i), kSsimWeight, kC1, kC2.
+// Settings: kThreads, kLayered (photos may have alpha and masks), kSide, kRadius, kWindow(i), kSsimWeight, kC1, kC2.
 #include "rasterizer/cuda/arrays.cuh"
+#include "training/cuda/photo.cuh"
 
 constexpr int kTaps = 2 * kRadius + 1;
 constexpr int kMiddle = kSide + 2 * kRadius;
@@ -47,9 +48,26 @@ __device__ inline Similarity similarity(const float (&means)[4]) {
           2 * a * over_c * over_d};
 }
 
-// `image` and `gradient` are [height][width][3]. The loss is added to `*loss`. The photo is `*photo_address`.
+// One value of the image and of the photo, as `comparable` in losses.py makes them.
+struct Sample {
+  float drawn, wanted;
+  bool has_gradient;
+
+  __device__ Sample(const float* __restrict__ image, const Pixels& photo, float background_change, bool inside,
+                    i64 pixel, int channel) {
+    if (kLayered && inside && photo.keep) inside = photo.keep[pixel];
+    drawn = inside ? image[3 * pixel + channel] : 0;
+    wanted = __fmul_rn(inside ? photo.color[3 * pixel + channel] : 0, 1 / 255.f);  // unfused: white must be exactly 1
+    if (kLayered && inside && photo.alpha) wanted += (255 - photo.alpha[pixel]) * (background_change / 255);
+    bool clipped = wanted >= 1 && drawn > 1;
+    drawn = clipped ? 1 : drawn;
+    has_gradient = inside && !clipped;
+  }
+};
+
+// `image` and `gradient` are [height][width][3]. The loss is added to `*loss`.
 extern "C" __global__ void __launch_bounds__(kThreads)
-    photometric_loss(const float* __restrict__ image, const unsigned char* const* photo_address, Extent extent,
+    photometric_loss(const float* __restrict__ image, const Wanted* __restrict__ target, Extent extent,
                      float* __restrict__ gradient, float* loss) {
   // Odd row lengths keep threads on different rows in different banks.
   __shared__ union {
@@ -62,9 +80,10 @@ extern "C" __global__ void __launch_bounds__(kThreads)
   const int width = extent.width(), height = extent.height();
   const int channel = blockIdx.x % 3, left = blockIdx.x / 3 * kSide, top = blockIdx.y * kSide;
   if (left >= width || top >= height) return;
-  const unsigned char* __restrict__ photo = *photo_address;
+  const Pixels photo = target->pixels;
+  const float background_change = target->background_change[channel];
   auto inside = [=](int x, int y) { return u32(x) < u32(width) && u32(y) < u32(height); };
-  auto index_of = [=](int x, int y) { return (i64(y) * width + x) * 3 + channel; };
+  auto sample = [&](int x, int y) { return Sample(image, photo, background_change, inside(x, y), i64(y) * width + x, channel); };
   float sum = 0;
 
   {
@@ -73,9 +92,8 @@ extern "C" __global__ void __launch_bounds__(kThreads)
     if (threadIdx.x < kRuns * kOuter) {
       int x = left + column - 2 * kRadius, y = top + first - 2 * kRadius;
       BlurredRun<kRun, 4> run([&](int i) {
-        float drawn = inside(x, y + i) ? image[index_of(x, y + i)] : 0;
-        float wanted = (inside(x, y + i) ? photo[index_of(x, y + i)] : 0) * (1 / 255.f);
-        return Floats<4>{{drawn, wanted, drawn * drawn + wanted * wanted, drawn * wanted}};
+        Sample s = sample(x, y + i);
+        return Floats<4>{{s.drawn, s.wanted, s.drawn * s.drawn + s.wanted * s.wanted, s.drawn * s.wanted}};
       });
 #pragma unroll
       for (int i = 0; i < kRun; ++i)
@@ -133,11 +151,11 @@ extern "C" __global__ void __launch_bounds__(kThreads)
 #pragma unroll
   for (int i = 0; i < kRun; ++i) {
     if (!inside(left + column, top + first + i)) continue;
-    i64 index = index_of(left + column, top + first + i);
-    float drawn = image[index], wanted = __fmul_rn(photo[index], 1 / 255.f);  // unfused: white must equal 1 exactly
-    float by_ssim = run.at[i][0] + 2 * drawn * run.at[i][1] + wanted * run.at[i][2];
-    gradient[index] = per_value * ((1 - kSsimWeight) * ((drawn > wanted) - (drawn < wanted)) - kSsimWeight * by_ssim);
-    sum += (1 - kSsimWeight) * fabsf(drawn - wanted);
+    Sample s = sample(left + column, top + first + i);
+    float by_ssim = run.at[i][0] + 2 * s.drawn * run.at[i][1] + s.wanted * run.at[i][2];
+    float slope = (1 - kSsimWeight) * ((s.drawn > s.wanted) - (s.drawn < s.wanted)) - kSsimWeight * by_ssim;
+    gradient[(i64(top + first + i) * width + left + column) * 3 + channel] = s.has_gradient ? per_value * slope : 0;
+    sum += (1 - kSsimWeight) * fabsf(s.drawn - s.wanted);
   }
   sum = block_sum<kThreads>(sum);
   if (threadIdx.x == 0) atomicAdd(loss, sum * per_value);

@@ -1,34 +1,50 @@
 """Launches loss.cu."""
 
+from functools import cache
+
+import torch
 from torch import Tensor
 
 from mottle.gpu.launcher import Kernel, Launcher, blocks_for
 from mottle.gpu.source import Source
 from mottle.rasterizer.cuda.extent import Extent
 from mottle.training import losses
+from mottle.training.cuda.control import addresses
+from mottle.training.step import Pixels
 
 _THREADS, _SIDE = 256, 32
-SOURCE = Source.of(
-    "training/cuda/loss.cu",
-    kThreads=_THREADS,
-    kSide=_SIDE,
-    kRadius=losses.WINDOW_RADIUS,
-    kWindow=losses.WINDOW,
-    kSsimWeight=losses.SSIM_WEIGHT,
-    kC1=losses.SSIM_C1,
-    kC2=losses.SSIM_C2,
-)
-_KERNEL = Kernel(SOURCE, "photometric_loss", _THREADS)
+
+
+@cache
+def loss_kernel(layered: bool) -> Kernel:
+    source = Source.of(
+        "training/cuda/loss.cu",
+        kThreads=_THREADS,
+        kLayered=layered,
+        kSide=_SIDE,
+        kRadius=losses.WINDOW_RADIUS,
+        kWindow=losses.WINDOW,
+        kSsimWeight=losses.SSIM_WEIGHT,
+        kC1=losses.SSIM_C1,
+        kC2=losses.SSIM_C2,
+    )
+    return Kernel(source, "photometric_loss", _THREADS)
+
+
+def wanted_for(photo: Pixels) -> Tensor:
+    """A `Wanted` of photo.cuh, over the photo's own background. The photo must outlive it."""
+    return torch.tensor([*addresses(photo), 0, 0], device=photo.color.device)
 
 
 def loss_gradient(
-    launcher: Launcher, image: Tensor, photo_address: Tensor, extent: Extent, loss: Tensor
+    launcher: Launcher, image: Tensor, wanted: Tensor, extent: Extent, loss: Tensor, *, layered: bool = False
 ) -> Tensor:
     """The loss's gradient by `image` [H, W, 3]; the loss itself is added to `loss[0]`.
 
-    `photo_address[0]` is the address of the uint8 photo, so that a recorded launch can change photos.
+    `wanted` is in device memory, so that a recorded launch can change photos. Only if `layered` are
+    the photo's alpha and mask read.
     """
     gradient = image.new_empty(image.shape)
     grid = 3 * blocks_for(extent.width, _SIDE), blocks_for(extent.height, _SIDE), 1
-    launcher.launch(_KERNEL, grid, image, photo_address, extent, gradient, loss)
+    launcher.launch(loss_kernel(layered), grid, image, wanted, extent, gradient, loss)
     return gradient

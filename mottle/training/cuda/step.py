@@ -3,6 +3,9 @@
 from collections.abc import Callable
 from functools import cache
 
+import numpy as np
+import torch
+
 from mottle.gpu import graph
 from mottle.gpu.launcher import Kernel, Launcher, blocks_for
 from mottle.gpu.source import Source
@@ -11,8 +14,9 @@ from mottle.rasterizer.cuda.blend import blend, blend_grad
 from mottle.rasterizer.cuda.extent import Extent
 from mottle.rasterizer.cuda.project import project, projection_settings
 from mottle.rasterizer.cuda.sort import MAX_KEYS
-from mottle.rasterizer.stages import Columns, Options
-from mottle.training.cuda.control import Control, Fault, target_table, upload
+from mottle.rasterizer.stages import Columns, Options, pack_view
+from mottle.training import corrections
+from mottle.training.cuda.control import MOST_PHOTOS, Control, Fault
 from mottle.training.cuda.loss import loss_gradient
 from mottle.training.state import TrainingState
 from mottle.training.step import BETA1, BETA2, EPSILON, DivergedError, Problem
@@ -26,7 +30,15 @@ _HEADROOM = 1.3  # over the most pairs seen, when the buffers grow
 def update_source(coefficients: int) -> Source:
     settings = projection_settings(coefficients, encoded=True, antialiased=False)
     return Source.of(
-        "training/cuda/update.cu", kThreads=_THREADS, kBeta1=BETA1, kBeta2=BETA2, kEpsilon=EPSILON, **settings
+        "training/cuda/update.cu",
+        kThreads=_THREADS,
+        kBeta1=BETA1,
+        kBeta2=BETA2,
+        kEpsilon=EPSILON,
+        kViewBeta1=corrections.BETA1,
+        kViewBeta2=corrections.BETA2,
+        kViewEpsilon=corrections.EPSILON,
+        **settings,
     )
 
 
@@ -48,12 +60,13 @@ class CudaStep:
 
         means = state.parameters.means
         self._control = Control(launcher.device)
-        self._plan = upload(problem.plan, launcher.device)
-        self._targets = upload(target_table(problem.targets), launcher.device)
+        self._plan = torch.from_numpy(np.ascontiguousarray(problem.plan).view(np.uint8)).to(launcher.device)
+        self._views = torch.stack([pack_view(camera) for camera in problem.cameras]).to(launcher.device)
+        self._layered = problem.photos.layered
         self._background = means.new_tensor(problem.background)
         self._gradients = means.new_zeros(state.capacity, 8), means.new_zeros(state.capacity, 4)
-        width = max(target.camera.width for target in problem.targets)
-        height = max(target.camera.height for target in problem.targets)
+        width = max(camera.width for camera in problem.cameras)
+        height = max(camera.height for camera in problem.cameras)
         self._extent = Extent(self._control.live, state.capacity, width, height)
 
     def advance(self, until: int) -> float:
@@ -61,23 +74,31 @@ class CudaStep:
             raise ValueError(f"The plan has {len(self.problem.plan)} steps, not {until}.")
         first, loss_sum = self.state.step, 0.0
         while self.state.step < until:
-            self._control.start(self.state.step, self.state.count)
-            for _ in range(until - self.state.step):
-                self._queue_step()
-            outcome = self._control.read()
-            self.state.step = int(outcome["step"])
+            stop = min(until, self.state.step + MOST_PHOTOS)
+            photos = self.problem.photos.lend(self.problem.plan["view"], self.state.step, stop)
+            self._control.start(self.state.step, self.state.count, photos)
+            try:
+                for _ in photos:
+                    self._queue_step()
+            except torch.OutOfMemoryError:
+                self._restart(_PAIRS_PER_ROW * self.state.count // 2 + 1)  # a caller that prunes can go on
+                raise
+            finally:
+                outcome = self._control.read()
+                self.state.step = int(outcome["step"])
             loss_sum += float(outcome["loss_sum"])
-            if outcome["fault"]:
-                self._recover(Fault(outcome["fault"]), int(outcome["most_pairs"]))
+            if outcome["fault"] == Fault.LOSS_NOT_FINITE:
+                self._restart(self.pair_capacity)
+                raise DivergedError(self.state.step)
+            if outcome["fault"] == Fault.TOO_MANY_PAIRS:
+                needed = int(outcome["most_pairs"])
+                self._restart(max(needed, min(int(_HEADROOM * needed), MAX_KEYS)))
         return loss_sum / max(until - first, 1)
 
-    def _recover(self, fault: Fault, most_pairs: int) -> None:
-        for gradient in self._gradients:  # held steps add to these, and never clear them
+    def _restart(self, pair_capacity: int) -> None:
+        self.pair_capacity, self._replay = pair_capacity, None
+        for gradient in self._gradients:  # steps that were held added to these, and never cleared them
             gradient.zero_()
-        if fault == Fault.LOSS_NOT_FINITE:
-            raise DivergedError(self.state.step)
-        self.pair_capacity = max(most_pairs, min(int(_HEADROOM * most_pairs), MAX_KEYS))
-        self._replay = None
 
     def _queue_step(self) -> None:
         if self._replay:
@@ -92,7 +113,16 @@ class CudaStep:
         columns = Columns.of(state.parameters)
         source = update_source(columns.sh.shape[1])
 
-        launcher.launch(Kernel(source, "begin_step", 32), 1, self._plan, self._targets, control.memory)
+        launcher.launch(
+            Kernel(source, "begin_step", 32),
+            1,
+            self._plan,
+            self._views,
+            state.corrections,
+            control.photos,
+            self._background,
+            control.memory,
+        )
         geometry, colors, radii = project(
             launcher, columns, control.view, Options(0), extent, control.sh_degree
         )
@@ -101,8 +131,10 @@ class CudaStep:
             launcher, geometry, extent, census, sort_by_depth(launcher, census, extent), self.pair_capacity
         )
         image = geometry.new_empty(extent.height, extent.width, 3)
-        blend(launcher, geometry, colors, tiles, self._background, (image, None, None))
-        image_grad = loss_gradient(launcher, image, control.photo, extent, control.loss)
+        blend(launcher, geometry, colors, tiles, control.background, (image, None, None))
+        image_grad = loss_gradient(
+            launcher, image, control.wanted, extent, control.loss, layered=self._layered
+        )
         blend_grad(
             launcher, geometry, colors, tiles, (image, None, None), (image_grad, None, None), *self._gradients
         )
@@ -114,10 +146,18 @@ class CudaStep:
             Columns.of(state.second_moments),
             state.statistics,
             control.memory,
+            control.correction_sums,
             census.pairs,
             self.pair_capacity,
             radii,
             colors,
             *self._gradients,
         )
-        launcher.launch(Kernel(source, "end_step", 32), 1, census.pairs, self.pair_capacity, control.memory)
+        launcher.launch(
+            Kernel(source, "end_step", 32),
+            1,
+            census.pairs,
+            self.pair_capacity,
+            state.corrections,
+            control.memory,
+        )

@@ -1,25 +1,43 @@
 // The kernels that open and close a step, and the backward pass of projection fused with Adam.
 //
-// Settings: kThreads, kBeta1, kBeta2, kEpsilon, and those of rasterizer/cuda/project.cu.
+// Settings: kThreads, kBeta1, kBeta2, kEpsilon, and those of corrections.cuh and rasterizer/cuda/project.cu.
 #include "rasterizer/cuda/gradient_sink.cuh"
 #include "training/cuda/control.cuh"
+#include "training/cuda/corrections.cuh"
 
 // The first thread of one warp.
-extern "C" __global__ void begin_step(const PlanRow* plan, const Target* targets, Control* control) {
+extern "C" __global__ void begin_step(const PlanRow* plan, const View* views, const Correction* corrections,
+                                      const Pixels* photos, const float* background, Control* control) {
   if (threadIdx.x > 0) return;
   PlanRow row = plan[control->step];
-  Target target = targets[row.view];
-  control->view = target.view, control->photo = target.photo;
-  control->width = target.width, control->height = target.height;
-  control->plan = row, control->loss = 0;
+  Pixels pixels = photos[control->step - control->first_step];
+  View view = corrected_view(views[row.view], corrections[row.view]);
+  Vector plain = vector_at(background), behind = pixels.alpha ? vector_at(row.backdrop) : plain;
+  control->view = view, control->width = int(view.width), control->height = int(view.height);
+  control->plan = row, control->wanted.pixels = pixels, control->loss = 0;
+  put(control->background, behind), put(control->wanted.background_change, behind - plain);
+  for (float& sum : control->correction_sums) sum = 0;
 }
 
 // The first thread of one warp.
-extern "C" __global__ void end_step(const i64* pairs, i64 capacity, Control* control) {
+extern "C" __global__ void end_step(const i64* pairs, i64 capacity, Correction* corrections, Control* control) {
   if (threadIdx.x > 0) return;
   if (*pairs > control->most_pairs) control->most_pairs = *pairs;
   control->fault = control->fault_after(*pairs, capacity);
-  if (!control->fault) control->step += 1, control->loss_sum += control->loss;
+  if (control->fault) return;
+  control->step += 1, control->loss_sum += control->loss;
+  const PlanRow& plan = control->plan;
+  if (plan.pose_rate > 0 || plan.gain_rate > 0)
+    learn(corrections[plan.view], control->view, control->correction_sums, plan.pose_rate, plan.gain_rate);
+}
+
+__device__ inline void add_over_warp(float* sums, Vector a, Vector b, Vector c) {
+  float all[] = {a.x, a.y, a.z, b.x, b.y, b.z, c.x, c.y, c.z};
+#pragma unroll
+  for (float& value : all) value = warp_sum(value);
+  if (lane_index() > 0) return;
+  atomic_add4(sums, all[0], all[1], all[2], all[3]), atomic_add4(sums + 4, all[4], all[5], all[6], all[7]);
+  atomicAdd(sums + 8, all[8]);
 }
 
 struct Adam {
@@ -51,15 +69,20 @@ struct Adam {
 // One thread per Gaussian. Only drawn rows are touched, and their gradients are cleared for the next step.
 extern "C" __global__ void __launch_bounds__(kThreads)
     update(Columns values, Columns first_moments, Columns second_moments, float* __restrict__ statistics,
-           const Control* __restrict__ control, const i64* pairs, i64 capacity, const int* __restrict__ radii,
+           const Control* __restrict__ control, float* correction_sums,
+           const i64* pairs, i64 capacity, const int* __restrict__ radii,
            const float* __restrict__ colors, GeometryGrad* __restrict__ geometry_grad, float* __restrict__ colors_grad) {
   if (control->fault_after(*pairs, capacity)) return;
   i64 row = i64(blockIdx.x) * kThreads + threadIdx.x;
   bool drawn = row < control->rows && radii[row] > 0;
+  if (!__any_sync(kAllLanes, drawn)) return;
   RowGrad given = {};
+  Vector log_gain_grad = {};
   if (drawn) {
     given.geometry = geometry_grad[row];
-    given.color = unclamped_part(load<4>(colors + 4 * row), load<4>(colors_grad + 4 * row));
+    Floats<4> color = load<4>(colors + 4 * row);
+    given.color = unclamped_part(color, load<4>(colors_grad + 4 * row));
+    log_gain_grad = given.color * vector_at(color.at);
     Floats<4> sums = load<4>(statistics + 4 * row);
     if (given.geometry.weight > 0) {
       geometry_grad[row] = {};
@@ -69,5 +92,6 @@ extern "C" __global__ void __launch_bounds__(kThreads)
     }
   }
   Adam adam = {values, first_moments, second_moments, control->plan, 1.f / control->rows};
-  project_grad_into<kThreads>(adam, values, control->view, adam.plan.sh_degree, row, drawn, given);
+  PoseGrad pose = project_grad_into<kThreads>(adam, values, control->view, adam.plan.sh_degree, row, drawn, given);
+  if (adam.plan.pose_rate > 0 || adam.plan.gain_rate > 0) add_over_warp(correction_sums, pose.torque, pose.force, log_gain_grad);
 }

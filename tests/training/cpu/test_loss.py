@@ -8,6 +8,7 @@ from mottle.rasterizer.cpu.blend import planes_shape
 from mottle.rasterizer.cpu.workspace import Workspace
 from mottle.training.cpu.loss import loss_and_grad
 from mottle.training.losses import photometric_loss
+from mottle.training.step import Pixels
 
 # Smaller than the window, exactly one tile, just over, and several bands with a ragged edge.
 SIZES = [(1, 1), (7, 3), (16, 16), (17, 33), (53, 38)]
@@ -23,7 +24,7 @@ def fused(image, photo, space):
     height, width, _ = image.shape
     planes = np.zeros(planes_shape(width, height), np.float32)
     planes[:3, :height, :width] = image.permute(2, 0, 1).numpy()
-    return loss_and_grad(planes, photo.numpy(), space)
+    return loss_and_grad(planes, Pixels(photo), space)
 
 
 def test_loss_and_gradient_match_autograd_as_sizes_change():
@@ -55,6 +56,6 @@ def test_one_wild_pixel_makes_the_loss_not_finite_and_leaves_no_trace(value):
     space = Workspace()
     before, _ = fused(image, photo, space)
     wild = image.clone()
-    wild[18, 20, 2] = value
+    wild[18, 20, 2], photo[18, 20, 2] = value, min(photo[18, 20, 2], 254)  # above white, anything is right
     assert not math.isfinite(fused(wild, photo, space)[0])
     assert fused(image, photo, space)[0] == before

@@ -6,32 +6,39 @@ import numpy as np
 import pytest
 import torch
 
+from mottle.training.corrections import initial_corrections
 from mottle.training.cpu.step import CpuStep
 from mottle.training.state import TrainingState
-from mottle.training.step import PLAN_ROW, Problem, Target
+from mottle.training.step import PLAN_ROW, PhotoList, Pixels, Problem
 from tests.scenes import random_gaussians, skewed_camera
 from tests.threads import torch_threads
 
+CAMERAS = [skewed_camera(77, 53), skewed_camera(40, 61)]
 
-def problem_of(steps):
+
+def state_of(gaussians):
+    return TrainingState.starting_from(
+        gaussians, len(gaussians), initial_corrections(CAMERAS, torch.zeros(1, 3))
+    )
+
+
+def problem_of(steps, corrected=False):
     generator = torch.Generator().manual_seed(0)
-    targets = [
-        Target(
-            skewed_camera(width, height), torch.randint(256, (height, width, 3), generator=generator).byte()
-        )
-        for width, height in [(77, 53), (40, 61)]
-    ]
+    photos = PhotoList(
+        Pixels(torch.randint(256, (each.height, each.width, 3), generator=generator).byte())
+        for each in CAMERAS
+    )
     plan = np.zeros(steps, PLAN_ROW)
     plan["view"], plan["sh_degree"] = np.arange(steps) % 2, 3
     for name in PLAN_ROW.names:
-        if name.endswith("_rate"):
+        if name.endswith("_rate") and (corrected or name not in ("pose_rate", "gain_rate")):
             plan[name] = 1e-3
-    return Problem(targets, (0.2, 0.4, 0.6), plan)
+    return Problem(CAMERAS, photos, (0.2, 0.4, 0.6), plan)
 
 
-def trained(gaussians, steps):
-    state = TrainingState.starting_from(gaussians, len(gaussians))
-    loss = CpuStep(state, problem_of(steps)).advance(steps)
+def trained(gaussians, steps, corrected=False):
+    state = state_of(gaussians)
+    loss = CpuStep(state, problem_of(steps, corrected)).advance(steps)
     tables = state.parameters, state.first_moments, state.second_moments
     return loss, [state.statistics, *(column for table in tables for column in table.columns().values())]
 
@@ -39,9 +46,9 @@ def trained(gaussians, steps):
 def test_no_bit_depends_on_the_thread_count():
     gaussians = random_gaussians(40_003, scale=0.01)
     with torch_threads(1):
-        loss, columns = trained(gaussians, 4)
+        loss, columns = trained(gaussians, 4, corrected=True)
     with torch_threads(5):
-        other_loss, other_columns = trained(gaussians, 4)
+        other_loss, other_columns = trained(gaussians, 4, corrected=True)
     assert loss == other_loss
     assert all(a.any() and torch.equal(a, b) for a, b in zip(columns, other_columns, strict=True))
 
@@ -59,7 +66,7 @@ def test_rows_spread_over_many_jobs_move_as_they_do_in_one():
 def test_moments_that_fade_away_never_become_denormal():
     gaussians = random_gaussians(300, scale=0.5)
     gaussians.sh[:, 0] = -10  # clamped to black, so that the harmonics get no gradient
-    state, smallest = TrainingState.starting_from(gaussians, 300), torch.finfo(torch.float32).tiny
+    state, smallest = state_of(gaussians), torch.finfo(torch.float32).tiny
     state.first_moments.sh.fill_(smallest)
     state.second_moments.sh.fill_(smallest)
     CpuStep(state, problem_of(1)).advance(1)
@@ -68,7 +75,7 @@ def test_moments_that_fade_away_never_become_denormal():
 
 
 def test_a_state_that_cannot_be_updated_in_place_is_refused():
-    state = TrainingState.starting_from(random_gaussians(20), 20)
+    state = state_of(random_gaussians(20))
     state.parameters = replace(state.parameters, means=state.parameters.means.T.contiguous().T)
     with pytest.raises(ValueError, match="copy"):
         CpuStep(state, problem_of(1)).advance(1)

@@ -1,0 +1,92 @@
+"""Spoils the demo capture's poses and exposures by known amounts, and sees how well training recovers them.
+
+    python benchmarks/corrections.py [--device cpu] [--steps 3000]
+
+Errors are measured after the one rotation and the one gain that all views share, which no training can know.
+"""
+
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import imageio.v3 as imageio
+import numpy as np
+import torch
+import tyro
+from scipy.spatial.transform import Rotation
+
+from mottle import Camera
+from mottle.datasets.capture import Capture, View
+from mottle.datasets.demo import write_demo_capture
+from mottle.datasets.reading import read_capture
+from mottle.training.run_folder import Run
+from mottle.training.settings import TrainSettings
+from mottle.training.trainer import Trainer
+
+DEGREES = 0.5
+GAINS = 0.7, 1.3
+
+
+def spoil(capture: Capture, seed: int = 0) -> tuple[Capture, dict[str, np.ndarray]]:
+    """Turn each training camera about a random axis, move it as far as seen from the subject, and rescale its photo."""
+    random, views, gains = np.random.default_rng(seed), [], {}
+    for view in capture.views:
+        if view.name not in capture.test_names:
+            axis, direction = (each / np.linalg.norm(each) for each in random.normal(size=(2, 3)))
+            motion = np.eye(4)
+            motion[:3, :3] = Rotation.from_rotvec(DEGREES * axis, degrees=True).as_matrix()
+            motion[:3, 3] = direction * np.radians(DEGREES) * float(view.camera.position.norm())
+            pose = torch.from_numpy(motion) @ view.camera.camera_from_world
+            view = replace(view, camera=replace(view.camera, camera_from_world=pose))
+
+            gains[view.name] = random.uniform(*GAINS, 3)
+            pixels = imageio.imread(view.path)
+            pixels[..., :3] = (pixels[..., :3] * gains[view.name]).round().clip(0, 255)
+            imageio.imwrite(view.path, pixels)
+        views.append(view)
+    return replace(capture, views=views), gains
+
+
+def rotation_errors(cameras: dict[str, Camera], truth: list[View]) -> np.ndarray:
+    """Degrees, per view."""
+    pairs = [(cameras[view.name].camera_from_world, view.camera.camera_from_world) for view in truth]
+    offsets = Rotation.from_matrix([(found[:3, :3].T @ true[:3, :3]).numpy() for found, true in pairs])
+    return np.degrees((offsets * offsets.mean().inv()).magnitude())
+
+
+def gain_errors(run: Run, gains: dict[str, np.ndarray]) -> np.ndarray:
+    """Percent, per view and channel."""
+    ratios = np.log([run.gains.get(name, 1.0) / true for name, true in gains.items()])
+    return 100 * abs(np.expm1(ratios - ratios.mean(axis=0)))
+
+
+def main(device: str = "auto", steps: int = 3000, max_gaussians: int = 20_000) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        write_demo_capture(Path(scratch, "capture"))
+        clean = read_capture(Path(scratch, "capture"))
+        spoilt, gains = spoil(clean)
+        for switch in ("off", "on"):
+            settings = TrainSettings(
+                steps=steps,
+                max_gaussians=max_gaussians,
+                background="white",
+                device=device,
+                exposure=switch,
+                refine_poses=switch,
+            )
+            trainer = Trainer(spoilt, settings)
+            for _ in trainer.run():
+                pass
+            psnr, run = trainer.finish(Path(scratch, switch))["psnr"], trainer.record()
+            turns, shares = (
+                rotation_errors(run.cameras | run.refined_cameras, clean.split(None)[0]),
+                gain_errors(run, gains),
+            )
+            print(
+                f"corrections {switch:<3}: {psnr:.2f} dB held out; poses off by {turns.mean():.3f} degrees "
+                f"(worst {turns.max():.3f}); gains by {shares.mean():.2f}% (worst {shares.max():.2f}%)"
+            )
+
+
+if __name__ == "__main__":
+    tyro.cli(main)

@@ -1,0 +1,104 @@
+"""What a training prints: before, during and after."""
+
+import os
+import shlex
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from rich import progress as bars
+from rich.console import Console
+
+from mottle.gpu.devices import device_name
+from mottle.training.progress import Progress
+from mottle.training.run_folder import PREVIEW_FOLDER, SCENE_FILE
+from mottle.training.trainer import Trainer
+
+
+def describe(trainer: Trainer) -> str:
+    limits, largest = trainer.limits, max(trainer.cameras, key=lambda camera: camera.width * camera.height)
+    lines = [
+        *trainer.notes,
+        f"Training on {len(trainer.views)} views at {largest.width}x{largest.height}, {len(trainer.held_out)} held out, "
+        f"for {limits.steps:,} steps with up to {limits.max_gaussians:,} Gaussians.",
+        f"Expect roughly {_duration(trainer.expected_seconds())} on {device_name(trainer.device)}.",
+    ]
+    if trainer.state.step:
+        lines.append(f"Resuming at step {trainer.state.step:,} with {trainer.state.count:,} Gaussians.")
+    shrunk = any(max(view.camera.width, view.camera.height) > limits.max_size for view in trainer.views)
+    chosen = " ".join(
+        f"--{name.replace('_', '-')} {value}"
+        for name, value in limits._asdict().items()
+        if getattr(trainer.settings, name) is None and (name != "max_size" or shrunk)
+    )
+    if chosen and trainer.device.type == "cpu":
+        lines.append(f"CPU defaults, chosen to finish in minutes: {chosen}. Raise them for more detail.")
+    elif chosen:
+        lines.append(f"Defaults: {chosen}.")
+    names = {"exposure": "exposure and white balance", "refine_poses": "pose"}
+    if corrected := [text for setting, text in names.items() if trainer.corrects(setting)]:
+        lines.append(f"Correcting each photo's {', and its '.join(corrected)}.")
+    if trainer.photos.streamed:
+        lines.append(
+            f"{trainer.photos.streamed:,} photos do not fit in --photo-memory, and stream from disk."
+        )
+    return "\n".join(lines)
+
+
+def with_bar(training: Iterator[Progress], first_step: int, steps: int) -> Iterator[Progress]:
+    """Pass `training` through, with a bar on a terminal and ten lines in a log."""
+    console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
+    columns = (
+        bars.BarColumn(20),
+        bars.MofNCompleteColumn(),
+        "{task.description}",
+        bars.TimeRemainingColumn(),
+        "left",
+    )
+    with bars.Progress(
+        *columns, console=console, refresh_per_second=4, disable=not console.is_terminal
+    ) as bar:
+        bar.add_task("compiling kernels", total=steps, completed=first_step)
+        (task,) = bar.tasks
+        for progress in training:
+            for note in progress.notes:
+                console.print(note)
+            status = f"loss {progress.loss:.4f}, {len(progress.gaussians):,} Gaussians"
+            new_tenth = 10 * progress.step // steps > 10 * task.completed // steps
+            bar.update(task.id, completed=progress.step, description=status)
+            if new_tenth and not console.is_terminal:
+                left = f", {_duration(task.time_remaining)} left" if task.time_remaining else ""
+                console.print(f"step {progress.step}/{steps}: {status}{left}")
+            yield progress
+
+
+def stopped(trainer: Trainer, out: Path) -> str:
+    return f"Stopped and saved at step {trainer.state.step:,}. To go on: mottle train --out {_quoted(out)} --resume"
+
+
+def finished(metrics: dict[str, Any], out: Path) -> str:
+    views = "held-out" if metrics["scored_on"] == "holdout" else "training"
+    lines = [
+        f"{metrics['psnr']:.2f} dB, SSIM {metrics['ssim']:.3f} on {metrics['views']} {views} views; "
+        f"{metrics['gaussians']:,} Gaussians in {metrics['train_seconds']:.1f} s.",
+        f"Scene: {out / SCENE_FILE}; renders beside photos: {out / PREVIEW_FOLDER}",
+        f"  To look around:  mottle view {_quoted(out)}",
+        f"  To share a page: mottle export {_quoted(out)} {_quoted(out / 'scene.html')}",
+        f"  A small file:    mottle export {_quoted(out)} {_quoted(out / 'scene.sog')}",
+    ]
+    if metrics["gaussians"] == 0:
+        lines[2:] = [
+            "No Gaussian is left: the photos match the bare background, or the poses do not match the photos."
+        ]
+    return "\n".join(lines)
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 100:
+        return f"{max(seconds, 1):.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
+
+
+def _quoted(path: Path) -> str:
+    return subprocess.list2cmdline([path]) if os.name == "nt" else shlex.quote(str(path))

@@ -1,0 +1,133 @@
+"""Per-view corrections of pose, exposure and white balance, learned with the scene.
+
+A view has nine values, all zero at first:
+
+    turn (3)      radians about the camera's own axes
+    orbit (2)     radians about the x and y axes through a pivot straight ahead, at the scene's depth
+    dolly (1)     along the optical axis, in pivot depths
+    log gain (3)  multiplies the Gaussians' red, green and blue
+
+A sideways move and a turn shift the image almost alike. An orbit is their difference, so with it no two
+values nearly cancel, which Adam could not untangle. cuda/corrections.cuh mirrors `corrected_view` and `learn`.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mottle.rasterizer.stages import GAIN, pack_view
+from mottle.scene.camera import Camera
+
+POSE_VALUES, VALUES = 6, 9
+# A view is visited once in hundreds of steps, so its moments must forget much sooner than a Gaussian's.
+BETA1, BETA2, EPSILON = 0.6, 0.95, 1e-12
+
+CORRECTION = np.dtype(
+    [
+        ("values", np.float32, VALUES),
+        ("first_moments", np.float32, VALUES),
+        ("second_moments", np.float32, VALUES),
+        ("visits", np.float32),
+        ("pivot_depth", np.float32),
+    ]
+)
+_TURN_WEIGHT = 5  # a turn moves the image about this much more than an orbit of the same angle
+
+
+def initial_corrections(cameras: Sequence[Camera], points: Tensor) -> Tensor:
+    """[V, 29] float32 rows of CORRECTION, with each pivot at the median depth of the points in view."""
+    sample = points[:: len(points) // 2000 + 1].cpu().double().numpy()
+    rows = np.zeros(len(cameras), CORRECTION)
+    for row, camera in zip(rows, cameras, strict=True):
+        pose = camera.camera_from_world.numpy()
+        x, y, z = (sample @ pose[:3, :3].T + pose[:3, 3]).T
+        seen = z[(abs(x) * camera.fx < z * camera.width / 2) & (abs(y) * camera.fy < z * camera.height / 2)]
+        row["pivot_depth"] = np.median(seen) if len(seen) else max(abs(z).max(initial=0), 1)
+    return torch.from_numpy(rows.view(np.float32).reshape(len(cameras), -1))
+
+
+def rows_of(corrections: Tensor) -> np.ndarray:
+    """[V] of CORRECTION; the tensor's own memory if it is on the CPU."""
+    return corrections.cpu().numpy().view(CORRECTION)[:, 0]
+
+
+def corrected_camera(camera: Camera, row: np.void) -> Camera:
+    pose = camera.camera_from_world.double().numpy()
+    return replace(camera, camera_from_world=torch.from_numpy(_motion(row) @ pose))
+
+
+def corrected_view(view: np.ndarray, row: np.void) -> np.ndarray:
+    """The packed `view` with the correction applied."""
+    motion, result = _motion(row), view.copy()
+    rotation = motion[:3, :3] @ view[:9].reshape(3, 3)
+    translation = motion[:3, :3] @ view[9:12] + motion[:3, 3]
+    result[:15] = np.concatenate([rotation.ravel(), translation, -translation @ rotation])
+    result[GAIN] = np.exp(row["values"][POSE_VALUES:])
+    return result
+
+
+def learn(row: np.void, view: np.ndarray, sums: np.ndarray, planned: np.void) -> None:
+    """One Adam step on `row`, in place.
+
+    `sums` holds the loss's gradient by a turn of the scene about the camera, by a shift of the scene,
+    both in world axes, and by the log gains.
+    """
+    if not np.isfinite(sums).all():
+        return
+    rotation = view[:9].reshape(3, 3)
+    torque, force = rotation @ sums[:3], rotation @ sums[3:6] * row["pivot_depth"]
+    gradient = np.array([*torque, torque[0] + force[1], torque[1] - force[0], force[2], *sums[6:VALUES]])
+    row["visits"] += 1
+    row["first_moments"] += (1 - BETA1) * (gradient - row["first_moments"])
+    row["second_moments"] += (1 - BETA2) * (gradient**2 - row["second_moments"])
+    first = row["first_moments"] / (1 - BETA1 ** row["visits"])
+    second = row["second_moments"] / (1 - BETA2 ** row["visits"])
+    rates = np.repeat([planned["pose_rate"], planned["gain_rate"]], [POSE_VALUES, VALUES - POSE_VALUES])
+    row["values"] -= rates * first / (np.sqrt(second) + EPSILON)
+
+
+def _motion(row: np.void) -> np.ndarray:
+    """[4, 4] the corrected camera's frame from the original's."""
+    turn_x, turn_y, roll, orbit_x, orbit_y, dolly = row["values"][:POSE_VALUES].tolist()
+    x, y, z = (turn_x + orbit_x) / 2, (turn_y + orbit_y) / 2, roll / 2  # of the quaternion (1, x, y, z)
+    skew = np.array([[0, -z, y], [z, 0, -x], [-y, x, 0]])
+    motion = np.eye(4)
+    motion[:3, :3] += 2 * (skew + skew @ skew) / (1 + x * x + y * y + z * z)
+    motion[:3, 3] = np.array([-orbit_y, orbit_x, dolly]) * row["pivot_depth"]
+    return motion
+
+
+class Anchor:
+    """Removes what all corrections share, so that the scene keeps the capture's frame and the photos' mean exposure."""
+
+    def __init__(self, cameras: Sequence[Camera], corrections: Tensor) -> None:
+        self._corrections = corrections
+        views = np.stack([pack_view(camera).double().numpy() for camera in cameras])
+        rotations, arms = views[:, :9].reshape(-1, 3, 3), views[:, 12:15] - views[:, 12:15].mean(axis=0)
+        depths = rows_of(corrections)["pivot_depth"].astype(np.float64)[:, None]
+
+        # How each view's six values answer a small turn (3), shift (3) and scaling (1) of the whole scene.
+        unit, length = np.eye(3), np.median(depths)
+        shifts = [
+            *(np.cross(axis, arms) for axis in unit),
+            *(length * (axis + 0 * arms) for axis in unit),
+            arms,
+        ]
+        answers = []
+        for turn, shift in zip([*unit, *np.zeros((4, 3))], shifts, strict=True):
+            x, y, z = (np.einsum("vij,vj->vi", rotations, shift) / depths).T
+            orbit = np.stack([y, -x, 0 * z], axis=1)
+            answers.append(np.column_stack([rotations @ turn - orbit, orbit[:, :2], z]).ravel())
+        self._answers = np.stack(answers, axis=1)
+        weights = np.tile([_TURN_WEIGHT] * 3 + [1] * 3, len(cameras))
+        self._fit = np.linalg.pinv(weights[:, None] * self._answers, rcond=1e-6) * weights
+
+    def apply(self) -> None:
+        values = self._corrections[:, :VALUES].cpu().numpy().astype(np.float64)
+        shared = np.einsum("kv,v->k", self._fit, values[:, :POSE_VALUES].ravel())
+        values[:, :POSE_VALUES] -= np.einsum("vk,k->v", self._answers, shared).reshape(-1, POSE_VALUES)
+        values[:, POSE_VALUES:] -= values[:, POSE_VALUES:].mean(axis=0)
+        self._corrections[:, :VALUES] = torch.from_numpy(values.astype(np.float32))

@@ -1,0 +1,135 @@
+"""Keeps a run's folder safe: never replaced unasked, one writer at a time, and always ready to resume."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import fields, replace
+from pathlib import Path
+
+import filelock
+
+from mottle.errors import InputError, MottleError
+from mottle.files import remove_leftovers
+from mottle.training.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
+from mottle.training.progress import Progress
+from mottle.training.run_folder import CHECKPOINT_FILE, METRICS_FILE, RUN_FILE, SCENE_FILE, Run, read_run
+from mottle.training.settings import TrainSettings
+from mottle.training.trainer import Trainer
+
+_LOCK_FILE = ".lock"
+_FIXED_SETTINGS = ("holdout", "background", "sh_degree", "seed", "masks")  # for the life of a run
+_MACHINE_SETTINGS = ("device", "photo_memory")  # not inherited: a run may resume on another machine
+
+
+def inspect_folder(folder: Path, *, resume: bool, overwrite: bool) -> Run | None:
+    """The run to resume, if there is one. Raises if training here would replace work unasked. Writes nothing."""
+    if resume and overwrite:
+        raise InputError("--resume keeps a run and --overwrite replaces it; pass only one.")
+    has_scene, has_checkpoint = (folder / SCENE_FILE).exists(), (folder / CHECKPOINT_FILE).exists()
+    if not resume and not overwrite and (has_scene or has_checkpoint):
+        raise InputError(
+            f"{folder} already holds a run. Pass --resume to go on with it or --overwrite to replace it, "
+            "or choose another --out."
+        )
+    if resume and has_scene and not has_checkpoint:
+        raise InputError(
+            f"{folder} has a scene but no {CHECKPOINT_FILE} to resume. Go on from the scene in a new run: "
+            f"--start-from {folder / SCENE_FILE} --out NEW."
+        )
+    return read_run(folder / RUN_FILE) if resume and (folder / RUN_FILE).exists() else None
+
+
+def resumed_settings(given: TrainSettings, run: Run) -> TrainSettings:
+    """The run's settings, with those that `given` sets to other than their defaults."""
+    inherited = {}
+    for field in fields(TrainSettings):
+        name, value = field.name, getattr(given, field.name)
+        if name in _MACHINE_SETTINGS or name not in run.settings:
+            continue
+        if value == field.default:
+            inherited[name] = run.settings[name]
+        elif name in _FIXED_SETTINGS and value != run.settings[name]:
+            flag = f"--{name.replace('_', '-')}"
+            raise InputError(
+                f"This run was begun with {flag} {run.settings[name]}, which cannot change to {value}. "
+                f"Leave {flag} out, or begin a new run from its scene with --start-from."
+            )
+    return replace(given, **inherited)
+
+
+@contextmanager
+def claimed(folder: Path) -> Iterator[None]:
+    """Make the folder, and be the only one to train in it. The system frees the lock if the process dies."""
+    lock = filelock.FileLock(folder / _LOCK_FILE, blocking=False)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except filelock.Timeout as error:
+        raise InputError(
+            f"Another process is training in {folder}. Stop it, or choose another --out."
+        ) from error
+    except OSError as error:
+        raise InputError(
+            f"Cannot write in {folder}: {error.strerror or error}. Choose another --out."
+        ) from error
+    try:
+        remove_leftovers(folder)
+        yield
+    finally:
+        lock.release()
+
+
+def last_checkpoint(folder: Path, settings: TrainSettings) -> Checkpoint | None:
+    if not (folder / CHECKPOINT_FILE).exists():
+        return None
+    checkpoint = read_checkpoint(folder / CHECKPOINT_FILE)
+    if settings.steps is not None and settings.steps < checkpoint.state.step:
+        raise InputError(
+            f"{folder} is at step {checkpoint.state.step:,} already. Give more --steps to extend it."
+        )
+    return checkpoint
+
+
+class Keeper:
+    """Writes a trainer's run to a claimed folder. Wherever the process is killed, `--resume` can go on.
+
+    So a checkpoint is always written before a scene, and a new run's settings only once the old run is gone.
+    """
+
+    def __init__(self, trainer: Trainer, folder: Path, *, resumed: bool) -> None:
+        self._trainer, self._folder = trainer, folder
+        self._saved_step = trainer.state.step if resumed else None
+        self._saved_at = time.monotonic()
+        if not resumed:
+            stale = [METRICS_FILE, SCENE_FILE, CHECKPOINT_FILE]
+            if trainer.checkpoint().beginning.from_scene:  # it may be the very scene about to be removed
+                self.checkpoint()
+                stale.remove(CHECKPOINT_FILE)
+            for name in stale:
+                (folder / name).unlink(missing_ok=True)
+        trainer.record().write(folder)
+
+    def run(self) -> Iterator[Progress]:
+        """The trainer's run, with checkpoints. One that cannot be written is reported, and training goes on."""
+        for progress in self._trainer.run():
+            if time.monotonic() - self._saved_at >= self._trainer.settings.checkpoint_seconds:
+                try:
+                    self.checkpoint()
+                except MottleError as error:
+                    progress = replace(progress, notes=(*progress.notes, f"No checkpoint was saved. {error}"))
+                self._saved_at = time.monotonic()
+            yield progress
+
+    def checkpoint(self) -> None:
+        if self._saved_step != self._trainer.state.step:
+            write_checkpoint(self._folder / CHECKPOINT_FILE, self._trainer.checkpoint())
+            self._saved_step = self._trainer.state.step
+
+    def save(self) -> Path:
+        """Write a checkpoint and the scene as it stands. Returns the scene file."""
+        self.checkpoint()
+        return self._trainer.save(self._folder)
+
+    def finish(self) -> dict:
+        self.checkpoint()
+        return self._trainer.finish(self._folder)
