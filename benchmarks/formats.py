@@ -9,6 +9,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -50,7 +51,7 @@ def main(
         holdout: Score on every so-many-th view.
         max_size: The longest side of the views, in pixels.
         suffixes: The formats to write.
-        peer: Also write SOG v2 with splat-transform, from tests/node.
+        peer: Also write SOG v2 with splat-transform, from tests/node. Its k-means takes minutes on a CPU.
         peer_options: Further options for it, one quoted string for each file to write.
     """
     target = choose_device(device)
@@ -76,8 +77,13 @@ def main(
     with tempfile.TemporaryDirectory() as folder:
         for suffix in suffixes:
             path = Path(folder) / f"scene{suffix}"
-            _, seconds = timed(lambda path=path: export_scene(gaussians, path, cameras=cameras))
+            _, seconds = timed(partial(export_scene, gaussians, path, cameras=cameras))
             report(suffix, path, seconds)
+            if suffix == ".sog":
+                _, seconds = timed(
+                    partial(export_scene, gaussians, path, cameras=cameras, sog_quality="high")
+                )
+                report(".sog, high quality", path, seconds)
         if peer:
             source, path = Path(folder) / "source.ply", Path(folder) / "peer.sog"
             write_ply(source, gaussians)
@@ -97,7 +103,7 @@ def main(
                     source,
                     path,
                 ]
-                _, seconds = timed(lambda command=command: subprocess.run(command, check=True))
+                _, seconds = timed(partial(subprocess.run, command, check=True))
                 report(f"splat-transform {options}", path, seconds)
 
 

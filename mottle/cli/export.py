@@ -35,6 +35,7 @@ def command(
     scale: float | None = None,
     rotate: Triple = None,
     translate: Triple = None,
+    sog_quality: Literal["normal", "high"] = "normal",
     spz_version: Literal[3, 4] = 3,
     spz_axes: Literal["rub", "rdf"] = "rub",
     input_axes: Literal["rub", "rdf"] | None = None,
@@ -57,6 +58,7 @@ def command(
         scale: Multiply all lengths by this.
         rotate: Then turn by so many degrees about the fixed x, y and z axes, in that order.
         translate: Then shift by this.
+        sog_quality: A high quality takes finer steps and a larger palette of view-dependent colours.
         spz_version: More programs read version 3.
         spz_axes: SPZ's standard axes (rub), or those of a PLY (rdf), which some programs expect.
         input_axes: The axes of SCENE if that is an SPZ file; give rdf if it comes out upside down.
@@ -107,6 +109,7 @@ def command(
             edits=edits,
             source=source,
             background=color,
+            sog_quality=sog_quality,
             spz_version=spz_version,
             spz_axes=spz_axes,
         )

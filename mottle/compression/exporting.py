@@ -45,6 +45,7 @@ def export_scene(
     edits: Edits | None = None,
     source: SceneFile | None = None,
     background: Sequence[float] = (0.0, 0.0, 0.0),
+    sog_quality: sog.Quality = "normal",
     spz_version: int = 3,
     spz_axes: spz.Axes = "rub",
 ) -> ExportReport:
@@ -55,6 +56,7 @@ def export_scene(
         edits: What to change on the way. Every format but plain PLY comes out upright unless these say not.
         source: The file that `gaussians` were read from, so that what it has recorded carries over.
         background: The colour behind the scene in a page.
+        sog_quality: "high" takes finer steps and a larger palette of view-dependent colours.
         spz_version: 3, or 4, which fewer programs read.
         spz_axes: "rub" as SPZ specifies, or "rdf" for programs that expect a PLY's axes in it.
     """
@@ -70,7 +72,7 @@ def export_scene(
         ".compressed.ply": compressed_ply.write,
         ".splat": splat.write,
         ".spz": partial(spz.write, version=spz_version, axes=spz_axes),
-        ".sog": sog.write,
+        ".sog": partial(sog.write, quality=sog_quality),
         ".glb": gltf.write,
         ".html": partial(page.write, cameras=cameras, background=background),
     }

@@ -6,8 +6,10 @@ This is the only module that imports plyfile, which is under the GPL.
 import io
 import math
 import re
+import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
@@ -27,6 +29,7 @@ FLAT_LOG_SCALE = -20.0  # stands for a thickness of zero
 OPAQUE_LOGIT = 20.0  # its sigmoid is 1 in float32
 FAR_FROM_ZERO = 1e4  # float32 steps here are a thousandth of a unit
 
+_CACHED_ROWS = 2048  # few enough to stay in the CPU's cache while their channels are interleaved
 _POSITION = ["x", "y", "z"]
 _NORMAL = ["nx", "ny", "nz"]
 _COLOR = ["red", "green", "blue"]
@@ -156,7 +159,7 @@ def _read_logits(ply: PlyFile, notes: list[str]) -> torch.Tensor:
 
 def _read_sh(ply: PlyFile, notes: list[str]) -> torch.Tensor:
     if "f_dc_0" not in ply.properties("vertex") and "red" in ply.properties("vertex"):
-        return sh_from_colors(_tensor(_read_colors(ply)))
+        return sh_from_colors(_tensor(_read_colors(ply, _white(ply))))
     base = ply.columns("vertex", numbered("f_dc", 3))
     return sh_from_channels(base, ply.columns("vertex", ply.rest_names("vertex")), notes)
 
@@ -169,22 +172,35 @@ def sh_from_channels(base: np.ndarray, rest: np.ndarray, notes: list[str]) -> to
         notes.append(f"Left out the spherical harmonics above degree {MAX_DEGREE}.")
     sh = np.empty((len(base), 1 + kept, 3), np.float32)
     sh[:, 0] = base
-    sh[:, 1:] = rest.reshape(len(base), 3, stored)[:, :, :kept].transpose(0, 2, 1)
+    for start in range(0, len(base), _CACHED_ROWS):
+        rows = slice(start, start + _CACHED_ROWS)
+        for channel in range(3):
+            sh[rows, 1:, channel] = rest[rows, channel * stored : channel * stored + kept]
     return torch.from_numpy(sh)
 
 
-def _read_colors(ply: PlyFile) -> np.ndarray:
+def _read_colors(ply: PlyFile, white: int) -> np.ndarray:
     """[N, 3] colours from 0 to 1; grey if the file has none."""
-    table = ply.tables["vertex"]
-    for names in (_COLOR, [f"diffuse_{name}" for name in _COLOR], ["r", "g", "b"]):
-        if set(names) <= set(ply.properties("vertex")):
-            colors, stored = ply.columns("vertex", names), table.dtype[names[0]]
-            brightest = np.nan_to_num(colors).max(initial=0)
-            white = 1 if stored.kind == "f" and brightest < 2 else 255 if brightest < 256 else 65535
-            return colors / np.float32(white)
+    if names := _color_names(ply):
+        return ply.columns("vertex", names) / np.float32(white)
     if "f_dc_0" in ply.properties("vertex"):
         return ply.columns("vertex", numbered("f_dc", 3)) * np.float32(C0) + np.float32(0.5)
-    return np.full((len(table), 3), 128 / 255, np.float32)
+    return np.full((len(ply.tables["vertex"]), 3), 128 / 255, np.float32)
+
+
+def _color_names(ply: PlyFile) -> list[str]:
+    spellings = (_COLOR, [f"diffuse_{name}" for name in _COLOR], ["r", "g", "b"])
+    return next((names for names in spellings if set(names) <= set(ply.properties("vertex"))), [])
+
+
+def _white(ply: PlyFile) -> int:
+    """The stored value of full brightness, which a property's type does not settle."""
+    if not (names := _color_names(ply)):
+        return 1
+    brightest = np.nan_to_num(ply.columns("vertex", names)).max(initial=0)
+    if ply.tables["vertex"].dtype[names[0]].kind == "f" and brightest < 2:
+        return 1
+    return 255 if brightest < 256 else 65535
 
 
 def _tensor(values: np.ndarray) -> torch.Tensor:
@@ -193,10 +209,17 @@ def _tensor(values: np.ndarray) -> torch.Tensor:
 
 def read_point_cloud(path: Path) -> tuple[np.ndarray, np.ndarray]:
     """World positions [P, 3] as float64 and colours [P, 3] as uint8, of a cloud, a mesh or a scene."""
-    ply = read_tables(path)
-    points = ply.columns("vertex", _POSITION, np.float64) + ply.origin
-    colors = (np.nan_to_num(_read_colors(ply)).clip(0, 1) * 255).round()
-    return np.ascontiguousarray(points), np.ascontiguousarray(colors, np.uint8)
+    return next(point_cloud_blocks(path, sys.maxsize))
+
+
+def point_cloud_blocks(path: Path, rows: int = 1_000_000) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """What `read_point_cloud` returns, `rows` points at a time."""
+    white = 0
+    for ply in _vertex_blocks(Path(path), rows):
+        points = ply.columns("vertex", _POSITION, np.float64) + ply.origin
+        white = max(white, _white(ply))
+        colors = (np.nan_to_num(_read_colors(ply, white)).clip(0, 1) * 255).round()
+        yield np.ascontiguousarray(points), np.ascontiguousarray(colors, np.uint8)
 
 
 def write_point_cloud(path: Path, points: np.ndarray, colors: np.ndarray) -> None:
@@ -227,24 +250,44 @@ def write_tables(path: Path, tables: dict[str, np.ndarray], comments: Sequence[s
 def read_tables(path: Path) -> PlyFile:
     """The elements of a PLY file, except a mesh's faces and what follows them."""
     path = Path(path)
+    with _opened(path) as (stream, header, counts):
+        size = path.stat().st_size
+        tables: dict[str, np.ndarray] = {}
+        for element, count in zip(header.elements, counts, strict=True):
+            if _has_lists(element):
+                if "vertex" not in tables:
+                    tables = _read_ragged(path, header, counts, size)
+                break
+            _check_count(element, count, header.text, size - stream.tell())
+            tables[element.name] = _read_element(stream, header, element, count)
+    return PlyFile(path, tables, _comments(header))
+
+
+def _vertex_blocks(path: Path, rows: int) -> Iterator[PlyFile]:
+    """Files of `rows` vertices each, and at least one. Only an unusual layout is read in one piece."""
+    with _opened(path) as (stream, header, counts):
+        if counts and (element := header.elements[0]).name == "vertex" and not _has_lists(element):
+            _check_count(element, counts[0], header.text, path.stat().st_size - stream.tell())
+            for start in range(0, max(counts[0], 1), rows):
+                table = _read_element(stream, header, element, min(rows, counts[0] - start))
+                yield PlyFile(path, {"vertex": table}, _comments(header))
+            return
+    yield read_tables(path)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[tuple[BinaryIO, PlyData, list[int]]]:
     try:
         with path.open("rb") as stream:
-            header, counts = _read_header(stream)
-            size = path.stat().st_size
-            tables: dict[str, np.ndarray] = {}
-            for element, count in zip(header.elements, counts, strict=True):
-                if _has_lists(element):
-                    if "vertex" not in tables:
-                        tables = _read_ragged(stream, header, counts, size)
-                    break
-                _check_count(element, count, header.text, size - stream.tell())
-                tables[element.name] = _read_element(stream, header, element, count)
+            yield stream, *_read_header(stream)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror or error}. Check the path.") from error
     except (PlyParseError, ValueError, OverflowError) as error:
         raise InputError(f"{path} is not a whole PLY file: {error}. Copy or export it again.") from error
-    comments = header.comments + [comment for element in header.elements for comment in element.comments]
-    return PlyFile(path, tables, [comment.strip() for comment in comments])
+
+
+def _comments(header: PlyData) -> list[str]:
+    return [comment.strip() for owner in (header, *header.elements) for comment in owner.comments]
 
 
 def _read_header(stream: BinaryIO) -> tuple[PlyData, list[int]]:
@@ -278,20 +321,23 @@ def _check_count(element: PlyElement, count: int, text: bool, bytes_left: int) -
 
 
 def _read_element(stream: BinaryIO, header: PlyData, element: PlyElement, count: int) -> np.ndarray:
-    if count == 0:
+    if count == 0 or not element.properties:
         return element.data
     if not header.text:
-        return np.fromfile(stream, element.dtype(header.byte_order), count)
+        # Mapped, since every column is copied anyway. Windows can replace the file once the table is gone.
+        start = stream.tell()
+        mapped = np.memmap(stream, element.dtype(header.byte_order), "r", start, count)
+        stream.seek(start + mapped.nbytes)
+        return np.asarray(mapped)
     with warnings.catch_warnings(action="ignore"):  # about blank lines
         table = np.loadtxt(iter(stream.readline, b""), element.dtype(), max_rows=count, ndmin=1)
     if len(table) < count:
-        raise ValueError(f"it ends after {len(table):,} of {count:,} {element.name} rows")
+        raise ValueError(f"it ends before its last {element.name} row")
     return table
 
 
-def _read_ragged(stream: BinaryIO, header: PlyData, counts: list[int], size: int) -> dict[str, np.ndarray]:
+def _read_ragged(path: Path, header: PlyData, counts: list[int], size: int) -> dict[str, np.ndarray]:
     """Every element of a file whose rows differ in length, which only plyfile's slow loop can follow."""
     for element, count in zip(header.elements, counts, strict=True):
         _check_count(element, count, header.text, size)
-    stream.seek(0)
-    return {element.name: element.data for element in PlyData.read(stream, mmap=False)}
+    return {element.name: element.data for element in PlyData.read(str(path), mmap=False)}

@@ -147,6 +147,19 @@ def test_spz_chooses_its_fractional_bits_from_the_scene(tmp_path, scale, step):
     assert (again.means - scene.means).abs().max() <= step / 2
 
 
+def test_a_sog_of_high_quality_is_closer_and_larger(tmp_path):
+    scene = random_gaussians(400)
+    normal, high = (
+        export_scene(scene, tmp_path / f"{name}.sog", sog_quality=name) for name in ("normal", "high")
+    )
+    pictures = [
+        render(each, CAMERAS[0]).color
+        for each in (scene, *(read_scene(r.path).in_capture_frame() for r in (normal, high)))
+    ]
+    assert psnr(pictures[2], pictures[0]) > max(45, psnr(pictures[1], pictures[0]))
+    assert high.bytes > normal.bytes
+
+
 def test_spz_says_when_a_scene_is_too_wide(tmp_path):
     scene = in_range(50)
     scene.means[0] = 1e6

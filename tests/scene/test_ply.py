@@ -7,7 +7,7 @@ import torch
 
 from mottle import InputError
 from mottle.scene.harmonics import base_colors
-from mottle.scene.ply import read_ply, read_point_cloud, write_ply, write_point_cloud
+from mottle.scene.ply import point_cloud_blocks, read_ply, read_point_cloud, write_ply, write_point_cloud
 from tests.scenes import random_gaussians
 
 ONE = {
@@ -163,6 +163,20 @@ def test_point_colours_of_any_type(path, kind, stored, expected):
     colors = dict(zip(("red", "green", "blue"), stored, strict=True))
     one_row(path, {"x": 1, "y": 2, "z": 3} | colors, encoding="ascii", types=dict.fromkeys(colors, kind))
     assert read_point_cloud(path)[1].tolist() == [expected]
+
+
+@pytest.mark.parametrize("text", [False, True])
+def test_blocks_add_up_to_the_cloud(path, text):
+    points = np.arange(21.0).reshape(7, 3)
+    write_point_cloud(path, points, points.astype(np.uint8))
+    if text:
+        header = path.read_bytes().split(b"end_header")[0].decode().replace("binary_little_endian", "ascii")
+        rows = "".join("{0:g} {1:g} {2:g} {0:g} {1:g} {2:g}\n".format(*point) for point in points)
+        path.write_text(f"{header}end_header\n{rows}")
+    blocks = list(point_cloud_blocks(path, 3))
+    assert [len(block) for block, _ in blocks] == [3, 3, 1]
+    for parts in zip(*blocks, strict=True):
+        assert np.array_equal(np.concatenate(parts), points)
 
 
 def test_points_without_colour_are_grey_and_an_offset_applies(path):

@@ -18,7 +18,14 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from mottle.compression.formats.sog_encoding import MAX_PALETTE, OMITTED_BASE, PALETTE_COLUMNS, encode
+from mottle.compression.formats.sog_encoding import (
+    MAX_PALETTE,
+    OMITTED_BASE,
+    PALETTE_COLUMNS,
+    STEPS,
+    Quality,
+    encode,
+)
 from mottle.compression.limits import MAX_METADATA_BYTES, bomb, check_count, read_neighbor
 from mottle.compression.quantization import QUATERNION_LIMIT, join_largest, logits_from_opacities
 from mottle.compression.scene_file import SceneFile
@@ -34,8 +41,10 @@ VERSION = 2
 Fetch = Callable[[str, int], bytes]  # a file's content by name, refused if it is over so many bytes
 
 
-def write(path: Path, scene: SceneFile) -> list[str]:
-    fields, images, notes = encode(scene.gaussians)
+def write(path: Path, scene: SceneFile, quality: Quality = "normal") -> list[str]:
+    if quality not in STEPS:
+        raise InputError(f"SOG has no quality {quality!r}; choose {' or '.join(STEPS)}.")
+    fields, images, notes = encode(scene.gaussians, STEPS[quality])
     meta = {"version": VERSION, "asset": {"generator": "Mottle", "mottle": scene.record()}, **fields}
     if scene.antialiased:
         meta["model"] = "antialiased"

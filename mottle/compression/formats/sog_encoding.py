@@ -6,7 +6,7 @@ one's axes, the values in the codebooks, and the palette of view-dependent colou
 
 import math
 from itertools import permutations, product
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor
@@ -25,21 +25,32 @@ PALETTE_COLUMNS = 64
 OMITTED_BASE = 252  # a rotation's alpha is this plus the index of the component that is left out
 CODEBOOK_SIZE = 256
 
-# Most of the error comes from the palette. These steps are as coarse as they can be while adding little
-# to it, and the bytes that they save buy more entries.
-LOG_SCALE_STEP = 1 / 16
-COLOR_STEP = 0.04  # of the coefficient, which is 3 levels of 8-bit colour
-SH_STEP = 1 / 48
-ROTATION_STEP = 2  # of 255
-OPACITY_STEP = 3  # of 255
 FAINT = 15  # of 255. Faint Gaussians are often large, so up to here opacity keeps every step.
 THINNEST = 6.0  # log of a Gaussian's longest axis over its shortest; any thinner looks the same
-GAUSSIANS_PER_ENTRY = 8
 # Coverage ignores occlusion and so overrates some Gaussians. A root of it gives a better palette.
 WEIGHT_POWER = 0.25
 # What a step in colour or scale counts for in the sort, beside one in a position's high byte.
 LOOK_WEIGHT = 0.05
 LARGEST_VALUE = 1e4  # of a colour coefficient or a log scale, so that squares stay finite
+
+
+class Steps(NamedTuple):
+    gaussians_per_entry: int  # of the palette
+    log_scale: float
+    color: float  # of the coefficient; 0.014 is one level of 8-bit colour
+    sh: float
+    rotation: int  # of 255
+    opacity: int  # of 255
+
+
+Quality = Literal["normal", "high"]
+
+# Most of the error comes from the palette. The other steps are as coarse as they can be while adding
+# little to it, and the bytes that they save buy more entries.
+STEPS: dict[Quality, Steps] = {
+    "normal": Steps(8, log_scale=1 / 16, color=0.04, sh=1 / 48, rotation=2, opacity=3),
+    "high": Steps(1, log_scale=1 / 32, color=0.02, sh=1 / 64, rotation=1, opacity=1),
+}
 
 
 class Encoded(NamedTuple):
@@ -48,20 +59,20 @@ class Encoded(NamedTuple):
     notes: list[str]  # what was lost
 
 
-def encode(gaussians: Gaussians) -> Encoded:
+def encode(gaussians: Gaussians, steps: Steps) -> Encoded:
     warped = gaussians.means.double().sign() * gaussians.means.double().abs().log1p()
     low, high = warped.aminmax(dim=0)
     positions = to_steps(shares_between(warped, low, high), 16)
     rotations, log_scales = _least_rotated(gaussians)
     thinnest = log_scales.amax(dim=1, keepdim=True) - THINNEST
-    scale_book, scales = _codebook(log_scales.maximum(thinnest), LOG_SCALE_STEP)
-    color_book, colors = _codebook(gaussians.sh[:, 0], COLOR_STEP)
+    scale_book, scales = _codebook(log_scales.maximum(thinnest), steps.log_scale)
+    color_book, colors = _codebook(gaussians.sh[:, 0], steps.color)
     columns = {
         "means_l.webp": positions & 255,
         "means_u.webp": positions >> 8,
         "scales.webp": scales,
-        "quats.webp": _rotation_bytes(rotations),
-        "sh0.webp": torch.cat([colors, _opacity_bytes(gaussians.opacities)[:, None]], dim=1),
+        "quats.webp": _rotation_bytes(rotations, steps.rotation),
+        "sh0.webp": torch.cat([colors, _opacity_bytes(gaussians.opacities, steps.opacity)[:, None]], dim=1),
     }
     fields: dict[str, Any] = {
         "count": len(gaussians),
@@ -72,7 +83,7 @@ def encode(gaussians: Gaussians) -> Encoded:
     }
     images = {}
     if gaussians.sh_degree > 0:
-        fields["shN"], images["shN_centroids.webp"], labels = _palette(gaussians)
+        fields["shN"], images["shN_centroids.webp"], labels = _palette(gaussians, steps)
         columns["shN_labels.webp"] = torch.stack([labels & 255, labels >> 8, torch.zeros_like(labels)], dim=1)
     grid = _arrange(torch.cat([positions / 256, LOOK_WEIGHT * colors, LOOK_WEIGHT * scales], dim=1))
     images |= {name: column.to(torch.uint8)[grid] for name, column in columns.items()}
@@ -83,15 +94,15 @@ def encode(gaussians: Gaussians) -> Encoded:
     return Encoded(fields, images, notes)
 
 
-def _rotation_bytes(rotations: Tensor) -> Tensor:
+def _rotation_bytes(rotations: Tensor, step: int) -> Tensor:
     largest, others = split_largest(rotations)
-    steps = _multiples((others / (2 * QUATERNION_LIMIT) + 0.5) * 255, ROTATION_STEP)
-    return torch.cat([steps, OMITTED_BASE + largest[:, None]], dim=1)
+    levels = _multiples((others / (2 * QUATERNION_LIMIT) + 0.5) * 255, step)
+    return torch.cat([levels, OMITTED_BASE + largest[:, None]], dim=1)
 
 
-def _opacity_bytes(opacities: Tensor) -> Tensor:
+def _opacity_bytes(opacities: Tensor, step: int) -> Tensor:
     levels = 255 * opacities
-    return torch.where(levels > FAINT, _multiples(levels, OPACITY_STEP), _multiples(levels, 1))
+    return torch.where(levels > FAINT, _multiples(levels, step), _multiples(levels, 1))
 
 
 def _multiples(levels: Tensor, step: int) -> Tensor:
@@ -137,16 +148,16 @@ def _codebook(values: Tensor, step: float) -> tuple[list[float], Tensor]:
     return book + book[-1:] * (CODEBOOK_SIZE - len(book)), torch.bucketize(values.contiguous(), borders)
 
 
-def _palette(gaussians: Gaussians) -> tuple[dict[str, Any], Tensor, Tensor]:
+def _palette(gaussians: Gaussians, steps: Steps) -> tuple[dict[str, Any], Tensor, Tensor]:
     """The fields of meta.json, the palette's image, and each Gaussian's entry."""
     coverage = logsigmoid(gaussians.opacity_logits) + log_solid_angles(gaussians)
     weights = ((coverage - coverage.median()).nan_to_num().clamp(-10, 10) * WEIGHT_POWER).exp()
-    size = min(MAX_PALETTE, len(gaussians) // GAUSSIANS_PER_ENTRY + PALETTE_COLUMNS)
+    size = min(MAX_PALETTE, len(gaussians) // steps.gaussians_per_entry + PALETTE_COLUMNS)
     centers, labels = kmeans(
         gaussians.sh[:, 1:].flatten(1).clamp(-LARGEST_VALUE, LARGEST_VALUE), weights, size
     )
     order = spatial_order(centers, 1)  # neighbours in space have like colours, which now have like labels
-    book, entries = _codebook(centers[order], SH_STEP)
+    book, entries = _codebook(centers[order], steps.sh)
     entries = pad(entries, (0, 0, 0, -len(entries) % PALETTE_COLUMNS)).to(torch.uint8)
     fields = {
         "count": len(centers),
