@@ -4,7 +4,6 @@ from mottle.datasets.notes import counted, listed
 from mottle.datasets.poses.job import Outcome, Picture
 
 FEW = 0.8  # below this share of registered pictures, advice is given
-WEAK_PARALLAX_DEGREES = 2.0
 
 _WALK = "Walk around or past the subject instead of turning on the spot."
 
@@ -39,11 +38,8 @@ def findings(outcome: Outcome, pictures: list[Picture]) -> list[str]:
             f"Groups of {listed([str(size) for size in outcome.other_models])} of those fit each other but "
             "not the rest. Add pictures that lead from one group to the next."
         )
-    if outcome.triangulation_degrees < WEAK_PARALLAX_DEGREES:
-        notes.append(
-            f"This is nearly a pan: the parallax is only {outcome.triangulation_degrees:.1f} degrees, "
-            f"so depths are unreliable. {_WALK}"
-        )
+    if outcome.pan:
+        notes.append(f"This is nearly a pan, with little parallax, so depths are unreliable. {_WALK}")
     if len(registered) < FEW * len(pictures):
         notes.append(f"Few registered, so the scene will have gaps. {_remedy(outcome, pictures)}")
     return notes

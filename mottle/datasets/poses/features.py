@@ -2,7 +2,9 @@
 
 import os
 from concurrent.futures import ThreadPoolExecutor
+from itertools import groupby
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import pycolmap
@@ -16,10 +18,14 @@ from mottle.errors import InputError
 PHOTO_SIZE, FRAME_SIZE = 1600, 1280
 # Neighbouring frames are so alike that fewer features tie them together.
 PHOTO_FEATURES, FRAME_FEATURES = 8192, 2048
-FAINT_PEAK = 0.001  # a seventh of the usual contrast threshold, for pictures that yield few features
+USUAL_PEAK, FAINT_PEAK = 0.02 / 3, 0.0015  # contrast thresholds; the second for pictures with few features
 FEW_FEATURES = 1000
-MAX_THREADS = 8
+THREADS = min(os.cpu_count() or 1, 8)
+BATCH = 16  # pictures between two reports of progress
 GUESSED_FOCAL = 1.2  # times the longer side
+
+Features = tuple[np.ndarray, np.ndarray]  # keypoints [K, 6], x and y first, and uint8 descriptors [K, 128]
+_NO_FEATURES = np.empty((0, 6), np.float32), np.empty((0, 128), np.uint8)
 
 
 def working_scale(picture: Picture) -> float:
@@ -44,20 +50,24 @@ def working_pixels(picture: Picture, mode: str) -> np.ndarray:
 def extract_features(database_path: Path, pictures: list[Picture], report: Report) -> list[int | None]:
     """Fill the database. Returns each picture's number of features, or None where it cannot be decoded."""
     counts: list[int | None] = []
-    report("finding features", 0, len(pictures))
-    with (
-        pycolmap.Database.open(database_path) as database,
-        ThreadPoolExecutor(min(os.cpu_count() or 1, MAX_THREADS)) as pool,
-    ):
+    faint = False
+    with pycolmap.Database.open(database_path) as database:
         _add_pictures(database, pictures)
-        for image_id, features in enumerate(pool.map(_features, pictures), 1):
-            keypoints, descriptors = features or (np.empty((0, 4), np.float32), np.empty((0, 128), np.uint8))
-            database.write_keypoints(image_id, keypoints)
-            database.write_descriptors(
-                image_id, pycolmap.FeatureDescriptors(pycolmap.FeatureExtractorType.SIFT, descriptors)
-            )
-            counts.append(None if features is None else len(keypoints))
-            report("finding features", image_id, len(pictures))
+        for _, alike in groupby(pictures, key=lambda picture: picture.clip):
+            run = list(alike)
+            for start in range(0, len(run), BATCH):
+                report("finding features", len(counts), len(pictures))
+                with TemporaryDirectory(dir=database_path.parent) as folder:
+                    found, faint = _batch_features(run[start : start + BATCH], Path(folder), faint)
+                for features in found:
+                    counts.append(None if features is None else len(features[0]))
+                    keypoints, descriptors = features or _NO_FEATURES
+                    database.write_keypoints(len(counts), keypoints)
+                    database.write_descriptors(
+                        len(counts),
+                        pycolmap.FeatureDescriptors(pycolmap.FeatureExtractorType.SIFT, descriptors),
+                    )
+    report("finding features", len(counts), len(pictures))
     return counts
 
 
@@ -88,18 +98,41 @@ def _add_camera(database: pycolmap.Database, picture: Picture, camera_id: int) -
     return camera.sensor_id
 
 
-def _features(picture: Picture) -> tuple[np.ndarray, np.ndarray] | None:
-    """Keypoints [K, 4] as x, y, scale and angle, and descriptors [K, 128]."""
-    try:
-        grey = working_pixels(picture, "L")
-    except InputError:
-        return None
-    options = pycolmap.FeatureExtractionOptions(num_threads=1)
-    options.sift.max_num_features = PHOTO_FEATURES if picture.clip is None else FRAME_FEATURES
-    for peak in (options.sift.peak_threshold, FAINT_PEAK):
-        options.sift.peak_threshold = peak
-        extractor = pycolmap.FeatureExtractor.create(options, pycolmap.Device.cpu)
-        keypoints, descriptors = extractor.extract_from_uint8_array(grey)
-        if len(keypoints) >= FEW_FEATURES:
-            break
-    return pycolmap.keypoints_to_matrix(keypoints), np.array(descriptors.data)
+def _batch_features(pictures: list[Picture], folder: Path, faint: bool) -> tuple[list[Features | None], bool]:
+    """Also returns whether these pictures were `faint`, which spares the next batch a futile first look."""
+
+    # COLMAP reads files, and only then uses several threads. Ours have what training will see, upright.
+    def save(index: int) -> str | None:
+        try:
+            pixels = working_pixels(pictures[index], "L")
+        except InputError:
+            return None
+        Image.fromarray(pixels).save(folder / f"{index}.pgm")
+        return f"{index}.pgm"
+
+    with ThreadPoolExecutor(THREADS) as pool:
+        names = list(pool.map(save, range(len(pictures))))
+    limit = PHOTO_FEATURES if pictures[0].clip is None else FRAME_FEATURES
+    readable = [name for name in names if name]
+    found = {} if faint else _sift(folder, readable, limit, USUAL_PEAK)
+    poor = [name for name in readable if name not in found or len(found[name][0]) < FEW_FEATURES]
+    found |= _sift(folder, poor, limit, FAINT_PEAK)
+    still_poor = sum(len(found[name][0]) < 2 * FEW_FEATURES for name in poor)
+    return [found[name] if name else None for name in names], 2 * still_poor > len(pictures)
+
+
+def _sift(folder: Path, names: list[str], limit: int, peak: float) -> dict[str, Features]:
+    if not names:
+        return {}
+    options = pycolmap.FeatureExtractionOptions(num_threads=THREADS)
+    options.sift.max_num_features, options.sift.peak_threshold = limit, peak
+    path = folder / f"{peak}.db"
+    pycolmap.extract_features(path, folder, names, extraction_options=options, device=pycolmap.Device.cpu)
+    with pycolmap.Database.open(path) as database:
+        return dict.fromkeys(names, _NO_FEATURES) | {
+            image.name: (
+                np.array(database.read_keypoints(image.image_id)),
+                np.array(database.read_descriptors(image.image_id).data),
+            )
+            for image in database.read_all_images()
+        }

@@ -7,23 +7,10 @@ import numpy as np
 import pycolmap
 
 from mottle.datasets.notes import counted
-from mottle.datasets.poses.features import MAX_THREADS, working_pixels
+from mottle.datasets.poses.features import THREADS, working_pixels
 from mottle.datasets.poses.gps import align, local_places
 from mottle.datasets.poses.job import Outcome, Picture, Report
 from mottle.datasets.poses.mapping import Model
-
-_SAMPLED_POINTS = 2000
-
-
-def triangulation_degrees(model: Model) -> float:
-    """The median over points of about the widest angle between their rays."""
-    centres = {index: model.image(index).projection_center() for index in model.reg_image_ids()}
-    ids, angles = sorted(model.point3D_ids()), []
-    for point in map(model.point3D, ids[:: len(ids) // _SAMPLED_POINTS + 1]):
-        rays = np.stack([centres[element.image_id] for element in point.track.elements]) - point.xyz
-        rays /= np.linalg.norm(rays, axis=1, keepdims=True)
-        angles.append(np.arccos((rays @ rays[(rays @ rays[0]).argmin()]).min().clip(-1, 1)))
-    return float(np.degrees(np.median(angles)))
 
 
 def set_on_earth(model: Model, pictures: list[Picture], outcome: Outcome) -> None:
@@ -67,7 +54,7 @@ def colour_and_name(model: Model, pictures: list[Picture], report: Report) -> No
         colours = pixels[y.clip(0, pixels.shape[0] - 1), x.clip(0, pixels.shape[1] - 1)]
         return [row_of[point.point3D_id] for point in seen], colours
 
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, MAX_THREADS)) as pool:
+    with ThreadPoolExecutor(THREADS) as pool:
         for done, (rows, colours) in enumerate(pool.map(sample, ids), 1):
             np.add.at(sums, rows, np.column_stack([colours, np.ones(len(rows))]))
             report("colouring points", done, len(ids))

@@ -50,8 +50,7 @@ class Outcome:
     featureless: list[str] = field(default_factory=list)
     unreadable: list[str] = field(default_factory=list)
     pairs: int = 0  # how many were matched
-    pan: bool = False  # the camera turned, or stood still, but did not move
-    triangulation_degrees: float = 0.0  # the median over points of the widest angle between their rays
+    pan: bool = False  # the camera turned, or stood still, but hardly travelled
     mapper: str = ""
     reference: dict[str, Any] | None = None  # where on Earth the origin is
     notes: list[str] = field(default_factory=list)

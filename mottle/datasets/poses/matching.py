@@ -8,26 +8,16 @@ import pycolmap
 
 from mottle.datasets.poses.job import Report
 from mottle.datasets.poses.pairing import Pair
-from mottle.datasets.poses.parallax import unexplained_by_turning
+from mottle.datasets.poses.parallax import NOISE_PIXELS, unexplained_by_turning
 
 PAIRS_PER_THREAD = 24  # between two reports of progress
-LENIENT_RATIO = 0.9  # of the distances to the best and the second-best match; usually 0.8
 PARALLAX_PAIRS = 200
 PARALLAX_MATCHES = 50  # with fewer, chance matches would pass for parallax
 
 
-def match_pairs(
-    database_path: Path, pairs: list[Pair], seed: int, stage: str, report: Report, *, lenient: bool = False
-) -> None:
-    """`lenient` matches pairs afresh, and takes what is ambiguous too."""
+def match_pairs(database_path: Path, pairs: list[Pair], seed: int, stage: str, report: Report) -> None:
     matching, verification = pycolmap.FeatureMatchingOptions(), pycolmap.TwoViewGeometryOptions()
     verification.ransac.random_seed = seed
-    if lenient:
-        matching.sift.max_ratio, matching.guided_matching = LENIENT_RATIO, True
-        with pycolmap.Database.open(database_path) as database:
-            for first, second in pairs:
-                database.delete_matches(first + 1, second + 1)
-                database.delete_two_view_geometry(first + 1, second + 1)
     listing = database_path.with_name("pairs.txt")
     batch = PAIRS_PER_THREAD * (os.cpu_count() or 1)
     for start in range(0, len(pairs), batch):
@@ -64,5 +54,6 @@ def parallax(database_path: Path, linked: dict[Pair, int]) -> float:
                 for index, column, camera in zip(pair, matches.T, cameras, strict=True)
             )
             focal = cameras[0].focal_length / size if cameras[0].has_prior_focal_length else None
-            strays.append(unexplained_by_turning(first, second, focal))
+            stray = unexplained_by_turning(first, second, focal)
+            strays.append(stray if stray * size > NOISE_PIXELS else 0)
     return float(np.quantile(strays, 0.9)) if strays else float("inf")

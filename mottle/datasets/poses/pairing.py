@@ -1,6 +1,5 @@
 """Chooses which pictures to compare: all with all in a small set, and otherwise a fixed number for each."""
 
-from collections import defaultdict
 from collections.abc import Iterable
 from itertools import combinations
 
@@ -22,7 +21,7 @@ PHOTO_STEPS = (1, 2)  # photos are mostly taken one after another, and named in 
 LOOPS = 2  # look-alikes for each frame from afar in its clip, and as many from outside it
 LOOK_ALIKES = 12  # for each photo without GPS; half as many with it
 GPS_NEIGHBOURS = 12
-SECOND_CHANCES = 6
+NEIGHBOURS = 16  # whose points are searched for a picture that was left out
 BRIDGES = 30  # further pairs for each group of pictures that is cut off from the rest
 
 
@@ -67,19 +66,12 @@ def bridging_pairs(signatures: np.ndarray, linked: list[Pair], tried: Iterable[P
     return _ordered(pairs)
 
 
-def second_chances(signatures: np.ndarray, placed: set[int], linked: dict[Pair, int]) -> list[Pair]:
-    """For each picture that was left out, the placed ones that share most matches with it or look most alike."""
-    is_placed = np.isin(np.arange(len(signatures)), list(placed))
-    shared: dict[int, dict[int, int]] = defaultdict(dict)
-    for (first, second), matches in linked.items():
-        shared[first][second] = shared[second][first] = matches
-    pairs = []
-    for index in np.flatnonzero(~is_placed).tolist():
-        promise = signatures @ signatures[index]
-        promise[list(shared[index])] += list(shared[index].values())
-        if signatures[index].any():
-            pairs += [(index, other) for other in _best(promise, is_placed, SECOND_CHANCES)]
-    return _ordered(pairs)
+def likely_neighbours(
+    index: int, signatures: np.ndarray, placed: np.ndarray, shared: np.ndarray
+) -> list[int]:
+    """Among the pictures that are `placed` [N], those with most matches `shared` [N], then the most alike."""
+    beside = abs(np.arange(len(placed)) - index) <= PHOTO_STEPS[-1]
+    return _best(signatures @ signatures[index] + 2 * beside + shared, placed, NEIGHBOURS)
 
 
 def _nearby(places: np.ndarray, located: np.ndarray) -> list[Pair]:

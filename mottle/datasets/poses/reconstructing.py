@@ -4,26 +4,25 @@ from pathlib import Path
 
 import numpy as np
 import pycolmap
+from scipy.sparse import dok_array
 
 from mottle.datasets.poses import finishing
 from mottle.datasets.poses.features import extract_features
 from mottle.datasets.poses.gps import local_places
 from mottle.datasets.poses.job import Job, Outcome, Report
-from mottle.datasets.poses.mapping import Model, map_globally, map_incrementally
+from mottle.datasets.poses.locating import locate
+from mottle.datasets.poses.mapping import Model, agreement, map_globally, map_incrementally, refine
 from mottle.datasets.poses.matching import linked_pairs, match_pairs, parallax
-from mottle.datasets.poses.pairing import bridging_pairs, choose_pairs, second_chances
+from mottle.datasets.poses.pairing import Pair, bridging_pairs, choose_pairs, likely_neighbours
+from mottle.datasets.poses.parallax import LITTLE_PARALLAX, NO_PARALLAX
 from mottle.datasets.poses.signatures import signatures
 
-GLOBAL_FROM_PHOTOS, GLOBAL_FROM_FRAMES = (
-    100,
-    40,
-)  # frames overlap so much that the global mapper is safe early
-GLOBAL_SUFFICES = 0.6  # the share of pictures below which the incremental mapper is tried too
+GLOBAL_FROM = 100  # pictures
+# The global mapper is misled by look-alikes more easily. If its cameras agree with a smaller share of the
+# strong pairs than this, the incremental one is tried too, as long as that is affordable.
+TRUSTED_AGREEMENT = 0.9
+INCREMENTAL_UP_TO = 1000  # pictures
 FEATURELESS = 100
-# Parallax in picture sizes. Below the first there is only noise; below the second, lens distortion or a
-# swinging arm may be all there is, so a failure or a flat model is put down to a pan.
-NO_PARALLAX, LITTLE_PARALLAX = 0.0015, 0.006
-FLAT_DEGREES = 1.0
 
 
 def reconstruct(job: Job, folder: Path, report: Report) -> Outcome:
@@ -48,14 +47,16 @@ def reconstruct(job: Job, folder: Path, report: Report) -> Outcome:
 
     linked = linked_pairs(database)
     shift = parallax(database, linked)
-    models = _map(database, job, outcome, report) if linked and shift > NO_PARALLAX else []
-    if models:
-        outcome.triangulation_degrees = finishing.triangulation_degrees(models[0])
-    if not models or (shift < LITTLE_PARALLAX and outcome.triangulation_degrees < FLAT_DEGREES):
-        outcome.pan = shift < LITTLE_PARALLAX
+    outcome.pan = shift < LITTLE_PARALLAX
+    models = _map(database, job, linked, outcome, report) if linked and shift > NO_PARALLAX else []
+    if not models:
         return outcome
 
-    model = _try_the_rest(database, job, models[0], looks, report)
+    model = models[0]
+    _locate_the_rest(database, model, looks, linked, job.seed, report)
+    report("refining", 0, 1)
+    refine(model)
+    report("refining", 1, 1)
     kept = set(model.reg_image_ids())
     apart = (len(set(other.reg_image_ids()) - kept) for other in models[1:])
     outcome.other_models = [size for size in apart if size > 1]
@@ -68,30 +69,36 @@ def reconstruct(job: Job, folder: Path, report: Report) -> Outcome:
     return outcome
 
 
-def _map(database: Path, job: Job, outcome: Outcome, report: Report) -> list[Model]:
+def _map(database: Path, job: Job, linked: dict[Pair, int], outcome: Outcome, report: Report) -> list[Model]:
     count = len(job.pictures)
-    filmed = all(picture.clip is not None for picture in job.pictures)
-    if count < (GLOBAL_FROM_FRAMES if filmed else GLOBAL_FROM_PHOTOS):
+    if count < GLOBAL_FROM:
         outcome.mapper = "incremental"
         return map_incrementally(database, count, job.seed, "placing cameras", report)
     outcome.mapper, models = "global", map_globally(database, count, job.seed, "placing cameras", report)
-    if _size(models) < GLOBAL_SUFFICES * count:
+    share = agreement(database, models, linked)
+    if share < TRUSTED_AGREEMENT and count <= INCREMENTAL_UP_TO:
         others = map_incrementally(database, count, job.seed, "placing cameras one by one", report)
-        if _size(others) > _size(models):
-            outcome.mapper, models = "incremental", others
+        if (other_share := agreement(database, others, linked)) > share:
+            outcome.mapper, models, share = "incremental", others, other_share
+    if share < TRUSTED_AGREEMENT:
+        outcome.notes.append(
+            f"The cameras agree with only {share:.0%} of the well-matched pairs, so some may be misplaced. "
+            "Look-alike places and moving things cause that; try without the pictures that show them."
+        )
     return models
 
 
-def _size(models: list[Model]) -> int:
-    return models[0].num_reg_images() if models else 0
-
-
-def _try_the_rest(database: Path, job: Job, model: Model, looks: np.ndarray, report: Report) -> Model:
-    """Match what was left out again, leniently. A wrong match is harmless now: it must fit known points."""
-    placed = {index - 1 for index in model.reg_image_ids()}
-    pairs = second_chances(looks, placed, linked_pairs(database))
-    if not pairs:
-        return model
-    match_pairs(database, pairs, job.seed, "matching the rest", report, lenient=True)
-    grown = map_incrementally(database, len(job.pictures), job.seed, "placing the rest", report, model)
-    return grown[0] if _size(grown) > len(placed) else model
+def _locate_the_rest(
+    database: Path, model: Model, looks: np.ndarray, linked: dict[Pair, int], seed: int, report: Report
+) -> None:
+    count = len(looks)
+    placed = np.isin(np.arange(1, count + 1), list(model.reg_image_ids()))
+    shared = dok_array((count, count))
+    for pair, matches in linked.items():
+        shared[pair] = shared[pair[::-1]] = matches
+    shared, left = shared.tocsr(), np.flatnonzero(~placed).tolist()
+    with pycolmap.Database.open(database) as opened:
+        for done, index in enumerate(left, 1):
+            neighbours = likely_neighbours(index, looks, placed, shared[[index]].toarray()[0])
+            locate(model, opened, index + 1, [other + 1 for other in neighbours], seed)
+            report("placing the rest", done, len(left))

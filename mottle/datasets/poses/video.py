@@ -112,19 +112,17 @@ def _opened(path: Path) -> Iterator[tuple[InputContainer, av.VideoStream]]:
 def _decoded(
     container: InputContainer, stream: av.VideoStream, clip: Clip
 ) -> Iterator[tuple[int, av.VideoFrame]]:
-    """Frames with their indices, less those that are damaged."""
+    """Frames with their indices, less those that are damaged. They are counted, since AVI's stamps mislead."""
     stream.thread_type = "AUTO"
     index = -1
     for packet in container.demux(stream):
         try:
             frames = stream.decode(packet)
         except av.InvalidDataError:
+            index += 1
             continue
         for frame in frames:
-            # By the timestamp where there is one, so that a lost frame does not shift the rest.
-            at = int(np.searchsorted(clip.times, frame.time - 1e-6)) if frame.pts is not None else 0
-            stamped = frame.pts is not None and at < len(clip.times) and clip.times[at] < frame.time + 1e-6
-            index = max(index + 1, at if stamped else 0)
+            index += 1
             if index < len(clip.times) and not frame.is_corrupt:
                 yield index, frame
 
