@@ -2,9 +2,9 @@
 
     python benchmarks/awkward_captures.py [--steps 1000]
 
-Each scene is scored on the clean capture's held-out photos, and on its own. Only the first score compares like
+Each scene is scored on the clean capture's held-out photos, and on its own. Only the first compares like
 with like: undistortion changes how much of a photo the island fills, and the empty rest is free of error.
-Exits with 1 if that score is over 0.5 dB below the clean scene's, or a scene is not where its points are.
+Exits with 1 if the first is over 0.5 dB below the clean scene's, or a scene is not where its points are.
 """
 
 import argparse

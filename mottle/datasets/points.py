@@ -9,7 +9,7 @@ from mottle.datasets.capture import View
 from mottle.datasets.finding import files_in
 from mottle.datasets.notes import counted, listed
 from mottle.errors import InputError
-from mottle.scene.ply import read_point_cloud
+from mottle.scene.ply import point_cloud_blocks
 
 Points = tuple[np.ndarray, np.ndarray]  # float64 positions [P, 3] and uint8 colours [P, 3]
 
@@ -17,7 +17,6 @@ MAX_POINTS = 10_000_000  # of a larger cloud a random sample is kept; this many 
 MAX_COORDINATE = 1e15  # the square of anything less is a finite float32
 # In order of preference, if a folder has several PLY files.
 CLOUD_NAMES = ("points3d", "sparse_pc", "points", "init", "pointcloud", "point_cloud", "sparse", "fused")
-_BLOCK = 1_000_000
 
 
 def no_points() -> Points:
@@ -55,11 +54,6 @@ def _rows(table: np.ndarray) -> np.ndarray:
     return table.view(f"V{3 * table.itemsize}")[:, 0]
 
 
-def ply_blocks(path: Path) -> Iterable[Points]:
-    positions, colors = read_point_cloud(path)
-    return ((positions[i : i + _BLOCK], colors[i : i + _BLOCK]) for i in range(0, len(colors), _BLOCK))
-
-
 def points_beside(folder: Path, views: list[View], notes: list[str]) -> Points:
     """The points of a PLY file that no camera file names, if it is plain which one and the views see it."""
     clouds = {path.stem.lower(): path for path in files_in(folder, ".ply") if not _is_scene(path)}
@@ -71,7 +65,7 @@ def points_beside(folder: Path, views: list[View], notes: list[str]) -> Points:
         return no_points()
     path = (known or list(clouds.values()))[0]
     try:
-        points = gather(ply_blocks(path), path, notes)
+        points = gather(point_cloud_blocks(path), path, notes)
     except InputError as error:
         notes.append(f"Going on without points. {error}")
         return no_points()

@@ -89,4 +89,5 @@ def test_a_view_is_the_same_alone_as_among_its_siblings_which_decode_once(tmp_pa
     np.testing.assert_equal(together, alone)
     assert len(opened) == 1
     assert [photo.keep is None for photo in alone] == [view.name == "a.front.png" for view in views]
-    assert sum((photo.color[photo.keep == 0] == (0, 0, 255)).all(axis=-1).sum() for photo in alone) > 0
+    side = layers(views[0], background=(0, 0, 1))
+    assert np.unique(side.color[side.keep == 0], axis=0).tolist() == [[0, 0, 255]]

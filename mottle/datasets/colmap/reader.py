@@ -21,9 +21,10 @@ from mottle.datasets.finding import (
     view_name,
 )
 from mottle.datasets.notes import counted, listed
-from mottle.datasets.points import MAX_COORDINATE, Points, gather, no_points, ply_blocks, points_beside
+from mottle.datasets.points import MAX_COORDINATE, Points, gather, no_points, points_beside
 from mottle.datasets.text_files import read_text
 from mottle.errors import InputError
+from mottle.scene.ply import point_cloud_blocks
 
 # Among models with equally many images the first wins, so undistorted ones lead.
 MODEL_FOLDERS = (
@@ -190,7 +191,7 @@ def _pose(image: ImageRecord, source: Path) -> np.ndarray:
 
 
 def _points(model: Model, notes: list[str]) -> Points:
-    readers = {".bin": binary.point_blocks, ".txt": text.point_blocks, ".ply": ply_blocks}
+    readers = {".bin": binary.point_blocks, ".txt": text.point_blocks, ".ply": point_cloud_blocks}
     for suffix in dict.fromkeys([model.suffix, *readers]):
         path = child(model.folder, f"points3D{suffix}")
         # An empty file often stands in for points that lie beside it in another form.

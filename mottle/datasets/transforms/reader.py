@@ -16,10 +16,11 @@ from mottle.datasets.finding import (
     view_name,
 )
 from mottle.datasets.notes import counted, listed
-from mottle.datasets.points import Points, gather, ply_blocks, points_beside
+from mottle.datasets.points import Points, gather, points_beside
 from mottle.datasets.transforms.cameras import calibration_of, model_of, pose_of
 from mottle.datasets.transforms.frames import Document, Frame, frames_of, photo_name, read_document
 from mottle.errors import InputError
+from mottle.scene.ply import point_cloud_blocks
 
 MAIN_FILES = ("transforms_train.json", "transforms.json")  # the first that exists is read
 _IGNORED = {
@@ -131,6 +132,6 @@ def _points(main: Path, document: Document, views: list[View], notes: list[str])
     if name := document.get("ply_file_path"):
         path = main.parent / portable(str(name))
         if os.path.isfile(path := child(path.parent, path.name)):  # noqa: PTH113 (no error if too long)
-            return gather(ply_blocks(path), path, notes)
+            return gather(point_cloud_blocks(path), path, notes)
         notes.append(f"{main.name} names the points {portable(str(name))}, which are missing.")
     return points_beside(main.parent, views, notes)
