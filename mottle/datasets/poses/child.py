@@ -1,4 +1,4 @@
-"""Runs the solver in a process of its own: pycolmap's copy of zlib clashes with Python's, and it can abort."""
+"""Runs the solver in a process of its own: pycolmap's zlib clashes with Python's, and it can abort."""
 
 import json
 import os

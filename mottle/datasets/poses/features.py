@@ -21,7 +21,7 @@ PHOTO_FEATURES, FRAME_FEATURES = 8192, 2048
 USUAL_PEAK, FAINT_PEAK = 0.02 / 3, 0.0015  # contrast thresholds; the second for pictures with few features
 FEW_FEATURES = 1000
 THREADS = min(os.cpu_count() or 1, 8)
-BATCH = 16  # pictures between two reports of progress
+BATCH = max(4, 2 * THREADS)  # pictures between two reports of progress
 GUESSED_FOCAL = 1.2  # times the longer side
 
 Features = tuple[np.ndarray, np.ndarray]  # keypoints [K, 6], x and y first, and uint8 descriptors [K, 128]

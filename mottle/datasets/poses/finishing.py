@@ -65,7 +65,7 @@ def colour_and_name(model: Model, pictures: list[Picture], report: Report) -> No
     sizes = {}
     for index in ids:
         image, picture = model.image(index), pictures[index - 1]
-        image.name = os.fsencode(picture.name)  # type: ignore[assignment]
+        image.name = os.fsencode(picture.name)
         sizes[image.camera_id] = picture.width, picture.height
         scale = np.array([picture.width / image.camera.width, picture.height / image.camera.height])
         for point2D in image.points2D if (scale != 1).any() else ():

@@ -70,7 +70,7 @@ def gather(
         )
     if len(pictures) < MIN_PICTURES:
         raise InputError(
-            f"{source.path} gives {counted(len(pictures), 'picture')}, and poses need at least {MIN_PICTURES}. "
+            f"{source.path} gives {counted(len(pictures), 'picture')}, and poses need {MIN_PICTURES}. "
             f"Take 30 or more from different places. {' '.join(notes)}".strip()
         )
     return pictures
@@ -153,8 +153,9 @@ def _shelve_frames(
             hdr |= frame.tone_mapped
             report("picking frames", len(pictures), sum(counts))
         took = len(pictures) - first
+        remarks = ", tone-mapped from HDR" * hdr + "; part of it is damaged" * (took < count)
         notes.append(
             f"Took {took:,} of the {counted(len(clip.times), 'frame')} of {clip.path.name} "
-            f"({clip.seconds:.1f} s){', tone-mapped from HDR' * hdr}{'; part of it is damaged' * (took < count)}."
+            f"({clip.seconds:.1f} s){remarks}."
         )
     return pictures

@@ -1,7 +1,7 @@
 """Finds where a picture that the mapper left out was taken, by matching its features with the model's points.
 
 The mapper knows only matches that were unambiguous between two whole pictures and fitted a relative pose,
-which takes five to seven right ones at a time. Here the rivals are only the model's points, and three suffice.
+which is found from five or seven right ones. Here the only rivals are the model's points, and three suffice.
 """
 
 import numpy as np

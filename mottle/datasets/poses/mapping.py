@@ -2,6 +2,7 @@
 
 import shutil
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 import pycolmap
@@ -9,7 +10,7 @@ import pycolmap
 from mottle.datasets.poses.job import MIN_PICTURES, Report
 from mottle.datasets.poses.pairing import Pair
 
-Model = pycolmap.Reconstruction
+Model: TypeAlias = pycolmap.Reconstruction
 
 STRONG = 30  # matches; the pairs that symmetry and chance make up have fewer
 TRACKS_PER_PICTURE = 100  # that fix the cameras in the global mapper; all points are triangulated afterwards
@@ -38,7 +39,7 @@ def map_incrementally(database_path: Path, count: int, seed: int, stage: str, re
 def map_globally(database_path: Path, count: int, seed: int, stage: str, report: Report) -> list[Model]:
     """Places all pictures at once, in about linear time."""
     report(stage, 0, count)
-    # It starts from relative poses, which need focal lengths. Finding those rewrites the pairs, hence the copy.
+    # It starts from relative poses, which need focal lengths. Finding those rewrites the pairs: use a copy.
     # No pair is dropped for disagreeing: between close frames that loses half of the good ones.
     database_path = shutil.copyfile(database_path, database_path.with_name("calibrated.db"))
     calibration = pycolmap.ViewGraphCalibrationOptions(random_seed=seed, max_calibration_error=1e6)

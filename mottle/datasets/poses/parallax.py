@@ -3,8 +3,7 @@
 import numpy as np
 from scipy.optimize import least_squares
 
-# Focal lengths, in picture sizes, at which a turn is tried. Through a longer lens a turn looks like a slide.
-FOCAL_RANGE = (0.3, 2.0)
+FOCAL_RANGE = (0.3, 5.0)  # in picture sizes: the lenses through which a turn is tried
 MAX_DISTORTION = 0.1  # of the first radial coefficient, with the radius in picture sizes
 # In picture sizes. Below the first there is only noise. Below the second, a rolling shutter or a swinging arm
 # may be all there is, so a failure is put down to a pan and a success gets a warning.
@@ -32,5 +31,7 @@ def unexplained_by_turning(first: np.ndarray, second: np.ndarray, focal: float |
 
     low, high = FOCAL_RANGE if focal is None else (0.8 * focal, 1.25 * focal)
     bounds = (low, -MAX_DISTORTION), (high, MAX_DISTORTION)
-    fit = least_squares(strays, (np.sqrt(low * high), 0), bounds=bounds, max_nfev=20)
+    fit = least_squares(strays, (np.sqrt(low * high), 0), bounds=bounds, max_nfev=40, gtol=1e-12)
+    if fit.x[0] > 0.9 * high:  # the longer the lens, the more a turn mimics a slide: so this is a slide
+        return float(np.median(np.linalg.norm(second - first, axis=1)))
     return float(np.quantile(np.linalg.norm(fit.fun.reshape(-1, 3), axis=1), _SHARE))

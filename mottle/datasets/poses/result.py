@@ -1,4 +1,4 @@
-"""The folder of solved poses. It is filled from a hidden workspace, and is no capture until the last rename."""
+"""The folder of solved poses. Filled from a hidden workspace, it is no capture until the last rename."""
 
 import json
 import shutil
@@ -75,15 +75,13 @@ def workspace(out: Path) -> Iterator[Path]:
 
 def publish(work: Path, out: Path, record: Record) -> None:
     """Move `sparse` and perhaps `images` from `work` to `out`, in place of any earlier result."""
+    write_record(work, record, pointer=not (work / "images").is_dir())  # so that a full disk stops us here
     for name in ("sparse", "images", PHOTOS_POINTER):
         if (out / name).exists():
             (out / name).rename(work / f"earlier {name}")
-    if (work / "images").is_dir():
-        write_record(out, record, pointer=False)
-        (work / "images").rename(out / "images")
-    else:
-        write_record(out, record, pointer=True)
-    (work / "sparse").rename(out / "sparse")
+    for name in (RECORD_FILE, PHOTOS_POINTER, "images", "sparse"):
+        if (work / name).exists():
+            (work / name).replace(out / name)
 
 
 def write_record(out: Path, record: Record, *, pointer: bool) -> None:

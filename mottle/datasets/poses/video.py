@@ -112,7 +112,7 @@ def _opened(path: Path) -> Iterator[tuple[InputContainer, av.VideoStream]]:
 def _decoded(
     container: InputContainer, stream: av.VideoStream, clip: Clip
 ) -> Iterator[tuple[int, av.VideoFrame]]:
-    """Frames with their indices, less those that are damaged. They are counted, since AVI's stamps mislead."""
+    """Frames with their indices, less those that are damaged. Counted, since AVI's stamps mislead."""
     stream.thread_type = "AUTO"
     index = -1
     for packet in container.demux(stream):

@@ -16,13 +16,15 @@ def stray(depths, second_pose, focal, *, known):
     return unexplained_by_turning(first[inside], second[inside], focal if known else None)
 
 
-@pytest.mark.parametrize(("focal", "known"), [(0.4, False), (0.9, False), (1.7, False), (3, True)])
+@pytest.mark.parametrize(("focal", "known"), [(0.4, False), (0.9, False), (2.5, False), (3, True)])
 def test_a_turn_has_no_parallax_through_any_lens(focal, known):
     assert stray((2, 8), room.pose(0, 10), focal, known=known) < NO_PARALLAX
 
 
 @pytest.mark.parametrize("depths", [(2, 8), (3, 3)], ids=["a room", "flat ground"])
-def test_a_step_aside_has_parallax(depths):
+@pytest.mark.parametrize(("focal", "known"), [(0.9, False), (3, False), (3, True)])
+@pytest.mark.parametrize("step", [0.1, 1])
+def test_a_step_aside_has_parallax(depths, focal, known, step):
     aside = room.pose(0, 0)
-    aside[0, 3] += 1
-    assert stray(depths, aside, 0.9, known=False) > NO_PARALLAX
+    aside[0, 3] += step / focal
+    assert stray(depths, aside, focal, known=known) > NO_PARALLAX

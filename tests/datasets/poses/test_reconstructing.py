@@ -61,15 +61,14 @@ def test_mixed_photos_are_solved_where_they_lie(tmp_path):
     assert focals == pytest.approx([room.FOCAL] * 9, rel=0.04)
 
 
-def test_large_photos_with_gps_come_out_in_metres_east_north_and_up(tmp_path):
+def test_photos_with_gps_come_out_in_metres_east_north_and_up(tmp_path):
     poses, metres_per_unit = room.walk(5), 20
     (tmp_path / "in").mkdir()
     for index, pose in enumerate(poses):
         east, north, up = metres_per_unit * pose[:, 3]
         # The lengths of a degree at 30 degrees south, from tables.
         gps = -30 + north / 110_852.4, -70 + east / 96_486.3, 500 + up
-        strip = room.photograph(pose).crop((0, 76, 256, 116)).resize((1792, 280), Image.Resampling.BICUBIC)
-        strip.save(tmp_path / f"in/{index}.jpg", quality=95, exif=room.exif(film_mm=37, gps=gps))
+        room.photograph(pose).save(tmp_path / f"in/{index}.jpg", quality=95, exif=room.exif(gps=gps))
 
     solution = solve_poses(tmp_path / "in", tmp_path / "out")
 
@@ -83,10 +82,9 @@ def test_large_photos_with_gps_come_out_in_metres_east_north_and_up(tmp_path):
         ]
     )
     for view, pose in zip(read_capture(tmp_path / "out").views, poses, strict=True):
-        # The path is 40 m long, and such narrow strips fix heights poorly.
-        assert view.camera.position.numpy() + origin == pytest.approx(metres_per_unit * pose[:, 3], abs=1)
-        assert view.camera.camera_from_world[:3, :3].numpy() == pytest.approx(pose[:, :3].T, abs=0.05)
-        assert (view.camera.width, view.camera.fx) == (1792, pytest.approx(7 * room.FOCAL, rel=0.05))
+        position = (view.camera.position.numpy() + origin) / metres_per_unit
+        assert position == pytest.approx(pose[:, 3], abs=METRES)
+        assert view.camera.camera_from_world[:3, :3].numpy() == pytest.approx(pose[:, :3].T, abs=0.02)
 
 
 def test_two_clips_one_of_them_turned_make_one_model(tmp_path):

@@ -1,4 +1,4 @@
-"""What is kept, reused and refused. A stand-in takes the solver's place; test_reconstructing.py has the real one."""
+"""What is kept, reused and refused. The solver is a stand-in; test_reconstructing.py has the real one."""
 
 import shutil
 from pathlib import Path

@@ -1,0 +1,36 @@
+from importlib.util import find_spec
+
+import pytest
+
+from mottle.cli.main import main
+from mottle.datasets.reading import read_capture
+from tests.datasets.poses import room
+
+
+@pytest.mark.skipif(find_spec("pycolmap") is None, reason="needs pycolmap")
+@pytest.mark.parametrize("terminal", [False, True])
+def test_poses_shows_progress_and_solves_once(tmp_path, capsys, monkeypatch, terminal):
+    monkeypatch.setenv("TTY_COMPATIBLE", str(int(terminal)))
+    arguments = [
+        "poses",
+        str(room.write_photos(tmp_path / "in", room.walk(4))),
+        "--out",
+        str(tmp_path / "out"),
+    ]
+    main(arguments)
+    printed = capsys.readouterr()
+    assert printed.out.startswith("Registered 4 of 4 pictures, saved in")
+    assert "finding features" in printed.err
+    assert ("matching: 6/6\n" in printed.err, "\x1b[" in printed.err) == (not terminal, terminal)
+    assert len(read_capture(tmp_path / "out").views) == 4
+
+    main(arguments)
+    printed = capsys.readouterr()
+    assert "as solved earlier" in printed.out and "matching" not in printed.err
+
+
+def test_a_mistake_exits_with_one_message(tmp_path, capsys):
+    with pytest.raises(SystemExit) as exit:
+        main(["poses", str(tmp_path / "absent"), "--out", str(tmp_path / "out")])
+    assert exit.value.code == 2
+    assert "absent does not exist" in capsys.readouterr().err
