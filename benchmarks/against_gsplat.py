@@ -22,7 +22,7 @@ from workload import Workload
 import mottle
 from mottle.gpu.driver import launcher_for
 from mottle.rasterizer.cuda.extent import Extent
-from mottle.training.cuda.loss import loss_gradient
+from mottle.training.cuda.loss import loss_gradient, wanted_for
 from mottle.training.losses import psnr
 
 
@@ -40,7 +40,7 @@ def activated(scene: mottle.Gaussians) -> tuple[Tensor, ...]:
 def compare_rendering(work: Workload) -> None:
     scene, cameras = (
         replace(work.gaussians, origin=(0.0, 0.0, 0.0)),
-        [target.camera for target in work.targets],
+        work.cameras,
     )
     peer_cameras = [peer_camera(camera) for camera in cameras]
     peer = partial(gsplat.rasterization, *activated(scene), sh_degree=scene.sh_degree)
@@ -77,7 +77,10 @@ def peer_step_milliseconds(work: Workload, *, packed: bool, visible_only: bool) 
         optimizer = gsplat.SelectiveAdam(groups, eps=1e-15, betas=(0.9, 0.999))
     else:
         optimizer = torch.optim.Adam(list(scene.columns().values()), lr=0.0, eps=1e-15, fused=True)
-    views = [(peer_camera(camera), torch.tensor([photo.data_ptr()]).cuda()) for camera, photo in work.targets]
+    views = [
+        (peer_camera(camera), wanted_for(photo))
+        for camera, photo in zip(work.cameras, work.photos, strict=True)
+    ]
     loss = torch.zeros(1).cuda()
 
     def one_pass() -> None:
@@ -94,7 +97,7 @@ def peer_step_milliseconds(work: Workload, *, packed: bool, visible_only: bool) 
 
 
 def compare_steps(work: Workload) -> None:
-    step, views = work.step(launcher_for(work.gaussians.device)), len(work.targets)
+    step, views = work.step(launcher_for(work.gaussians.device)), len(work.cameras)
     ours = milliseconds_each(lambda: step.advance(step.state.step + views), views)
     fused = min(peer_step_milliseconds(work, packed=packed, visible_only=False) for packed in (False, True))
     report("step, gsplat with fused Adam", ours, fused)
@@ -111,10 +114,10 @@ def report(what: str, ours: float, theirs: float) -> None:
 
 if __name__ == "__main__":
     workload = Workload(Path(sys.argv[1]))
-    first = workload.targets[0].camera
+    first = workload.cameras[0]
     print(
         f"{torch.cuda.get_device_name()}, gsplat {gsplat.__version__}: {len(workload.gaussians):,} Gaussians, "
-        f"{len(workload.targets)} views of {first.width}x{first.height}"
+        f"{len(workload.cameras)} views of {first.width}x{first.height}"
     )
     compare_rendering(workload)
     compare_steps(workload)

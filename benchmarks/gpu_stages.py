@@ -56,7 +56,7 @@ class TimedLauncher:
 
 
 def stage_milliseconds(work: Workload) -> Counter[str]:
-    launcher, views = TimedLauncher(launcher_for(work.gaussians.device)), len(work.targets)
+    launcher, views = TimedLauncher(launcher_for(work.gaussians.device)), len(work.cameras)
     step = work.step(launcher, use_graph=False)
     step.advance(views)
     launcher.spans.clear()
@@ -69,7 +69,7 @@ def stage_milliseconds(work: Workload) -> Counter[str]:
 
 def count_work(work: Workload) -> Counts:
     backend, rows = CudaBackend(launcher_for(work.gaussians.device)), []
-    for camera, _ in work.targets:
+    for camera in work.cameras:
         splats = backend.project(Columns.of(work.gaussians), pack_view(camera).cuda(), Options(0))
         tiles = backend.bin(splats, camera.width, camera.height)
         drawn = int((splats.radii > 0).sum())

@@ -33,3 +33,11 @@ def cuda_engine(request):
 @pytest.fixture(scope="session")
 def gpu():
     return engine_named("gpu")
+
+
+@pytest.fixture(scope="session")
+def tiny_capture(tmp_path_factory):
+    """The folder of a 16-view demo capture, 64x48 with alpha. Copy it before changing it."""
+    from tests.training.captures import write_tiny_capture
+
+    return write_tiny_capture(tmp_path_factory.mktemp("tiny") / "capture")

@@ -42,6 +42,7 @@ def command(
     settings = replace(_SETTINGS[chosen.type], device=str(chosen))
     if steps is not None:
         settings = replace(settings, steps=steps)
+    settings.check()
     if out is None:
         folders = (Path("runs", "demo" if number == 1 else f"demo-{number}") for number in count(1))
         out = next(folder for folder in folders if not folder.exists())

@@ -24,6 +24,7 @@ def train_and_report(data: Path | None, out: Path, settings: TrainSettings, opti
     previous = keeping.inspect_folder(out, resume=options.resume, overwrite=options.overwrite)
     if previous:
         settings = keeping.resumed_settings(settings, previous)
+    settings.check()
     if options.tensorboard:
         TensorBoardLog.require()
     scene = open_scene(options.start_from)[0].in_capture_frame() if options.start_from else None

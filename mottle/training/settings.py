@@ -44,7 +44,8 @@ class TrainSettings:
     seed: int = 0
     """Seeds the order of views and every other random choice."""
 
-    def __post_init__(self) -> None:
+    def check(self) -> None:
+        """Raise for a value that cannot be used."""
         for name, least in (("steps", 0), ("max_gaussians", 1), ("max_size", 1), ("holdout", 2), ("seed", 0)):
             require_at_least(name, getattr(self, name), least)
         if self.seed >= 2**63:

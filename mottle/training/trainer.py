@@ -48,6 +48,7 @@ class Trainer:
         """`start` takes the place of seeds. `total_seconds` counts from `launched`, a `time.perf_counter()`."""
         self._launched = time.perf_counter() if launched is None else launched
         self.capture, self.settings = capture, settings or TrainSettings()
+        self.settings.check()
         self.recipe, self.density_schedule = Recipe(), DensitySchedule()
         self.device = choose_device(self.settings.device)
         self.views, self.held_out = capture.split(self.settings.holdout)

@@ -9,7 +9,7 @@ import torch
 
 from mottle.rasterizer import reference
 from mottle.training.corrections import BETA1 as VIEW_BETA1
-from mottle.training.corrections import corrected_camera, rows_of
+from mottle.training.corrections import corrected_camera, initial_corrections, rows_of
 from mottle.training.cuda.step import CudaStep
 from mottle.training.loop import step_for
 from mottle.training.losses import photometric_loss
@@ -29,25 +29,36 @@ RATES = {
 }
 
 
-def make_problem(device, steps, degree=3):
+def make_problem(device, steps, degree=3, *, layered=False, corrected=False):
     generator = torch.Generator().manual_seed(0)
-    photos = [
-        torch.randint(256, (each.height, each.width, 3), generator=generator).byte() for each in CAMERAS
-    ]
+
+    def noise(camera, *channels):
+        return (
+            torch.randint(256, (camera.height, camera.width, *channels), generator=generator)
+            .byte()
+            .to(device)
+        )
+
+    photos = PhotoList(Pixels(noise(camera, 3)) for camera in CAMERAS)
+    photos[0].color[:, :20, 1] = 255  # clipped highlights
+    if layered:
+        photos[0] = photos[0]._replace(alpha=noise(CAMERAS[0]))
+        photos[1] = photos[1]._replace(keep=255 * (noise(CAMERAS[1]) > 80).byte())
     plan = np.zeros(steps, PLAN_ROW)
     plan["view"], plan["sh_degree"] = np.arange(steps) % 2, np.minimum(np.arange(steps) + 1, degree)
     plan["opacity_penalty"], plan["scale_penalty"] = 0.02, 0.03
+    plan["backdrop"] = np.random.default_rng(0).random((steps, 3))
+    plan["pose_rate"], plan["gain_rate"] = 1e-3 * corrected, 2e-2 * corrected
     for name, rate in RATES.items():
         plan[f"{name}_rate"] = rate * 0.9 ** np.arange(steps)
-    return Problem(
-        [Target(*pair) for pair in zip(CAMERAS, (each.to(device) for each in photos), strict=True)],
-        BACKGROUND,
-        plan,
-    )
+    return Problem(CAMERAS, photos, BACKGROUND, plan)
 
 
 def make_state(device, count=150, degree=3):
-    state = TrainingState.starting_from(random_gaussians(count, degree=degree).to(device), count + 50)
+    gaussians = random_gaussians(count, degree=degree)
+    state = TrainingState.starting_from(
+        gaussians.to(device), count + 50, initial_corrections(CAMERAS, gaussians.means)
+    )
     # From zero moments Adam steps by the gradient's sign alone, which would hide errors in its size.
     for moment in state.second_moments.columns().values():
         moment.fill_(1e-9)
@@ -62,7 +73,7 @@ def make_step(engine, state, problem, **options):
 
 def plain_step(engine, state, problem, draw):
     row = problem.plan[state.step]
-    camera, photo = problem.targets[row["view"]]
+    camera, photo = problem.cameras[row["view"]], problem.photos[row["view"]]
     leaves = state.gaussians.map(lambda column: column.clone().requires_grad_())
     active = leaves.map(
         lambda column: column[:, : (row["sh_degree"] + 1) ** 2] if column.ndim == 3 else column

@@ -1,0 +1,42 @@
+import numpy as np
+import torch
+
+from benchmarks.corrections import gain_errors, rotation_errors, spoil
+from mottle.datasets.demo import write_demo_capture
+from mottle.datasets.reading import read_capture
+from mottle.training.corrections import Anchor, corrected_camera, initial_corrections, rows_of
+from tests.scenes import skewed_camera
+from tests.training.captures import trained
+
+
+def test_the_anchor_removes_a_motion_of_the_whole_scene_and_a_common_gain():
+    random = np.random.default_rng(0)
+    cameras = [skewed_camera(position=3 * random.normal(size=3)) for _ in range(12)]
+    corrections = initial_corrections(cameras, torch.zeros(1, 3))
+    twist = 1e-3 * torch.tensor(
+        [[0, -3, 2, 1], [3, 0, -1, 2], [-2, 1, 0, -1], [0, 0, 0, 0]], dtype=torch.float64
+    )
+    for row, camera in zip(rows_of(corrections), cameras, strict=True):
+        pose = camera.camera_from_world
+        seen = pose @ twist @ pose.inverse()  # the same motion in the camera's frame
+        x, y, z = (seen[:3, 3] / float(row["pivot_depth"])).tolist()
+        row["values"] = [seen[2, 1] - y, seen[0, 2] + x, seen[1, 0], y, -x, z, 0.1, 0.2, 0.3]
+        torch.testing.assert_close(
+            corrected_camera(camera, row).camera_from_world, pose @ twist.matrix_exp(), atol=1e-4, rtol=0
+        )
+    corrections[0, 6] += 0.12
+
+    Anchor(cameras, corrections).apply()
+    assert corrections[:, :6].abs().max() < 1e-6
+    np.testing.assert_allclose(corrections[:, 6], [0.11] + 11 * [-0.01], atol=1e-6)
+
+
+def test_spoilt_poses_and_exposures_are_recovered(tmp_path):
+    """A quick, coarse version of benchmarks/corrections.py."""
+    write_demo_capture(tmp_path, views=24, width=120, height=90, points=2000)
+    clean = read_capture(tmp_path)
+    spoilt, gains = spoil(clean)
+    run = trained(spoilt, steps=1200, max_gaussians=4000, exposure="on", refine_poses="on").record()
+    assert rotation_errors(run.refined_cameras, clean.split(None)[0]).mean() < 0.2
+    assert gain_errors(run, gains).mean() < 2
+    assert not run.refined_cameras.keys() & clean.test_names

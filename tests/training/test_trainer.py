@@ -1,0 +1,177 @@
+import shutil
+from dataclasses import replace
+
+import imageio.v3 as imageio
+import numpy as np
+import pytest
+import torch
+
+from mottle import InputError, render
+from mottle.datasets.capture import Mask
+from mottle.datasets.photos import load_layers
+from mottle.datasets.reading import read_capture
+from mottle.training import memory
+from mottle.training.cpu.step import CpuStep
+from mottle.training.evaluation import evaluate
+from mottle.training.settings import TrainSettings
+from mottle.training.state import TrainingState
+from mottle.training.step import DivergedError
+from mottle.training.trainer import Trainer
+from tests.training.captures import TINY, trained
+
+
+@pytest.fixture(scope="module")
+def capture(tiny_capture):
+    return read_capture(tiny_capture)
+
+
+@pytest.fixture(scope="module")
+def plain(capture):
+    return trained(capture)
+
+
+def psnr_of(gaussians, capture):
+    return evaluate(gaussians, capture, background="white")["psnr"]
+
+
+def assert_same_scene(one, other):
+    assert all(
+        torch.equal(column, getattr(other.gaussians, name))
+        for name, column in one.gaussians.columns().items()
+    )
+
+
+def test_training_fits_held_out_views_and_keeps_to_the_budget(capture):
+    trainer = Trainer(capture, TrainSettings(**TINY | {"steps": 400}))
+    before = psnr_of(trainer.gaussians, capture)
+    counts = [len(progress.gaussians) for progress in trainer.run()]
+    assert counts[0] == 600 and max(counts) == 1500
+    assert psnr_of(trainer.gaussians, capture) > max(before + 8, 26)
+
+
+def test_training_on_a_gpu(capture, gpu):
+    options = {"steps": 600, "device": "cuda", "exposure": "on", "refine_poses": "on"}
+    scores = [psnr_of(trained(capture, **options, photo_memory=gib).gaussians, capture) for gib in (None, 0)]
+    assert min(scores) > 26 and scores[0] == pytest.approx(scores[1], abs=1)
+
+
+def test_white_things_become_opaque_and_emptiness_stays_empty(capture, plain):
+    ((camera, photo),) = load_layers(capture.split(None)[1][:1], max_size=None, background=(1, 1, 1))
+    assert (render(plain.gaussians, camera).alpha - torch.from_numpy(photo.alpha) / 255).abs().mean() < 0.03
+
+
+@pytest.mark.parametrize("points", [600, 0])
+def test_held_out_photos_feed_neither_seeding_nor_training(capture, points, tmp_path):
+    capture = replace(capture, points=capture.points[:points], point_colors=capture.point_colors[:points])
+    views = [
+        replace(view, path=tmp_path / "gone.png") if view.name in capture.test_names else view
+        for view in capture.views
+    ]
+    options = {"steps": 20, "exposure": "on", "refine_poses": "on"}
+    assert_same_scene(trained(replace(capture, views=views), **options), trained(capture, **options))
+
+
+def test_the_seed_matters(capture, plain):
+    assert not torch.equal(trained(capture, seed=1).gaussians.means[:100], plain.gaussians.means[:100])
+
+
+@pytest.mark.parametrize("gibibytes", [0, 1e-4])
+def test_streamed_photos_train_the_same_scene(capture, plain, gibibytes, tmp_path, monkeypatch):
+    monkeypatch.setenv("MOTTLE_CACHE", str(tmp_path))
+    streamed = trained(capture, photo_memory=gibibytes)
+    assert plain.photos.streamed == 0 and 0 < streamed.photos.streamed <= 14 - (gibibytes > 0)
+    assert_same_scene(streamed, plain)
+
+
+def test_a_mask_keeps_an_intruder_out_of_the_scene_and_the_score(tiny_capture, plain, tmp_path):
+    capture = read_capture(shutil.copytree(tiny_capture, tmp_path / "capture"))
+    views, random = [], np.random.default_rng(0)
+    for view in capture.views:
+        pixels, keep = imageio.imread(view.path), np.full((48, 64), 255, np.uint8)
+        top, left = random.integers(10, 25), random.integers(10, 40)
+        pixels[top : top + 14, left : left + 14], keep[top : top + 14, left : left + 14] = (
+            (255, 0, 255, 255),
+            0,
+        )
+        imageio.imwrite(view.path, pixels)
+        imageio.imwrite(path := tmp_path / view.path.name, keep)
+        views.append(replace(view, mask=Mask(path)))
+    masked, clean = replace(capture, views=views), read_capture(tiny_capture)
+    assert psnr_of(trained(masked).gaussians, clean) > psnr_of(trained(capture).gaussians, clean) + 1.5
+    assert psnr_of(plain.gaussians, masked) > psnr_of(plain.gaussians, capture) + 3
+
+
+def test_stereo_seeds_lie_on_the_surfaces(capture):
+    seeds = Trainer(replace(capture, points=np.zeros((0, 3))), TrainSettings(**TINY)).gaussians.means
+    distances = torch.cdist(seeds, torch.from_numpy(capture.points).float()).amin(dim=1)
+    assert len(seeds) > 300 and distances.median() < 0.08 * np.ptp(capture.points, axis=0).max()
+
+
+def test_training_goes_on_from_a_scene_of_another_degree_and_origin(capture, plain):
+    moved = replace(
+        plain.gaussians, means=plain.gaussians.means - 8, origin=(8.0, 8.0, 8.0), sh=plain.gaussians.sh[:, :4]
+    )
+    later = trained(capture, start=moved, steps=40)
+    assert later.gaussians.sh_degree == 3
+    assert psnr_of(later.gaussians, capture) > psnr_of(trained(capture, steps=40).gaussians, capture) + 2
+
+
+def test_the_budget_follows_free_memory(capture, monkeypatch):
+    monkeypatch.setattr(memory, "free_bytes", lambda _: 80 * 2**20)
+    trainer = Trainer(capture, TrainSettings(**TINY | {"max_gaussians": 10**9}))
+    assert 5_000 < trainer.limits.max_gaussians < 14_000 and "not 1,000,000,000" in trainer.notes[0]
+    monkeypatch.setattr(memory, "free_bytes", lambda _: 2**20)
+    with pytest.raises(InputError, match=r"too little.*--max-size"):
+        Trainer(capture, TrainSettings(**TINY))
+
+
+def notes_of(trainer, sabotage=lambda progress: None):
+    notes = []
+    for progress in trainer.run():
+        sabotage(progress)
+        notes += progress.notes
+    assert trainer.state.step == trainer.limits.steps
+    return " ".join(notes)
+
+
+def test_running_out_of_memory_stops_growth_and_not_the_run(capture, monkeypatch):
+    trainer, write = Trainer(capture, TrainSettings(**TINY | {"steps": 200})), TrainingState.write
+
+    def scarce(state, rows, gaussians):
+        if state.step > 50:
+            raise torch.OutOfMemoryError
+        write(state, rows, gaussians)
+
+    monkeypatch.setattr(TrainingState, "write", scarce)
+    assert notes_of(trainer).count("growth stops") == 1
+    assert 600 < trainer.state.count <= 780 and psnr_of(trainer.gaussians, capture) > 22
+
+
+def test_a_step_that_does_not_fit_sheds_the_faintest(capture, monkeypatch):
+    trainer, advance = Trainer(capture, TrainSettings(**TINY)), CpuStep.advance
+
+    def scarce(step, until):
+        if (trainer.gaussians.opacities > 1e-3).sum() > 700:
+            raise MemoryError
+        return advance(step, until)
+
+    monkeypatch.setattr(CpuStep, "advance", scarce)
+    assert "faintest" in notes_of(trainer)
+    assert psnr_of(trainer.gaussians, capture) > 21
+
+
+def test_a_step_that_is_not_finite_is_contained(capture, plain, tmp_path):
+    def sabotage(progress):
+        if progress.step == 110:
+            progress.gaussians.sh[::100, 0], progress.gaussians.means[7] = 1e30, torch.nan
+
+    trainer = Trainer(capture, TrainSettings(**TINY))
+    assert "Step 111 had no finite loss" in notes_of(trainer, sabotage)
+    assert trainer.finish(tmp_path)["psnr"] > psnr_of(plain.gaussians, capture) - 1
+
+
+def test_a_loss_that_is_never_finite_ends_the_run(capture):
+    trainer = Trainer(capture, TrainSettings(**TINY))
+    trainer.background = (float("nan"),) * 3
+    with pytest.raises(DivergedError):
+        notes_of(trainer)
