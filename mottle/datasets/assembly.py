@@ -53,7 +53,7 @@ def pose_from_axes(axes: np.ndarray, position: np.ndarray, where: str) -> np.nda
 
 
 def views_from_shots(shots: list[Shot], source: Path, notes: list[str]) -> list[View]:
-    """Pinhole views sorted by name: one of the size of each photo, or several if its lens is very wide."""
+    """Pinhole views sorted by name: one for each photo, or several if its lens is very wide."""
     _refuse_repeats((shot.name for shot in shots), source)
     shots = sorted(shots, key=lambda shot: shot.name)
     turns = [_needs_turning(shot, source) for shot in shots]

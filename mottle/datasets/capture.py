@@ -21,7 +21,7 @@ class Mask:
 class View:
     name: str  # unique in its capture; a relative path with forward slashes
     path: Path
-    camera: Camera  # float64 pose in the capture's world frame; the size is the photo's, unless it is cut
+    camera: Camera  # float64 pose in the capture's world frame; of the photo's size, unless it has a `lens`
     lens: Calibration | None = None  # of a distorted photo, which is resampled to `camera` when loaded
     turned: bool = False  # whether `camera` describes the photo after its EXIF rotation
     mask: Mask | None = None

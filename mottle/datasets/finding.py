@@ -122,6 +122,8 @@ def match_photos(
         for key in _endings(folded(name)) if anywhere or view_name(name) != name else [folded(name)]:
             stem = posixpath.splitext(key)[0] if images.has_image_suffix(key) else key
             if matches := by_name.get(key) or by_stem.get(stem):
+                # Cameras often save a RAW file beside each JPEG.
+                matches = [p for p in matches if p.suffix.lower() in images.READABLE_SUFFIXES] or matches
                 if len(matches) == 1:
                     rivals[matches[0]].append(name)
                 break

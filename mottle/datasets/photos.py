@@ -97,7 +97,8 @@ def _load_photo(
     first, limit = views[0], None if max_size is None else OVERSAMPLING * max_size
     size = _photo_size(first)
     # Not taken from `views`, so that a view's pixels do not depend on which others are loaded with it.
-    longest = longest_side(first.lens) if first.lens and first.cut_from else max(size)
+    own = max(first.camera.width, first.camera.height)
+    longest = longest_side(first.lens) if first.lens and first.cut_from else own
     shrink = 1.0 if limit is None else min(1.0, limit / longest)
     needed = max(1, round(size[0] * shrink)), max(1, round(size[1] * shrink))
     with images.opened(first.path) as file:
@@ -117,10 +118,10 @@ def _load_photo(
     if first.lens is not None:
         layers = layers.resized(needed)
         pinholes = tuple(_pinhole(view, limit) for view in views)
-        sources = [layers.warped(warp, background) for warp in warps(first.lens, pinholes)]
+        sources = [layers.warped(warp) for warp in warps(first.lens, pinholes)]
     cameras = [view.camera.limited_to(max_size) for view in views]
     return [
-        (camera, source.resized((camera.width, camera.height)).photo())
+        (camera, source.resized((camera.width, camera.height)).photo(background))
         for camera, source in zip(cameras, sources, strict=True)
     ]
 
@@ -136,27 +137,32 @@ class _Layers:
     alpha: Image.Image | None
     keep: Image.Image | None  # below 255 wherever any of what is ignored has been mixed in
     extent: tuple[float, float, float, float] | None = None  # of `color`, if a decoder has padded it
+    seen: Image.Image | None = None  # like `keep`, for where a view looks past its photo
 
     def resized(self, size: tuple[int, int]) -> "_Layers":
         return _Layers(
             self.color.resize(size, Image.Resampling.BICUBIC, self.extent),
             self.alpha and self.alpha.resize(size, Image.Resampling.BICUBIC),
             self.keep and self.keep.resize(size, Image.Resampling.BOX),
+            seen=self.seen and self.seen.resize(size, Image.Resampling.BOX),
         )
 
-    def warped(self, warp: Warp, background: tuple[float, float, float]) -> "_Layers":
-        color, keep = warp.apply(self.color), self.keep and warp.apply(self.keep, smooth=False)
-        if warp.seen is not None:
-            unseen, keep = Image.fromarray(~warp.seen), keep or Image.new("L", color.size, 255)
-            color.paste(tuple(round(255 * channel) for channel in background), mask=unseen)
-            keep.paste(0, mask=unseen)
-        return _Layers(color, self.alpha and warp.apply(self.alpha), keep)
+    def warped(self, warp: Warp) -> "_Layers":
+        return _Layers(
+            warp.apply(self.color),
+            self.alpha and warp.apply(self.alpha),
+            self.keep and warp.apply(self.keep, smooth=False),
+            seen=None if warp.seen is None else Image.fromarray(warp.seen * np.uint8(255)),
+        )
 
-    def photo(self) -> Photo:
-        alpha = None if self.alpha is None else np.array(self.alpha)
-        keep = None if self.keep is None else (np.asarray(self.keep) == 255) * np.uint8(255)
+    def photo(self, background: tuple[float, float, float]) -> Photo:
+        color, alpha = np.array(self.color), None if self.alpha is None else np.array(self.alpha)
+        if self.seen is not None:  # only now, or resizing would mix the background into what is kept
+            color[np.asarray(self.seen) < 255] = [round(255 * channel) for channel in background]
+        kept = [np.asarray(layer) == 255 for layer in (self.keep, self.seen) if layer is not None]
+        keep = np.all(kept, axis=0) * np.uint8(255) if kept else None
         alpha, keep = (None if each is None or each.min() == 255 else each for each in (alpha, keep))
-        return Photo(np.array(self.color), alpha, keep)
+        return Photo(color, alpha, keep)
 
 
 def _check_size(view: View, found: tuple[int, int]) -> None:

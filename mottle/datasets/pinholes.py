@@ -9,7 +9,8 @@ import numpy as np
 from mottle.datasets.lens import Calibration, rays_at, reach
 from mottle.datasets.projections import Distortion, Panorama
 
-MIN_ZOOM = 0.75  # a wider view of a barrel-distorted photo would give up too much detail at its centre
+MIN_ZOOM = 0.75  # a wider view of a barrel-distorted photo would spend too many pixels on its rim
+SLIGHT_ZOOM = 1.01  # up to this, either way, a view keeps the size of its photo and has no empty corners
 MAX_ZOOM = 4.0  # a lens that needs more was calibrated wrongly
 WIDE = math.radians(60)  # from the axis; a pinhole magnifies fourfold there
 ENOUGH = 0.85  # of a wide photo's area; if one view shows less, the photo is cut into several
@@ -69,7 +70,8 @@ def plan_views(lens: Calibration) -> Plan | None:
         lens = replace(lens, circle=min(lens.height / lens.width, 1) / 2)
     single, plan = widest_pinhole(lens), None
     if single is not None:
-        plan = Plan(lens, (Pinhole(single),), _area(lens, _outline(single)))
+        single = _at_own_focal_length(single, single.fx / lens.fx / _magnification(lens))
+        plan = Plan(lens, (Pinhole(single),), _area(lens, _within_reach(lens, _outline(single))))
     if not is_wide or (plan and plan.coverage >= ENOUGH):
         return plan
 
@@ -113,6 +115,15 @@ def widest_pinhole(lens: Calibration) -> Calibration | None:
     return zoomed(narrow)
 
 
+def _at_own_focal_length(widest: Calibration, zoom: float) -> Calibration:
+    """Zooming in would lose the photo's rim, and zooming out the detail at its centre."""
+    if zoom > SLIGHT_ZOOM:  # the corners stay empty, and are ignored
+        return replace(widest, fx=widest.fx / zoom, fy=widest.fy / zoom)
+    if zoom < 1 / SLIGHT_ZOOM:
+        return widest.resized(round(widest.width / zoom), round(widest.height / zoom))
+    return widest
+
+
 def _magnification(lens: Calibration) -> float:
     """The focal length at the centre of the photo over the stated one. Most lens models make it 1."""
     x, _ = lens.project(rays_at(np.array([1e-3, 2e-3]), 0.0))
@@ -132,6 +143,11 @@ def _half_angles(lens: Calibration) -> tuple[float, float, float]:
 
 def _outline(pinhole: Calibration) -> np.ndarray:
     return rays_through(Pinhole(pinhole), _FRAME[0] * pinhole.width, _FRAME[1] * pinhole.height)
+
+
+def _within_reach(lens: Calibration, rays: np.ndarray) -> np.ndarray:
+    angles = np.arctan2(np.hypot(rays[0], rays[1]), rays[2])
+    return rays_at(np.minimum(angles, reach(lens.projection)), np.arctan2(rays[1], rays[0]))
 
 
 def _area(lens: Calibration, outline: np.ndarray) -> float:

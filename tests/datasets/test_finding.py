@@ -15,6 +15,7 @@ from tests.datasets.captures import (
     write_colmap,
     write_model,
     write_photo,
+    write_xml,
 )
 
 
@@ -64,6 +65,11 @@ def test_each_photo_keeps_its_own_size_and_camera(tmp_path):
         (50, (48, 64)),
         (25, (24, 32)),
     ]
+
+
+def test_a_raw_file_beside_a_photo_does_not_make_it_doubtful(tmp_path):
+    (write_xml(tmp_path) / "images/a.DNG").touch()
+    assert read_capture(tmp_path).views[0].path.name == "a.png"
 
 
 def test_a_doubtful_match_is_not_guessed(tmp_path):

@@ -6,7 +6,7 @@ from mottle.datasets.lens import Calibration
 from mottle.datasets.pinholes import widest_pinhole
 from mottle.datasets.projections import Distortion
 from mottle.datasets.reading import read_capture
-from tests.datasets.captures import load, write_model
+from tests.datasets.captures import layers, load, write_colmap, write_model
 
 
 def test_distortion_matches_a_hand_computed_point():
@@ -46,9 +46,19 @@ def test_a_loaded_photo_is_what_its_pinhole_camera_sees(tmp_path, model, paramet
     camera, photo = load(read_capture(tmp_path).views[0], max_size)
     columns, rows = np.meshgrid(np.arange(camera.width) + 0.5, np.arange(camera.height) + 0.5)
     error = np.abs(photo - pattern((columns - camera.cx) / camera.fx, (rows - camera.cy) / camera.fy))
+    keep = layers(read_capture(tmp_path).views[0], max_size).keep
+    error = error if keep is None else error[keep > 0]
     # Being half a pixel off would give a mean of 3 or more; the border has one-sided filters.
     assert error.mean() < 0.6
     assert error.max() < 6
+
+
+@pytest.mark.parametrize(("k1", "width", "empty"), [(-0.2, 67, False), (0.01, 64, False), (0.1, 64, True)])
+def test_a_view_keeps_the_focal_length_by_growing_or_by_ignoring_corners(tmp_path, k1, width, empty):
+    view = read_capture(write_colmap(tmp_path, model="SIMPLE_RADIAL", parameters=(50, 32, 24, k1))).views[0]
+    keep = layers(view).keep
+    assert (view.camera.fx, view.camera.width) == (pytest.approx(50, rel=0.01), width)
+    assert (keep[0, 0], keep[24, 32]) == (0, 255) if empty else keep is None
 
 
 def test_the_pinhole_view_touches_the_photos_edge_and_never_leaves_it():

@@ -93,9 +93,10 @@ def test_a_mask_and_alpha_stay_apart_and_are_undistorted_with_their_photo(tmp_pa
     write_mask(tmp_path / "masks/a.png")
     write_mask(tmp_path / "images/a.png", np.dstack([KEEP] * 3 + [KEEP[::-1, ::-1]]))
     photo = layers(read_capture(tmp_path).views[0], background=(1, 1, 1))
-    dark, clear = photo.color[..., 0] < 128, photo.alpha < 128
-    assert (dark != (KEEP == 0)).sum() > 30  # the lens moves the corner
-    assert not photo.keep[dark].any() and (photo.keep == 0).sum() < 1.15 * dark.sum()
+    seen = layers(read_capture(tmp_path, masks="none").views[0]).keep > 0
+    dark, clear = photo.color[..., 0] < 128, (photo.alpha < 128) & seen
+    assert (dark != (KEEP == 0))[seen].sum() > 8  # the lens moves the corner
+    assert not photo.keep[dark].any() and (photo.keep == 0)[seen].sum() < 1.2 * dark.sum()
     np.testing.assert_array_equal(clear, dark[::-1, ::-1])
 
 

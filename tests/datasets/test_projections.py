@@ -86,9 +86,9 @@ def test_each_pixel_is_sampled_within_a_hundredth_of_a_pixel_of_pycolmaps(projec
     for view in views:
         c = view.camera
         (warp,) = warps(lens, (Pinhole(Calibration(c.fx, c.fy, c.cx, c.cy, c.width, c.height), view.aim),))
-        grids.append(warp.grid.double().numpy().reshape(-1, 2))
+        grids.append(warp.grid.astype(float).reshape(-1, 2))
         seen.append(np.ones(c.width * c.height, bool) if warp.seen is None else warp.seen.ravel())
-    errors = np.linalg.norm((np.concatenate(grids) + 1) / 2 * SIZE - expected, axis=1)[np.concatenate(seen)]
+    errors = np.linalg.norm(np.concatenate(grids) * SIZE - expected, axis=1)[np.concatenate(seen)]
     assert len(errors) > 10_000
     assert errors.max() < 0.01  # of the 4000 across
 
