@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -12,6 +13,7 @@ from mottle.datasets.poses.job import Job, Outcome, Report
 from mottle.errors import MottleError
 
 WORKER = "mottle.datasets.poses.worker"
+_STACK_TRACE = re.compile(r"\s*(@|\*\*\*|PC:|$)")  # what COLMAP prints after the cause of a crash
 _INSTALL = (
     "Run `pip install pycolmap`, which has wheels for x86-64 Linux and Windows and for Apple silicon, "
     "or solve the cameras with COLMAP and give the folder that holds `images` and `sparse`."
@@ -63,7 +65,7 @@ def solve_in_child(job: Job, folder: Path, report: Report) -> Outcome:
 
 def _why_it_ended(status: int, log: Path) -> str:
     lines = log.read_text(encoding="utf-8", errors="replace").splitlines()
-    last = next((line.strip() for line in reversed(lines) if line.strip() and line[0] != " "), "")[:300]
+    last = next((line.strip() for line in reversed(lines) if not _STACK_TRACE.match(line)), "")[:300]
     how = f"signal {-status}, {signal.strsignal(-status)}" if status < 0 else f"exit status {status}"
     said = f" Its last words: {last.rstrip('.')}." if last else ""
     if last.startswith(("ImportError", "ModuleNotFoundError")):

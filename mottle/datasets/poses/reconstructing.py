@@ -27,7 +27,7 @@ FEATURELESS = 100
 
 def reconstruct(job: Job, folder: Path, report: Report) -> Outcome:
     pycolmap.logging.minloglevel = int(pycolmap.logging.ERROR)
-    pycolmap.logging.logtostderr = True
+    pycolmap.logging.logtostderr, pycolmap.logging.colorlogtostderr = True, False
     pycolmap.set_random_seed(job.seed)
     database, pictures, outcome = folder / "database.db", job.pictures, Outcome()
 

@@ -55,6 +55,7 @@ def test_progress_and_the_outcome_come_back(run):
     [
         ("os.kill(os.getpid(), 9)", r"stopped \((signal|exit status) 9.*memory"),
         ("raise ValueError('Check failed')", "last words: ValueError: Check failed"),
+        ("os.write(2, b'  what(): bad_alloc\\n*** Aborted\\n   @ 0x1\\n'); os._exit(3)", "bad_alloc"),
         ("raise ImportError('libGL.so.1')", "cannot be loaded.*libGL.*pip install"),
     ],
 )

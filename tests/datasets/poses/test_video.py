@@ -83,38 +83,39 @@ def test_clips_share_the_frames_by_duration(seconds, frames, counts):
     assert share_frames(clips, frames) == counts
 
 
+def hdr_frame(path, signals, transfer):
+    """What is picked from a 10-bit HEVC clip of four upright bars with these R'G'B' [4, 3]."""
+    luma = signals @ [0.2627, 0.6780, 0.0593]
+    blue, red = (signals[:, 2] - luma) / 1.8814, (signals[:, 0] - luma) / 1.4746
+    frame = av.VideoFrame(256, 64, "yuv420p10le")
+    for plane, codes in zip(frame.planes, (64 + 876 * luma, 512 + 896 * blue, 512 + 896 * red), strict=True):
+        plane.update(np.tile(np.rint(codes).astype("<u2").repeat(plane.width // 4), plane.height))
+    with av.open(str(path), "w") as container:
+        stream = container.add_stream("libx265", 30, {"x265-params": "lossless=1:log-level=none"})
+        stream.width, stream.height, stream.pix_fmt = 256, 64, "yuv420p10le"
+        for tagged in (stream.codec_context, frame):
+            tagged.color_primaries = tagged.colorspace = 9  # BT.2020
+            tagged.color_trc, tagged.color_range = transfer, 1
+        container.mux(stream.encode(frame) + stream.encode())
+    return picked(path, 1)[0]
+
+
 # The signals of black, an 18% grey card and white paper, from BT.2408, and of the brightest light.
 @pytest.mark.parametrize(("transfer", "signals"), [(HLG, (0, 0.38, 0.75, 1)), (PQ, (0, 0.38, 0.58, 1))])
 def test_ten_bit_hdr_is_tone_mapped(tmp_path, transfer, signals):
-    planes = np.full((96, 256), 512, np.uint16)
-    planes[:64] = np.repeat(np.rint(64 + 876 * np.array(signals)), 64)
-    with av.open(str(tmp_path / "a.mov"), "w") as container:
-        stream = container.add_stream("libx265", 30, {"x265-params": "lossless=1:log-level=none"})
-        stream.width, stream.height, stream.pix_fmt = 256, 64, "yuv420p10le"
-        frame = av.VideoFrame(256, 64, "yuv420p10le")
-        for plane, rows in zip(frame.planes, (planes[:64], planes[64:80], planes[80:]), strict=True):
-            plane.update(rows.tobytes())
-        for tagged in (stream.codec_context, frame):
-            tagged.color_trc, tagged.color_primaries, tagged.colorspace, tagged.color_range = (
-                transfer,
-                9,
-                9,
-                1,
-            )
-        container.mux(stream.encode(frame) + stream.encode())
-    (frame,) = picked(tmp_path / "a.mov", 1)
+    frame = hdr_frame(tmp_path / "a.mov", np.repeat(signals, 3).reshape(4, 3), transfer)
     assert frame.tone_mapped
     # 26 of 203 nits is 100 in sRGB; white keeps three quarters of its light, which is 225.
     expected = np.repeat([[0], [100], [225], [252]], 3, axis=1)
     assert np.asarray(frame.image)[32, 32::64] == pytest.approx(expected, abs=3)
 
 
-def test_wide_gamut_red_becomes_srgb_red():
+def test_wide_gamut_red_becomes_srgb_red(tmp_path):
     # BT.709's red at 50 nits is (0.6274, 0.0691, 0.0164) of that in BT.2020, by BT.2087.
     power = (np.array([0.6274, 0.0691, 0.0164]) * 50 / 10_000) ** 0.1593017578125
     signal = ((0.8359375 + 18.8515625 * power) / (1 + 18.6875 * power)) ** 78.84375
-    pixel = tone_map(np.rint(65535 * signal).astype(np.uint16).reshape(1, 1, 3), PQ)
-    assert pixel.ravel() == pytest.approx([136, 0, 0], abs=1)
+    frame = hdr_frame(tmp_path / "a.mov", np.tile(signal, (4, 1)), PQ)
+    assert frame.image.getpixel((32, 32)) == pytest.approx([136, 0, 0], abs=3)
 
 
 @pytest.mark.parametrize("transfer", [HLG, PQ])
