@@ -1,6 +1,6 @@
 """Spoils the demo capture's poses and exposures by known amounts, and sees how well training recovers them.
 
-    python benchmarks/corrections.py [--device cpu] [--steps 3000]
+    python benchmarks/corrections.py [--width 960] [--views 96] [--steps 10000] [--shift]
 
 Errors are measured after the one rotation and the one gain that all views share, which no training can know.
 """
@@ -27,15 +27,18 @@ DEGREES = 0.5
 GAINS = 0.7, 1.3
 
 
-def spoil(capture: Capture, seed: int = 0) -> tuple[Capture, dict[str, np.ndarray]]:
-    """Turn each training camera about a random axis, move it as far as seen from the subject, and rescale its photo."""
+def spoil(capture: Capture, *, shift: bool = False, seed: int = 0) -> tuple[Capture, dict[str, np.ndarray]]:
+    """Turn each training camera about a random axis, and rescale its photo in place.
+
+    With `shift` it also moves in a random direction, by the same angle as seen from the subject.
+    """
     random, views, gains = np.random.default_rng(seed), [], {}
     for view in capture.views:
         if view.name not in capture.test_names:
             axis, direction = (each / np.linalg.norm(each) for each in random.normal(size=(2, 3)))
             motion = np.eye(4)
             motion[:3, :3] = Rotation.from_rotvec(DEGREES * axis, degrees=True).as_matrix()
-            motion[:3, 3] = direction * np.radians(DEGREES) * float(view.camera.position.norm())
+            motion[:3, 3] = shift * direction * np.radians(DEGREES) * float(view.camera.position.norm())
             pose = torch.from_numpy(motion) @ view.camera.camera_from_world
             view = replace(view, camera=replace(view.camera, camera_from_world=pose))
 
@@ -60,15 +63,17 @@ def gain_errors(run: Run, gains: dict[str, np.ndarray]) -> np.ndarray:
     return 100 * abs(np.expm1(ratios - ratios.mean(axis=0)))
 
 
-def main(device: str = "auto", steps: int = 3000, max_gaussians: int = 20_000) -> None:
+def main(
+    device: str = "auto", width: int = 960, views: int = 96, steps: int = 10_000, shift: bool = False
+) -> None:
     with tempfile.TemporaryDirectory() as scratch:
-        write_demo_capture(Path(scratch, "capture"))
+        write_demo_capture(Path(scratch, "capture"), views=views, width=width, height=width * 3 // 4)
         clean = read_capture(Path(scratch, "capture"))
-        spoilt, gains = spoil(clean)
+        spoilt, gains = spoil(clean, shift=shift)
         for switch in ("off", "on"):
             settings = TrainSettings(
                 steps=steps,
-                max_gaussians=max_gaussians,
+                max_gaussians=width * width // 3,
                 background="white",
                 device=device,
                 exposure=switch,

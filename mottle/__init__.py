@@ -4,23 +4,60 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from mottle.errors import DeviceError, InputError, MottleError
-    from mottle.rasterizer.rendering import Rendering, render
-    from mottle.scene.camera import Camera
-    from mottle.scene.gaussians import Gaussians
+    from mottle.compression.exporting import export_scene as export_scene
+    from mottle.compression.preparing import Edits as Edits
+    from mottle.compression.pruning import keep_most_visible as keep_most_visible
+    from mottle.compression.reading import read_scene as read_scene
+    from mottle.datasets.poses.solving import solve_poses as solve_poses
+    from mottle.datasets.reading import read_capture as read_capture
+    from mottle.errors import DeviceError as DeviceError
+    from mottle.errors import InputError as InputError
+    from mottle.errors import MottleError as MottleError
+    from mottle.rasterizer.rendering import Rendering as Rendering
+    from mottle.rasterizer.rendering import render as render
+    from mottle.scene.camera import Camera as Camera
+    from mottle.scene.edits import crop as crop
+    from mottle.scene.edits import lower_sh_degree as lower_sh_degree
+    from mottle.scene.edits import remove_floaters as remove_floaters
+    from mottle.scene.edits import transform as transform
+    from mottle.scene.edits import transform_camera as transform_camera
+    from mottle.scene.framing import estimate_frame as estimate_frame
+    from mottle.scene.gaussians import Gaussians as Gaussians
+    from mottle.scene.similarity import Similarity as Similarity
+    from mottle.training.evaluation import evaluate as evaluate
+    from mottle.training.settings import TrainSettings as TrainSettings
+    from mottle.training.trainer import Trainer as Trainer
+    from mottle.viewer.server import Viewer as Viewer
 
 # Imported on first use, so that `mottle --help` does not wait for torch.
 _HOMES = {
     "Camera": "scene.camera",
     "DeviceError": "errors",
+    "Edits": "compression.preparing",
     "Gaussians": "scene.gaussians",
     "InputError": "errors",
     "MottleError": "errors",
     "Rendering": "rasterizer.rendering",
+    "Similarity": "scene.similarity",
+    "TrainSettings": "training.settings",
+    "Trainer": "training.trainer",
+    "Viewer": "viewer.server",
+    "crop": "scene.edits",
+    "estimate_frame": "scene.framing",
+    "evaluate": "training.evaluation",
+    "export_scene": "compression.exporting",
+    "keep_most_visible": "compression.pruning",
+    "lower_sh_degree": "scene.edits",
+    "read_capture": "datasets.reading",
+    "read_scene": "compression.reading",
+    "remove_floaters": "scene.edits",
     "render": "rasterizer.rendering",
+    "solve_poses": "datasets.poses.solving",
+    "transform": "scene.edits",
+    "transform_camera": "scene.edits",
 }
 
-__all__ = ["Camera", "DeviceError", "Gaussians", "InputError", "MottleError", "Rendering", "render"]
+__all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:

@@ -28,9 +28,13 @@ def command(path: Path, /, *, json: bool = False) -> None:
 
 def _is_scene(path: Path) -> bool:
     from mottle.compression.formats.sog import META_FILE
+    from mottle.datasets.finding import VIDEO_SUFFIXES
+    from mottle.datasets.reading import CAMERA_FILE_SUFFIXES
     from mottle.training.run_folder import RUN_FILE, SCENE_FILE
 
-    return path.is_file() or any((path / name).is_file() for name in (RUN_FILE, SCENE_FILE, META_FILE))
+    if path.is_file():
+        return path.name == META_FILE or path.suffix.lower() not in CAMERA_FILE_SUFFIXES | set(VIDEO_SUFFIXES)
+    return any((path / name).is_file() for name in (RUN_FILE, SCENE_FILE, META_FILE))
 
 
 def _scene_facts(path: Path) -> dict[str, Any]:

@@ -36,8 +36,8 @@ def command(
     /,
     *,
     out: Path,
-    training: TrainSettings = TrainSettings(),  # noqa: B008 - frozen
-    run: RunOptions = RunOptions(),  # noqa: B008
+    training: TrainSettings = TrainSettings(),
+    run: RunOptions = RunOptions(),
 ) -> None:
     """Reconstruct a scene from photos or video.
 

@@ -20,8 +20,8 @@ def describe(trainer: Trainer) -> str:
     limits, largest = trainer.limits, max(trainer.cameras, key=lambda camera: camera.width * camera.height)
     lines = [
         *trainer.notes,
-        f"Training on {len(trainer.views)} views at {largest.width}x{largest.height}, {len(trainer.held_out)} held out, "
-        f"for {limits.steps:,} steps with up to {limits.max_gaussians:,} Gaussians.",
+        f"Training on {len(trainer.views)} views at {largest.width}x{largest.height}, "
+        f"{len(trainer.held_out)} held out, for {limits.steps:,} steps with up to {limits.max_gaussians:,} Gaussians.",
         f"Expect roughly {_duration(trainer.expected_seconds())} on {device_name(trainer.device)}.",
     ]
     if trainer.state.step:
@@ -36,9 +36,10 @@ def describe(trainer: Trainer) -> str:
         lines.append(f"CPU defaults, chosen to finish in minutes: {chosen}. Raise them for more detail.")
     elif chosen:
         lines.append(f"Defaults: {chosen}.")
-    names = {"exposure": "exposure and white balance", "refine_poses": "pose"}
-    if corrected := [text for setting, text in names.items() if trainer.corrects(setting)]:
-        lines.append(f"Correcting each photo's {', and its '.join(corrected)}.")
+    if trainer.learns_exposure:
+        lines.append("Learning each photo's exposure and white balance.")
+    if trainer.refines_poses:
+        lines.append("Refining the cameras' poses.")
     if trainer.photos.streamed:
         lines.append(
             f"{trainer.photos.streamed:,} photos do not fit in --photo-memory, and stream from disk."

@@ -32,6 +32,7 @@ _FILE_READERS = {
     ".csv": read_realityscan,
     ".xml": read_metashape,
 }
+CAMERA_FILE_SUFFIXES = frozenset(_FILE_READERS)
 
 
 class NoPosesError(InputError):

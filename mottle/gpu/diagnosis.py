@@ -50,7 +50,7 @@ def explain(setup: Setup) -> str | None:
         return None
     newest = _OLDEST_DRIVER[max(_OLDEST_DRIVER)]
     if card.driver is None:
-        return f"{card.name} is present, but no NVIDIA driver answers. Install driver {newest} or newer from {_DRIVERS}."
+        return f"{card.name} is present, but no NVIDIA driver answers. Install {newest} or newer from {_DRIVERS}."
     fitting = max((cuda for cuda, oldest in _OLDEST_DRIVER.items() if card.driver >= oldest), default=None)
     update = f"Update it to {newest} or newer from {_DRIVERS}"
     if fitting is None:

@@ -1,5 +1,6 @@
 """Launches kernels through the CUDA driver, in torch's context and on torch's streams."""
 
+import threading
 from functools import cache
 from typing import Any
 
@@ -8,7 +9,7 @@ from cuda.bindings import driver
 
 from mottle.errors import DeviceError
 from mottle.gpu.compiler import compiled, nvrtc_version, target_for
-from mottle.gpu.launcher import Grid, Kernel, PackedArguments
+from mottle.gpu.launcher import Arguments, Grid, Kernel
 from mottle.gpu.source import Source
 
 # The public call builds a Stream object, which takes as long as the launch itself.
@@ -28,32 +29,37 @@ class DriverLauncher:
             driver.cuDevicePrimaryCtxRetain(*_checked(driver.cuDeviceGet(device.index)))
         )
         self._modules: dict[Source, Any] = {}
-        self._functions: dict[Kernel, Any] = {}
+        self._functions: dict[Kernel, tuple[Any, Arguments]] = {}
+        self._lock = threading.Lock()  # a kernel's arguments have one place
 
     def launch(self, kernel: Kernel, grid: Grid, *arguments: Any) -> None:
         blocks = (grid, 1, 1) if isinstance(grid, int) else grid
         if 0 in blocks:
             return
-        packed = PackedArguments(arguments)
-        stream = _current_stream(self._index)
-        # The calling thread may have another card's context, or none yet.
-        _checked(driver.cuCtxPushCurrent(self._context))
-        try:
-            function = self._functions.get(kernel) or self._load(kernel)
+        if int(driver.cuCtxGetCurrent()[1]) != int(
+            self._context
+        ):  # the thread has another card's, or none yet
+            _checked(driver.cuCtxPushCurrent(self._context))
+            try:
+                return self.launch(kernel, grid, *arguments)
+            finally:
+                driver.cuCtxPopCurrent()
+        with self._lock:
+            function, room = self._functions.get(kernel) or self._load(kernel, arguments)
+            room.fill(arguments)
+            stream = _current_stream(self._index)
             _checked(
-                driver.cuLaunchKernel(function, *blocks, kernel.threads, 1, 1, 0, stream, packed.address, 0)
+                driver.cuLaunchKernel(function, *blocks, kernel.threads, 1, 1, 0, stream, room.address, 0)
             )
-        finally:
-            driver.cuCtxPopCurrent()
 
-    def _load(self, kernel: Kernel) -> Any:
+    def _load(self, kernel: Kernel, arguments: tuple[Any, ...]) -> tuple[Any, Arguments]:
         if kernel.source not in self._modules:
             (self._modules[kernel.source],) = _checked(
                 driver.cuModuleLoadData(compiled(kernel.source, self.target))
             )
         (function,) = _checked(driver.cuModuleGetFunction(self._modules[kernel.source], kernel.name.encode()))
-        self._functions[kernel] = function
-        return function
+        self._functions[kernel] = function, Arguments(arguments)
+        return self._functions[kernel]
 
 
 def launcher_for(device: torch.device) -> DriverLauncher:

@@ -1,7 +1,9 @@
 """The interface through which all kernels run, on a GPU or in the tests' emulator."""
 
+import struct
 from array import array
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any, NamedTuple, Protocol
 
 import torch
@@ -33,24 +35,25 @@ def blocks_for(items: int, per_block: int) -> int:
     return -(-items // per_block)
 
 
-class PackedArguments:
-    """Kernel arguments as CUDA takes them: `address` points at one pointer per argument."""
+class Arguments:
+    """Reusable room for one kernel's arguments as CUDA takes them: `address` points at a pointer to each.
 
-    __slots__ = ("_pointers", "_words", "address")
+    A frame of `render` waits on the host, so the layout is worked out once, from a first call's arguments.
+    """
 
-    def __init__(self, arguments: Sequence[Any]) -> None:
-        # A frame of `render` waits on the host, so this avoids a Python call per argument.
-        values: list[Any] = []
-        offsets = []
-        for argument in arguments:
-            offsets.append(8 * len(values))
-            if isinstance(argument, tuple):
-                values += argument
-            else:
-                values.append(argument)
-        self._words = array(
-            "q", [(each or 0) if type(each) in _PLAIN else each.data_ptr() for each in values]
-        )
+    def __init__(self, example: Sequence[Any]) -> None:
+        lengths = [len(argument) if isinstance(argument, tuple) else 1 for argument in example]
+        self._words = array("q", bytes(8 * sum(lengths)))
+        self._pack = struct.Struct(f"{sum(lengths)}q").pack_into
         base = self._words.buffer_info()[0]
-        self._pointers = array("Q", [base + offset for offset in offsets])
+        self._pointers = array("Q", accumulate((8 * length for length in lengths), initial=base))
+        self._structs = [index for index, argument in enumerate(example) if isinstance(argument, tuple)][::-1]
         self.address: int = self._pointers.buffer_info()[0]
+
+    def fill(self, arguments: Sequence[Any]) -> None:
+        values = list(arguments)
+        for index in self._structs:
+            values[index : index + 1] = values[index]
+        self._pack(
+            self._words, 0, *[(each or 0) if type(each) in _PLAIN else each.data_ptr() for each in values]
+        )

@@ -31,6 +31,7 @@ class Beginning:
     extent: float
     seed_count: int
     from_scene: bool
+    uneven_exposure: bool
 
 
 @dataclass(frozen=True, eq=False)

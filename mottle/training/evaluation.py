@@ -33,7 +33,8 @@ def evaluate(
     """Mean PSNR and SSIM over the held-out views, or over all views if none is held out.
 
     Masked pixels do not count, and no exposure is applied. `refined` gives better poses for training views;
-    held-out views are always drawn as the capture has them. A few views are written to the folder `previews`, the render beside the photo.
+    held-out views are always drawn as the capture has them.
+    A few views are written to the folder `previews`, the render beside the photo.
     """
     train, held_out = capture.split(holdout)
     views = held_out or train

@@ -1,4 +1,4 @@
-"""Keeps the training photos 8-bit: on the device up to a budget, and the rest on disk, read ahead of their steps."""
+"""Keeps photos 8-bit: on the device up to a budget, and the rest on disk, read ahead of their steps."""
 
 import tempfile
 from collections.abc import Iterable, Sequence
@@ -56,7 +56,9 @@ class PhotoStore:
         batch = min(max(budget // (4 * largest), 1), _MOST_PER_BATCH)
         room = budget - 2 * batch * largest
         for view, photo in enumerate(photos):
-            shape = _Shape(*photo.color.shape[:2], photo.alpha is not None, photo.keep is not None)
+            shape = _Shape(
+                photo.color.shape[0], photo.color.shape[1], photo.alpha is not None, photo.keep is not None
+            )
             packed = np.concatenate([plane.ravel() for plane in photo if plane is not None])
             self._shapes.append(shape)
             if shape.size <= room:

@@ -34,18 +34,27 @@ class Recipe:
     scale_penalty: float = 0.002  # for scales measured in scene extents
 
     # The farthest that a view's correction can move in the whole run, in radians and in log gain.
-    pose_travel: float = 0.04
-    gain_travel: float = 3.0
+    pose_travel: float = 0.06
+    gain_travel: float = 5.0
     most_pose_rate: float = 3e-3
     most_gain_rate: float = 0.08
-    final_correction_share: float = 0.02
-    corrections_from: float = 0.04  # share of the run; before it the scene is too vague to align with
+    final_correction_share: float = 0.05
+    poses_from: float = 0.04  # share of the run; before it the scene is too vague to align with
     random_backdrops: float = 1.0
 
     def for_a_trained_scene(self) -> "Recipe":
         """Gentler on positions, and with all harmonics from the first step."""
         short, long = (rates._replace(means=rates.means / 4) for rates in (self.short_rates, self.long_rates))
         return replace(self, short_rates=short, long_rates=long, all_harmonics_by=0.0)
+
+    def correcting(self, *, exposure: bool, poses: bool) -> "Recipe":
+        """Harmonics can imitate exposure, so they wait while gains are being learned."""
+        return replace(
+            self,
+            gain_travel=self.gain_travel * exposure,
+            pose_travel=self.pose_travel * poses,
+            all_harmonics_by=self.all_harmonics_by * (4 if exposure else 1),
+        )
 
     def plan(
         self,
@@ -77,9 +86,11 @@ class Recipe:
         plan["opacity_penalty"] = self.opacity_penalty
         plan["scale_penalty"] = self.scale_penalty / extent
 
-        decay = self.final_correction_share**done * (done >= self.corrections_from)
+        decay = self.final_correction_share**done
         visits = max(decay.sum() / views, 1e-9)  # weighted by the decay
-        plan["pose_rate"] = decay * min(self.pose_travel / visits, self.most_pose_rate)
+        plan["pose_rate"] = (
+            decay * min(self.pose_travel / visits, self.most_pose_rate) * (done >= self.poses_from)
+        )
         plan["gain_rate"] = decay * min(self.gain_travel / visits, self.most_gain_rate)
         # Against one colour, an empty pixel and a pixel of that colour look alike.
         colors = np.random.default_rng([seed, 1]).random((steps, 4))

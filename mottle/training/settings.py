@@ -32,9 +32,9 @@ class TrainSettings:
     masks: Masks = "auto"
     """Use the capture's masks with black for what to ignore, with white for it, or not at all."""
     exposure: Switch = "auto"
-    """Learn each photo's exposure and white balance. Auto is on, except for photos with transparency."""
+    """Learn each photo's exposure and white balance. Auto is on if the photos clearly differ."""
     refine_poses: Switch = "auto"
-    """Learn a correction to each camera's pose. Auto is on, except for photos with transparency."""
+    """Learn a correction to each camera's pose. Auto is on for up to 100 photos without transparency."""
     photo_memory: float | None = None
     """GiB of the device's memory for photos; the rest stream from disk. By default 40 percent of what is free."""
     checkpoint_seconds: float = 60

@@ -3,7 +3,7 @@
 import time
 import weakref
 from collections.abc import Iterator
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +17,9 @@ from mottle.files import write_json
 from mottle.gpu.devices import choose_device, device_name
 from mottle.rasterizer.conventions import MIN_ALPHA
 from mottle.scene.camera import Camera
-from mottle.scene.gaussians import Gaussians
+from mottle.scene.gaussians import Gaussians, Origin
 from mottle.scene.ply import read_ply, write_ply
-from mottle.training import corrections, seeding
+from mottle.training import corrections, exposures, seeding
 from mottle.training.checkpoint import Beginning, Checkpoint
 from mottle.training.density import DensityControl, DensitySchedule
 from mottle.training.evaluation import evaluate
@@ -32,6 +32,9 @@ from mottle.training.run_folder import METRICS_FILE, PREVIEW_FOLDER, SCENE_FILE,
 from mottle.training.settings import BACKGROUNDS, TrainSettings
 from mottle.training.state import TrainingState
 from mottle.training.step import Problem
+
+# With more photos than this, structure from motion has left training nothing to improve, and poses only drift.
+_MOST_PHOTOS_TO_REFINE = 100
 
 
 class Trainer:
@@ -82,19 +85,23 @@ class Trainer:
                 start.beginning,
             )
         else:
-            seeds = seeding.Seeder(capture, self.cameras, self.photos, origin, self.settings)
-            gaussians = seeds.adapt(start) if start is not None else seeds.sow(self.limits.max_gaussians)
-            extent = seeding.scene_extent(self.cameras, gaussians.means)
-            self._beginning = Beginning(
-                [view.name for view in self.views], extent, len(gaussians), start is not None
-            )
-            self.state = TrainingState.starting_from(
-                gaussians.to(self.device),
-                self.limits.max_gaussians,
-                corrections.initial_corrections(self.cameras, gaussians.means),
-            )
+            self.state, self._beginning = self._begin(start, origin)
         self._train_seconds = (
             time.perf_counter() - began + (start.train_seconds if isinstance(start, Checkpoint) else 0)
+        )
+
+    def _begin(self, scene: Gaussians | None, origin: Origin) -> tuple[TrainingState, Beginning]:
+        seeder = seeding.Seeder(self.capture, self.cameras, self.photos, origin, self.settings)
+        seeds = seeder.sow(self.limits.max_gaussians) if scene is None else seeder.adapt(scene)
+        rows, uneven = corrections.initial_corrections(self.cameras, seeds.means), False
+        if self.settings.exposure != "off":
+            log_gains = exposures.estimate_log_gains(self.cameras, self.photos, seeds.means)
+            uneven = bool(np.sqrt(np.mean(log_gains**2)) > exposures.UNEVEN)
+            corrections.rows_of(rows)["values"][:, corrections.POSE_VALUES :] = uneven * log_gains
+        extent = seeding.scene_extent(self.cameras, seeds.means)
+        return (
+            TrainingState.starting_from(seeds.to(self.device), self.limits.max_gaussians, rows),
+            Beginning([view.name for view in self.views], extent, len(seeds), scene is not None, uneven),
         )
 
     @property
@@ -107,20 +114,24 @@ class Trainer:
         steps = max(self.limits.steps - self.state.step, 0)
         return expected_seconds(steps, self.limits.max_gaussians, pixels, self.device)
 
-    def corrects(self, setting: str) -> bool:
-        """Whether "exposure" or "refine_poses" is on. Photos with transparency are taken to be synthetic."""
-        choice = getattr(self.settings, setting)
-        return choice == "on" or (choice == "auto" and not self.photos.transparent and len(self.views) > 1)
+    @property
+    def learns_exposure(self) -> bool:
+        choice = self.settings.exposure
+        return choice == "on" or (choice == "auto" and self._beginning.uneven_exposure)
+
+    @property
+    def refines_poses(self) -> bool:
+        """Photos with transparency are taken to be rendered, with exact poses."""
+        few = 1 < len({view.photo for view in self.views}) <= _MOST_PHOTOS_TO_REFINE
+        choice = self.settings.refine_poses
+        return choice == "on" or (choice == "auto" and few and not self.photos.transparent)
 
     def run(self) -> Iterator[Progress]:
         """Train. Time that the caller spends between yields is not counted in `train_seconds`."""
         began = time.perf_counter()
         steps, seed, beginning = self.limits.steps, self.settings.seed, self._beginning
         recipe = self.recipe.for_a_trained_scene() if beginning.from_scene else self.recipe
-        if not self.corrects("exposure"):
-            recipe = replace(recipe, gain_travel=0.0)
-        if not self.corrects("refine_poses"):
-            recipe = replace(recipe, pose_travel=0.0)
+        recipe = recipe.correcting(exposure=self.learns_exposure, poses=self.refines_poses)
         plan = recipe.plan(
             steps=steps,
             views=len(self.views),

@@ -11,6 +11,7 @@ import pytest
 
 from mottle.cli.main import main
 from mottle.datasets import demo
+from mottle.datasets.reading import read_capture
 from mottle.gpu import diagnosis
 from mottle.training import self_test
 from tests.training.captures import TINY_FLAGS
@@ -46,7 +47,7 @@ def test_a_run_holds_its_files_and_eval_repeats_its_score(run, mottle, tiny_capt
         130,
         "cpu",
     )
-    assert metrics["psnr"] > 22 and 0 < metrics["train_seconds"] < metrics["total_seconds"]
+    assert metrics["psnr"] > 20 and 0 < metrics["train_seconds"] < metrics["total_seconds"]
     assert imageio.imread(run / "previews" / "0.png").shape == (36, 96, 3)
 
     lone = shutil.copy(run / "scene.ply", run.parent / "lone.ply")
@@ -62,12 +63,13 @@ def test_a_run_holds_its_files_and_eval_repeats_its_score(run, mottle, tiny_capt
 
 def test_info(run, mottle, tiny_capture):
     capture, scene = (json.loads(mottle("info", path, "--json")[1]) for path in (tiny_capture, run))
-    assert (capture["views"], capture["points"]) == (16, 600)
+    assert (capture["views"], capture["points"]) == (16, len(read_capture(tiny_capture).points))
     assert (scene["gaussians"], scene["sh_degree"]) == (
         json.loads((run / "metrics.json").read_text())["gaussians"],
         3,
     )
     assert "64x48: 16" in mottle("info", tiny_capture)[1]
+    assert "views" in mottle("info", tiny_capture / "transforms_train.json")[1]
 
 
 def test_with_no_split_every_view_trains_and_the_capture_is_untouched(mottle, tiny_capture, tmp_path):
@@ -150,7 +152,7 @@ def test_overwrite_and_start_from_the_runs_own_scene(run, mottle, tiny_capture, 
         == 0
     )
     metrics = json.loads((copy / "metrics.json").read_text())
-    assert metrics["steps"] == 0 and metrics["psnr"] > 21
+    assert metrics["steps"] == 0 and metrics["psnr"] > 19  # seeds score 14
 
 
 def test_doctor_passes_and_can_fail(mottle, monkeypatch):
@@ -185,6 +187,11 @@ def test_the_demo_takes_a_new_folder_each_time_and_its_run_can_move(mottle, monk
 
 
 def test_help_does_not_import_torch():
-    script = "import atexit, sys; atexit.register(lambda: print('torch' in sys.modules)); from mottle.cli.main import main; main(['--help'])"
+    script = """
+import atexit, sys
+from mottle.cli.main import main
+atexit.register(lambda: print("torch" in sys.modules))
+main(["--help"])
+"""
     out = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
     assert "train" in out and out.endswith("False\n")

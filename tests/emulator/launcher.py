@@ -11,7 +11,7 @@ from pathlib import Path
 import torch
 
 from mottle.files import replacing
-from mottle.gpu.launcher import PackedArguments
+from mottle.gpu.launcher import Arguments
 
 HERE = Path(__file__).parent
 BUILD = HERE.parents[1] / "build" / "emulator"
@@ -32,7 +32,8 @@ class EmulatedLauncher:
 
     def launch(self, kernel, grid, *arguments):
         blocks = (grid, 1, 1) if isinstance(grid, int) else grid
-        packed = PackedArguments(arguments)
+        packed = Arguments(arguments)
+        packed.fill(arguments)
         entry = getattr(build(kernel.source), f"launch_{kernel.name}")
         result = entry(*blocks, kernel.threads, ctypes.c_void_p(packed.address), len(arguments), self.seed)
         if result:

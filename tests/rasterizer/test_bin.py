@@ -53,7 +53,7 @@ def test_lists_are_whole_or_empty(cuda_engine, spare):
     launcher, extent = cuda_engine.launcher, Extent(None, 100, 45, 35)
     geometry = project(cuda_engine, random_gaussians(100, degree=0), skewed_camera()).geometry
     census = count_tiles(launcher, geometry, extent)
-    pairs = int(census.pairs)
+    pairs = int(census.pairs[0])
     tiles = list_tiles(
         launcher, geometry, extent, census, sort_by_depth(launcher, census, extent), pairs + spare
     )

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from mottle.gpu import graph
-from mottle.rasterizer.cuda.sort import sort_pairs
+from mottle.rasterizer.cuda.sort import scratch_size, sort_pairs
 
 
 def random_keys(count, bits, seed=0):
@@ -12,10 +12,23 @@ def random_keys(count, bits, seed=0):
     return keys.masked_fill(torch.rand(count, generator=generator) < 0.1, 2**32 - 1)
 
 
+def sort(engine, keys, values, *, bits, live_count=None):
+    buffers = [
+        keys,
+        torch.empty_like(keys) if values is None else values,
+        torch.empty_like(keys),
+        torch.empty_like(keys),
+    ]
+    scratch = keys.new_zeros(scratch_size(len(keys), bits))
+    return sort_pairs(
+        engine.launcher, buffers, scratch, bits=bits, numbered=values is None, live_count=live_count
+    )
+
+
 def assert_sorted(result, keys):
     expected, order = keys.sort(stable=True)
     kept = int((keys < 2**32 - 1).sum())
-    assert result.count[0] == kept
+    assert result.kept[0] == kept
     assert torch.equal(result.keys[:kept], expected[:kept].int())
     assert torch.equal(result.values[:kept], order[:kept].int())
 
@@ -25,13 +38,13 @@ def assert_sorted(result, keys):
 )
 def test_sorts_stably_and_leaves_out_absent_keys(cuda_engine, count, bits):
     keys = random_keys(count, bits).to(cuda_engine.device)
-    assert_sorted(sort_pairs(cuda_engine.launcher, keys.int(), None, bits=bits), keys)
+    assert_sorted(sort(cuda_engine, keys.int(), None, bits=bits), keys)
 
 
 def test_a_count_on_the_device_limits_the_sort(cuda_engine):
     keys = random_keys(10_000, 16).to(cuda_engine.device)
     values, live = torch.arange(10_000).to(keys).int(), keys.new_tensor([4000]).int()
-    assert_sorted(sort_pairs(cuda_engine.launcher, keys.int(), values, bits=16, live_count=live), keys[:4000])
+    assert_sorted(sort(cuda_engine, keys.int(), values, bits=16, live_count=live), keys[:4000])
 
 
 def test_a_thousand_replays_equal_torch_sort(gpu):
@@ -39,11 +52,11 @@ def test_a_thousand_replays_equal_torch_sort(gpu):
     keys = random_keys(3_000_000, 32).to(gpu.device)
     live, results = keys.new_zeros(1).int(), []
 
-    def sort():
-        results.append(sort_pairs(gpu.launcher, keys.int(), None, bits=32, live_count=live))
+    def once():
+        results.append(sort(gpu, keys.int(), None, bits=32, live_count=live))
 
-    sort()
-    replay = graph.record(sort, gpu.device)
+    once()
+    replay = graph.record(once, gpu.device)
     for count in torch.randint(len(keys), (1000,), generator=torch.Generator().manual_seed(0)).tolist():
         keys.random_(2 ** (32 if count % 2 else 9))  # all different, or many ties
         live.fill_(count)

@@ -31,12 +31,17 @@ def test_the_anchor_removes_a_motion_of_the_whole_scene_and_a_common_gain():
     np.testing.assert_allclose(corrections[:, 6], [0.11] + 11 * [-0.01], atol=1e-6)
 
 
+def test_by_default_even_photos_with_transparency_are_left_alone(tiny_capture):
+    run = trained(read_capture(tiny_capture), steps=30).record()
+    assert run.gains == run.refined_cameras == {}
+
+
 def test_spoilt_poses_and_exposures_are_recovered(tmp_path):
     """A quick, coarse version of benchmarks/corrections.py."""
     write_demo_capture(tmp_path, views=24, width=120, height=90, points=2000)
     clean = read_capture(tmp_path)
     spoilt, gains = spoil(clean)
-    run = trained(spoilt, steps=1200, max_gaussians=4000, exposure="on", refine_poses="on").record()
+    run = trained(spoilt, steps=1200, max_gaussians=4000, refine_poses="on").record()
     assert rotation_errors(run.refined_cameras, clean.split(None)[0]).mean() < 0.2
     assert gain_errors(run, gains).mean() < 2
     assert not run.refined_cameras.keys() & clean.test_names

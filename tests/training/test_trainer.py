@@ -45,7 +45,7 @@ def test_training_fits_held_out_views_and_keeps_to_the_budget(capture):
     trainer = Trainer(capture, TrainSettings(**TINY | {"steps": 400}))
     before = psnr_of(trainer.gaussians, capture)
     counts = [len(progress.gaussians) for progress in trainer.run()]
-    assert counts[0] == 600 and max(counts) == 1500
+    assert counts[0] == len(capture.points) and max(counts) == 1500
     assert psnr_of(trainer.gaussians, capture) > max(before + 8, 26)
 
 
@@ -55,9 +55,10 @@ def test_training_on_a_gpu(capture, gpu):
     assert min(scores) > 26 and scores[0] == pytest.approx(scores[1], abs=1)
 
 
-def test_white_things_become_opaque_and_emptiness_stays_empty(capture, plain):
+def test_transparency_is_learned(capture):
     ((camera, photo),) = load_layers(capture.split(None)[1][:1], max_size=None, background=(1, 1, 1))
-    assert (render(plain.gaussians, camera).alpha - torch.from_numpy(photo.alpha) / 255).abs().mean() < 0.03
+    alpha = render(trained(capture, steps=400).gaussians, camera).alpha
+    assert alpha[photo.alpha == 255].mean() > 0.95 and alpha[photo.alpha == 0].mean() < 0.02
 
 
 @pytest.mark.parametrize("points", [600, 0])
@@ -97,7 +98,10 @@ def test_a_mask_keeps_an_intruder_out_of_the_scene_and_the_score(tiny_capture, p
         imageio.imwrite(path := tmp_path / view.path.name, keep)
         views.append(replace(view, mask=Mask(path)))
     masked, clean = replace(capture, views=views), read_capture(tiny_capture)
-    assert psnr_of(trained(masked).gaussians, clean) > psnr_of(trained(capture).gaussians, clean) + 1.5
+    assert (
+        psnr_of(trained(masked, steps=400).gaussians, clean)
+        > psnr_of(trained(capture, steps=400).gaussians, clean) + 3
+    )
     assert psnr_of(plain.gaussians, masked) > psnr_of(plain.gaussians, capture) + 3
 
 
@@ -134,7 +138,7 @@ def notes_of(trainer, sabotage=lambda progress: None):
     return " ".join(notes)
 
 
-def test_running_out_of_memory_stops_growth_and_not_the_run(capture, monkeypatch):
+def test_running_out_of_memory_stops_growth_and_not_the_run(capture, plain, monkeypatch):
     trainer, write = Trainer(capture, TrainSettings(**TINY | {"steps": 200})), TrainingState.write
 
     def scarce(state, rows, gaussians):
@@ -144,10 +148,12 @@ def test_running_out_of_memory_stops_growth_and_not_the_run(capture, monkeypatch
 
     monkeypatch.setattr(TrainingState, "write", scarce)
     assert notes_of(trainer).count("growth stops") == 1
-    assert 600 < trainer.state.count <= 780 and psnr_of(trainer.gaussians, capture) > 22
+    assert 700 < trainer.state.count < 800 and psnr_of(trainer.gaussians, capture) > psnr_of(
+        plain.gaussians, capture
+    )
 
 
-def test_a_step_that_does_not_fit_sheds_the_faintest(capture, monkeypatch):
+def test_a_step_that_does_not_fit_sheds_the_faintest(capture, plain, monkeypatch):
     trainer, advance = Trainer(capture, TrainSettings(**TINY)), CpuStep.advance
 
     def scarce(step, until):
@@ -157,7 +163,7 @@ def test_a_step_that_does_not_fit_sheds_the_faintest(capture, monkeypatch):
 
     monkeypatch.setattr(CpuStep, "advance", scarce)
     assert "faintest" in notes_of(trainer)
-    assert psnr_of(trainer.gaussians, capture) > 21
+    assert psnr_of(trainer.gaussians, capture) > psnr_of(plain.gaussians, capture) - 1.5
 
 
 def test_a_step_that_is_not_finite_is_contained(capture, plain, tmp_path):

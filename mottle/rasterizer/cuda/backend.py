@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -59,14 +60,14 @@ class CudaBackend:
 
 
 def _read_later(value: Tensor) -> Callable[[], int]:
-    """Start copying a number to the host. The result waits for that copy only, not for later launches."""
+    """Start copying an int64 to the host. The result waits for that copy only, not for later launches."""
     if not value.is_cuda:
-        return lambda: int(value)
+        return lambda: value.numpy().view(np.int64).item()
     on_host = value.to("cpu", non_blocking=True)
     arrived = torch.cuda.current_stream(value.device).record_event()
 
     def wait() -> int:
         arrived.synchronize()
-        return int(on_host)
+        return on_host.numpy().view(np.int64).item()
 
     return wait

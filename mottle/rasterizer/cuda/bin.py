@@ -1,5 +1,6 @@
 """Launches bin.cu and the two sorts between its kernels."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -9,7 +10,7 @@ from mottle.errors import InputError
 from mottle.gpu.launcher import Kernel, Launcher, blocks_for
 from mottle.gpu.source import Source
 from mottle.rasterizer.cuda.extent import TILE, Extent
-from mottle.rasterizer.cuda.sort import MAX_KEYS, Sorted, sort_pairs
+from mottle.rasterizer.cuda.sort import MAX_KEYS, Sorted, scratch_size, sort_pairs
 
 _THREADS = 256
 SOURCE = Source.of("rasterizer/cuda/bin.cu", kThreads=_THREADS, kTile=TILE)
@@ -20,8 +21,9 @@ _FIND_RANGES = Kernel(SOURCE, "find_ranges", _THREADS)
 
 class Census(NamedTuple):
     tile_counts: Tensor  # [N] int32
-    depth_keys: Tensor  # [N] int32; -1 where the count is zero
-    pairs: Tensor  # [1] int64, the sum of the counts
+    pairs: Tensor  # [2] int32 that hold one int64, the sum of the counts
+    by_depth: Sequence[Tensor]  # for the sort; the keys are depths, or -1 where the count is zero
+    scratch: Tensor
 
 
 class Tiles(NamedTuple):
@@ -31,14 +33,20 @@ class Tiles(NamedTuple):
 
 
 def count_tiles(launcher: Launcher, geometry: Tensor, extent: Extent) -> Census:
-    tile_counts = geometry.new_empty(extent.rows, dtype=torch.int32)
-    census = Census(tile_counts, torch.empty_like(tile_counts), geometry.new_zeros(1, dtype=torch.int64))
-    launcher.launch(_COUNT_TILES, blocks_for(extent.rows, _THREADS), geometry, extent, *census)
-    return census
+    # Buffers are allocated together and split, as each allocation costs the host as much as a launch.
+    tile_counts, *by_depth = geometry.new_empty(5, extent.rows, dtype=torch.int32).unbind()
+    sizes = 2, scratch_size(extent.rows, 32)
+    pairs, scratch = tile_counts.new_zeros(sum(sizes)).split_with_sizes(sizes)
+    launcher.launch(
+        _COUNT_TILES, blocks_for(extent.rows, _THREADS), geometry, extent, tile_counts, by_depth[0], pairs
+    )
+    return Census(tile_counts, pairs, by_depth, scratch)
 
 
 def sort_by_depth(launcher: Launcher, census: Census, extent: Extent) -> Sorted:
-    return sort_pairs(launcher, census.depth_keys, None, bits=32, live_count=extent.live)
+    return sort_pairs(
+        launcher, census.by_depth, census.scratch, bits=32, numbered=True, live_count=extent.live
+    )
 
 
 def list_tiles(
@@ -50,26 +58,23 @@ def list_tiles(
             f"This view needs {capacity:,} splat-tile pairs, and the limit is {MAX_KEYS:,}. "
             "Render a smaller image, or fewer or smaller Gaussians."
         )
-    blocks = blocks_for(extent.rows, _THREADS)
-    scratch = census.tile_counts.new_zeros(2 + blocks)  # begins with the number of pairs listed
-    pair_tiles, pair_rows = scratch.new_empty(capacity), scratch.new_empty(capacity)
+    blocks, bits = blocks_for(extent.rows, _THREADS), (extent.tiles - 1).bit_length()
+    sizes = 2 * extent.tiles, 2 + blocks, scratch_size(capacity, bits)
+    ranges, listed, scratch = census.pairs.new_zeros(sum(sizes)).split_with_sizes(sizes)
+    pairs = census.pairs.new_empty(4, capacity).unbind()  # tiles, rows and the sort's spares
     launcher.launch(
         _LIST_PAIRS,
         blocks,
         geometry,
         extent,
         by_depth.values,
-        by_depth.count,
+        by_depth.kept,
         census.tile_counts,
         census.pairs,
         capacity,
-        scratch,
-        pair_tiles,
-        pair_rows,
+        listed,
+        *pairs[:2],
     )
-    by_tile = sort_pairs(
-        launcher, pair_tiles, pair_rows, bits=(extent.tiles - 1).bit_length(), live_count=scratch
-    )
-    ranges = scratch.new_zeros(extent.tiles, 2)
-    launcher.launch(_FIND_RANGES, blocks_for(capacity, 4 * _THREADS), by_tile.keys, scratch, ranges)
-    return Tiles(by_tile.values, ranges, extent)
+    by_tile = sort_pairs(launcher, pairs, scratch, bits=bits, live_count=listed)
+    launcher.launch(_FIND_RANGES, blocks_for(capacity, 4 * _THREADS), by_tile.keys, listed, ranges)
+    return Tiles(by_tile.values, ranges.view(-1, 2), extent)

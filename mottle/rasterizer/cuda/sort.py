@@ -1,8 +1,8 @@
 """Launches the radix sort in sort.cu."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
 from mottle.gpu.launcher import Kernel, Launcher, blocks_for
@@ -18,28 +18,43 @@ _SCRATCH_WORDS = 1 + 4 + 4 * 256  # sizeof(Scratch)
 
 
 class Sorted(NamedTuple):
-    keys: Tensor  # int32, as long as the input; the first `count` entries are meaningful
+    keys: Tensor  # int32, as long as the input; the first `kept` entries are meaningful
     values: Tensor
-    count: Tensor  # int32; its first entry is the number of keys kept
+    kept: Tensor  # int32; its first entry is the number of keys kept
+
+
+def scratch_size(count: int, bits: int) -> int:
+    """In int32 words."""
+    return _SCRATCH_WORDS + _passes(bits) * blocks_for(count, _THREADS * _ITEMS) * 256
 
 
 def sort_pairs(
-    launcher: Launcher, keys: Tensor, values: Tensor | None, *, bits: int, live_count: Tensor | None = None
+    launcher: Launcher,
+    buffers: Sequence[Tensor],
+    scratch: Tensor,
+    *,
+    bits: int,
+    numbered: bool = False,
+    live_count: Tensor | None = None,
 ) -> Sorted:
-    """Stably sort unsigned `keys` below 2^bits, leaving out those of -1. The inputs are overwritten.
+    """Stably sort unsigned keys below 2^bits, leaving out those of -1.
 
-    `values` default to the keys' positions. `live_count`, on the device, limits the sort to a prefix.
+    `buffers` are four int32 arrays of one length, all overwritten: the keys, the values and two spares.
+    If `numbered`, the values are the keys' positions. `scratch` is `scratch_size` zeros.
+    `live_count`, on the device, limits the sort to a prefix.
     """
-    count, passes = keys.shape[0], max(1, blocks_for(bits, 8))
+    keys, values, to_keys, to_values = buffers
+    count, passes = keys.shape[0], _passes(bits)
     blocks = blocks_for(count, _THREADS * _ITEMS)
-    scratch = keys.new_zeros(_SCRATCH_WORDS + passes * blocks * 256)
     launcher.launch(_COUNT_DIGITS, blocks, keys, live_count, count, passes, scratch)
-    to_keys, to_values = torch.empty_like(keys), torch.empty_like(keys)
-    from_values = torch.empty_like(keys) if values is None else values
     for digit in range(passes):
-        given = values if digit == 0 else from_values
+        given = None if numbered and digit == 0 else values
         launcher.launch(
             _SORT_PASS, blocks, keys, given, live_count, count, digit, scratch, to_keys, to_values
         )
-        keys, from_values, to_keys, to_values = to_keys, to_values, keys, from_values
-    return Sorted(keys, from_values, scratch)
+        keys, values, to_keys, to_values = to_keys, to_values, keys, values
+    return Sorted(keys, values, scratch)
+
+
+def _passes(bits: int) -> int:
+    return max(1, blocks_for(bits, 8))
