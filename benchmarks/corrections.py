@@ -1,6 +1,6 @@
 """Spoils the demo capture's poses and exposures by known amounts, and sees how well training recovers them.
 
-    python benchmarks/corrections.py [--width 960] [--views 96] [--steps 10000] [--shift]
+    python benchmarks/corrections.py [--width 960] [--views 64] [--steps 10000] [--shift]
 
 Errors are measured after the one rotation and the one gain that all views share, which no training can know.
 """
@@ -64,7 +64,7 @@ def gain_errors(run: Run, gains: dict[str, np.ndarray]) -> np.ndarray:
 
 
 def main(
-    device: str = "auto", width: int = 960, views: int = 96, steps: int = 10_000, shift: bool = False
+    device: str = "auto", width: int = 960, views: int = 64, steps: int = 10_000, shift: bool = False
 ) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         write_demo_capture(Path(scratch, "capture"), views=views, width=width, height=width * 3 // 4)

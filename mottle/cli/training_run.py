@@ -14,7 +14,7 @@ from mottle.datasets.reading import NoPosesError, read_capture
 from mottle.errors import InputError
 from mottle.training import keeping
 from mottle.training.logs import TensorBoardLog
-from mottle.training.run_folder import CAPTURE_FOLDER, LOG_FOLDER, Run
+from mottle.training.run_folder import CAPTURE_FOLDER, LOG_FOLDER, SCENE_FILE, Run
 from mottle.training.settings import TrainSettings
 from mottle.training.trainer import Trainer
 
@@ -40,6 +40,9 @@ def train_and_report(data: Path | None, out: Path, settings: TrainSettings, opti
         for note in capture.notes:
             print(f"{capture.path}: {note}", file=sys.stderr)
         checkpoint = keeping.last_checkpoint(out, settings) if options.resume else None
+        if previous and checkpoint is None and (out / SCENE_FILE).exists():
+            print(f"{out} has no checkpoint, so the schedule begins again from its scene.", file=sys.stderr)
+            scene = open_scene(out)[0].gaussians
         trainer = Trainer(capture, settings, start=checkpoint or scene, launched=LAUNCHED)
         resumed, checkpoint, scene = checkpoint is not None, None, None  # the trainer has its own copy
         print(training_report.describe(trainer), flush=True)

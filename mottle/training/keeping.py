@@ -2,9 +2,10 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import fields, replace
 from pathlib import Path
+from typing import Any
 
 import filelock
 
@@ -31,9 +32,9 @@ def inspect_folder(folder: Path, *, resume: bool, overwrite: bool) -> Run | None
             f"{folder} already holds a run. Pass --resume to go on with it or --overwrite to replace it, "
             "or choose another --out."
         )
-    if resume and has_scene and not has_checkpoint:
+    if resume and has_scene and not has_checkpoint and not (folder / RUN_FILE).exists():
         raise InputError(
-            f"{folder} has a scene but no {CHECKPOINT_FILE} to resume. Go on from the scene in a new run: "
+            f"{folder} has a scene but is not a run. Go on from the scene in a new run: "
             f"--start-from {folder / SCENE_FILE} --out NEW."
         )
     return read_run(folder / RUN_FILE) if resume and (folder / RUN_FILE).exists() else None
@@ -93,7 +94,7 @@ def last_checkpoint(folder: Path, settings: TrainSettings) -> Checkpoint | None:
 class Keeper:
     """Writes a trainer's run to a claimed folder. Wherever the process is killed, `--resume` can go on.
 
-    So a checkpoint is always written before a scene, and a new run's settings only once the old run is gone.
+    So a checkpoint goes before a scene, and a new run's settings are written only once the old run is gone.
     """
 
     def __init__(self, trainer: Trainer, folder: Path, *, resumed: bool) -> None:
@@ -127,9 +128,17 @@ class Keeper:
 
     def save(self) -> Path:
         """Write a checkpoint and the scene as it stands. Returns the scene file."""
-        self.checkpoint()
+        self._checkpoint_or_scene()
         return self._trainer.save(self._folder)
 
-    def finish(self) -> dict:
-        self.checkpoint()
+    def finish(self) -> dict[str, Any]:
+        self._checkpoint_or_scene()
         return self._trainer.finish(self._folder)
+
+    def _checkpoint_or_scene(self) -> None:
+        try:
+            self.checkpoint()
+        except MottleError:
+            with suppress(MottleError):  # a third of the size, so it may still fit
+                self._trainer.save(self._folder)
+            raise

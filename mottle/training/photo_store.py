@@ -16,8 +16,8 @@ from mottle.files import cache_folder
 from mottle.scene.camera import Camera
 from mottle.training.step import Pixels
 
-_READERS = 4  # one thread cannot read as fast as a GPU trains
-_MOST_PER_BATCH = 32
+_READERS = 8  # one thread cannot read as fast as a GPU trains
+_MOST_PER_BATCH = 48
 _MOST_PLANES = 5  # colour, alpha and mask
 
 
@@ -53,8 +53,8 @@ class PhotoStore:
         self._stream: _Stream | None = None
 
         largest = _MOST_PLANES * max(camera.width * camera.height for camera in cameras)
-        batch = min(max(budget // (4 * largest), 1), _MOST_PER_BATCH)
-        room = budget - 2 * batch * largest
+        for_slots = max(min(budget // 2, 2 * _MOST_PER_BATCH * largest), 2 * largest)
+        room = budget - for_slots
         for view, photo in enumerate(photos):
             shape = _Shape(
                 photo.color.shape[0], photo.color.shape[1], photo.alpha is not None, photo.keep is not None
@@ -67,7 +67,8 @@ class PhotoStore:
             else:
                 self._write(view, packed)
         if self._offsets:
-            self._stream = _Stream(batch, max(self._shapes[view].size for view in self._offsets), device)
+            slot_size = max(self._shapes[view].size for view in self._offsets)
+            self._stream = _Stream(min(for_slots // (2 * slot_size), _MOST_PER_BATCH), slot_size, device)
 
     @property
     def streamed(self) -> int:

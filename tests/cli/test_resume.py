@@ -112,6 +112,14 @@ def test_a_full_disk_leaves_the_last_checkpoint_that_fitted(whole, tiny_capture,
     assert_finishes_like(whole, tmp_path)
 
 
+def test_a_disk_with_room_only_for_the_scene_keeps_that_and_resumes_from_it(whole, tiny_capture, tmp_path):
+    assert in_child(tiny_capture, "--out", tmp_path, *FLAGS, most_bytes=300_000) == 2
+    assert (tmp_path / "scene.ply").read_bytes() == (whole / "scene.ply").read_bytes()
+    main(["train", "--out", str(tmp_path), "--resume", "--device", "cpu"])
+    before, after = (json.loads((each / "metrics.json").read_text()) for each in (whole, tmp_path))
+    assert after["psnr"] > before["psnr"]
+
+
 def test_more_steps_extend_a_finished_run(whole, tmp_path):
     folder = shutil.copytree(whole, tmp_path / "run")
     main(

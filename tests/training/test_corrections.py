@@ -38,10 +38,10 @@ def test_by_default_even_photos_with_transparency_are_left_alone(tiny_capture):
 
 def test_spoilt_poses_and_exposures_are_recovered(tmp_path):
     """A quick, coarse version of benchmarks/corrections.py."""
-    write_demo_capture(tmp_path, views=24, width=120, height=90, points=2000)
+    write_demo_capture(tmp_path, views=32)
     clean = read_capture(tmp_path)
     spoilt, gains = spoil(clean)
-    run = trained(spoilt, steps=1200, max_gaussians=4000, refine_poses="on").record()
+    run = trained(spoilt, steps=1200, max_gaussians=10_000, refine_poses="on").record()
     assert rotation_errors(run.refined_cameras, clean.split(None)[0]).mean() < 0.2
     assert gain_errors(run, gains).mean() < 2
     assert not run.refined_cameras.keys() & clean.test_names
