@@ -11,7 +11,8 @@ from mottle.training.photo_store import PhotoStore
 
 # Root mean square of the log gains. Smaller differences follow the viewing direction as often as not,
 # and spherical harmonics then predict new views better than per-photo gains do.
-UNEVEN = 0.05
+_UNEVEN = 0.05
+_TRUSTED = 0.8  # the same over the points' own scatter; below it, shadows and occlusion can be the cause
 
 _MOST_VIEWS = 64
 _MOST_POINTS = 10_000
@@ -19,21 +20,25 @@ _CELLS = 24  # across a photo; a point much deeper than the nearest in its cell 
 _FEWEST_SAMPLES = 20
 
 
-def estimate_log_gains(cameras: Sequence[Camera], photos: PhotoStore, points: Tensor) -> np.ndarray:
-    """[V, 3] how much brighter each photo shows the points than photos usually do; zero where unknown."""
+def uneven_log_gains(cameras: Sequence[Camera], photos: PhotoStore, points: Tensor) -> np.ndarray | None:
+    """[V, 3] how much brighter each photo shows the points than photos usually do; None if they hardly differ."""
     sample = points[:: len(points) // _MOST_POINTS + 1].cpu().double().numpy()
     some = range(0, len(cameras), len(cameras) // _MOST_VIEWS + 1)
     logs = np.stack([_log_colors(cameras[view], photos, view, sample) for view in some])
     shared = (np.isfinite(logs).sum(axis=0) >= 3).all(axis=1)
     sample, logs = sample[shared], logs[:, shared]
-    gains = np.zeros((len(cameras), 3))
     if len(sample) == 0:
-        return gains
-    usual = np.nanmean(logs, axis=0)
-    for _ in range(3):  # the photos that see a point have gains of their own
-        usual = np.nanmean(logs - np.stack([_typical(each - usual) for each in logs])[:, None], axis=0)
-    for view, camera in enumerate(cameras):
-        gains[view] = _typical(_log_colors(camera, photos, view, sample) - usual)
+        return None
+    gains = np.zeros((len(logs), 1, 3))
+    for _ in range(4):  # the photos that see a point have gains of their own
+        usual = np.nanmean(logs - gains, axis=0)
+        gains = np.stack([_typical(each - usual) for each in logs])[:, None]
+    spread, scatter = np.sqrt(gains.var(axis=0).mean()), np.nanmedian(abs(logs - usual - gains))
+    if spread < max(_UNEVEN, _TRUSTED * scatter):
+        return None
+    gains = np.stack(
+        [_typical(_log_colors(camera, photos, view, sample) - usual) for view, camera in enumerate(cameras)]
+    )
     return gains - gains.mean(axis=0)
 
 

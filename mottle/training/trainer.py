@@ -93,11 +93,12 @@ class Trainer:
     def _begin(self, scene: Gaussians | None, origin: Origin) -> tuple[TrainingState, Beginning]:
         seeder = seeding.Seeder(self.capture, self.cameras, self.photos, origin, self.settings)
         seeds = seeder.sow(self.limits.max_gaussians) if scene is None else seeder.adapt(scene)
-        rows, uneven = corrections.initial_corrections(self.cameras, seeds.means), False
+        rows, log_gains = corrections.initial_corrections(self.cameras, seeds.means), None
         if self.settings.exposure != "off":
-            log_gains = exposures.estimate_log_gains(self.cameras, self.photos, seeds.means)
-            uneven = bool(np.sqrt(np.mean(log_gains**2)) > exposures.UNEVEN)
-            corrections.rows_of(rows)["values"][:, corrections.POSE_VALUES :] = uneven * log_gains
+            log_gains = exposures.uneven_log_gains(self.cameras, self.photos, seeds.means)
+        uneven = log_gains is not None
+        if uneven:
+            corrections.rows_of(rows)["values"][:, corrections.POSE_VALUES :] = log_gains
         extent = seeding.scene_extent(self.cameras, seeds.means)
         return (
             TrainingState.starting_from(seeds.to(self.device), self.limits.max_gaussians, rows),

@@ -1,7 +1,11 @@
+from dataclasses import replace
+
 import numpy as np
+import pytest
 import torch
 
 from benchmarks.corrections import gain_errors, rotation_errors, spoil
+from mottle import Trainer, TrainSettings
 from mottle.datasets.demo import write_demo_capture
 from mottle.datasets.reading import read_capture
 from mottle.training.corrections import Anchor, corrected_camera, initial_corrections, rows_of
@@ -34,6 +38,13 @@ def test_the_anchor_removes_a_motion_of_the_whole_scene_and_a_common_gain():
 def test_by_default_even_photos_with_transparency_are_left_alone(tiny_capture):
     run = trained(read_capture(tiny_capture), steps=30).record()
     assert run.gains == run.refined_cameras == {}
+
+
+@pytest.mark.parametrize("name", ["lego", "garden"])
+def test_shadows_and_occlusion_are_not_taken_for_exposure(shared, name):
+    capture = read_capture(shared / "data" / name)
+    capture = replace(capture, views=capture.views[-100::3])
+    assert not Trainer(capture, TrainSettings(max_size=100, background="white", device="cpu")).learns_exposure
 
 
 def test_spoilt_poses_and_exposures_are_recovered(tmp_path):
