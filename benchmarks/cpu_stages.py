@@ -17,7 +17,7 @@ import numpy as np
 import torch
 import tyro
 
-from mottle.compression.reading import read_scene
+from mottle.cli.scenes import open_scene
 from mottle.datasets.photos import load_photos
 from mottle.datasets.reading import read_capture
 from mottle.rasterizer.cpu.backend import CpuBackend
@@ -44,7 +44,7 @@ def main(
     """
     threads = threads or torch.get_num_threads()
     torch.set_num_threads(threads)
-    gaussians = read_scene(scene).in_capture_frame()
+    gaussians = open_scene(scene)[0].in_capture_frame()
     photos = list(load_photos(read_capture(data).views[:steps], max_size=max_size, background=BLACK))
     cameras = [camera for camera, _ in photos]
     size = f"{cameras[0].width}x{cameras[0].height}"

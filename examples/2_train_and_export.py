@@ -1,7 +1,6 @@
 """Trains briefly on the capture given as the argument. Writes the run to run/ and a small file to scene.spz."""
 
 import sys
-from pathlib import Path
 
 import mottle
 
@@ -11,6 +10,6 @@ for progress in trainer.run():
     if progress.step % 100 == 0:
         print(f"step {progress.step}: loss {progress.loss:.4f}, {len(progress.gaussians):,} Gaussians")
 
-metrics = trainer.finish(Path("run"))
+metrics = trainer.finish("run")
 print(f"{metrics['psnr']:.2f} dB on held-out views")
 print(mottle.export_scene(trainer.gaussians, "scene.spz", cameras=[view.camera for view in trainer.views]))

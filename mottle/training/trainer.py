@@ -174,17 +174,17 @@ class Trainer:
             gains,
         )
 
-    def save(self, folder: Path) -> Path:
+    def save(self, folder: Path | str) -> Path:
         """Write the scene as it stands, and what it was made from. Returns the scene file."""
-        scene = self.gaussians.to("cpu")
+        folder, scene = Path(folder), self.gaussians.to("cpu")
         write_ply(folder / SCENE_FILE, scene[scene.finite_rows() & (scene.opacities >= MIN_ALPHA)])
         (folder / METRICS_FILE).unlink(missing_ok=True)  # they were another scene's
         self.record().write(folder)
         return folder / SCENE_FILE
 
-    def finish(self, folder: Path) -> dict[str, Any]:
+    def finish(self, folder: Path | str) -> dict[str, Any]:
         """Save, score the saved file, and write previews and metrics. Returns the metrics."""
-        peak = {}
+        folder, peak = Path(folder), {}
         if self.device.type == "cuda":
             peak["peak_gpu_bytes"] = torch.cuda.max_memory_allocated(self.device)
         saved = self.save(folder)

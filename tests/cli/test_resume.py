@@ -8,6 +8,7 @@ import shutil
 import signal
 import sys
 import zipfile
+from pathlib import Path
 
 import pytest
 
@@ -139,6 +140,21 @@ def test_more_steps_extend_a_finished_run(whole, tmp_path):
     before, after = (json.loads((each / "metrics.json").read_text()) for each in (whole, folder))
     assert after["steps"] == 300 and after["gaussians"] > before["gaussians"]
     assert after["psnr"] > before["psnr"] + 1 and after["train_seconds"] > before["train_seconds"]
+
+
+def test_a_run_of_format_version_1_opens_and_resumes(tiny_capture, tmp_path, capsys):
+    """The folder is as that version wrote it. Never regenerate it: users have runs like it."""
+    folder = shutil.copytree(Path(__file__).with_name("run-v1"), tmp_path / "run")
+    shutil.copytree(tiny_capture, folder / "capture")
+    state, recorded = (
+        read_checkpoint(folder / "checkpoint.npz").state,
+        json.loads((folder / "metrics.json").read_text()),
+    )
+    assert (state.step, state.count) == (100, 40) and state.corrections[:, :9].all()
+    main(["eval", str(folder), "--json"])
+    assert json.loads(capsys.readouterr().out)["psnr"] == pytest.approx(recorded["psnr"], abs=0.05)
+    main(["train", "--out", str(folder), "--resume", "--steps", "200"])
+    assert json.loads((folder / "metrics.json").read_text())["psnr"] > recorded["psnr"]
 
 
 def test_one_writer_at_a_time(whole, tiny_capture):

@@ -105,6 +105,31 @@ def test_a_mask_keeps_an_intruder_out_of_the_scene_and_the_score(tiny_capture, p
     assert psnr_of(plain.gaussians, masked) > psnr_of(plain.gaussians, capture) + 3
 
 
+@pytest.mark.parametrize(
+    "lens", ["OPENCV_FISHEYE 96 96 28 28 48 48 0 0 0 0", "EQUIRECTANGULAR 128 64 128 64"]
+)
+def test_views_cut_from_wide_lenses_train(lens, tmp_path):
+    """A coloured sky with no points, so that stereo seeds it from views that share their positions."""
+    width, height = map(int, lens.split()[1:3])
+    sky = np.dstack(
+        [
+            *np.meshgrid(np.linspace(40, 220, width), np.linspace(40, 220, height)),
+            np.full((height, width), 90),
+        ]
+    )
+    (tmp_path / "images").mkdir()
+    for index in range(4):
+        imageio.imwrite(tmp_path / "images" / f"{index}.png", sky.astype(np.uint8))
+    (tmp_path / "cameras.txt").write_text(f"1 {lens}\n")
+    (tmp_path / "images.txt").write_text(
+        "".join(f"{i + 1} 1 0 0 0 {i % 2} {i // 2} 0 1 {i}.png\n\n" for i in range(4))
+    )
+    capture = read_capture(tmp_path)
+    trainer = trained(capture, steps=300, holdout=4, max_gaussians=3000)
+    assert len(trainer.held_out) == len(capture.views) / 4 > 1
+    assert trainer.finish(tmp_path / "run")["psnr"] > 20
+
+
 def test_stereo_seeds_lie_on_the_surfaces(capture):
     seeds = Trainer(replace(capture, points=np.zeros((0, 3))), TrainSettings(**TINY)).gaussians.means
     distances = torch.cdist(seeds, torch.from_numpy(capture.points).float()).amin(dim=1)
