@@ -1,7 +1,6 @@
 """The training recipe: learning rates and their decay, as a plan with one row per step."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -40,7 +39,6 @@ class Recipe:
     most_gain_rate: float = 0.08
     final_correction_share: float = 0.05
     poses_from: float = 0.04  # share of the run; before it the scene is too vague to align with
-    random_backdrops: float = 1.0
 
     def for_a_trained_scene(self) -> "Recipe":
         """Gentler on positions, and with all harmonics from the first step."""
@@ -64,7 +62,6 @@ class Recipe:
         sh_degree: int,
         extent: float,
         seed: int,
-        background: Sequence[float] = (0.0, 0.0, 0.0),
     ) -> np.ndarray:
         """[steps] of PLAN_ROW. Each pass over the views has its own order."""
         random = np.random.default_rng(seed)
@@ -93,6 +90,5 @@ class Recipe:
         )
         plan["gain_rate"] = decay * min(self.gain_travel / visits, self.most_gain_rate)
         # Against one colour, an empty pixel and a pixel of that colour look alike.
-        colors = np.random.default_rng([seed, 1]).random((steps, 4))
-        plan["backdrop"] = np.where(colors[:, 3:] < self.random_backdrops, colors[:, :3], background)
+        plan["backdrop"] = np.random.default_rng([seed, 1]).random((steps, 3))
         return plan

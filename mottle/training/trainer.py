@@ -139,7 +139,6 @@ class Trainer:
             sh_degree=self.settings.sh_degree,
             extent=beginning.extent,
             seed=seed,
-            background=self.background,
         )
         problem = Problem(self.cameras, self.photos, self.background, plan)
         density = DensityControl(self.density_schedule, self.state, steps, beginning.seed_count, seed)

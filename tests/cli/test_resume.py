@@ -150,7 +150,7 @@ def test_a_run_of_format_version_1_opens_and_resumes(tiny_capture, tmp_path, cap
         read_checkpoint(folder / "checkpoint.npz").state,
         json.loads((folder / "metrics.json").read_text()),
     )
-    assert (state.step, state.count) == (100, 40) and state.corrections[:, :9].all()
+    assert (state.step, state.count) == (100, 37) and state.corrections[:, :9].all()
     main(["eval", str(folder), "--json"])
     assert json.loads(capsys.readouterr().out)["psnr"] == pytest.approx(recorded["psnr"], abs=0.05)
     main(["train", "--out", str(folder), "--resume", "--steps", "200"])
