@@ -54,15 +54,7 @@ class Recipe:
             all_harmonics_by=self.all_harmonics_by * (4 if exposure else 1),
         )
 
-    def plan(
-        self,
-        *,
-        steps: int,
-        views: int,
-        sh_degree: int,
-        extent: float,
-        seed: int,
-    ) -> np.ndarray:
+    def plan(self, *, steps: int, views: int, sh_degree: int, extent: float, seed: int) -> np.ndarray:
         """[steps] of PLAN_ROW. Each pass over the views has its own order."""
         random = np.random.default_rng(seed)
         done = np.arange(steps) / max(steps, 1)

@@ -56,39 +56,35 @@ class Trainer:
         self.device = choose_device(self.settings.device)
         self.views, self.held_out = capture.split(self.settings.holdout)
         self.background = BACKGROUNDS[self.settings.background]
-        if isinstance(start, Checkpoint) and start.beginning.views != [view.name for view in self.views]:
+        checkpoint, scene = (start, start.state.gaussians) if isinstance(start, Checkpoint) else (None, start)
+        if checkpoint and checkpoint.beginning.views != [view.name for view in self.views]:
             raise InputError(
                 f"{capture.path} does not have the photos that this run was trained on. Give the same capture, "
                 "or begin a new run from this one's scene with --start-from."
             )
 
-        earlier = start.state.gaussians if isinstance(start, Checkpoint) else start
         cameras = [view.camera for view in self.views]
-        existing = 0 if earlier is None else len(earlier)
-        self.limits, photo_bytes, self.notes = plan_budget(
-            self.settings, cameras, self.device, existing=existing
-        )
+        budget = plan_budget(self.settings, cameras, self.device, existing=len(scene or ()))
+        self.limits, self.notes = budget.limits, budget.notes
         origin = (
-            start.state.parameters.origin
-            if isinstance(start, Checkpoint)
+            checkpoint.state.parameters.origin
+            if checkpoint
             else seeding.choose_origin(cameras, capture.points)
         )
         self.cameras = [camera.limited_to(self.limits.max_size).relative_to(origin) for camera in cameras]
         layers = load_layers(self.views, max_size=self.limits.max_size, background=self.background)
-        self.photos = PhotoStore(self.cameras, (photo for _, photo in layers), self.device, photo_bytes)
+        self.photos = PhotoStore(
+            self.cameras, (photo for _, photo in layers), self.device, budget.photo_bytes
+        )
         weakref.finalize(self, self.photos.close)
 
-        began = time.perf_counter()
-        if isinstance(start, Checkpoint):
-            self.state, self._beginning = (
-                start.state.copy_to(self.device, self.limits.max_gaussians),
-                start.beginning,
-            )
+        if checkpoint:
+            self.state = checkpoint.state.copy_to(self.device, self.limits.max_gaussians)
+            self._beginning, self._train_seconds = checkpoint.beginning, checkpoint.train_seconds
         else:
-            self.state, self._beginning = self._begin(start, origin)
-        self._train_seconds = (
-            time.perf_counter() - began + (start.train_seconds if isinstance(start, Checkpoint) else 0)
-        )
+            began = time.perf_counter()
+            self.state, self._beginning = self._begin(scene, origin)
+            self._train_seconds = time.perf_counter() - began
 
     def _begin(self, scene: Gaussians | None, origin: Origin) -> tuple[TrainingState, Beginning]:
         seeder = seeding.Seeder(self.capture, self.cameras, self.photos, origin, self.settings)
