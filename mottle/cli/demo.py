@@ -5,6 +5,7 @@ from itertools import count
 from pathlib import Path
 
 from mottle.cli.train import RunOptions
+from mottle.errors import InputError
 from mottle.training.settings import TrainSettings
 
 _SETTINGS = {
@@ -48,6 +49,8 @@ def command(
         out = next(folder for folder in folders if not folder.exists())
     inspect_folder(out, resume=False, overwrite=overwrite)
     capture = out / CAPTURE_FOLDER
+    if capture.exists() and not overwrite:
+        raise InputError(f"{capture} exists already. Choose another --out, or pass --overwrite.")
     with claimed(out):
         print(f"Ray-tracing a capture into {capture}", flush=True)
         write_demo_capture(capture)

@@ -98,7 +98,7 @@ def _train(trainer: Trainer, out: Path, options: RunOptions, resumed: bool, stac
         for progress in training_report.with_bar(keeper.run(), trainer.state.step, trainer.limits.steps):
             if log:
                 log.add(progress)
-            if viewer:
+            if viewer and not stop.signal:
                 with stop.at_once():  # it may be paused; the state is whole here
                     viewer.follow(progress, save=keeper.save)
             if stop.signal:

@@ -6,7 +6,9 @@ from functools import partial
 from pathlib import Path
 from typing import get_args
 
-from mottle.datasets.capture import Capture
+import numpy as np
+
+from mottle.datasets.capture import Capture, View
 from mottle.datasets.colmap.reader import find_models, model_folders, read_colmap
 from mottle.datasets.finding import (
     VIDEO_SUFFIXES,
@@ -57,7 +59,18 @@ def read_capture(path: Path, *, masks: MaskUse = "auto") -> Capture:
             f"Cannot read {error.filename or path}: {error.strerror or error}. Check path and permissions."
         ) from error
     capture.notes.extend(warnings_about(capture))
-    return replace(capture, path=path)  # reading this path again makes the same choice
+    return replace(
+        capture, path=path, views=_with_near_planes(capture.views)
+    )  # reading this path again makes the same choice
+
+
+def _with_near_planes(views: list[View]) -> list[View]:
+    """The usual near plane suits a capture some units across, and would hide one measured in smaller numbers."""
+    sample = np.stack([view.camera.position.numpy() for view in views[:: len(views) // 1000 + 1]])
+    size = 4 * float(np.median(np.linalg.norm(sample - np.median(sample, axis=0), axis=1)))
+    if not 1e-9 < size < 1:
+        return views
+    return [replace(view, camera=replace(view.camera, near=view.camera.near * size)) for view in views]
 
 
 def _read_folder(path: Path) -> Capture:

@@ -27,7 +27,7 @@ def inspect_folder(folder: Path, *, resume: bool, overwrite: bool) -> Run | None
     if resume and overwrite:
         raise InputError("--resume keeps a run and --overwrite replaces it; pass only one.")
     has_scene, has_checkpoint = (folder / SCENE_FILE).exists(), (folder / CHECKPOINT_FILE).exists()
-    if not resume and not overwrite and (has_scene or has_checkpoint):
+    if not resume and not overwrite and (has_scene or has_checkpoint or (folder / METRICS_FILE).exists()):
         raise InputError(
             f"{folder} already holds a run. Pass --resume to go on with it or --overwrite to replace it, "
             "or choose another --out."

@@ -110,6 +110,7 @@ def test_with_no_split_every_view_trains_and_the_capture_is_untouched(mottle, ti
         ("train DATA --out NEW --device tpu", ["tpu", "cuda"]),
         ("train DATA --out NEW --device cuda:99", ["cuda"]),
         ("train DATA --out NEW --start-from FILE", ["FILE"]),
+        ("demo --no-viewer --out PARENT", ["capture exists", "--overwrite"]),
         ("eval NEW", ["NEW", "does not exist"]),
         ("eval RUN EMPTY", ["EMPTY"]),
         ("eval RUN --max-size 0", ["--max-size"]),
@@ -122,6 +123,7 @@ def test_a_mistake_exits_2_with_one_message_and_changes_nothing(
 ):
     paths = {
         "DATA": tiny_capture,
+        "PARENT": tiny_capture.parent,
         "RUN": run,
         **{name: tmp_path / name.lower() for name in ("EMPTY", "NEW", "FILE")},
     }

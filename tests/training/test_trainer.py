@@ -1,3 +1,4 @@
+import json
 import shutil
 from dataclasses import replace
 
@@ -10,6 +11,7 @@ from mottle import InputError, render
 from mottle.datasets.capture import Mask
 from mottle.datasets.photos import load_layers
 from mottle.datasets.reading import read_capture
+from mottle.scene.ply import write_point_cloud
 from mottle.training import memory
 from mottle.training.cpu.step import CpuStep
 from mottle.training.evaluation import evaluate
@@ -70,6 +72,22 @@ def test_held_out_photos_feed_neither_seeding_nor_training(capture, points, tmp_
     ]
     options = {"steps": 20, "exposure": "on", "refine_poses": "on"}
     assert_same_scene(trained(replace(capture, views=views), **options), trained(capture, **options))
+
+
+@pytest.mark.parametrize("unit", [1e-4, 1e4])
+def test_the_unit_of_length_does_not_matter(tiny_capture, capture, plain, unit, tmp_path):
+    folder = shutil.copytree(tiny_capture, tmp_path / "capture")
+    for path in folder.glob("*.json"):
+        fields = json.loads(path.read_text())
+        for frame in fields["frames"]:
+            for row in frame["transform_matrix"][:3]:
+                row[3] *= unit
+        path.write_text(json.dumps(fields))
+    write_point_cloud(next(folder.glob("*.ply")), capture.points * unit, capture.point_colors)
+    scaled = read_capture(folder)
+    assert psnr_of(trained(scaled).gaussians, scaled) == pytest.approx(
+        psnr_of(plain.gaussians, capture), abs=0.3
+    )
 
 
 def test_the_seed_matters(capture, plain):
