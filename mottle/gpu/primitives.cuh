@@ -56,7 +56,8 @@ __device__ inline bool is_finite(float x) { return fabsf(x) <= 3.402823466e38f; 
 template <class T>
 __device__ inline T warp_sum(T value) {
 #pragma unroll
-  for (int distance = kWarp / 2; distance > 0; distance /= 2) value += __shfl_xor_sync(kAllLanes, value, distance);
+  for (int distance = kWarp / 2; distance > 0; distance /= 2)
+    value += __shfl_xor_sync(kAllLanes, value, distance);
   return value;
 }
 

@@ -134,11 +134,11 @@ int launch(Index3 grid, int thread_count, void** arguments, unsigned seed) {
 
 }  // namespace emulator
 
-#define EMULATE(kernel)                                                                                 \
-  extern "C" __attribute__((visibility("default"))) int launch_##kernel(                                \
-      unsigned x, unsigned y, unsigned z, int threads, void** arguments, int count, unsigned seed) {    \
-    if (count != emulator::parameter_count(kernel)) return -1;                                          \
-    return emulator::launch<kernel>({x, y, z}, threads, arguments, seed);                               \
+#define EMULATE(kernel)                                                                              \
+  extern "C" __attribute__((visibility("default"))) int launch_##kernel(                             \
+      unsigned x, unsigned y, unsigned z, int threads, void** arguments, int count, unsigned seed) { \
+    if (count != emulator::parameter_count(kernel)) return -1;                                       \
+    return emulator::launch<kernel>({x, y, z}, threads, arguments, seed);                            \
   }
 
 // Barriers, shuffles and votes. The kernels use only the full mask.

@@ -22,16 +22,23 @@ struct Footprint {
   Span rows;
 
   __device__ Footprint(const Geometry& g, int width, int height)
-      : x(g.x), y(g.y), inverse_u_dx(fast_reciprocal(g.u_dx)), v_dy(g.v_dy), reach(g.reach + kReachMargin), width(width) {
+      : x(g.x),
+        y(g.y),
+        inverse_u_dx(fast_reciprocal(g.u_dx)),
+        v_dy(g.v_dy),
+        reach(g.reach + kReachMargin),
+        width(width) {
     shear = __fmul_rn(-g.u_dy, inverse_u_dx);
     half_height = __fmul_rn(sqrtf(reach), fast_reciprocal(v_dy));
-    rightmost_dy = __fmul_rn(__fmul_rn(-g.u_dy, rsqrtf(fmaf(g.u_dy, g.u_dy, __fmul_rn(v_dy, v_dy)))), half_height);
+    rightmost_dy =
+        __fmul_rn(__fmul_rn(-g.u_dy, rsqrtf(fmaf(g.u_dy, g.u_dy, __fmul_rn(v_dy, v_dy)))), half_height);
     rows = tiles_between(y - half_height, y + half_height, height);
   }
 
   // The tiles that hold the pixel centres from `low` to `high`.
   __device__ static Span tiles_between(float low, float high, int pixels) {
-    int first = int(clamp(ceilf(low - 0.5f), 0, pixels)), last = int(clamp(floorf(high - 0.5f), -1, pixels - 1));
+    int first = int(clamp(ceilf(low - 0.5f), 0, pixels)),
+        last = int(clamp(floorf(high - 0.5f), -1, pixels - 1));
     return first <= last ? Span{first / kTile, last / kTile + 1} : Span{0, 0};
   }
 
@@ -43,14 +50,17 @@ struct Footprint {
   // The ellipse is convex, so within a row it is widest at the point nearest to its own extreme.
   __device__ Span columns(int row) const {
     float top = float(row * kTile) + 0.5f - y, bottom = top + (kTile - 1);
-    return tiles_between(edge(clamp(-rightmost_dy, top, bottom), -1), edge(clamp(rightmost_dy, top, bottom), 1), width);
+    return tiles_between(edge(clamp(-rightmost_dy, top, bottom), -1),
+                         edge(clamp(rightmost_dy, top, bottom), 1), width);
   }
 };
 
 // One thread per Gaussian. `pairs` must be zero at the start.
-extern "C" __global__ void __launch_bounds__(kThreads)
-    count_tiles(const Geometry* __restrict__ geometry, Extent extent, u32* __restrict__ tile_counts,
-                u32* __restrict__ depth_keys, unsigned long long* pairs) {
+extern "C" __global__ void __launch_bounds__(kThreads) count_tiles(const Geometry* __restrict__ geometry,
+                                                                   Extent extent,
+                                                                   u32* __restrict__ tile_counts,
+                                                                   u32* __restrict__ depth_keys,
+                                                                   unsigned long long* pairs) {
   i64 row = i64(blockIdx.x) * kThreads + threadIdx.x;
   if (row - threadIdx.x >= extent.rows()) return;
   u32 count = 0;
@@ -78,10 +88,10 @@ struct ListScratch {
 
 // One thread per visible splat, nearest first. The whole warp helps with a splat of many tiles.
 // If the pairs outnumber `capacity` nothing is listed; the caller sees that from `pairs`.
-extern "C" __global__ void __launch_bounds__(kThreads)
-    list_pairs(const Geometry* __restrict__ geometry, Extent extent, const u32* __restrict__ nearest_first,
-               const int* visible, const u32* __restrict__ tile_counts, const i64* pairs, i64 capacity,
-               ListScratch* scratch, u32* __restrict__ pair_tiles, u32* __restrict__ pair_rows) {
+extern "C" __global__ void __launch_bounds__(kThreads) list_pairs(
+    const Geometry* __restrict__ geometry, Extent extent, const u32* __restrict__ nearest_first,
+    const int* visible, const u32* __restrict__ tile_counts, const i64* pairs, i64 capacity,
+    ListScratch* scratch, u32* __restrict__ pair_tiles, u32* __restrict__ pair_rows) {
   constexpr u32 kMostTilesAlone = 32;
   __shared__ u32 block_start;
   if (*pairs > capacity || blockIdx.x * kThreads >= *visible) return;
@@ -105,14 +115,16 @@ extern "C" __global__ void __launch_bounds__(kThreads)
     Footprint footprint(mine, width, height);
     for (int y = footprint.rows.first; y < footprint.rows.end; ++y) {
       Span span = footprint.columns(y);
-      for (int x = span.first; x < span.end; ++x, ++start) pair_tiles[start] = y * tiles_across + x, pair_rows[start] = row;
+      for (int x = span.first; x < span.end; ++x, ++start)
+        pair_tiles[start] = y * tiles_across + x, pair_rows[start] = row;
     }
   }
   for (u32 large = __ballot_sync(kAllLanes, count > kMostTilesAlone); large; large &= large - 1) {
     int owner = __ffs(large) - 1;
     auto owners = [owner](auto value) { return __shfl_sync(kAllLanes, value, owner); };
-    Geometry its = {owners(mine.x), owners(mine.y), owners(mine.u_dx), owners(mine.u_dy), owners(mine.v_dy), 0, 0,
-                    owners(mine.reach)};
+    Geometry its = {
+        owners(mine.x),    owners(mine.y), owners(mine.u_dx), owners(mine.u_dy), owners(mine.v_dy), 0, 0,
+        owners(mine.reach)};
     u32 its_row = owners(row), next = owners(start);
     Footprint footprint(its, width, height);
     for (int top = footprint.rows.first; top < footprint.rows.end; top += kWarp) {
@@ -129,8 +141,9 @@ extern "C" __global__ void __launch_bounds__(kThreads)
 }
 
 // Four sorted pairs per thread. `ranges` must be zero at the start, which marks a tile as empty.
-extern "C" __global__ void __launch_bounds__(kThreads)
-    find_ranges(const u32* __restrict__ pair_tiles, const int* listed, Span* __restrict__ ranges) {
+extern "C" __global__ void __launch_bounds__(kThreads) find_ranges(const u32* __restrict__ pair_tiles,
+                                                                   const int* listed,
+                                                                   Span* __restrict__ ranges) {
   int count = *listed;
 #pragma unroll
   for (int item = 0; item < 4; ++item) {

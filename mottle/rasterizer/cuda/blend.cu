@@ -2,18 +2,22 @@
 #include "rasterizer/cuda/patch.cuh"
 
 // `background` is kChannels values, or null for black.
-extern "C" __global__ void __launch_bounds__(kThreads)
-    blend(const Geometry* __restrict__ geometry, const float* __restrict__ features, Tiles tiles, Extent extent,
-          const float* __restrict__ background, Layers out) {
+extern "C" __global__ void __launch_bounds__(kThreads) blend(const Geometry* __restrict__ geometry,
+                                                             const float* __restrict__ features, Tiles tiles,
+                                                             Extent extent,
+                                                             const float* __restrict__ background,
+                                                             Layers out) {
   __shared__ PatchSplat batches[kWarps][kWarp];
   PatchSplat* batch = batches[warp_index()];
   Patch patch(extent);
   if (!patch.in_image()) return;
 
   float x = Patch::column(0) - kPatchRadius, y = Patch::row() - kPatchRadius;
-  float transmittance[2] = {float(patch.has_pixel(0)), float(patch.has_pixel(1))};  // closed outside the image
+  float transmittance[2] = {float(patch.has_pixel(0)),
+                            float(patch.has_pixel(1))};  // closed outside the image
   float sums[2][kValues] = {};
-  for (SplatReader reader(patch, tiles, geometry, features); !reader.done() && any_pixel_open(transmittance);) {
+  for (SplatReader reader(patch, tiles, geometry, features);
+       !reader.done() && any_pixel_open(transmittance);) {
     int count = reader.read([batch](int rank, const PatchSplat& splat) { batch[rank] = splat; });
 #pragma unroll 4
     for (int i = 0; i < count; ++i) {

@@ -48,7 +48,8 @@ __device__ inline Pixels load_pixels(const Patch& patch, const Layers& drawn, co
     }
     if (kDepth) {  // alpha is 1 - T, so its gradient acts like a background of the opposite sign
       pixels.grad[side][kValues - 1] = grad.depth_sum[pixel];
-      pixels.behind[side] += grad.depth_sum[pixel] * drawn.depth_sum[pixel] - grad.alpha[pixel] * (1 - drawn.alpha[pixel]);
+      pixels.behind[side] +=
+          grad.depth_sum[pixel] * drawn.depth_sum[pixel] - grad.alpha[pixel] * (1 - drawn.alpha[pixel]);
     }
   }
   return pixels;
@@ -60,7 +61,8 @@ __device__ inline void follow_pixels(const PatchSplat* batch, Pixels& pixels, Wa
 #pragma unroll
   for (int i = 0; i < kBatch; ++i) {
     const PatchSplat splat = next;
-    if (i + 1 < kBatch) next = batch[i + 1];  // ahead of the store below, which the compiler must assume aliases it
+    if (i + 1 < kBatch)
+      next = batch[i + 1];  // ahead of the store below, which the compiler must assume aliases it
     Floats<2> coverage = splat.coverage(x, y);
     Shares shares;
 #pragma unroll
@@ -82,8 +84,10 @@ __device__ inline void follow_pixels(const PatchSplat* batch, Pixels& pixels, Wa
 // Sums over the upper (half = 0) or lower half of the patch, for the batch's splat `index`.
 __device__ inline Sums sum_half(const PatchSplat& splat, int index, int half, const WarpMemory& memory) {
   // The slope of (u^2 + v^2) / 2 is linear in the offset.
-  float xx = splat.u_dx * splat.u_dx, xy = splat.u_dx * splat.u_dy, yy = splat.u_dy * splat.u_dy + splat.v_dy * splat.v_dy;
-  float middle_x = splat.u_dx * splat.u_middle, middle_y = splat.u_dy * splat.u_middle + splat.v_dy * splat.v_middle;
+  float xx = splat.u_dx * splat.u_dx, xy = splat.u_dx * splat.u_dy,
+        yy = splat.u_dy * splat.u_dy + splat.v_dy * splat.v_dy;
+  float middle_x = splat.u_dx * splat.u_middle,
+        middle_y = splat.u_dy * splat.u_middle + splat.v_dy * splat.v_middle;
   Sums sums = {};
 #pragma unroll
   for (int i = 0; i < kPatch / 2; ++i) {
@@ -126,7 +130,8 @@ __device__ inline void add_geometry_grad(const PatchSplat& splat, const Sums& s,
   float a = splat.u_dx, b = splat.u_dy, c = splat.v_dy, u0 = splat.u_middle, v0 = splat.v_middle;
   float qu = a * s.qx + b * s.qy + u0 * s.q, qv = c * s.qy + v0 * s.q;
   float qux = a * s.qxx + b * s.qxy + u0 * s.qx, quy = a * s.qxy + b * s.qyy + u0 * s.qy;
-  float quu = a * qux + b * quy + u0 * qu, quv = c * quy + v0 * qu, qvv = c * (c * s.qyy + v0 * s.qy) + v0 * qv;
+  float quu = a * qux + b * quy + u0 * qu, quv = c * quy + v0 * qu,
+        qvv = c * (c * s.qyy + v0 * s.qy) + v0 * qv;
   a *= 2 * kLn2, b *= 2 * kLn2, c *= 2 * kLn2;
   atomic_add4(&to->x, a * qu, b * qu + c * qv, a * a * quu / 2, a * (b * quu + c * quv));
   atomic_add4(&to->cov_yy, (b * b * quu + c * c * qvv) / 2 + b * c * quv, s.q,
@@ -136,13 +141,16 @@ __device__ inline void add_geometry_grad(const PatchSplat& splat, const Sums& s,
 __device__ inline void add_features_grad(const Sums& sums, float* to) {
   auto channel = [&sums](int index) { return index < kChannels ? sums.values[index] : 0; };
 #pragma unroll
-  for (int i = 0; i < kChannels; i += 4) atomic_add4(to + i, channel(i), channel(i + 1), channel(i + 2), channel(i + 3));
+  for (int i = 0; i < kChannels; i += 4)
+    atomic_add4(to + i, channel(i), channel(i + 1), channel(i + 2), channel(i + 3));
 }
 
 // Adds into `geometry_grad` and `features_grad`. `drawn.color` includes any background that `blend` added.
-extern "C" __global__ void __launch_bounds__(kThreads)
-    blend_grad(const Geometry* __restrict__ geometry, const float* __restrict__ features, Tiles tiles, Extent extent,
-               Layers drawn, Layers grad, GeometryGrad* geometry_grad, float* features_grad) {
+extern "C" __global__ void __launch_bounds__(kThreads) blend_grad(const Geometry* __restrict__ geometry,
+                                                                  const float* __restrict__ features,
+                                                                  Tiles tiles, Extent extent, Layers drawn,
+                                                                  Layers grad, GeometryGrad* geometry_grad,
+                                                                  float* features_grad) {
   __shared__ WarpMemory memories[kWarps];
   WarpMemory& memory = memories[warp_index()];
   Patch patch(extent);
@@ -154,15 +162,18 @@ extern "C" __global__ void __launch_bounds__(kThreads)
 #pragma unroll
   for (int side = 0; side < 2; ++side)
 #pragma unroll
-    for (int value = 0; value < kValues; ++value) memory.pixel_grads[2 * lane_index() + side][value] = pixels.grad[side][value];
+    for (int value = 0; value < kValues; ++value)
+      memory.pixel_grads[2 * lane_index() + side][value] = pixels.grad[side][value];
 
   int head = 0, queued = 0;  // the queue is a ring, and a batch never wraps around its end
   do {
     while (queued < kBatch && !reader.done())
-      queued += reader.read([&](int rank, const PatchSplat& splat) { memory.queue[(head + queued + rank) % kQueue] = splat; });
+      queued += reader.read(
+          [&](int rank, const PatchSplat& splat) { memory.queue[(head + queued + rank) % kQueue] = splat; });
     if (queued == 0) break;
     PatchSplat* batch = memory.queue + head;
-    if (lane_index() >= queued && lane_index() < kBatch) batch[lane_index()] = {0, 0, 0, 0, 0, -1000};  // shows nowhere
+    if (lane_index() >= queued && lane_index() < kBatch)
+      batch[lane_index()] = {0, 0, 0, 0, 0, -1000};  // shows nowhere
     __syncwarp();
     follow_pixels(batch, pixels, memory);
     __syncwarp();
@@ -172,7 +183,8 @@ extern "C" __global__ void __launch_bounds__(kThreads)
     Sums sums = sum_half(splat, index, half, memory);
     add_other_half(sums);
     if (sums.weight > 0 && half == 0) add_geometry_grad(splat, sums, geometry_grad + splat.row);
-    if (sums.weight > 0 && half == 1) add_features_grad(sums, features_grad + i64(splat.row) * kFeatureStride);
+    if (sums.weight > 0 && half == 1)
+      add_features_grad(sums, features_grad + i64(splat.row) * kFeatureStride);
     __syncwarp();  // before the queue and the shares are written again
     head = (head + kBatch) % kQueue, queued = max(queued - kBatch, 0);
   } while (any_pixel_open(pixels.transmittance));

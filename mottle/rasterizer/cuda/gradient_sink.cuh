@@ -11,14 +11,15 @@ struct RowGrad {  // what the blend passed back for one row
   Vector color;  // zero in channels that were clamped
 };
 
-struct PoseGrad {  // one row's share; a caller uses one of the two forms, and the compiler drops the other
-  Matrix rotation;               // by the entries of View
+struct PoseGrad {   // one row's share; a caller uses one of the two forms, and the compiler drops the other
+  Matrix rotation;  // by the entries of View
   Vector translation, position;
-  Vector torque, force;          // by a turn about the camera and a shift of the scene, with colours held fixed
+  Vector torque, force;  // by a turn about the camera and a shift of the scene, with colours held fixed
 };
 
 __device__ inline Vector unclamped_part(Floats<4> color, Floats<4> grad) {
-  return {color.at[0] > 0 ? grad.at[0] : 0, color.at[1] > 0 ? grad.at[1] : 0, color.at[2] > 0 ? grad.at[2] : 0};
+  return {color.at[0] > 0 ? grad.at[0] : 0, color.at[1] > 0 ? grad.at[1] : 0,
+          color.at[2] > 0 ? grad.at[2] : 0};
 }
 
 // All lanes call this, each with its own row; rows of one warp are consecutive. Each lane feeds the sink its
@@ -75,7 +76,8 @@ __device__ inline PoseGrad project_grad_into(const Sink& sink, const Columns& co
       const Factors& its = factors[warp_index() * kWarp + lane];
       Floats<kShPiece> gradient;
 #pragma unroll
-      for (int i = 0; i < kShPiece; ++i) gradient.at[i] = its.basis[(first + i) / 3] * its.color[(first + i) % 3];
+      for (int i = 0; i < kShPiece; ++i)
+        gradient.at[i] = its.basis[(first + i) / 3] * its.color[(first + i) % 3];
       sink.template apply<kHarmonics, kShPiece>((row - lane_index() + lane) * kShValues, first, gradient);
     }
   }

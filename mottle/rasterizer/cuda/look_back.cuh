@@ -31,7 +31,8 @@ struct LookBack {
     for (int earlier = ticket - 1; earlier >= 0;) {
       u32 seen[kWindow];
 #pragma unroll
-      for (int i = 0; i < kWindow; ++i) seen[i] = earlier >= i ? words[i64(earlier - i) * stride] : kRunningTotal;
+      for (int i = 0; i < kWindow; ++i)
+        seen[i] = earlier >= i ? words[i64(earlier - i) * stride] : kRunningTotal;
 #pragma unroll
       for (int i = 0; i < kWindow; ++i) {
         if (seen[i] == 0 || earlier < 0) break;

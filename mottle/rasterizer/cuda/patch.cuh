@@ -66,8 +66,13 @@ __device__ inline bool any_pixel_open(const float (&transmittance)[2]) {
 class SplatReader {
  public:
   __device__ SplatReader(const Patch& patch, Tiles tiles, const Geometry* geometry, const float* features)
-      : rows_(tiles.rows), geometry_(geometry), features_(features), first_(tiles.ranges[2 * patch.tile]),
-        end_(tiles.ranges[2 * patch.tile + 1]), middle_x_(patch.left + kPatch / 2), middle_y_(patch.top + kPatch / 2) {
+      : rows_(tiles.rows),
+        geometry_(geometry),
+        features_(features),
+        first_(tiles.ranges[2 * patch.tile]),
+        end_(tiles.ranges[2 * patch.tile + 1]),
+        middle_x_(patch.left + kPatch / 2),
+        middle_y_(patch.top + kPatch / 2) {
     row_ = row_at(first_), next_row_ = row_at(first_ + kWarp);
     if (!done()) splat_ = geometry_[row_];
   }
@@ -88,8 +93,12 @@ class SplatReader {
 
     u32 hits = __ballot_sync(kAllLanes, hit);
     if (hit) {
-      PatchSplat splat = {g.u_dx, g.u_dy, fmaf(g.u_dx, dx, __fmul_rn(g.u_dy, dy)),
-                          g.v_dy, __fmul_rn(g.v_dy, dy), g.reach + kLog2MinAlpha};
+      PatchSplat splat = {g.u_dx,
+                          g.u_dy,
+                          fmaf(g.u_dx, dx, __fmul_rn(g.u_dy, dy)),
+                          g.v_dy,
+                          __fmul_rn(g.v_dy, dy),
+                          g.reach + kLog2MinAlpha};
       Floats<kFeatureStride> features = load<kFeatureStride>(features_ + i64(row) * kFeatureStride);
 #pragma unroll
       for (int channel = 0; channel < kChannels; ++channel) splat.values[channel] = features.at[channel];
@@ -102,11 +111,15 @@ class SplatReader {
   }
 
  private:
-  __device__ u32 row_at(int first) const { return first + lane_index() < end_ ? rows_[first + lane_index()] : 0; }
+  __device__ u32 row_at(int first) const {
+    return first + lane_index() < end_ ? rows_[first + lane_index()] : 0;
+  }
 
   // u^2 + v^2 is convex, so over the patch it is least on one of the two edges that face the splat.
   __device__ static bool reaches(const Geometry& g, float dx, float dy) {
-    auto within = [](float offset, float middle) { return clamp(offset, middle - kPatchRadius, middle + kPatchRadius); };
+    auto within = [](float offset, float middle) {
+      return clamp(offset, middle - kPatchRadius, middle + kPatchRadius);
+    };
     auto distance2 = [&g](float x, float y) {
       float u = g.u_dx * x + g.u_dy * y, v = g.v_dy * y;
       return u * u + v * v;

@@ -7,8 +7,8 @@
 // Whether the box around the splat's visible ellipse holds a pixel centre of the image.
 __device__ inline bool reaches_image(const Projection& p, float sigmas2, const View& view) {
   float half_width = sqrtf(sigmas2 * p.cov_xx), half_height = sqrtf(sigmas2 * p.cov_yy);
-  return p.x + half_width >= 0.5f && p.x - half_width <= view.width - 0.5f &&
-         p.y + half_height >= 0.5f && p.y - half_height <= view.height - 0.5f;
+  return p.x + half_width >= 0.5f && p.x - half_width <= view.width - 0.5f && p.y + half_height >= 0.5f &&
+         p.y - half_height <= view.height - 0.5f;
 }
 
 __device__ inline int radius_of(const Projection& p, float sigmas2) {
@@ -16,9 +16,9 @@ __device__ inline int radius_of(const Projection& p, float sigmas2) {
   return int(clamp(ceilf(sqrtf(sigmas2 * largest_variance)), 1, 1 << 30));
 }
 
-extern "C" __global__ void __launch_bounds__(kThreads)
-    project(Columns columns, Extent extent, const View* __restrict__ camera, const int* live_sh_degree,
-            int sh_degree, Geometry* __restrict__ geometry, float* __restrict__ colors, int* __restrict__ radii) {
+extern "C" __global__ void __launch_bounds__(kThreads) project(
+    Columns columns, Extent extent, const View* __restrict__ camera, const int* live_sh_degree, int sh_degree,
+    Geometry* __restrict__ geometry, float* __restrict__ colors, int* __restrict__ radii) {
   i64 row = i64(blockIdx.x) * kThreads + threadIdx.x;
   if (row >= extent.rows()) return;
   const View view = *camera;
@@ -42,7 +42,8 @@ extern "C" __global__ void __launch_bounds__(kThreads)
   if (drawn) {
     // The Cholesky factor of the inverse covariance, scaled for a Gaussian in base 2.
     float u_dx = sqrtf(0.5f / kLn2 * p.cov_yy / p.determinant);
-    result = {p.x, p.y, u_dx, -p.cov_xy / p.cov_yy * u_dx, sqrtf(0.5f / kLn2 / p.cov_yy), p.opacity, p.point.z, reach};
+    result = {p.x,       p.y,       u_dx, -p.cov_xy / p.cov_yy * u_dx, sqrtf(0.5f / kLn2 / p.cov_yy),
+              p.opacity, p.point.z, reach};
   }
   geometry[row] = result;
   radii[row] = drawn ? radius_of(p, 2 * kLn2 * reach) : 0;

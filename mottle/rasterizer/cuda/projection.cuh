@@ -24,7 +24,8 @@ __device__ inline Floats<4> rotation_of_grad(Quaternion q, float inverse_length,
   float y = q.w * skew.y + q.x * xy + q.z * yz - 2 * q.y * (g.row0.x + g.row2.z);
   float z = q.w * skew.z + q.x * xz + q.y * yz - 2 * q.z * (g.row0.x + g.row1.y);
   float along = w * q.w + x * q.x + y * q.y + z * q.z, scale = 2 * inverse_length;
-  return {{scale * (w - along * q.w), scale * (x - along * q.x), scale * (y - along * q.y), scale * (z - along * q.z)}};
+  return {{scale * (w - along * q.w), scale * (x - along * q.x), scale * (y - along * q.y),
+           scale * (z - along * q.z)}};
 }
 
 __device__ inline Matrix rotation_in(const View& view) {
@@ -39,14 +40,14 @@ struct Projection {
   Quaternion unit;
   float inverse_length, plain_opacity;
   Matrix camera, rotation;
-  Vector point;                    // the mean in camera axes
-  float x, y;                      // and in pixels
-  float slant_x, slant_y;          // the Jacobian's third column, times depth
-  bool anchored_x, anchored_y;     // that column is held at the margin outside the image
-  Vector world_x, world_y;         // pixels moved per unit along each world axis
-  Vector local_x, local_y;         // the same along the Gaussian's own axes
-  Vector axes_x, axes_y;           // and per standard deviation: the covariance is made of their dot products
-  Vector normal;                   // axes_x x axes_y, whose squared length is the determinant
+  Vector point;                 // the mean in camera axes
+  float x, y;                   // and in pixels
+  float slant_x, slant_y;       // the Jacobian's third column, times depth
+  bool anchored_x, anchored_y;  // that column is held at the margin outside the image
+  Vector world_x, world_y;      // pixels moved per unit along each world axis
+  Vector local_x, local_y;      // the same along the Gaussian's own axes
+  Vector axes_x, axes_y;        // and per standard deviation: the covariance is made of their dot products
+  Vector normal;                // axes_x x axes_y, whose squared length is the determinant
   float cov_xx, cov_xy, cov_yy, determinant;  // dilated
   float opacity;
 
@@ -61,9 +62,11 @@ struct Projection {
     valid = point.z > view.near && is_finite(point) && is_finite(scale) && is_finite(plain_opacity) &&
             is_finite(length2) && length2 > kMinQuaternionNorm2;
 
-    if (kEncoded) scale = {expf(scale.x), expf(scale.y), expf(scale.z)}, plain_opacity = sigmoid(plain_opacity);
+    if (kEncoded)
+      scale = {expf(scale.x), expf(scale.y), expf(scale.z)}, plain_opacity = sigmoid(plain_opacity);
     inverse_length = rsqrtf(length2);
-    unit = {q.at[0] * inverse_length, q.at[1] * inverse_length, q.at[2] * inverse_length, q.at[3] * inverse_length};
+    unit = {q.at[0] * inverse_length, q.at[1] * inverse_length, q.at[2] * inverse_length,
+            q.at[3] * inverse_length};
     rotation = rotation_of(unit);
 
     float inverse_depth = 1 / point.z;
@@ -110,14 +113,15 @@ struct ProjectionGrad {
     if (kEncoded) scale = scale * p.scale;
 
     Vector local_x = axes_x * p.scale, local_y = axes_y * p.scale;
-    rotation = rotation_of_grad(p.unit, p.inverse_length,
-                                {p.world_x.x * local_x + p.world_y.x * local_y,
-                                 p.world_x.y * local_x + p.world_y.y * local_y,
-                                 p.world_x.z * local_x + p.world_y.z * local_y});
+    rotation = rotation_of_grad(
+        p.unit, p.inverse_length,
+        {p.world_x.x * local_x + p.world_y.x * local_y, p.world_x.y * local_x + p.world_y.y * local_y,
+         p.world_x.z * local_x + p.world_y.z * local_y});
 
     // From here on, gradients by world_x and world_y come already divided by depth.
     float inverse_depth = 1 / p.point.z;
-    Vector world_x = inverse_depth * p.rotation.times(local_x), world_y = inverse_depth * p.rotation.times(local_y);
+    Vector world_x = inverse_depth * p.rotation.times(local_x),
+           world_y = inverse_depth * p.rotation.times(local_y);
     float x = g.x - (p.anchored_x ? 0 : dot(world_x, p.camera.row2));
     float y = g.y - (p.anchored_y ? 0 : dot(world_y, p.camera.row2));
     Vector point = {x * view.fx * inverse_depth, y * view.fy * inverse_depth, 0};

@@ -19,8 +19,9 @@ struct Scratch {
 };
 
 // One block per kBlockKeys keys.
-extern "C" __global__ void __launch_bounds__(kThreads)
-    count_digits(const u32* __restrict__ keys, const int* live_count, int count, int passes, Scratch* scratch) {
+extern "C" __global__ void __launch_bounds__(kThreads) count_digits(const u32* __restrict__ keys,
+                                                                    const int* live_count, int count,
+                                                                    int passes, Scratch* scratch) {
   __shared__ u32 histograms[kMaxPasses][kDigits];
   if (live_count) count = *live_count;
   int first = blockIdx.x * kBlockKeys;
@@ -61,9 +62,9 @@ __device__ inline u32 lanes_with_digit(u32 digit, bool present) {
 
 // One block per kBlockKeys keys, a consecutive run of them per warp. The block sorts its keys in shared
 // memory, so that equal digits leave as one run. Null `values` stands for 0, 1, 2, ...
-extern "C" __global__ void __launch_bounds__(kThreads)
-    sort_pass(const u32* __restrict__ keys, const u32* __restrict__ values, const int* live_count, int count,
-              int pass, Scratch* scratch, u32* __restrict__ sorted_keys, u32* __restrict__ sorted_values) {
+extern "C" __global__ void __launch_bounds__(kThreads) sort_pass(
+    const u32* __restrict__ keys, const u32* __restrict__ values, const int* live_count, int count, int pass,
+    Scratch* scratch, u32* __restrict__ sorted_keys, u32* __restrict__ sorted_values) {
   constexpr int kWarps = kThreads / kWarp;
   __shared__ u32 warp_places[kWarps][kDigits];  // first counts, then where each warp's run of a digit starts
   __shared__ u32 shifts[kDigits];               // from a place in the block to one in the output

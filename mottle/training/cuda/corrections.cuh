@@ -17,9 +17,12 @@ __device__ inline View corrected_view(View view, const Correction& correction) {
   Vector half = {(c[0] + c[3]) / 2, (c[1] + c[4]) / 2, c[2] / 2};
   float w = 1 / sqrtf(1 + dot(half, half));
   Matrix turn = rotation_of({w, w * half.x, w * half.y, w * half.z}), old = rotation_in(view);
-  Matrix rotation = {old.transposed_times(turn.row0), old.transposed_times(turn.row1), old.transposed_times(turn.row2)};
-  Vector translation = turn.times(vector_at(view.translation)) + correction.pivot_depth * Vector{-c[4], c[3], c[5]};
-  put(view.rotation[0], rotation.row0), put(view.rotation[1], rotation.row1), put(view.rotation[2], rotation.row2);
+  Matrix rotation = {old.transposed_times(turn.row0), old.transposed_times(turn.row1),
+                     old.transposed_times(turn.row2)};
+  Vector translation =
+      turn.times(vector_at(view.translation)) + correction.pivot_depth * Vector{-c[4], c[3], c[5]};
+  put(view.rotation[0], rotation.row0), put(view.rotation[1], rotation.row1),
+      put(view.rotation[2], rotation.row2);
   put(view.translation, translation);
   put(view.position, -1 * rotation.transposed_times(translation));
   put(view.gain, {expf(c[6]), expf(c[7]), expf(c[8])});
@@ -27,12 +30,15 @@ __device__ inline View corrected_view(View view, const Correction& correction) {
 }
 
 // One Adam step. `sums` is the loss's gradient by a turn and a shift of the scene, and by the log gains.
-__device__ inline void learn(Correction& stored, const View& view, const float* sums, float pose_rate, float gain_rate) {
-  if (!is_finite(vector_at(sums)) || !is_finite(vector_at(sums + 3)) || !is_finite(vector_at(sums + 6))) return;
+__device__ inline void learn(Correction& stored, const View& view, const float* sums, float pose_rate,
+                             float gain_rate) {
+  if (!is_finite(vector_at(sums)) || !is_finite(vector_at(sums + 3)) || !is_finite(vector_at(sums + 6)))
+    return;
   Correction c = stored;
   Vector torque = rotation_in(view).times(vector_at(sums));
   Vector force = c.pivot_depth * rotation_in(view).times(vector_at(sums + 3));
-  float gradient[] = {torque.x, torque.y, torque.z, torque.x + force.y, torque.y - force.x, force.z, sums[6], sums[7], sums[8]};
+  float gradient[] = {torque.x, torque.y, torque.z, torque.x + force.y, torque.y - force.x, force.z,
+                      sums[6],  sums[7],  sums[8]};
   c.visits += 1;
   float first_bias = 1 - powf(kViewBeta1, c.visits), second_bias = 1 - powf(kViewBeta2, c.visits);
 #pragma unroll

@@ -1,13 +1,14 @@
 // L1 + SSIM against an 8-bit photo, and its gradient, in one pass (training/losses.py is the definition).
 //
-// One block per channel of a 32x32 tile. SSIM at a pixel depends on an 11x11 window, and a pixel's gradient on
-// SSIM in such a window, so the block reads 52x52 pixels and blurs four times, in shared memory:
+// One block per channel of a 32x32 tile. SSIM at a pixel depends on an 11x11 window, and a pixel's gradient
+// on SSIM in such a window, so the block reads 52x52 pixels and blurs four times, in shared memory:
 //
 //   moments, down (42x52) -> across, then SSIM's derivatives (42x42) -> across (42x32) -> down (32x32)
 //
 // In each, a thread slides along a run of outputs, so that it loads an input once for up to 11 products.
 //
-// Settings: kThreads, kLayered (photos may have alpha and masks), kSide, kRadius, kWindow(i), kSsimWeight, kC1, kC2.
+// Settings: kThreads, kLayered (photos may have alpha and masks), kSide, kRadius, kWindow(i), kSsimWeight,
+// kC1, kC2.
 #include "rasterizer/cuda/arrays.cuh"
 #include "training/cuda/photo.cuh"
 
@@ -53,11 +54,12 @@ struct Sample {
   float drawn, wanted;
   bool has_gradient;
 
-  __device__ Sample(const float* __restrict__ image, const Pixels& photo, float background_change, bool inside,
-                    i64 pixel, int channel) {
+  __device__ Sample(const float* __restrict__ image, const Pixels& photo, float background_change,
+                    bool inside, i64 pixel, int channel) {
     if (kLayered && inside && photo.keep) inside = photo.keep[pixel];
     drawn = inside ? image[3 * pixel + channel] : 0;
-    wanted = __fmul_rn(inside ? photo.color[3 * pixel + channel] : 0, 1 / 255.f);  // unfused: white must be exactly 1
+    wanted = __fmul_rn(inside ? photo.color[3 * pixel + channel] : 0,
+                       1 / 255.f);  // unfused: white must be exactly 1
     if (kLayered && inside && photo.alpha) wanted += (255 - photo.alpha[pixel]) * (background_change / 255);
     bool clipped = wanted >= 1 && drawn > 1;
     drawn = clipped ? 1 : drawn;
@@ -66,9 +68,11 @@ struct Sample {
 };
 
 // `image` and `gradient` are [height][width][3]. The loss is added to `*loss`.
-extern "C" __global__ void __launch_bounds__(kThreads)
-    photometric_loss(const float* __restrict__ image, const Wanted* __restrict__ target, Extent extent,
-                     float* __restrict__ gradient, float* loss) {
+extern "C" __global__ void __launch_bounds__(kThreads) photometric_loss(const float* __restrict__ image,
+                                                                        const Wanted* __restrict__ target,
+                                                                        Extent extent,
+                                                                        float* __restrict__ gradient,
+                                                                        float* loss) {
   // Odd row lengths keep threads on different rows in different banks.
   __shared__ union {
     float moments[4][kMiddle][kOuter + 1];
@@ -83,7 +87,9 @@ extern "C" __global__ void __launch_bounds__(kThreads)
   const Pixels photo = target->pixels;
   const float background_change = target->background_change[channel];
   auto inside = [=](int x, int y) { return u32(x) < u32(width) && u32(y) < u32(height); };
-  auto sample = [&](int x, int y) { return Sample(image, photo, background_change, inside(x, y), i64(y) * width + x, channel); };
+  auto sample = [&](int x, int y) {
+    return Sample(image, photo, background_change, inside(x, y), i64(y) * width + x, channel);
+  };
   float sum = 0;
 
   {
@@ -110,7 +116,8 @@ extern "C" __global__ void __launch_bounds__(kThreads)
     int row = threadIdx.x % kMiddle, first = working ? threadIdx.x / kMiddle * kRun : 0;
     BlurredRun<kRun, 4> run([&](int i) {
       auto& from = shared.moments;
-      return Floats<4>{{from[0][row][first + i], from[1][row][first + i], from[2][row][first + i], from[3][row][first + i]}};
+      return Floats<4>{{from[0][row][first + i], from[1][row][first + i], from[2][row][first + i],
+                        from[3][row][first + i]}};
     });
     __syncthreads();  // the derivatives overwrite the moments
 #pragma unroll
@@ -119,7 +126,8 @@ extern "C" __global__ void __launch_bounds__(kThreads)
       int column = first + i;
       bool counted = inside(left + column - kRadius, top + row - kRadius);
       Similarity s = counted ? similarity(run.at[i]) : Similarity{};
-      if (counted && u32(column - kRadius) < kSide && u32(row - kRadius) < kSide) sum += kSsimWeight * (1 - s.ssim);
+      if (counted && u32(column - kRadius) < kSide && u32(row - kRadius) < kSide)
+        sum += kSsimWeight * (1 - s.ssim);
       auto& to = shared.later.derivatives;
       to[0][row][column] = s.by_mean, to[1][row][column] = s.by_squares, to[2][row][column] = s.by_product;
     }
@@ -136,7 +144,8 @@ extern "C" __global__ void __launch_bounds__(kThreads)
 #pragma unroll
       for (int i = 0; i < kRun; ++i)
 #pragma unroll
-        for (int plane = 0; plane < 3; ++plane) shared.later.blurred[plane][row][first + i] = run.at[i][plane];
+        for (int plane = 0; plane < 3; ++plane)
+          shared.later.blurred[plane][row][first + i] = run.at[i][plane];
     }
   }
   __syncthreads();
@@ -154,7 +163,8 @@ extern "C" __global__ void __launch_bounds__(kThreads)
     Sample s = sample(left + column, top + first + i);
     float by_ssim = run.at[i][0] + 2 * s.drawn * run.at[i][1] + s.wanted * run.at[i][2];
     float slope = (1 - kSsimWeight) * ((s.drawn > s.wanted) - (s.drawn < s.wanted)) - kSsimWeight * by_ssim;
-    gradient[(i64(top + first + i) * width + left + column) * 3 + channel] = s.has_gradient ? per_value * slope : 0;
+    gradient[(i64(top + first + i) * width + left + column) * 3 + channel] =
+        s.has_gradient ? per_value * slope : 0;
     sum += (1 - kSsimWeight) * fabsf(s.drawn - s.wanted);
   }
   sum = block_sum<kThreads>(sum);

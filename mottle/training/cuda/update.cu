@@ -20,7 +20,8 @@ extern "C" __global__ void begin_step(const PlanRow* plan, const View* views, co
 }
 
 // The first thread of one warp.
-extern "C" __global__ void end_step(const i64* pairs, i64 capacity, Correction* corrections, Control* control) {
+extern "C" __global__ void end_step(const i64* pairs, i64 capacity, Correction* corrections,
+                                    Control* control) {
   if (threadIdx.x > 0) return;
   if (*pairs > control->most_pairs) control->most_pairs = *pairs;
   control->fault = control->fault_after(*pairs, capacity);
@@ -54,7 +55,8 @@ struct Adam {
     for (int i = 0; i < N; ++i) {
       float g = gradient.at[i];
       if (kColumn == kScales) g += plan.scale_penalty * per_row / 3 * expf(value.at[i]);
-      if (kColumn == kOpacities) g += plan.opacity_penalty * per_row * sigmoid(value.at[i]) * sigmoid(-value.at[i]);
+      if (kColumn == kOpacities)
+        g += plan.opacity_penalty * per_row * sigmoid(value.at[i]) * sigmoid(-value.at[i]);
       m.at[i] = kBeta1 * m.at[i] + (1 - kBeta1) * g;
       v.at[i] = kBeta2 * v.at[i] + (1 - kBeta2) * g * g;
       float rate = kColumn == kHarmonics && first + i >= 3 ? plan.harmonics_rate : plan.rates[kColumn];
@@ -67,11 +69,11 @@ struct Adam {
 };
 
 // One thread per Gaussian. Only drawn rows are touched, and their gradients are cleared for the next step.
-extern "C" __global__ void __launch_bounds__(kThreads)
-    update(Columns values, Columns first_moments, Columns second_moments, float* __restrict__ statistics,
-           const Control* __restrict__ control, float* correction_sums,
-           const i64* pairs, i64 capacity, const int* __restrict__ radii,
-           const float* __restrict__ colors, GeometryGrad* __restrict__ geometry_grad, float* __restrict__ colors_grad) {
+extern "C" __global__ void __launch_bounds__(kThreads) update(
+    Columns values, Columns first_moments, Columns second_moments, float* __restrict__ statistics,
+    const Control* __restrict__ control, float* correction_sums, const i64* pairs, i64 capacity,
+    const int* __restrict__ radii, const float* __restrict__ colors, GeometryGrad* __restrict__ geometry_grad,
+    float* __restrict__ colors_grad) {
   if (control->fault_after(*pairs, capacity)) return;
   i64 row = i64(blockIdx.x) * kThreads + threadIdx.x;
   bool drawn = row < control->rows && radii[row] > 0;
@@ -87,11 +89,13 @@ extern "C" __global__ void __launch_bounds__(kThreads)
     if (given.geometry.weight > 0) {
       geometry_grad[row] = {};
       store<4>(colors_grad + 4 * row, {});
-      store<4>(statistics + 4 * row, {{sums.at[0] + given.geometry.depth_or_pull, sums.at[1] + given.geometry.weight,
-                                       sums.at[2] + 1, 0}});
+      store<4>(statistics + 4 * row, {{sums.at[0] + given.geometry.depth_or_pull,
+                                       sums.at[1] + given.geometry.weight, sums.at[2] + 1, 0}});
     }
   }
   Adam adam = {values, first_moments, second_moments, control->plan, 1.f / control->rows};
-  PoseGrad pose = project_grad_into<kThreads>(adam, values, control->view, adam.plan.sh_degree, row, drawn, given);
-  if (adam.plan.pose_rate > 0 || adam.plan.gain_rate > 0) add_over_warp(correction_sums, pose.torque, pose.force, log_gain_grad);
+  PoseGrad pose =
+      project_grad_into<kThreads>(adam, values, control->view, adam.plan.sh_degree, row, drawn, given);
+  if (adam.plan.pose_rate > 0 || adam.plan.gain_rate > 0)
+    add_over_warp(correction_sums, pose.torque, pose.force, log_gain_grad);
 }
