@@ -33,12 +33,6 @@ GEOMETRY = ("x", "y", "u_dx", "u_dy", "v_dy", "opacity", "depth", "reach")
 # the one number that fills both off-diagonal entries of the dilated covariance.
 GEOMETRY_GRAD = ("x", "y", "cov_xx", "cov_xy", "cov_yy", "log_opacity", "depth", "unused")
 
-# Columns of the running per-Gaussian sums that guide density control.
-#   pull: sum over pixels of |dL/dx| + |dL/dy| for the splat's centre, in pixels
-#   weight: sum over pixels of its blend weight
-#   views: the number of steps in which it reached a pixel
-STATISTICS = ("pull", "weight", "views", "unused")
-
 
 class Columns(NamedTuple):
     """What `project` reads, or a gradient in the same shapes."""

@@ -5,8 +5,13 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from mottle.rasterizer.stages import STATISTICS
 from mottle.scene.gaussians import Gaussians
+
+# Columns of the running per-Gaussian sums that guide density control.
+#   pull: sum over pixels of |dL/dx| + |dL/dy| for the splat's centre, in pixels
+#   weight: sum over pixels of its blend weight
+#   views: the number of steps in which it reached a pixel
+STATISTICS = ("pull", "weight", "views", "unused")
 
 
 @dataclass(eq=False)
