@@ -58,6 +58,19 @@ def render(
     return Picture(weights @ values, alpha, weights @ depths / alpha.clamp_min(MIN_ALPHA / 2), means2d)
 
 
+def blend_statistics(gaussians: Gaussians, camera: Camera, background: Tensor) -> Tensor:
+    """[N, 3] the columns of BLEND_STATISTICS, by drawing the scene without each Gaussian in turn."""
+
+    def draw(scene: Gaussians) -> Tensor:
+        picture = render(scene, camera)
+        return picture.color + (1 - picture.alpha[..., None]) * background
+
+    whole, rows = draw(gaussians), torch.arange(len(gaussians))
+    errors = torch.stack([(draw(gaussians[rows != row]) - whole).square().sum() for row in rows])
+    weights = render(gaussians, camera, colors=torch.eye(len(gaussians))).color
+    return torch.stack([errors, weights.square().sum(dim=(0, 1)), weights.sum(dim=(0, 1))], dim=1)
+
+
 def drawable_rows(gaussians: Gaussians, pose: Tensor, near: float, colors: Tensor | None) -> Tensor:
     """The finite Gaussians beyond the near plane, nearest first. The row number breaks ties."""
     depths = gaussians.means @ pose[2, :3] + pose[2, 3]

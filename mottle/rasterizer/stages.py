@@ -33,6 +33,12 @@ GEOMETRY = ("x", "y", "u_dx", "u_dy", "v_dy", "opacity", "depth", "reach")
 # the one number that fills both off-diagonal entries of the dilated covariance.
 GEOMETRY_GRAD = ("x", "y", "cov_xx", "cov_xy", "cov_yy", "log_opacity", "depth", "unused")
 
+# Columns of what `blend_statistics` returns, each a sum over the pixels.
+#   removal_error: the squared change of colour, over all three channels, if this splat alone were left out
+#   squared_weight: its blend weight squared, which is the squared change for a unit change of one channel
+#   weight: its blend weight
+BLEND_STATISTICS = ("removal_error", "squared_weight", "weight")
+
 
 class Columns(NamedTuple):
     """What `project` reads, or a gradient in the same shapes."""
@@ -86,6 +92,9 @@ class Backend(Protocol):
         self, geometry: Tensor, features: Tensor, tiles: Any, layers: Layers, grad: Layers
     ) -> tuple[Tensor, Tensor]:
         """The gradient of the geometry (see GEOMETRY_GRAD) and of the features."""
+
+    def blend_statistics(self, geometry: Tensor, colors: Tensor, tiles: Any, picture: Tensor) -> Tensor:
+        """[N, 3], see BLEND_STATISTICS. `picture` [H, W, 3] is what `blend` drew, over any background."""
 
     def project_grad(
         self,

@@ -6,7 +6,7 @@ import pytest
 
 import mottle
 from mottle.gpu.compiler import compiled
-from mottle.rasterizer.cuda import bin, blend, project, sort
+from mottle.rasterizer.cuda import bin, blend, blend_statistics, project, sort
 from mottle.training.cuda import loss, step
 
 pytest.importorskip("cuda.bindings")
@@ -15,6 +15,7 @@ PACKAGE = Path(mottle.__file__).parent
 SOURCES = [
     sort.SOURCE,
     bin.SOURCE,
+    blend_statistics.statistics_kernel().source,
     loss.loss_kernel(False).source,
     loss.loss_kernel(True).source,
     step.update_source(16),

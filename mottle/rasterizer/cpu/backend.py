@@ -16,10 +16,11 @@ from mottle.rasterizer.cpu.blend import (
     blend_grad,
     planes_shape,
 )
+from mottle.rasterizer.cpu.blend_statistics import blend_statistics
 from mottle.rasterizer.cpu.project import SplatArrays, project, project_grad
 from mottle.rasterizer.cpu.projection import Table
 from mottle.rasterizer.cpu.workspace import Workspace
-from mottle.rasterizer.stages import Columns, Layers, Options, Splats
+from mottle.rasterizer.stages import BLEND_STATISTICS, Columns, Layers, Options, Splats
 
 
 def array_of(tensor: Tensor) -> np.ndarray:
@@ -69,6 +70,12 @@ class CpuBackend:
             geometry_grad += sums[:, :FEATURES_GRAD]
             features_grad[:, first : first + used] = sums[:, FEATURES_GRAD : FEATURES_GRAD + used]
         return torch.from_numpy(geometry_grad), torch.from_numpy(features_grad)
+
+    def blend_statistics(self, geometry: Tensor, colors: Tensor, tiles: Tiles, picture: Tensor) -> Tensor:
+        planes = np.zeros(planes_shape(tiles.width, tiles.height), np.float32)
+        planes[:3, : tiles.height, : tiles.width] = array_of(picture).transpose(2, 0, 1)
+        sums = blend_statistics(array_of(geometry), array_of(colors), tiles, planes, Workspace())
+        return torch.from_numpy(sums[:, : len(BLEND_STATISTICS)].copy())
 
     def project_grad(
         self,

@@ -9,6 +9,7 @@ from torch import Tensor
 from mottle.gpu.launcher import Launcher
 from mottle.rasterizer.cuda.bin import Tiles, count_tiles, list_tiles, sort_by_depth
 from mottle.rasterizer.cuda.blend import blend, blend_grad
+from mottle.rasterizer.cuda.blend_statistics import blend_statistics
 from mottle.rasterizer.cuda.extent import Extent
 from mottle.rasterizer.cuda.project import project, project_grad
 from mottle.rasterizer.stages import Columns, Layers, Options, Splats
@@ -42,6 +43,9 @@ class CudaBackend:
         sums = torch.zeros_like(geometry), torch.zeros_like(features)
         blend_grad(self.launcher, geometry, features, tiles, layers, grad, *sums)
         return sums
+
+    def blend_statistics(self, geometry: Tensor, colors: Tensor, tiles: Tiles, picture: Tensor) -> Tensor:
+        return blend_statistics(self.launcher, geometry, colors, tiles, picture)
 
     def project_grad(
         self,

@@ -1,0 +1,70 @@
+"""The `blend_statistics` stage. It retraces the visits that `blend` has recorded, as `blend_grad` does."""
+
+import numpy as np
+
+from mottle.rasterizer.cpu.binning import TILE, Tiles
+from mottle.rasterizer.cpu.blend import (
+    _ALL_BLOCKS,
+    _BLOCK_SIZE,
+    _STATE_SIZE,
+    _add_shares,
+    _copy_tile,
+    _cover,
+    _read_splat,
+    _read_values,
+    _start_tile,
+)
+from mottle.rasterizer.cpu.compiling import kernel
+from mottle.rasterizer.cpu.lanes import WIDTH, lanes, lowest_bit
+from mottle.rasterizer.cpu.memory import load, local_floats, store
+from mottle.rasterizer.cpu.shuffles import totals
+from mottle.rasterizer.cpu.threads import Queue, claimed, run, thread_count
+from mottle.rasterizer.cpu.workspace import Workspace
+
+
+def blend_statistics(
+    geometry: np.ndarray, colors: np.ndarray, tiles: Tiles, planes: np.ndarray, space: Workspace
+) -> np.ndarray:
+    """[N, 16], of which the first columns are BLEND_STATISTICS, for `tiles` that `blend` has drawn."""
+    share_starts = np.concatenate([[0], tiles.visit_counts.cumsum()])
+    shares = space.empty("shares", (int(share_starts[-1]), WIDTH))
+    run(_measure, len(tiles.visit_counts), geometry, colors, tiles, planes, share_starts, shares)
+    sums = space.empty("sums", (len(geometry), WIDTH))
+    run(_add_shares, thread_count(), tiles, share_starts, shares, sums)
+    return sums
+
+
+@kernel
+def _measure(
+    queue: Queue,
+    geometry: np.ndarray,
+    colors: np.ndarray,
+    tiles: Tiles,
+    planes: np.ndarray,
+    share_starts: np.ndarray,
+    shares: np.ndarray,
+) -> None:
+    """The state's colour planes hold what lies behind the current splat, background included."""
+    state, across = local_floats(_STATE_SIZE), planes.shape[2] // TILE
+    for tile in claimed(queue):
+        left, top = tile % across * TILE, tile // across * TILE
+        _start_tile(state, left, top, tiles.width, tiles.height)
+        _copy_tile(state, planes, left, top, np.bool_(False))
+        for index in range(tiles.visit_counts[tile]):
+            visit = tiles.visits[tiles.starts[tile] + index]
+            row, blocks = visit >> WIDTH, visit & _ALL_BLOCKS
+            splat, color = _read_splat(geometry, row), _read_values(geometry, colors, row)
+            errors = squares = weights = lanes(0.0)
+            while blocks:
+                at = lowest_bit(blocks) * _BLOCK_SIZE
+                blocks &= blocks - 1
+                alpha, light, _, _, _ = _cover(state, at, splat)
+                weight, uncovered = alpha * light, alpha / (1.0 - alpha)
+                for channel in range(3):
+                    own = weight * color[channel]
+                    behind = load(state, at + channel * WIDTH) - own
+                    store(state, at + channel * WIDTH, behind)
+                    change = uncovered * behind - own
+                    errors += change * change
+                squares, weights = squares + weight * weight, weights + weight
+            store(shares, (share_starts[tile] + index) * WIDTH, totals((errors, squares, weights)))
