@@ -6,6 +6,7 @@ A checkpoint is an uncompressed NumPy archive, read without pickle. docs/runs.md
 import json
 import os
 import zipfile
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -15,12 +16,14 @@ from torch import Tensor
 
 from mottle.errors import InputError
 from mottle.files import replacing
+from mottle.rasterizer.stages import Columns
 from mottle.scene.gaussians import COLUMNS, Gaussians
+from mottle.training import moments
 from mottle.training.corrections import CORRECTION
-from mottle.training.state import TrainingState
+from mottle.training.state import SPLIT_SUMS, STATISTICS, TrainingState
 
 FORMAT_VERSION = 1
-_TABLES = ("parameters", "first_moments", "second_moments")
+_MOMENTS = ("first_moments", "second_moments")
 
 
 @dataclass(frozen=True)
@@ -50,20 +53,25 @@ def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
         "train_seconds": checkpoint.train_seconds,
         "beginning": asdict(checkpoint.beginning),
     }
-    arrays = {
-        f"{table}.{name}": getattr(getattr(state, table), name)[: state.count]
-        for table in _TABLES
-        for name in COLUMNS
-    }
-    arrays |= {"statistics": state.statistics[: state.count], "corrections": state.corrections}
     with replacing(path) as temporary, temporary.open("wb") as file:
         with zipfile.ZipFile(file, "w") as archive:
             archive.writestr("header.json", json.dumps(header))
-            for name, array in arrays.items():  # one at a time, so that the host never holds them all
+            for name, array in _arrays(state):  # one at a time, so that the host never holds them all
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                     np.lib.format.write_array(member, array.cpu().numpy())
         file.flush()
         os.fsync(file.fileno())  # after a power cut, the new name must not point at unwritten data
+
+
+def _arrays(state: TrainingState) -> Iterator[tuple[str, Tensor]]:
+    for name, words in zip(COLUMNS, state.moments, strict=True):
+        yield f"parameters.{name}", getattr(state.gaussians, name)
+        for table, values in zip(_MOMENTS, moments.unpack(words[: state.count].cpu()), strict=True):
+            yield f"{table}.{name}", values
+    yield "statistics", state.statistics[: state.count]
+    if state.split_sums is not None:
+        yield "split_sums", state.split_sums[: state.count]
+    yield "corrections", state.corrections
 
 
 def read_checkpoint(path: Path) -> Checkpoint:
@@ -98,23 +106,23 @@ def _read(archive: zipfile.ZipFile, header: dict) -> Checkpoint:
         with archive.open(f"{name}.npy") as member:
             return torch.from_numpy(np.lib.format.read_array(member, allow_pickle=False)).float()
 
+    def words(name: str) -> Tensor:
+        first, second = (array(f"{table}.{name}") for table in _MOMENTS)
+        if not first.shape == second.shape == getattr(parameters, name).shape:
+            raise ValueError("its arrays differ in length")
+        return moments.pack(first, second)
+
     x, y, z = map(float, header["origin"])
-    parameters, first, second = (
-        Gaussians(**{name: array(f"{table}.{name}") for name in COLUMNS}, origin=(x, y, z))
-        for table in _TABLES
-    )
-    beginning, statistics, corrections = (
-        Beginning(**header["beginning"]),
-        array("statistics"),
-        array("corrections"),
-    )
+    parameters = Gaussians(**{name: array(f"parameters.{name}") for name in COLUMNS}, origin=(x, y, z))
+    beginning, count = Beginning(**header["beginning"]), len(parameters)
+    statistics, corrections = array("statistics"), array("corrections")
+    split_sums = array("split_sums") if "split_sums.npy" in archive.namelist() else None
     if (
-        not parameters.sh.shape == first.sh.shape == second.sh.shape
-        or statistics.shape != (len(parameters), 4)
+        statistics.shape != (count, len(STATISTICS))
+        or (split_sums is not None and split_sums.shape != (count, len(SPLIT_SUMS)))
         or corrections.shape != (len(beginning.views), CORRECTION.itemsize // 4)
     ):
         raise ValueError("its arrays differ in length")
-    state = TrainingState(
-        parameters, first, second, statistics, corrections, len(parameters), int(header["step"])
-    )
+    packed = Columns(*map(words, COLUMNS))
+    state = TrainingState(parameters, packed, statistics, corrections, count, int(header["step"]), split_sums)
     return Checkpoint(state, beginning, float(header["train_seconds"]))

@@ -26,8 +26,8 @@ def free_bytes(device: torch.device) -> int:
 
 
 def bytes_per_gaussian(sh_degree: int) -> int:
-    """Values and two moments, one more copy while rows are reordered or saved, and a step's buffers."""
-    return 4 * 4 * (11 + 3 * coefficient_count(sh_degree)) + 300
+    """Values and packed moments, one more copy while rows are split or saved, and a step's buffers."""
+    return 3 * 4 * (11 + 3 * coefficient_count(sh_degree)) + 300
 
 
 def working_bytes(pixels: int) -> int:

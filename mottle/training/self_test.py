@@ -12,9 +12,10 @@ from mottle.scene.gaussians import Gaussians
 from mottle.training.corrections import initial_corrections
 from mottle.training.loop import step_for
 from mottle.training.losses import photometric_loss
+from mottle.training.moments import only_gradient
 from mottle.training.recipe import Recipe
 from mottle.training.state import TrainingState
-from mottle.training.step import BETA1, PhotoList, Pixels, Problem
+from mottle.training.step import PhotoList, Pixels, Problem
 
 TOLERANCE = 5e-3  # allows for one pixel on the other side of the alpha cutoff
 
@@ -47,7 +48,7 @@ def self_test(device: torch.device) -> dict[str, float]:
     return {
         "image": _error(image, exact_image),
         "gradient": _error(fast.means.grad, exact.means.grad),
-        "training step": _error(state.first_moments.means / (1 - BETA1), exact.means.grad),
+        "training step": _error(only_gradient(state.moments.means), exact.means.grad),
     }
 
 

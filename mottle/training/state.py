@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from mottle.rasterizer.stages import Columns
 from mottle.scene.gaussians import Gaussians
 
 # Columns of the running per-Gaussian sums that guide density control.
@@ -13,41 +14,50 @@ from mottle.scene.gaussians import Gaussians
 #   views: the number of steps in which it reached a pixel
 STATISTICS = ("pull", "weight", "views", "unused")
 
+# Further sums, which a step gathers only if the state has room for them.
+#   slope: the length of dL/d(centre), with the image spanning -1 to 1
+#   xx to zz: the splitting matrix, the sum over pixels of dL/dalpha times alpha's Hessian by the position,
+#       along the Gaussian's own axes and in its standard deviations
+SPLIT_SUMS = ("slope", "xx", "xy", "xz", "yy", "yz", "zz", "unused")
+
+_MOVED_AT_ONCE = 12  # values of a row; bounds the memory that reordering borrows
+
 
 @dataclass(eq=False)
 class TrainingState:
     """Buffers of fixed capacity and address, of which the first `count` rows are in use."""
 
     parameters: Gaussians
-    first_moments: Gaussians
-    second_moments: Gaussians
+    moments: Columns  # int32 in the parameters' shapes, see moments.py
     statistics: Tensor  # [capacity, 4], see STATISTICS; density control clears it
     corrections: Tensor  # one row per view, see corrections.py
     count: int
     step: int = 0  # steps completed
+    split_sums: Tensor | None = None  # [capacity, 8], see SPLIT_SUMS; cleared with the statistics
 
     @staticmethod
     def starting_from(seeds: Gaussians, capacity: int, corrections: Tensor) -> "TrainingState":
-        def empty() -> Gaussians:
-            return seeds.map(lambda column: column.new_zeros(capacity, *column.shape[1:]))
-
+        parameters = seeds.map(lambda column: column.new_zeros(capacity, *column.shape[1:]))
+        moments = Columns(*(torch.zeros_like(column, dtype=torch.int32) for column in Columns.of(parameters)))
         statistics = seeds.means.new_zeros(capacity, len(STATISTICS))
-        state = TrainingState(empty(), empty(), empty(), statistics, corrections.to(seeds.device), len(seeds))
+        state = TrainingState(parameters, moments, statistics, corrections.to(seeds.device), len(seeds))
         state.write(torch.arange(len(seeds), device=seeds.device), seeds)
         return state
 
     def copy_to(self, device: torch.device, capacity: int) -> "TrainingState":
         def grown(column: Tensor) -> Tensor:
-            buffer = torch.zeros(capacity, *column.shape[1:], device=device)
+            buffer = torch.zeros(capacity, *column.shape[1:], dtype=column.dtype, device=device)
             buffer[: self.count] = column[: self.count]
             return buffer
 
-        parameters, first, second = (
-            table.map(grown) for table in (self.parameters, self.first_moments, self.second_moments)
-        )
-        corrections = self.corrections.to(device, copy=True)
         return TrainingState(
-            parameters, first, second, grown(self.statistics), corrections, self.count, self.step
+            self.parameters.map(grown),
+            Columns(*map(grown, self.moments)),
+            grown(self.statistics),
+            self.corrections.to(device, copy=True),
+            self.count,
+            self.step,
+            None if self.split_sums is None else grown(self.split_sums),
         )
 
     @property
@@ -62,25 +72,30 @@ class TrainingState:
     def statistic(self, name: str) -> Tensor:
         return self.statistics[: self.count, STATISTICS.index(name)]
 
+    def gather_split_sums(self) -> None:
+        """Make room for them. Call it before a step is built."""
+        if self.split_sums is None:
+            self.split_sums = self.statistics.new_zeros(self.capacity, len(SPLIT_SUMS))
+
+    def clear_statistics(self) -> None:
+        for sums in self._sums():
+            sums.zero_()
+
     def write(self, rows: Tensor, gaussians: Gaussians) -> None:
         """Put new Gaussians in `rows`, with no history."""
         for name, column in self.parameters.columns().items():
             column[rows] = getattr(gaussians, name)
-        for column in self._history():
+        for column in (*self.moments, *self._sums()):
             column[rows] = 0
 
     def keep(self, rows: Tensor) -> None:
         """Keep only `rows`, in that order. If memory runs out, nothing has moved."""
-        columns = (*self.parameters.columns().values(), *self._history())
-        scratch = self.statistics.new_empty(len(rows) * max(column[0].numel() for column in columns))
-        for column in columns:
-            moved = scratch[: len(rows) * column[0].numel()].view(len(rows), *column.shape[1:])
-            column[: len(rows)] = torch.index_select(column, 0, rows, out=moved)
+        scratch = self.statistics.new_empty(len(rows) * _MOVED_AT_ONCE)
+        for column in (*Columns.of(self.parameters), *self.moments, *self._sums()):
+            for part in column.unsqueeze(1).flatten(1).split(_MOVED_AT_ONCE, dim=1):
+                moved = scratch[: len(rows) * part.shape[1]].view(part.dtype).view(len(rows), part.shape[1])
+                part[: len(rows)] = torch.index_select(part, 0, rows, out=moved)
         self.count = len(rows)
 
-    def _history(self) -> list[Tensor]:
-        return [
-            *self.first_moments.columns().values(),
-            *self.second_moments.columns().values(),
-            self.statistics,
-        ]
+    def _sums(self) -> list[Tensor]:
+        return [sums for sums in (self.statistics, self.split_sums) if sums is not None]

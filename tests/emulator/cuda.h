@@ -189,6 +189,12 @@ inline unsigned __float_as_uint(float value) {
   return bits;
 }
 
+inline float __uint_as_float(unsigned bits) {
+  float value;
+  std::memcpy(&value, &bits, sizeof value);
+  return value;
+}
+
 // What gpu/primitives.cuh writes in PTX.
 inline float fast_exp2(float x) { return exp2f(x); }
 inline float fast_reciprocal(float x) { return 1 / x; }

@@ -23,12 +23,12 @@ def test_an_event_prunes_the_faded_splits_the_pulled_and_moves_rows_whole():
     gaussians.opacity_logits[:10], gaussians.means[10] = -9, torch.nan
     gaussians.sh[:, 1, 0] = torch.arange(100)  # a label that children inherit
     state = TrainingState.starting_from(gaussians, 500, torch.zeros(1, 29))
-    state.first_moments.opacity_logits[:100] = torch.arange(100)
+    state.moments.opacities[:100] = torch.arange(100)
     state.statistic("pull")[95:] = 1
     state.step = 500
 
     DensityControl(DensitySchedule(), state, steps=1000, seed_count=100, seed=0).adjust()
     labels = state.gaussians.sh[:, 1, 0]
     assert sorted(labels.tolist()) == sorted([*range(11, 100), *range(95, 100)])
-    assert torch.equal(state.first_moments.opacity_logits[: state.count], labels * (labels < 95))
+    assert torch.equal(state.moments.opacities[: state.count], (labels * (labels < 95)).int())
     assert not state.statistics.any() and render(state.gaussians, skewed_camera()).alpha.any()

@@ -13,6 +13,7 @@ from mottle.training.corrections import corrected_camera, initial_corrections, r
 from mottle.training.cuda.step import CudaStep
 from mottle.training.loop import step_for
 from mottle.training.losses import photometric_loss
+from mottle.training.moments import only_gradient, pack, unpack
 from mottle.training.state import TrainingState
 from mottle.training.step import BETA1, BETA2, EPSILON, PLAN_ROW, DivergedError, PhotoList, Pixels, Problem
 from tests.scenes import random_gaussians, skewed_camera
@@ -60,8 +61,8 @@ def make_state(device, count=150, degree=3):
         gaussians.to(device), count + 50, initial_corrections(CAMERAS, gaussians.means)
     )
     # From zero moments Adam steps by the gradient's sign alone, which would hide errors in its size.
-    for moment in state.second_moments.columns().values():
-        moment.fill_(1e-9)
+    for words in state.moments:
+        words.fill_(pack(torch.tensor(0.0), torch.tensor(1e-9)))
     return state
 
 
@@ -97,13 +98,11 @@ def plain_step(engine, state, problem, draw):
     rates = [float(row[f"{name}_rate"]) for name in ("means", "scales", "rotations", "opacities")] + [
         sh_rates
     ]
-    for (name, leaf), rate in zip(leaves.columns().items(), rates, strict=True):
-        value, m, v = (
-            getattr(table, name) for table in (state.parameters, state.first_moments, state.second_moments)
-        )
-        m[drawn] = BETA1 * m[drawn] + (1 - BETA1) * leaf.grad[drawn]
-        v[drawn] = BETA2 * v[drawn] + (1 - BETA2) * leaf.grad[drawn] ** 2
-        value[drawn] -= rate * m[drawn] / (v[drawn].sqrt() + EPSILON)
+    for (name, leaf), words, rate in zip(leaves.columns().items(), state.moments, rates, strict=True):
+        m, v = unpack(words[drawn])
+        m, v = BETA1 * m + (1 - BETA1) * leaf.grad[drawn], BETA2 * v + (1 - BETA2) * leaf.grad[drawn] ** 2
+        getattr(state.parameters, name)[drawn] -= rate * m / (v.sqrt() + EPSILON)
+        words[drawn] = pack(m, v)
     state.step += 1
     return float(loss.detach())
 
@@ -162,6 +161,7 @@ def test_corrections_are_applied_and_get_their_gradient(engine):
     )
     start = torch.tensor([2e-3, -1e-3, 3e-3, -2e-3, 1e-3, 2e-3, 0.2, -0.1, 0.05])
     state.corrections[0, :9] = start
+    state.moments.sh.zero_()
     before = rows_of(state.corrections.clone())[0]
     loss = make_step(engine, state, problem).advance(1)
 
@@ -188,9 +188,7 @@ def test_corrections_are_applied_and_get_their_gradient(engine):
     np.testing.assert_allclose(
         after["values"], start - change.grad.sign() * torch.tensor(6 * [1e-3] + 3 * [2e-2]), atol=1e-6
     )
-    assert (
-        state.first_moments.sh[:150].cpu() / (1 - BETA1) - scene.sh.grad
-    ).norm() < 5e-3 * scene.sh.grad.norm()
+    assert (only_gradient(state.moments.sh[:150].cpu()) - scene.sh.grad).norm() < 5e-3 * scene.sh.grad.norm()
     assert not state.corrections[1, :28].any()
 
 

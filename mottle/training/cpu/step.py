@@ -10,8 +10,7 @@ from mottle.rasterizer.cpu.blend import blend, blend_grad
 from mottle.rasterizer.cpu.project import project
 from mottle.rasterizer.cpu.projection import Table
 from mottle.rasterizer.cpu.workspace import Workspace
-from mottle.rasterizer.stages import Options, pack_view
-from mottle.scene.gaussians import Gaussians
+from mottle.rasterizer.stages import Columns, Options, pack_view
 from mottle.training.corrections import corrected_view, learn, rows_of
 from mottle.training.cpu.loss import loss_and_grad
 from mottle.training.cpu.update import update
@@ -33,19 +32,16 @@ class CpuStep:
 
     def advance(self, until: int) -> float:
         state = self._state
-        values, firsts, seconds = (
-            _in_place(gaussians[: state.count])
-            for gaussians in (state.parameters, state.first_moments, state.second_moments)
-        )
+        tables = _in_place(Columns.of(state.parameters), state.count), _in_place(state.moments, state.count)
         statistics = np.asarray(state.statistics.numpy(), order="C", copy=False)
         losses = []
         while state.step < until:
             for photo in self._photos.lend(self._plan["view"], state.step, until):
-                losses.append(self._step((values, firsts, seconds), statistics, photo))
+                losses.append(self._step(tables, statistics, photo))
                 state.step += 1
         return math.fsum(losses) / max(len(losses), 1)
 
-    def _step(self, tables: tuple[Table, Table, Table], statistics: np.ndarray, photo: Pixels) -> float:
+    def _step(self, tables: tuple[Table, Table], statistics: np.ndarray, photo: Pixels) -> float:
         planned, space = self._plan[self._state.step], self._space
         correction = self._corrections[planned["view"]]
         view = corrected_view(self._views[planned["view"]], correction)
@@ -65,8 +61,7 @@ class CpuStep:
         return loss
 
 
-def _in_place(gaussians: Gaussians) -> Table:
+def _in_place(columns: Columns, count: int) -> Table:
     """Raises for a column that is not contiguous, where a copy would swallow the updates."""
-    return Table(
-        *(np.asarray(column.numpy(), order="C", copy=False) for column in gaussians.columns().values())
-    )
+    arrays = (np.asarray(column[:count].numpy(), order="C", copy=False) for column in columns)
+    return Table(*(array.view(np.float32) for array in arrays))

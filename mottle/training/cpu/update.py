@@ -14,7 +14,7 @@ from mottle.rasterizer.cpu.harmonics import (
     write_basis,
     write_unclamped_grad,
 )
-from mottle.rasterizer.cpu.lanes import WIDTH, Lanes, bits, lane_numbers, lanes, lowest_bit, sqrt, where
+from mottle.rasterizer.cpu.lanes import WIDTH, Lanes, bits, lane_numbers, lanes, lowest_bit, where
 from mottle.rasterizer.cpu.maths import cross, mix, plus, scaled, times
 from mottle.rasterizer.cpu.memory import (
     load,
@@ -25,7 +25,6 @@ from mottle.rasterizer.cpu.memory import (
     prefetch,
     store,
     store_rows,
-    store_some,
 )
 from mottle.rasterizer.cpu.project import (
     COMING_SIZE,
@@ -48,16 +47,10 @@ from mottle.rasterizer.cpu.projection import (
 )
 from mottle.rasterizer.cpu.shuffles import interleave, totals
 from mottle.rasterizer.cpu.threads import Queue, claimed, job_count, run
-from mottle.training.step import BETA1, BETA2, EPSILON
+from mottle.training.cpu.adam import Column, adam
 
-# Smaller values become zero before they can become denormal, which is slow. Beside EPSILON they move nothing.
-_TINY_FIRST = 1e-28
-_TINY_SECOND = 1e-37
-_TINY_GRADIENT = 1e-17  # for squaring
 _ROWS_AHEAD = 2 * WIDTH  # the kernel reads more streams than a processor follows by itself
 _COLORS_END = FEATURES_GRAD + 3
-
-Column = tuple[np.ndarray, np.ndarray, np.ndarray]  # values, first and second moments
 
 
 class Rates(NamedTuple):
@@ -74,14 +67,14 @@ class Rates(NamedTuple):
 
 
 def update(
-    tables: tuple[Table, Table, Table],
+    tables: tuple[Table, Table],
     statistics: np.ndarray,
     view: np.ndarray,
     planned: np.void,
     splats: SplatArrays,
     sums: np.ndarray,
 ) -> np.ndarray:
-    """Change the drawn rows of `tables` (values, first and second moments), given `blend_grad`'s sums.
+    """Change the drawn rows of `tables` (values and moments), given `blend_grad`'s sums.
 
     Returns the sums from which `corrections.learn` corrects the view.
     """
@@ -98,28 +91,9 @@ def update(
 
 
 @inline
-def _adam(column: Column, at: int, count: int, grad: Lanes, rate: Lanes, chosen: Lanes) -> None:
-    """Step up to 16 of `count` consecutive values, in the lanes where `chosen` is positive."""
-    values, firsts, seconds = column
-    value = load_some(values, at, count)
-    first, second = load_some(firsts, at, count), load_some(seconds, at, count)
-    squarable = where(abs(grad) > _TINY_GRADIENT, grad, 0.0)
-    new_first = BETA1 * first + (1 - BETA1) * grad
-    new_second = BETA2 * second + (1 - BETA2) * (squarable * squarable)
-    new_first = where(abs(new_first) > _TINY_FIRST, new_first, 0.0)
-    new_second = where(new_second > _TINY_SECOND, new_second, 0.0)
-    new_value = value - rate * new_first / (sqrt(new_second) + EPSILON)
-    moves = chosen > 0.0
-    store_some(values, at, count, where(moves, new_value, value))
-    store_some(firsts, at, count, where(moves, new_first, first))
-    store_some(seconds, at, count, where(moves, new_second, second))
-
-
-@inline
 def _prefetch_all(column: Column, at: int) -> None:
     prefetch(column[0], at)
     prefetch(column[1], at)
-    prefetch(column[2], at)
 
 
 @inline
@@ -131,7 +105,7 @@ def _adam_rows(
     for part in range(len(grad)):
         at = len(grad) * first + part * WIDTH
         _prefetch_all(column, at + len(grad) * _ROWS_AHEAD)
-        _adam(column, at, len(grad) * count - part * WIDTH, grad[part], lanes(rate), chosen[part])
+        adam(column, at, len(grad) * count - part * WIDTH, grad[part], lanes(rate), chosen[part])
 
 
 @inline
@@ -145,8 +119,7 @@ def _add_statistics(statistics: np.ndarray, first: int, count: int, pull: Lanes,
 def _update(
     queue: Queue,
     table: Table,
-    firsts: Table,
-    seconds: Table,
+    moments: Table,
     statistics: np.ndarray,
     view: np.ndarray,
     active: int,
@@ -159,10 +132,9 @@ def _update(
     encoded, antialiased = np.bool_(True), np.bool_(False)
     basis, unclamped_grad = local_floats(BASIS_SIZE), local_floats(COLORS_SIZE)
     coming_rows = local_integers(COMING_SIZE)
-    means, scales = (table.means, firsts.means, seconds.means), (table.scales, firsts.scales, seconds.scales)
-    rotations = table.rotations, firsts.rotations, seconds.rotations
-    opacities = table.opacities, firsts.opacities, seconds.opacities
-    sh, sh_size = (table.sh, firsts.sh, seconds.sh), 3 * table.sh.shape[1]
+    means, scales = (table.means, moments.means), (table.scales, moments.scales)
+    rotations, opacities = (table.rotations, moments.rotations), (table.opacities, moments.opacities)
+    sh, sh_size = (table.sh, moments.sh), 3 * table.sh.shape[1]
     for job in claimed(queue):
         end = min((job + 1) * ROWS_PER_JOB, len(sums))
         list_coming(splats.radii, job * ROWS_PER_JOB, end, coming_rows)
@@ -206,7 +178,7 @@ def _update(
             _adam_rows(means, first, count, mean_grad, rates.means, (radii, radii, radii))
             _adam_rows(scales, first, count, scale_grad, rates.scales, (radii, radii, radii))
             _adam_rows(rotations, first, count, grad.rotation, rates.rotations, (radii, radii, radii, radii))
-            _adam(opacities, first, count, opacity_grad, lanes(rates.opacities), radii)
+            adam(opacities, first, count, opacity_grad, lanes(rates.opacities), radii)
 
             write_basis(direction, basis)
             while drawn:
@@ -218,6 +190,6 @@ def _update(
                     left = 3 * active - part * WIDTH
                     if left > 0:
                         _prefetch_all(sh, coming_rows[coming] * sh_size + part * WIDTH)
-                        _adam(sh, (first + lane) * sh_size + part * WIDTH, left, sh_grad[part], rate, one)
+                        adam(sh, (first + lane) * sh_size + part * WIDTH, left, sh_grad[part], rate, one)
                     rate = lanes(rates.harmonics)
                 coming += 1

@@ -18,6 +18,7 @@ from mottle.rasterizer.stages import Columns, Options, pack_view
 from mottle.training import corrections
 from mottle.training.cuda.control import MOST_PHOTOS, Control, Fault
 from mottle.training.cuda.loss import loss_gradient
+from mottle.training.moments import SECOND_BITS
 from mottle.training.state import TrainingState
 from mottle.training.step import BETA1, BETA2, EPSILON, DivergedError, Problem
 
@@ -35,6 +36,7 @@ def update_source(coefficients: int) -> Source:
         kBeta1=BETA1,
         kBeta2=BETA2,
         kEpsilon=EPSILON,
+        kSecondBits=SECOND_BITS,
         kViewBeta1=corrections.BETA1,
         kViewBeta2=corrections.BETA2,
         kViewEpsilon=corrections.EPSILON,
@@ -142,8 +144,7 @@ class CudaStep:
             Kernel(source, "update", _THREADS),
             blocks_for(state.capacity, _THREADS),
             columns,
-            Columns.of(state.first_moments),
-            Columns.of(state.second_moments),
+            state.moments,
             state.statistics,
             control.memory,
             control.correction_sums,

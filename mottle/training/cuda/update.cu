@@ -1,7 +1,8 @@
 // The kernels that open and close a step, and the backward pass of projection fused with Adam.
 //
-// Settings: kThreads, kBeta1, kBeta2, kEpsilon, and those of corrections.cuh and rasterizer/cuda/project.cu.
+// Settings: kThreads, and those of adam.cuh, corrections.cuh and rasterizer/cuda/project.cu.
 #include "rasterizer/cuda/gradient_sink.cuh"
+#include "training/cuda/adam.cuh"
 #include "training/cuda/control.cuh"
 #include "training/cuda/corrections.cuh"
 
@@ -42,37 +43,33 @@ __device__ inline void add_over_warp(float* sums, Vector a, Vector b, Vector c) 
 }
 
 struct Adam {
-  Columns values, first_moments, second_moments;
+  Columns values, moments;
   PlanRow plan;
   float per_row;  // the penalties are on means over all rows
 
   template <Column kColumn, int N>
   __device__ void apply(i64 row_start, int first, Floats<N> gradient) const {
     i64 at = row_start + first;
-    Floats<N> value = load<N>(values.of[kColumn] + at);
-    Floats<N> m = load<N>(first_moments.of[kColumn] + at), v = load<N>(second_moments.of[kColumn] + at);
+    Floats<N> value = load<N>(values.of[kColumn] + at), words = load<N>(moments.of[kColumn] + at);
 #pragma unroll
     for (int i = 0; i < N; ++i) {
       float g = gradient.at[i];
       if (kColumn == kScales) g += plan.scale_penalty * per_row / 3 * expf(value.at[i]);
       if (kColumn == kOpacities)
         g += plan.opacity_penalty * per_row * sigmoid(value.at[i]) * sigmoid(-value.at[i]);
-      m.at[i] = kBeta1 * m.at[i] + (1 - kBeta1) * g;
-      v.at[i] = kBeta2 * v.at[i] + (1 - kBeta2) * g * g;
       float rate = kColumn == kHarmonics && first + i >= 3 ? plan.harmonics_rate : plan.rates[kColumn];
-      value.at[i] -= rate * m.at[i] * fast_reciprocal(sqrtf(v.at[i]) + kEpsilon);
+      value.at[i] -= rate * adam_move(words.at[i], g);
     }
     store<N>(values.of[kColumn] + at, value);
-    store<N>(first_moments.of[kColumn] + at, m);
-    store<N>(second_moments.of[kColumn] + at, v);
+    store<N>(moments.of[kColumn] + at, words);
   }
 };
 
 // One thread per Gaussian. Only drawn rows are touched, and their gradients are cleared for the next step.
 extern "C" __global__ void __launch_bounds__(kThreads) update(
-    Columns values, Columns first_moments, Columns second_moments, float* __restrict__ statistics,
-    const Control* __restrict__ control, float* correction_sums, const i64* pairs, i64 capacity,
-    const int* __restrict__ radii, const float* __restrict__ colors, GeometryGrad* __restrict__ geometry_grad,
+    Columns values, Columns moments, float* __restrict__ statistics, const Control* __restrict__ control,
+    float* correction_sums, const i64* pairs, i64 capacity, const int* __restrict__ radii,
+    const float* __restrict__ colors, GeometryGrad* __restrict__ geometry_grad,
     float* __restrict__ colors_grad) {
   if (control->fault_after(*pairs, capacity)) return;
   i64 row = i64(blockIdx.x) * kThreads + threadIdx.x;
@@ -93,7 +90,7 @@ extern "C" __global__ void __launch_bounds__(kThreads) update(
                                        sums.at[1] + given.geometry.weight, sums.at[2] + 1, 0}});
     }
   }
-  Adam adam = {values, first_moments, second_moments, control->plan, 1.f / control->rows};
+  Adam adam = {values, moments, control->plan, 1.f / control->rows};
   PoseGrad pose =
       project_grad_into<kThreads>(adam, values, control->view, adam.plan.sh_degree, row, drawn, given);
   if (adam.plan.pose_rate > 0 || adam.plan.gain_rate > 0)

@@ -8,6 +8,7 @@ import torch
 
 from mottle.training.corrections import initial_corrections
 from mottle.training.cpu.step import CpuStep
+from mottle.training.moments import pack, unpack
 from mottle.training.state import TrainingState
 from mottle.training.step import PLAN_ROW, PhotoList, Pixels, Problem
 from tests.scenes import random_gaussians, skewed_camera
@@ -39,8 +40,7 @@ def problem_of(steps, corrected=False):
 def trained(gaussians, steps, corrected=False):
     state = state_of(gaussians)
     loss = CpuStep(state, problem_of(steps, corrected)).advance(steps)
-    tables = state.parameters, state.first_moments, state.second_moments
-    return loss, [state.statistics, *(column for table in tables for column in table.columns().values())]
+    return loss, [state.statistics, *state.parameters.columns().values(), *state.moments]
 
 
 def test_no_bit_depends_on_the_thread_count():
@@ -67,10 +67,9 @@ def test_moments_that_fade_away_never_become_denormal():
     gaussians = random_gaussians(300, scale=0.5)
     gaussians.sh[:, 0] = -10  # clamped to black, so that the harmonics get no gradient
     state, smallest = state_of(gaussians), torch.finfo(torch.float32).tiny
-    state.first_moments.sh.fill_(smallest)
-    state.second_moments.sh.fill_(smallest)
+    state.moments.sh.fill_(pack(torch.tensor(smallest), torch.tensor(smallest)))
     CpuStep(state, problem_of(1)).advance(1)
-    for moments in (state.first_moments.sh, state.second_moments.sh):
+    for moments in unpack(state.moments.sh):
         assert (moments == 0).any() and not ((moments != 0) & (moments.abs() < smallest)).any()
 
 

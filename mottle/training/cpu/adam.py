@@ -1,0 +1,63 @@
+"""Adam on 16 values at a time, with both moments in one word as training/moments.py lays them out."""
+
+from typing import Any
+
+import numpy as np
+from numba import types
+from numba.extending import intrinsic
+
+from mottle.rasterizer.cpu.compiling import inline
+from mottle.rasterizer.cpu.lanes import FLOATS, INTEGERS, LANES, WIDTH, Lanes, sqrt, where
+from mottle.rasterizer.cpu.memory import load_some, store_some
+from mottle.training.moments import SECOND_BITS, SECOND_MASK, SECOND_SHIFT
+from mottle.training.step import BETA1, BETA2, EPSILON
+
+# Smaller values become zero before they can become denormal, which is slow. Beside EPSILON they move nothing.
+_TINY_FIRST = 1e-28
+_TINY_SECOND = 1e-37
+_TINY_GRADIENT = 1e-17  # for squaring
+
+Column = tuple[np.ndarray, np.ndarray]  # values, and their moments' words viewed as float32
+
+
+@inline
+def adam(column: Column, at: int, count: int, grad: Lanes, rate: Lanes, chosen: Lanes) -> None:
+    """Step up to 16 of `count` consecutive values, in the lanes where `chosen` is positive."""
+    values, moments = column
+    value, words = load_some(values, at, count), load_some(moments, at, count)
+    first, second = _unpack(words)
+    squarable = where(abs(grad) > _TINY_GRADIENT, grad, 0.0)
+    first = BETA1 * first + (1 - BETA1) * grad
+    second = BETA2 * second + (1 - BETA2) * (squarable * squarable)
+    first, second = where(abs(first) > _TINY_FIRST, first, 0.0), where(second > _TINY_SECOND, second, 0.0)
+    moves = chosen > 0.0
+    store_some(values, at, count, where(moves, value - rate * first / (sqrt(second) + EPSILON), value))
+    store_some(moments, at, count, where(moves, _pack(first, second), words))
+
+
+def _all(number: int) -> Any:
+    return INTEGERS([number] * WIDTH)
+
+
+@intrinsic
+def _pack(_: Any, first: Any, second: Any) -> Any:
+    def emit(_: Any, builder: Any, __: Any, values: Any) -> Any:
+        high, low = (builder.bitcast(value, INTEGERS) for value in values)
+        high = builder.and_(builder.add(high, _all(2 ** (SECOND_BITS - 1))), _all(~SECOND_MASK))
+        low = builder.lshr(builder.add(low, _all(2 ** (SECOND_SHIFT - 1))), _all(SECOND_SHIFT))
+        return builder.bitcast(builder.or_(high, builder.and_(low, _all(SECOND_MASK))), FLOATS)
+
+    return LANES(LANES, LANES), emit
+
+
+@intrinsic
+def _unpack(_: Any, words: Any) -> Any:
+    pair = types.UniTuple(LANES, 2)
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        bits = builder.bitcast(values[0], INTEGERS)
+        first = builder.and_(bits, _all(~SECOND_MASK))
+        second = builder.shl(builder.and_(bits, _all(SECOND_MASK)), _all(SECOND_SHIFT))
+        return context.make_tuple(builder, pair, [builder.bitcast(each, FLOATS) for each in (first, second)])
+
+    return pair(LANES), emit

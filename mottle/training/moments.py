@@ -1,0 +1,36 @@
+"""Adam's two moments in one 32-bit word per value, which cuts an update's traffic and memory by a third.
+
+    bits 31-18   the first moment:  sign, 8 bits of exponent, 5 of fraction
+    bits 17-0    the second moment:       8 bits of exponent, 10 of fraction
+
+Both keep the range of float32. With 10 bits a decay of 0.001 is always over half a unit in the last place,
+so the second moment still falls when rounded to nearest; in bfloat16 it would freeze. No random rounding is
+needed, and a checkpoint holds the values exactly. cpu/adam.py and cuda/adam.cuh mirror this.
+"""
+
+import torch
+from torch import Tensor
+
+from mottle.training.step import BETA2
+
+SECOND_BITS = 18
+SECOND_MASK = 2**SECOND_BITS - 1
+SECOND_SHIFT = 31 - SECOND_BITS  # from its place in the word to its place in a float32
+
+
+def pack(first: Tensor, second: Tensor) -> Tensor:
+    """int32 words from float32 moments, rounded to nearest."""
+    high = (first.view(torch.int32) + 2 ** (SECOND_BITS - 1)) & ~SECOND_MASK
+    low = (second.view(torch.int32) + 2 ** (SECOND_SHIFT - 1)) >> SECOND_SHIFT & SECOND_MASK
+    return high | low
+
+
+def unpack(words: Tensor) -> tuple[Tensor, Tensor]:
+    first, second = words & ~SECOND_MASK, (words & SECOND_MASK) << SECOND_SHIFT
+    return first.view(torch.float32), second.view(torch.float32)
+
+
+def only_gradient(words: Tensor) -> Tensor:
+    """The gradient that these moments have seen, if they have seen just one."""
+    first, second = unpack(words)
+    return first.sign() * (second / (1 - BETA2)).sqrt()
