@@ -19,7 +19,8 @@ import tyro
 
 from mottle.datasets.reading import read_capture
 from mottle.scene.ply import read_ply
-from mottle.training.density import DensitySchedule
+from mottle.training.density.guided import Guided
+from mottle.training.density.strategy import DensitySchedule
 from mottle.training.run_folder import locate_scene
 from mottle.training.settings import TrainSettings
 from mottle.training.trainer import Trainer
@@ -44,7 +45,7 @@ def measure(folder: Path, photos: int, photo_memory: float, steps: int, device: 
     trainer = Trainer(replace(capture, views=views, test_names=frozenset()), settings, start=scene)
     loading = time.perf_counter() - began
 
-    trainer.density_schedule = DensitySchedule(stop=0)
+    trainer.strategy = Guided(DensitySchedule(stop=0))
     marks = [
         (progress.step, time.perf_counter(), psutil.Process().memory_info().rss) for progress in trainer.run()
     ]

@@ -1,9 +1,10 @@
 """The one training loop."""
 
+from bisect import bisect_right
 from collections.abc import Iterator
 
 from mottle.training.corrections import Anchor
-from mottle.training.density import DensityControl
+from mottle.training.density.control import Density
 from mottle.training.mishaps import Mishaps
 from mottle.training.progress import Progress
 from mottle.training.state import TrainingState
@@ -24,9 +25,7 @@ def step_for(state: TrainingState, problem: Problem) -> Step:
     return CpuStep(state, problem)
 
 
-def optimize(
-    state: TrainingState, problem: Problem, step: Step, density: DensityControl
-) -> Iterator[Progress]:
+def optimize(state: TrainingState, problem: Problem, step: Step, density: Density) -> Iterator[Progress]:
     """Train to the end of the plan, yielding now and then.
 
     At a yield the state is whole, and a loop started from a copy of it takes the same steps as this one.
@@ -35,7 +34,8 @@ def optimize(
     anchor, mishaps = Anchor(problem.cameras, state.corrections), Mishaps(state, density)
     loss = 0.0
     while state.step < steps:
-        next_event = next((each for each in density.event_steps if each > state.step), steps)
+        coming = bisect_right(density.event_steps, state.step)
+        next_event = density.event_steps[coming] if coming < len(density.event_steps) else steps
         with mishaps.during_steps():
             loss = step.advance(min(state.step + stride, next_event))
         anchor.apply()

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import torch
 
 from mottle.errors import DeviceError
-from mottle.training.density import DensityControl
+from mottle.training.density.control import Density
 from mottle.training.memory import is_out_of_memory
 from mottle.training.state import TrainingState
 from mottle.training.step import DivergedError
@@ -17,7 +17,7 @@ _FADED_LOGIT = -20.0  # never drawn, and pruned at the next chance or when saved
 
 
 class Mishaps:
-    def __init__(self, state: TrainingState, density: DensityControl) -> None:
+    def __init__(self, state: TrainingState, density: Density) -> None:
         self._state, self._density = state, density
         self._notes: list[str] = []
         self._diverged = self._starved = 0

@@ -8,6 +8,7 @@ from mottle.errors import InputError
 MOST_STEPS = 10_000_000  # the plan has a row for each
 
 Background = Literal["black", "white"]
+Density = Literal["guided", "mcmc", "steepest", "classic"]
 Masks = Literal["auto", "inverted", "none"]
 Switch = Literal["auto", "on", "off"]
 BACKGROUNDS: dict[str, tuple[float, float, float]] = {"black": (0.0, 0.0, 0.0), "white": (1.0, 1.0, 1.0)}
@@ -29,6 +30,8 @@ class TrainSettings:
     """The colour behind the scene, and behind photos with transparency."""
     sh_degree: int = 3
     """How much colour may change with the viewing direction, from 0 (not at all) to 3."""
+    density: Density = "guided"
+    """How Gaussians are added and removed: Mottle's own way, or as in one of three papers."""
     masks: Masks = "auto"
     """Use the capture's masks with black for what to ignore, with white for it, or not at all."""
     exposure: Switch = "auto"
@@ -59,6 +62,7 @@ class TrainSettings:
                 )
         for name, kind in (
             ("background", Background),
+            ("density", Density),
             ("masks", Masks),
             ("exposure", Switch),
             ("refine_poses", Switch),

@@ -21,11 +21,12 @@ from mottle.scene.gaussians import Gaussians, Origin
 from mottle.scene.ply import read_ply, write_ply
 from mottle.training import corrections, exposures, seeding
 from mottle.training.checkpoint import Beginning, Checkpoint
-from mottle.training.density import DensityControl, DensitySchedule
+from mottle.training.density.control import DensityControl
 from mottle.training.evaluation import evaluate
 from mottle.training.limits import expected_seconds, plan_budget
 from mottle.training.loop import optimize, step_for
 from mottle.training.photo_store import PhotoStore
+from mottle.training.presets import STRATEGIES
 from mottle.training.progress import Progress
 from mottle.training.recipe import Recipe
 from mottle.training.run_folder import METRICS_FILE, PREVIEW_FOLDER, SCENE_FILE, Run
@@ -52,7 +53,8 @@ class Trainer:
         self._launched = time.perf_counter() if launched is None else launched
         self.capture, self.settings = capture, settings or TrainSettings()
         self.settings.check()
-        self.recipe, self.density_schedule = Recipe(), DensitySchedule()
+        self.strategy = STRATEGIES[self.settings.density]
+        self.recipe = self.strategy.adapt(Recipe())
         self.device = choose_device(self.settings.device)
         self.views, self.held_out = capture.split(self.settings.holdout)
         self.background = BACKGROUNDS[self.settings.background]
@@ -137,7 +139,14 @@ class Trainer:
             seed=seed,
         )
         problem = Problem(self.cameras, self.photos, self.background, plan)
-        density = DensityControl(self.density_schedule, self.state, steps, beginning.seed_count, seed)
+        density = DensityControl(
+            self.strategy,
+            self.state,
+            steps=steps,
+            seed_count=beginning.seed_count,
+            extent=beginning.extent,
+            seed=seed,
+        )
         for progress in optimize(self.state, problem, step_for(self.state, problem), density):
             self._train_seconds += time.perf_counter() - began
             yield progress

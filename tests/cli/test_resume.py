@@ -26,7 +26,7 @@ WATCHED = (
     "checkpoint.py",
     "keeping.py",
     "loop.py",
-    "density.py",
+    "density/control.py",
     "state.py",
     "trainer.py",
     "ply.py",
@@ -100,7 +100,13 @@ def test_twenty_kills_at_random_moments(whole, tiny_capture, tmp_path):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_in_the_middle_of_growth_saves_and_exits(number, whole, tiny_capture, tmp_path):
     code = in_child(
-        tiny_capture, "--out", tmp_path, *FLAGS, number=number, after_lines=30, watched=("density.py",)
+        tiny_capture,
+        "--out",
+        tmp_path,
+        *FLAGS,
+        number=number,
+        after_lines=30,
+        watched=("density/control.py",),
     )
     assert code == 128 + number
     assert read_checkpoint(tmp_path / "checkpoint.npz").state.step == 50 and (tmp_path / "scene.ply").exists()

@@ -20,6 +20,7 @@ SOURCES = [
     loss.loss_kernel(True).source,
     step.update_source(16),
     step.update_source(1),
+    step.split_sums_kernel().source,
     project.project_kernel(16, True, False).source,
     project.project_kernel(0, False, True).source,
     project.project_grad_kernel(9, True, False, False).source,

@@ -13,6 +13,7 @@ from mottle.rasterizer.cpu.workspace import Workspace
 from mottle.rasterizer.stages import Columns, Options, pack_view
 from mottle.training.corrections import corrected_view, learn, rows_of
 from mottle.training.cpu.loss import loss_and_grad
+from mottle.training.cpu.split_sums import add_split_sums
 from mottle.training.cpu.update import update
 from mottle.training.state import TrainingState
 from mottle.training.step import DivergedError, Pixels, Problem
@@ -55,6 +56,8 @@ class CpuStep:
         if not math.isfinite(loss):
             raise DivergedError(self._state.step)
         sums = blend_grad(splats.geometry, splats.colors, tiles, planes, planes_grad, space)
+        if self._state.split_sums is not None:
+            add_split_sums(tables[0], view, sums, self._state.split_sums.numpy())
         view_sums = update(tables, statistics, view, planned, splats, sums)
         if planned["pose_rate"] or planned["gain_rate"]:
             learn(correction, view, view_sums, planned)

@@ -44,6 +44,13 @@ def update_source(coefficients: int) -> Source:
     )
 
 
+@cache
+def split_sums_kernel() -> Kernel:
+    settings = projection_settings(0, encoded=True, antialiased=False)
+    source = Source.of("training/cuda/split_sums.cu", kThreads=_THREADS, **settings)
+    return Kernel(source, "add_split_sums", _THREADS)
+
+
 class CudaStep:
     def __init__(
         self,
@@ -140,25 +147,21 @@ class CudaStep:
         blend_grad(
             launcher, geometry, colors, tiles, (image, None, None), (image_grad, None, None), *self._gradients
         )
+        blocks, room = blocks_for(state.capacity, _THREADS), (census.pairs, self.pair_capacity)
+        if state.split_sums is not None:
+            sums = self._gradients[0], state.split_sums
+            launcher.launch(split_sums_kernel(), blocks, columns, control.memory, *room, *sums)
         launcher.launch(
             Kernel(source, "update", _THREADS),
-            blocks_for(state.capacity, _THREADS),
+            blocks,
             columns,
             state.moments,
             state.statistics,
             control.memory,
             control.correction_sums,
-            census.pairs,
-            self.pair_capacity,
+            *room,
             radii,
             colors,
             *self._gradients,
         )
-        launcher.launch(
-            Kernel(source, "end_step", 32),
-            1,
-            census.pairs,
-            self.pair_capacity,
-            state.corrections,
-            control.memory,
-        )
+        launcher.launch(Kernel(source, "end_step", 32), 1, *room, state.corrections, control.memory)

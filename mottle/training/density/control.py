@@ -1,0 +1,84 @@
+"""Runs a strategy on its schedule, and keeps the rows in Morton order. All of it stays on the device."""
+
+import math
+from collections.abc import Sequence
+from typing import Protocol
+
+import numpy as np
+import torch
+
+from mottle.scene.neighbours import morton_order
+from mottle.training.density.strategy import Change, Event, Strategy
+from mottle.training.state import TrainingState
+
+
+class Density(Protocol):
+    """What the loop needs of whatever adds and removes Gaussians."""
+
+    growing: bool  # the loop clears it once memory has run short
+
+    @property
+    def event_steps(self) -> Sequence[int]:
+        """In ascending order."""
+
+    def adjust(self) -> None:
+        """Called after each of `event_steps`."""
+
+
+class DensityControl:
+    def __init__(
+        self,
+        strategy: Strategy,
+        state: TrainingState,
+        *,
+        steps: int,
+        seed_count: int,
+        extent: float,
+        seed: int,
+    ) -> None:
+        self._strategy, self._state, self._steps = strategy, state, steps
+        self._seed_count, self._extent, self._seed = seed_count, extent, seed
+        self.growing = True
+        if strategy.needs_split_sums:
+            state.gather_split_sums()
+
+        schedule = strategy.schedule
+        interval = max(
+            schedule.shortest_interval, round((schedule.stop - schedule.start) * steps / schedule.events)
+        )
+        stride = strategy.stir_every or interval
+        interval = math.ceil(interval / stride) * stride
+        first, end = max(interval, round(schedule.start * steps)), round(schedule.stop * steps) + 1
+        self._changes, self.event_steps = range(first, end, interval), range(first, end, stride)
+
+    def adjust(self) -> None:
+        state, strategy = self._state, self._strategy
+        if strategy.stir_every:
+            strategy.stir(state.gaussians, self._event(strategy.stir_every, purpose=1))
+        if state.step in self._changes:
+            self._apply(strategy.change(state, self._event(self._changes.step, purpose=0)))
+            state.clear_statistics()
+
+    def _event(self, steps: int, purpose: int) -> Event:
+        state, schedule = self._state, self._strategy.schedule
+        done = state.step / self._steps
+        opened = min(max((done - schedule.start) / max(schedule.full_at - schedule.start, 1e-9), 0), 1)
+        most = round(self._seed_count + (state.capacity - self._seed_count) * math.sqrt(opened))
+        most = min(most, math.ceil(state.count * (1 + schedule.most_growth)), state.capacity)
+        key = int(np.random.SeedSequence([self._seed, state.step, purpose]).generate_state(1)[0])
+        generator = torch.Generator(state.parameters.device).manual_seed(key)
+        return Event(most if self.growing else 0, steps, done, self._extent, generator)
+
+    def _apply(self, change: Change) -> None:
+        """The newborn fill the gaps and then the end, so that rows move only once."""
+        state = self._state
+        used = torch.cat([change.kept, change.kept.new_zeros(state.capacity - state.count)])
+        sizes = [len(each) for each in change.born]
+        rows = (~used).nonzero()[: sum(sizes), 0]
+        for part, gaussians in zip(rows.split_with_sizes(sizes), change.born, strict=True):
+            state.write(part, gaussians)
+        used[rows] = True
+        rows = used.nonzero()[:, 0]
+        state.count = max(state.count, len(rows))  # whole, should the reordering run out of memory
+        # Neighbours in space are drawn and updated together.
+        state.keep(rows[morton_order(state.parameters.means[rows])])
