@@ -4,10 +4,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from mottle.compression.compressing import compress_scene as compress_scene
     from mottle.compression.exporting import export_scene as export_scene
     from mottle.compression.preparing import Edits as Edits
     from mottle.compression.pruning import keep_most_visible as keep_most_visible
     from mottle.compression.reading import read_scene as read_scene
+    from mottle.compression.settings import CompressSettings as CompressSettings
     from mottle.datasets.poses.solving import solve_poses as solve_poses
     from mottle.datasets.reading import read_capture as read_capture
     from mottle.errors import DeviceError as DeviceError
@@ -32,6 +34,7 @@ if TYPE_CHECKING:
 # Imported on first use, so that `mottle --help` does not wait for torch.
 _HOMES = {
     "Camera": "scene.camera",
+    "CompressSettings": "compression.settings",
     "DeviceError": "errors",
     "Edits": "compression.preparing",
     "Gaussians": "scene.gaussians",
@@ -42,6 +45,7 @@ _HOMES = {
     "TrainSettings": "training.settings",
     "Trainer": "training.trainer",
     "Viewer": "viewer.server",
+    "compress_scene": "compression.compressing",
     "crop": "scene.edits",
     "estimate_frame": "scene.framing",
     "evaluate": "training.evaluation",

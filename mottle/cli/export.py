@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import tyro
 
-from mottle.cli.scenes import open_scene
+from mottle.cli.scenes import open_scene, refuse_to_overwrite
 from mottle.errors import InputError
 from mottle.training.settings import BACKGROUNDS, Background
 
@@ -70,7 +70,6 @@ def command(
     from mottle.compression.exporting import export_scene, export_suffix
     from mottle.compression.preparing import Edits
     from mottle.scene.similarity import Similarity
-    from mottle.training.run_folder import SCENE_FILE
 
     if export_suffix(out) != ".html" and offline:
         raise InputError(f"--offline is for pages, and {out} is none. End the name with .html.")
@@ -90,8 +89,7 @@ def command(
         up=up,
         transform=move,
     )
-    if out.resolve() in (scene.resolve(), (scene / SCENE_FILE).resolve()):
-        raise InputError(f"Exporting to {out} would overwrite the scene that is read. Choose another name.")
+    refuse_to_overwrite(scene, out)
     source, run = open_scene(scene, spz_axes=input_axes)
     gaussians = source.gaussians.to(choose_device(device))
     cameras = [] if run is None else list(run.cameras.values())

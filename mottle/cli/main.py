@@ -11,7 +11,7 @@ from mottle.errors import MottleError
 
 # Each is a module of this package with a function `command`, whose signature and docstring are its help.
 # Those modules import torch and other heavy packages inside the function.
-COMMANDS = ("demo", "train", "poses", "eval", "info", "view", "render", "export", "doctor")
+COMMANDS = ("demo", "train", "poses", "eval", "info", "view", "render", "export", "compress", "doctor")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -4,6 +4,8 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
+from mottle.errors import InputError
+
 if TYPE_CHECKING:
     from mottle.compression.scene_file import SceneFile
     from mottle.training.run_folder import Run
@@ -24,3 +26,10 @@ def open_scene(
     for note in scene.notes:
         print(f"{file}: {note}", file=sys.stderr)
     return scene, run
+
+
+def refuse_to_overwrite(scene: Path, out: Path) -> None:
+    from mottle.training.run_folder import SCENE_FILE
+
+    if out.resolve() in (scene.resolve(), (scene / SCENE_FILE).resolve()):
+        raise InputError(f"Writing {out} would overwrite the scene that is read. Choose another name.")

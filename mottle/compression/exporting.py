@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from mottle.compression.formats import compressed_ply, gltf, page, ply, sog, splat, spz
+from mottle.compression.formats import compressed_ply, gltf, native, page, ply, sog, splat, spz
 from mottle.compression.preparing import Edits, prepare
 from mottle.compression.pruning import BROWSER_LIMIT
 from mottle.compression.scene_file import SceneFile
@@ -30,8 +30,10 @@ class ExportReport:
     file_from_capture: Similarity | None  # recorded in the file; None if that is in the capture's frame
 
     def __str__(self) -> str:
-        size = f"{self.bytes / 1e6:.1f} MB" if self.bytes >= 1e6 else f"{self.bytes / 1e3:.1f} kB"
-        lines = [f"Wrote {self.path}: {self.gaussians:,} Gaussians, {size}.", *self.dropped]
+        lines = [
+            f"Wrote {self.path}: {self.gaussians:,} Gaussians, {size_in_words(self.bytes)}.",
+            *self.dropped,
+        ]
         if self.file_from_capture is not None:
             lines.append("The scene was moved from its capture's frame, and the transform is recorded.")
         return "\n  ".join(lines)
@@ -66,7 +68,7 @@ def export_scene(
     scene = SceneFile(gaussians) if source is None else replace(source, gaussians=gaussians)
     scene, cameras, dropped = prepare(scene, cameras, edits or Edits(), for_web=suffix != ".ply")
     if suffix != ".ply":
-        scene = replace(scene, gaussians=_with_unit_rotations(scene.gaussians))
+        scene = replace(scene, gaussians=with_unit_rotations(scene.gaussians))
     writers: dict[str, Callable[[Path, SceneFile], list[str]]] = {
         ".ply": ply.write,
         ".compressed.ply": compressed_ply.write,
@@ -81,15 +83,21 @@ def export_scene(
     return ExportReport(path, path.stat().st_size, count, dropped, scene.file_from_capture)
 
 
+def size_in_words(size: float) -> str:
+    return f"{size / 1e6:.1f} MB" if size >= 1e6 else f"{size / 1e3:.1f} kB"
+
+
 def export_suffix(path: Path) -> str:
     """The one of `EXPORT_SUFFIXES` that `path` has."""
     matches = [suffix for suffix in EXPORT_SUFFIXES if path.name.lower().endswith(suffix)]
+    if path.suffix.lower() == native.SUFFIX:
+        raise InputError(f"{path} is not a format that is exported. Write it with `mottle compress`.")
     if not matches:
         raise InputError(f"{path} names no format. End the name with one of {', '.join(EXPORT_SUFFIXES)}.")
     return max(matches, key=len)
 
 
-def _with_unit_rotations(gaussians: Gaussians) -> Gaussians:
+def with_unit_rotations(gaussians: Gaussians) -> Gaussians:
     """Compact formats cannot hold a zero quaternion. Such a Gaussian is not drawn, so it becomes clear."""
     lengths2 = gaussians.rotations.double().square().sum(dim=1, keepdim=True)
     drawn = lengths2 > MIN_QUATERNION_NORM2

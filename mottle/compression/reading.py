@@ -12,7 +12,7 @@ from zipfile import BadZipFile
 import torch
 from zstandard import ZstdError
 
-from mottle.compression.formats import compressed_ply, gltf, page, ply, sog, splat, spz
+from mottle.compression.formats import compressed_ply, gltf, native, page, ply, sog, splat, spz
 from mottle.compression.limits import MAX_METADATA_BYTES
 from mottle.compression.scene_file import SceneFile
 from mottle.errors import InputError
@@ -20,7 +20,7 @@ from mottle.scene.ply import read_tables
 
 __all__ = ["SceneFile", "read_scene"]
 
-READABLE = "PLY, compressed PLY, .splat, SPZ, SOG or glTF"
+READABLE = ".mottle, PLY, compressed PLY, .splat, SPZ, SOG or glTF"
 
 # What a reader raises when a file is not as its format promises. Torch has only RuntimeError for
 # shapes that do not fit, and metadata can be of any type and depth.
@@ -62,6 +62,8 @@ def read_scene(path: Path, *, spz_axes: spz.Axes | None = None) -> SceneFile:
 def _recognize(
     path: Path, start: bytes, spz_axes: spz.Axes | None
 ) -> tuple[str, Callable[[Path], SceneFile]]:
+    if start.startswith(native.MAGIC):
+        return native.SUFFIX, native.read
     if start.startswith((b"ply\n", b"ply\r")):
         return "PLY", _read_ply
     if start.startswith((spz.MAGIC, spz.GZIP_MAGIC)):
@@ -72,6 +74,10 @@ def _recognize(
         return "GLB", gltf.read_glb
     if start.startswith(page.MAGIC):
         return "HTML", page.read
+    if start and path.suffix.lower() == native.SUFFIX and not start.startswith(b"version https://git-lfs"):
+        raise InputError(
+            f"{path} is a damaged {native.SUFFIX} file: its first bytes are wrong. Copy it again."
+        )
     # Rows are floats and bytes, so they may start with a brace; text has no room for a NUL or a high byte.
     is_text = start.isascii() and b"\0" not in start
     if not is_text and splat.looks_like_rows(start):

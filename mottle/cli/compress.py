@@ -1,0 +1,77 @@
+"""`mottle compress`"""
+
+import sys
+from json import dumps
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import tyro
+
+from mottle.compression.settings import CompressSettings
+from mottle.training.settings import Masks
+
+if TYPE_CHECKING:
+    from mottle.datasets.capture import Capture
+    from mottle.training.run_folder import Run
+
+
+def command(
+    scene: Annotated[Path, tyro.conf.arg(metavar="SCENE")],
+    out: Annotated[Path, tyro.conf.arg(metavar="OUT")],
+    /,
+    *,
+    data: Path | None = None,
+    compression: CompressSettings = CompressSettings(),
+    masks: Masks | None = None,
+    device: str = "auto",
+    json: bool = False,
+) -> None:
+    """Prune, fine-tune and code a scene into a small file.
+
+    Args:
+        scene: A run folder or a scene file.
+        out: Ends in .mottle. Any format of `mottle export` gets the pruning and fine-tuning alone.
+        data: The capture; a run remembers its own. Without one, renders of the scene stand in for photos.
+        masks: Use the capture's masks with black for what to ignore, with white for it, or not at all.
+        device: auto, cpu, cuda or cuda:N.
+        json: Print one JSON object.
+    """
+    from mottle.cli.devices import choose_device
+    from mottle.cli.scenes import open_scene, refuse_to_overwrite
+    from mottle.cli.training_report import with_bar
+    from mottle.compression.compressing import compress_scene, is_native_path
+
+    compression.check()
+    is_native_path(out)
+    refuse_to_overwrite(scene, out)
+    chosen = choose_device(device)
+    source, run = open_scene(scene)
+    report = compress_scene(
+        source.gaussians.to(chosen),
+        out,
+        compression,
+        capture=_capture(data, run, masks),
+        run=run,
+        source=source,
+        watch=lambda tuning, steps: with_bar(tuning, 0, steps) if steps else tuning,
+    )
+    print(dumps(report.to_json()) if json else report)
+
+
+def _capture(data: Path | None, run: "Run | None", masks: Masks | None) -> "Capture | None":
+    from mottle.datasets.reading import read_capture
+
+    if data is None and run is not None:
+        if not run.capture.exists():
+            print(
+                f"The run's capture is no longer at {run.capture}. Give it with --data for a better file.",
+                file=sys.stderr,
+            )
+            return None
+        data = run.capture
+    if data is None:
+        return None
+    capture = read_capture(data, masks=masks or (run.settings if run else {}).get("masks", "auto"))
+    for note in capture.notes:
+        print(f"{data}: {note}", file=sys.stderr)
+    return capture

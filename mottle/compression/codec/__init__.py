@@ -1,0 +1,1 @@
+"""The .mottle codec. docs/mottle-format.md specifies what it writes."""

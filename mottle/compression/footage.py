@@ -1,0 +1,175 @@
+"""What a compressed scene must go on looking like: a capture's photos, or renders of the scene as it was."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from mottle.compression.importance import Audience
+from mottle.compression.scene_file import SceneFile
+from mottle.compression.settings import CompressSettings
+from mottle.compression.viewpoints import cameras_around
+from mottle.datasets.capture import Capture
+from mottle.datasets.photos import Photo, load_layers
+from mottle.errors import InputError
+from mottle.rasterizer.rendering import render
+from mottle.scene.camera import Camera
+from mottle.scene.edits import transform_camera
+from mottle.scene.gaussians import Gaussians
+from mottle.training import corrections
+from mottle.training.evaluation import evaluate
+from mottle.training.losses import psnr, ssim
+from mottle.training.memory import free_bytes
+from mottle.training.photo_store import PhotoStore
+from mottle.training.run_folder import Run
+from mottle.training.settings import BACKGROUNDS
+
+LARGEST_PHOTO = 1600  # pixels, unless a run or the user says otherwise
+RENDERED_VIEWS, RENDERED_SIZE = 160, 1200
+SCORED_EVERY = 10  # of the rendered views, which are used for nothing else
+_PHOTO_SHARE = 0.3  # of the free memory
+_ERROR_VIEWS = 8
+_UNKNOWN_ERROR = 1e-3  # 30 dB, a typical scene's distance from its photos
+
+
+@dataclass(frozen=True, eq=False)
+class Footage:
+    audience: Audience
+    device: torch.device
+    pictures: Callable[[Sequence[int]], Iterable[Photo]]  # of some of the audience's cameras
+    score: Callable[[SceneFile], dict[str, Any]]  # as `evaluate` does
+    log_gains: Tensor | None = None  # [V, 3] each view's exposure
+    rendered: bool = False
+
+    @cached_property
+    def photos(self) -> PhotoStore:
+        cameras, budget = self.audience.cameras, int(_PHOTO_SHARE * free_bytes(self.device))
+        return PhotoStore(cameras, self.pictures(range(len(cameras))), self.device, budget)
+
+    def corrections(self, gaussians: Gaussians) -> Tensor:
+        rows = corrections.initial_corrections(self.audience.cameras, gaussians.means)
+        if self.log_gains is not None:
+            corrections.rows_of(rows)["values"][:, corrections.POSE_VALUES :] = self.log_gains.numpy()
+        return rows
+
+    def own_error(self, gaussians: Gaussians) -> float:
+        """The mean squared error that the scene has before anything is lost; the median over a few views."""
+        if self.rendered:
+            return _UNKNOWN_ERROR
+        views = range(0, len(self.audience.cameras), math.ceil(len(self.audience.cameras) / _ERROR_VIEWS))
+        errors = []
+        for view, photo in zip(views, self.pictures(views), strict=True):
+            image = _draw(gaussians, self.audience.cameras[view], self.audience).cpu()
+            image = image if self.log_gains is None else image * self.log_gains[view].exp()
+            keep = None if photo.keep is None else torch.from_numpy(photo.keep)
+            errors.append(10 ** (-psnr(image, torch.from_numpy(photo.color) / 255, keep) / 10))
+        return float(torch.stack(errors).nanmedian().nan_to_num(_UNKNOWN_ERROR))
+
+    def close(self) -> None:
+        if "photos" in vars(self):
+            self.photos.close()
+
+
+def from_capture(scene: SceneFile, capture: Capture, run: Run | None, settings: CompressSettings) -> Footage:
+    """The training photos. Those that `run` held out stay out, whatever `settings` say."""
+    trained = run.settings if run else {}
+    holdout, background = settings.holdout or trained.get("holdout"), _background(run, settings)
+    max_size = settings.max_size or trained.get("max_size") or LARGEST_PHOTO
+    withheld, refined, gains = (set(run.held_out), run.refined_cameras, run.gains) if run else (set(), {}, {})
+    views = [view for view in capture.split(holdout)[0] if view.name not in withheld]
+    if not views:
+        raise InputError(
+            f"{capture.path} has only photos that are held out. Give the capture that was trained on."
+        )
+    cameras = [
+        replace(view.camera, camera_from_world=refined.get(view.name, view.camera).camera_from_world)
+        for view in views
+    ]
+    color, device = BACKGROUNDS[background], scene.gaussians.device
+
+    def pictures(chosen: Sequence[int]) -> Iterator[Photo]:
+        layers = load_layers([views[index] for index in chosen], max_size=max_size, background=color)
+        return (photo for _, photo in layers)
+
+    def score(file: SceneFile) -> dict[str, Any]:
+        return evaluate(
+            file.in_capture_frame().to(device),
+            capture,
+            holdout=holdout,
+            max_size=max_size,
+            background=background,
+            antialiased=file.antialiased,
+            refined=refined,
+        )
+
+    audience = Audience(_placed(scene, cameras, max_size), color, scene.antialiased)
+    log_gains = torch.tensor([gains.get(view.name, [1.0] * 3) for view in views]).log()
+    return Footage(audience, device, pictures, score, log_gains)
+
+
+def from_renders(scene: SceneFile, run: Run | None, settings: CompressSettings) -> Footage:
+    """Renders from a run's training cameras or, without a run, from cameras placed around the scene."""
+    gaussians, color = scene.gaussians, BACKGROUNDS[_background(run, settings)]
+    if run:
+        cameras = _placed(scene, run.cameras.values(), settings.max_size)
+        held = [name in run.held_out for name in run.cameras]
+    else:
+        cameras = cameras_around(gaussians, RENDERED_VIEWS, settings.max_size or RENDERED_SIZE, settings.seed)
+        held = [index % SCORED_EVERY == SCORED_EVERY // 2 for index in range(len(cameras))]
+    used, scored = (
+        [each for each, out in zip(cameras, held, strict=True) if out == side] for side in (False, True)
+    )
+    audience = Audience(used, color, scene.antialiased, any_background=not (run or settings.background))
+
+    def pictures(chosen: Sequence[int]) -> Iterator[Photo]:
+        return (_photograph(gaussians, used[index], audience) for index in chosen)
+
+    def score(file: SceneFile) -> dict[str, Any]:
+        other = file.in_capture_frame().to(gaussians.device)
+        scores = []
+        for camera in scored or used[::SCORED_EVERY]:
+            in_world = camera.relative_to([-value for value in gaussians.origin])
+            if scene.file_from_capture is not None:
+                in_world = transform_camera(in_world, scene.file_from_capture.inverse())
+            pair = (
+                _draw(other, in_world.relative_to(other.origin), audience),
+                _draw(gaussians, camera, audience),
+            )
+            scores.append((float(psnr(*pair)), float(ssim(*pair))))
+        mean_psnr, mean_ssim = torch.tensor(scores, dtype=torch.float64).mean(dim=0).tolist()
+        return {"psnr": mean_psnr, "ssim": mean_ssim, "scored_on": "renders", "views": len(scores)}
+
+    return Footage(audience, gaussians.device, pictures, score, rendered=True)
+
+
+def _background(run: Run | None, settings: CompressSettings) -> str:
+    trained = run.settings.get("background") if run else None
+    return settings.background or (trained if trained in BACKGROUNDS else "black")
+
+
+def _placed(scene: SceneFile, cameras: Iterable[Camera], max_size: int | None) -> list[Camera]:
+    """A capture's cameras, moved as the scene's file has moved it and relative to its origin."""
+    if scene.file_from_capture is not None:
+        cameras = (transform_camera(camera, scene.file_from_capture) for camera in cameras)
+    return [camera.limited_to(max_size).relative_to(scene.gaussians.origin) for camera in cameras]
+
+
+def _draw(gaussians: Gaussians, camera: Camera, audience: Audience) -> Tensor:
+    """`camera` is relative to the scene's origin."""
+    drawn = render(
+        gaussians.columns(), camera, background=audience.background, antialiased=audience.antialiased
+    )
+    return drawn.color.clamp(0, 1)
+
+
+def _photograph(gaussians: Gaussians, camera: Camera, audience: Audience) -> Photo:
+    """With alpha, so that fine-tuning keeps the scene right over any background."""
+    drawn = render(gaussians.columns(), camera, background=audience.background)
+    color, alpha = (
+        (255 * image.clamp(0, 1)).round().byte().cpu().numpy() for image in (drawn.color, drawn.alpha)
+    )
+    return Photo(color, alpha, None)

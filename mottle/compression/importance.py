@@ -1,0 +1,136 @@
+"""Measures how much each Gaussian, and each of its values, matters to a set of views.
+
+Every figure is a mean squared error over all views, pixels and channels.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from mottle.compression.kmeans import kmeans
+from mottle.rasterizer.backends import backend_for
+from mottle.rasterizer.stages import GEOMETRY, Backend, Columns, Layers, Options, Splats, pack_view
+from mottle.scene.camera import Camera
+from mottle.scene.gaussians import Gaussians
+from mottle.scene.rotations import matrix_from_quaternion, multiply_quaternions
+
+MOST_VIEWPOINTS = 48  # cameras are pooled into so many; harmonics cannot tell nearer ones apart
+_DEPTH = GEOMETRY.index("depth")
+
+
+class Audience(NamedTuple):
+    """Who looks at the scene."""
+
+    cameras: Sequence[Camera]  # relative to the scene's origin
+    background: tuple[float, float, float]
+    antialiased: bool = False
+    any_background: bool = False  # it is not known, so every second view has its opposite
+
+    def behind(self, view: int) -> list[float]:
+        return [1 - value if self.any_background and view % 2 else value for value in self.background]
+
+
+@dataclass(frozen=True, eq=False)
+class Sensitivity:
+    """The error that a change of one unit makes: the diagonal of the Gauss-Newton matrix."""
+
+    removal: Tensor  # [N] leaving the Gaussian out, which is also a unit change of its log opacity
+    shifts: Tensor  # [N, 3] moving it along each of its own axes
+    stretches: Tensor  # [N, 3] changing each log scale
+    turns: Tensor  # [N, 3] turning it about each of its own axes, per radian
+    colors: Tensor  # [N, V] changing one channel of the colour that each viewpoint sees
+    viewpoints: Tensor  # [V, 3]
+    pixel_sizes: Tensor  # [N] of a pixel at the Gaussian, in the views that show most of it
+
+    def __getitem__(self, rows: Tensor) -> "Sensitivity":
+        return Sensitivity(**{name: v if name == "viewpoints" else v[rows] for name, v in vars(self).items()})
+
+
+class _Sight(NamedTuple):
+    view: Tensor
+    splats: Splats
+    tiles: Any
+    layers: Layers
+    background: Tensor
+    statistics: Tensor  # [N, 3], see BLEND_STATISTICS
+    share: float  # of one channel of one pixel in the mean
+
+
+def removal_errors(gaussians: Gaussians, audience: Audience, backend: Backend | None = None) -> Tensor:
+    """[N] exactly how much the pictures change if each Gaussian alone is left out."""
+    errors = torch.zeros_like(gaussians.opacity_logits)
+    for sight in _sights(gaussians, audience, backend or backend_for(gaussians.device)):
+        errors.add_(sight.statistics[:, 0], alpha=sight.share)
+    return errors
+
+
+def blend_weights(gaussians: Gaussians, audience: Audience) -> Iterator[Tensor]:
+    """For each view in turn, [N] how many pixels' worth of it each Gaussian paints."""
+    return (sight.statistics[:, 2] for sight in _sights(gaussians, audience, backend_for(gaussians.device)))
+
+
+def sensitivity(gaussians: Gaussians, audience: Audience, backend: Backend | None = None) -> Sensitivity:
+    """Removal and colour are exact. The rest is estimated without bias from one probe per view.
+
+    A probe is an image of random signs, sent back through the renderer as a gradient. The expected square
+    of what reaches a value is the sum of its squared derivatives over the pixels (Hutchinson's estimator).
+    """
+    backend, device = backend or backend_for(gaussians.device), gaussians.device
+    positions = torch.stack([camera.position for camera in audience.cameras]).float()
+    viewpoints, pools = kmeans(positions, torch.ones(len(positions)), MOST_VIEWPOINTS)
+    shapes = Columns.of(gaussians)._replace(sh=gaussians.sh[:, :0].contiguous())
+    options = Options(0, antialiased=audience.antialiased)
+    to_own_frame = _own_frames(gaussians.rotations)
+    generator = torch.Generator(device).manual_seed(0)
+
+    removal, finest = torch.zeros_like(shapes.opacities), torch.zeros_like(shapes.opacities)
+    squares, colors = removal.new_zeros(len(removal), 3, 3), removal.new_zeros(len(viewpoints), len(removal))
+    sights = _sights(gaussians, audience, backend)
+    for camera, pool, sight in zip(audience.cameras, pools.tolist(), sights, strict=True):
+        splats, (color, alpha, _) = sight.splats, sight.layers
+        errors, squared_weights, _ = sight.statistics.unbind(dim=1)
+        removal.add_(errors, alpha=sight.share)
+        colors[pool].add_(squared_weights, alpha=sight.share)
+        density = camera.fx * camera.fy / splats.geometry[:, _DEPTH].clamp_min(camera.near).square()
+        finest.addcmul_(squared_weights, density, value=sight.share)
+
+        signs = torch.empty_like(color).bernoulli_(generator=generator).mul_(2).sub_(1)
+        probe = Layers(signs, -(signs @ sight.background), torch.zeros_like(alpha))
+        splat_grads = backend.blend_grad(splats.geometry, splats.colors, sight.tiles, sight.layers, probe)
+        grad, _ = backend.project_grad(shapes, sight.view, options, splats, *splat_grads, pose=False)
+        rows = errors.nonzero()[:, 0]
+        world = torch.cat([grad.means[rows], grad.rotations[rows]], dim=1)
+        terms = to_own_frame[rows] * world[:, :, None]
+        own = torch.stack([terms[:, :3].sum(dim=1), grad.scales[rows], terms[:, 3:].sum(dim=1)], dim=1)
+        squares.index_add_(0, rows, own.square(), alpha=sight.share)
+
+    pixel_sizes = (colors.sum(dim=0) / finest).sqrt().nan_to_num(0, 0)
+    shifts, stretches, turns = squares.nan_to_num(0).unbind(dim=1)
+    return Sensitivity(removal, shifts, stretches, turns, colors.T, viewpoints.to(device), pixel_sizes)
+
+
+def _own_frames(rotations: Tensor) -> Tensor:
+    """[N, 7, 3] how the mean (3) and the quaternion (4) change with a shift along, or turn about, each axis."""
+    halves = torch.eye(4, device=rotations.device)[1:] / 2
+    turned = multiply_quaternions(rotations[:, None], halves).mT
+    return torch.cat([matrix_from_quaternion(rotations), turned], dim=1)
+
+
+def _sights(gaussians: Gaussians, audience: Audience, backend: Backend) -> Iterator[_Sight]:
+    columns, options = Columns.of(gaussians), Options(gaussians.sh_degree, antialiased=audience.antialiased)
+    for index, camera in enumerate(audience.cameras):
+        background = columns.means.new_tensor(audience.behind(index))
+        view = pack_view(camera).to(gaussians.device)
+        splats = backend.project(columns, view, options)
+        tiles = backend.bin(splats, camera.width, camera.height)
+        layers = backend.blend(splats.geometry, splats.colors, 3, tiles)
+        picture = layers.color
+        if any(audience.behind(index)):
+            picture = torch.addcmul(picture, 1 - layers.alpha[..., None], background)
+        statistics = backend.blend_statistics(splats.geometry, splats.colors, tiles, picture).nan_to_num_(0)
+        yield _Sight(
+            view, splats, tiles, layers, background, statistics, 1 / (picture.numel() * len(audience.cameras))
+        )

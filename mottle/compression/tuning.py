@@ -1,0 +1,77 @@
+"""Fine-tuning through the one training loop, with jobs such as pruning at set points on the way."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from mottle.compression.footage import Footage
+from mottle.compression.rate import RateStep
+from mottle.scene.gaussians import Gaussians
+from mottle.training.loop import optimize, step_for
+from mottle.training.progress import Progress
+from mottle.training.state import TrainingState
+from mottle.training.step import BETA1, BETA2, PLAN_ROW, Problem
+
+DEFAULT_STEPS = {"cuda": 8_000, "cpu": 600}
+# For a run of _SHORT_STEPS. That of the means is in median scales.
+RATES = {
+    "means": 0.04,
+    "scales": 2e-2,
+    "rotations": 6e-3,
+    "opacities": 6e-2,
+    "base_color": 1e-2,
+    "harmonics": 1e-3,
+}
+_GEOMETRY = ("means", "scales", "rotations")
+_SHORT_STEPS = 600
+FINAL_SHARE = 0.1
+_WARM_UP = 20  # steps; Adam's first moves are all of full size, whatever the gradient
+
+Job = tuple[float, Callable[[], None]]  # due once this share of the steps is taken
+
+
+class Tuner:
+    def __init__(self, gaussians: Gaussians, footage: Footage, steps: int, seed: int) -> None:
+        self.state = TrainingState.starting_from(gaussians, len(gaussians), footage.corrections(gaussians))
+        self.step: RateStep | None = None  # while it runs
+        self._footage, self._steps, self._seed = footage, steps, seed
+
+    def run(self, jobs: Sequence[Job], *, geometry_until: float = 1.0) -> Iterator[Progress]:
+        """Take the steps, and do `jobs` in their order. With no steps, that is all."""
+        agenda = _Agenda(self.state, [(round(share * self._steps), job) for share, job in jobs])
+        if self._steps:
+            audience, plan = self._footage.audience, self._plan(round(geometry_until * self._steps))
+            problem = Problem(audience.cameras, self._footage.photos, audience.background, plan)
+            self.step = RateStep(self.state, problem, step_for(self.state, problem))
+        agenda.adjust()
+        if self.step:
+            yield from optimize(self.state, problem, self.step, agenda)
+        self.step = None
+
+    def _plan(self, geometry_steps: int) -> np.ndarray:
+        steps, views, gaussians = self._steps, len(self._footage.audience.cameras), self.state.gaussians
+        random, taken = np.random.default_rng(self._seed), np.arange(1, steps + 1)
+        plan = np.zeros(steps, PLAN_ROW)
+        plan["view"] = np.concatenate([random.permutation(views) for _ in range(steps // views + 1)])[:steps]
+        plan["sh_degree"], plan["backdrop"] = gaussians.sh_degree, random.random((steps, 3))
+        pace = np.sqrt(1 - BETA2**taken) / (1 - BETA1**taken) * np.minimum(taken / _WARM_UP, 1)
+        pace *= min(_SHORT_STEPS / steps, 1) ** 0.25
+        for name, rate in RATES.items():
+            end = max(geometry_steps, 1) if name in _GEOMETRY else steps
+            plan[f"{name}_rate"][:end] = (rate * pace * FINAL_SHARE ** ((taken / end) ** 2).clip(max=1))[:end]
+        plan["means_rate"] *= float(gaussians.log_scales.median(dim=1).values.median().exp())
+        return plan
+
+
+class _Agenda:
+    """The loop's `Density`."""
+
+    growing = False
+
+    def __init__(self, state: TrainingState, jobs: list[tuple[int, Callable[[], None]]]) -> None:
+        self._state, self._waiting = state, jobs
+        self.event_steps = sorted({step for step, _ in jobs})
+
+    def adjust(self) -> None:
+        while self._waiting and self._waiting[0][0] <= self._state.step:
+            self._waiting.pop(0)[1]()

@@ -1,0 +1,186 @@
+"""`compress_scene`, with and without photos."""
+
+import shutil
+from dataclasses import replace
+
+import pytest
+import torch
+from PIL import Image
+
+import mottle
+from mottle import CompressSettings, InputError, Similarity, compress_scene, read_capture, read_scene
+from mottle.compression import footage, rate
+from mottle.compression.scene_file import SceneFile
+from tests.compression.coding import landscape
+from tests.scenes import random_gaussians
+from tests.training.captures import trained
+
+
+@pytest.fixture(scope="module")
+def capture(tiny_capture):
+    return read_capture(tiny_capture)
+
+
+@pytest.fixture(scope="module")
+def trainer(capture):
+    return trained(capture, holdout=4, steps=400)
+
+
+@pytest.fixture
+def compress(trainer, capture, tmp_path):
+    def compress(name="scene.mottle", *, scene=None, capture=capture, **settings):
+        settings = CompressSettings(**{"steps": 0} | settings)
+        gaussians = trainer.gaussians if scene is None else scene.gaussians
+        return compress_scene(
+            gaussians, tmp_path / name, settings, capture=capture, run=trainer.record(), source=scene
+        )
+
+    return compress
+
+
+@pytest.fixture(autouse=True)
+def few_views(monkeypatch):
+    monkeypatch.setattr(footage, "RENDERED_VIEWS", 20)
+    monkeypatch.setattr(footage, "RENDERED_SIZE", 96)
+
+
+@pytest.mark.parametrize(
+    ("name", "size", "steps"),
+    [
+        ("a.mottle", 5_000, 0),
+        ("a.mottle", 12_000, 60),
+        ("a.mottle", 40_000, 0),
+        ("a.spz", 12_000, 30),
+        ("a.sog", 25_000, 0),
+    ],
+)
+def test_a_target_is_met_from_below(compress, name, size, steps):
+    report = compress(name, target_mb=size / 1e6, steps=steps)
+    assert 0.95 * size <= report.bytes == report.path.stat().st_size <= size
+    assert report.gaussians == len(read_scene(report.path).gaussians)
+
+
+@pytest.mark.parametrize("name", ["a.mottle", "a.spz"])
+def test_an_impossible_target_leaves_an_old_file_alone(compress, tmp_path, name):
+    (tmp_path / name).write_text("earlier")
+    with pytest.raises(InputError, match="Raise --target-mb"):
+        compress(name, target_mb=20e-6)
+    assert (tmp_path / name).read_text() == "earlier"
+
+
+def test_a_target_beyond_any_use_gives_the_finest_file(compress):
+    report = compress(target_mb=50)
+    assert report.scores["psnr"] == pytest.approx(report.scores["psnr_before"], abs=0.05)
+    assert "well under" in report.notes[0]
+
+
+def test_the_score_is_that_of_the_decoded_file(compress, capture):
+    reports = [compress(f"{quality}.mottle", quality=quality) for quality in ("low", "medium", "high")]
+    for report in reports:
+        scores = mottle.evaluate(read_scene(report.path).gaussians, capture, holdout=4, background="white")
+        assert report.scores["psnr"] == scores["psnr"] and report.scores["scored_on"] == "holdout"
+    assert reports[0].bytes < reports[1].bytes < reports[2].bytes
+    assert reports[0].scores["psnr"] < reports[2].scores["psnr"] > reports[2].scores["psnr_before"] - 0.3
+
+
+@pytest.mark.parametrize("name", ["a.ply", "a.mottle"])
+def test_fine_tuning_mends_pruning_and_leaves_the_input_alone(compress, trainer, name):
+    before = trainer.gaussians.map(torch.clone)
+    rough, tuned = compress(name, max_gaussians=300), compress(name, max_gaussians=300, steps=200)
+    assert rough.gaussians == tuned.gaussians == 300
+    assert tuned.scores["psnr"] > rough.scores["psnr"] + 1
+    assert all(map(torch.equal, before.columns().values(), trainer.gaussians.columns().values()))
+
+
+def test_measured_error_prunes_better_than_the_graph_filter(compress):
+    measured, spectral = (compress("a.ply", max_gaussians=400, scorer=each) for each in ("error", "spectral"))
+    assert measured.gaussians == spectral.gaussians == 400
+    assert measured.scores["psnr"] > spectral.scores["psnr"] + 1
+
+
+def test_the_rate_term_saves_bytes(compress, monkeypatch):
+    with_it = compress(quality="medium", steps=200)
+    monkeypatch.setattr(rate, "EXCHANGE", 0.0)
+    assert with_it.bytes < 0.98 * compress(quality="medium", steps=200).bytes
+
+
+def test_held_out_photos_do_not_change_the_file(compress, trainer, tiny_capture, tmp_path):
+    altered = read_capture(shutil.copytree(tiny_capture, tmp_path / "altered"))
+    for view in altered.views:
+        if view.name in trainer.record().held_out:
+            Image.new("RGBA", (64, 48), "red").save(view.path)
+    plain, other = (
+        compress("a.mottle", steps=30, holdout=5),
+        compress("b.mottle", steps=30, holdout=5, capture=altered),
+    )
+    assert plain.path.read_bytes() == other.path.read_bytes()
+    assert other.scores["psnr"] < plain.scores["psnr"] - 1  # the first view is held out by both counts
+
+
+@pytest.mark.parametrize("with_photos", [True, False])
+def test_a_moved_scene_keeps_its_place_and_its_record(compress, trainer, capture, with_photos):
+    move = Similarity.from_euler((20, 30, 40), (5e6, 2, 3), 2.0)
+    scene = SceneFile(mottle.transform(trainer.gaussians, move), file_from_capture=move, antialiased=True)
+    report = compress(scene=scene, capture=capture if with_photos else None, quality="high", steps=10)
+    written = read_scene(report.path)
+    assert (written.gaussians.origin, written.antialiased) == (scene.gaussians.origin, True)
+    assert torch.allclose(written.file_from_capture.matrix, move.matrix)
+    assert report.scores["psnr"] > report.scores.get("psnr_before", 35) - 0.5
+    assert "Skipped fine-tuning" in report.notes[0]
+
+
+def test_without_photos_the_scene_still_fits_them(trainer, capture, tmp_path, monkeypatch):
+    monkeypatch.setattr(footage, "RENDERED_VIEWS", 80)
+    report = compress_scene(
+        trainer.gaussians, tmp_path / "a.mottle", CompressSettings(steps=60, quality="high")
+    )
+    before, after = (
+        mottle.evaluate(each, capture, holdout=4, background="white")["psnr"]
+        for each in (trainer.gaussians, read_scene(report.path).gaussians)
+    )
+    assert report.scores["scored_on"] == "renders" and report.ratio > 10
+    assert after > before - 0.7
+
+
+def test_it_runs_on_a_gpu(gpu, trainer, capture, compress, tmp_path):
+    settings = {"target_mb": 0.012, "steps": 200}
+    on_gpu = compress(scene=SceneFile(trainer.gaussians.to(gpu.device)), **settings)
+    assert 11_400 <= on_gpu.bytes <= 12_000
+    assert on_gpu.scores["psnr"] == pytest.approx(compress(**settings).scores["psnr"], abs=0.5)
+    assert (
+        compress_scene(
+            landscape(2000).to(gpu.device), tmp_path / "b.mottle", CompressSettings(steps=50)
+        ).ratio
+        > 8
+    )
+
+
+def awkward_scenes():
+    few = random_gaussians(12, degree=2)
+    broken = few.map(torch.clone)
+    broken.means[0, 0], broken.rotations[1], broken.log_scales[2], broken.sh[3] = torch.nan, 0.0, -90.0, 1e20
+    return {
+        "single": few[4:5],
+        "one place": replace(few, means=torch.ones(12, 3)),
+        "broken rows": broken,
+    }
+
+
+@pytest.mark.parametrize("name", awkward_scenes())
+@pytest.mark.parametrize("steps", [0, 20])
+def test_awkward_scenes_come_back(name, steps, tmp_path):
+    report = compress_scene(
+        awkward_scenes()[name], tmp_path / "a.mottle", CompressSettings(quality="high", steps=steps)
+    )
+    # Gaussians in one place are drawn in the order of their rows, until the least step decides otherwise.
+    assert report.scores["psnr"] > (15 if name == "one place" and steps else 30)
+    assert bool(report.notes) == (name == "broken rows")
+
+
+def test_an_empty_or_invisible_scene_comes_back(tmp_path):
+    few = replace(random_gaussians(5, degree=2), origin=(1e7, 0.0, 0.0))
+    report = compress_scene(few[:0], tmp_path / "a.mottle")
+    empty = read_scene(report.path).gaussians
+    assert (len(empty), empty.sh_degree, empty.origin, report.gaussians) == (0, 2, few.origin, 0)
+    clear = replace(few, opacity_logits=torch.full((5,), -30.0))
+    assert compress_scene(clear, tmp_path / "b.mottle", CompressSettings(steps=10)).scores["psnr"] == 100
