@@ -3,17 +3,31 @@
 import torch
 from torch import Tensor
 
+_NEIGHBOURS = 3
+_WINDOW = 6  # places along the curve, to each side
+_CURVES = 3
 
-def neighbour_spacing(points: Tensor, neighbours: int = 3) -> Tensor:
-    """[N] root-mean-square distance from each point to its nearest others; zero for a lone point."""
-    from scipy.spatial import KDTree
 
-    neighbours = min(neighbours, len(points) - 1)
-    if neighbours < 1:
-        return points.new_zeros(len(points))
-    on_host = points.detach().cpu().numpy()
-    distances, _ = KDTree(on_host).query(on_host, k=neighbours + 1, workers=-1)
-    return torch.from_numpy(distances[:, 1:]).square().mean(dim=1).sqrt().to(points)
+def neighbour_spacing(points: Tensor) -> Tensor:
+    """[N] root-mean-square distance from each point to its three nearest others; zero for a lone point.
+
+    It runs on the points' device, and looks only along a few Z-order curves, so it errs on the large side.
+    """
+    count = len(points)
+    if count < 2:
+        return points.new_zeros(count)
+    window, least, turned = min(_WINDOW, count - 1), points.new_full((count,), torch.inf), points
+    for _ in range(_CURVES):
+        order = morton_order(turned)
+        along, squares = points[order], points.new_full((count, 2 * window), torch.inf)
+        for gap in range(1, window + 1):
+            apart = (along[gap:] - along[:-gap]).square().sum(dim=1)
+            squares[gap:, gap - 1] = squares[:-gap, -gap] = apart
+        nearest = squares.topk(min(_NEIGHBOURS, window), largest=False, sorted=False).values
+        least[order] = least[order].minimum(nearest.mean(dim=1))
+        x, y, z = turned.unbind(1)  # so that the next curve has its jumps elsewhere
+        turned = torch.stack([0.8 * y + 0.6 * z, 0.8 * z - 0.6 * y, x], dim=1)
+    return least.sqrt()
 
 
 def morton_order(points: Tensor) -> Tensor:

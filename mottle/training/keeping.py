@@ -18,7 +18,8 @@ from mottle.training.settings import TrainSettings
 from mottle.training.trainer import Trainer
 
 _LOCK_FILE = ".lock"
-_FIXED_SETTINGS = ("holdout", "background", "sh_degree", "seed", "masks")  # for the life of a run
+_FIXED_SETTINGS = ("holdout", "background", "sh_degree", "seed", "masks", "density")  # for the life of a run
+_PRESET_SETTINGS = ("steps", "max_gaussians", "max_size")  # chosen anew when the preset changes
 _MACHINE_SETTINGS = ("device", "photo_memory")  # not inherited: a run may resume on another machine
 
 
@@ -43,9 +44,10 @@ def inspect_folder(folder: Path, *, resume: bool, overwrite: bool) -> Run | None
 def resumed_settings(given: TrainSettings, run: Run) -> TrainSettings:
     """The run's settings, with those that `given` sets to other than their defaults."""
     inherited = {}
+    new_preset = given.preset not in (TrainSettings.preset, run.settings.get("preset"))
     for field in fields(TrainSettings):
         name, value = field.name, getattr(given, field.name)
-        if name in _MACHINE_SETTINGS or name not in run.settings:
+        if name in _MACHINE_SETTINGS or name not in run.settings or (new_preset and name in _PRESET_SETTINGS):
             continue
         if value == field.default:
             inherited[name] = run.settings[name]

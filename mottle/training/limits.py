@@ -8,6 +8,7 @@ import torch
 from mottle.errors import InputError
 from mottle.scene.camera import Camera
 from mottle.training import memory
+from mottle.training.presets import PRESETS
 from mottle.training.settings import TrainSettings
 
 
@@ -23,39 +24,52 @@ class Budget(NamedTuple):
     notes: list[str]  # where memory overruled a choice
 
 
-_DEFAULTS = {"cuda": Limits(30_000, 1_000_000, 1600), "cpu": Limits(2_000, 200_000, 400)}
-# Steps per photo. Past the most, a few photos are only learned by heart; a large site needs the fewest.
-_MOST_VISITS = 300
-_FEWEST_VISITS = {"cuda": 40, "cpu": 5}
-_FEWEST_STEPS = 1_000
+_USUAL_VIEWS = 160  # steps grow with the square root of any more
+_USUAL_PIXELS = {"cuda": 1_000_000, "cpu": 100_000}  # smaller photos have cheaper steps, and get more
+_MOST_VISITS = 300  # steps per photo; past it, a few photos are only learned by heart
+_FEWEST_STEPS = 1_000  # or the preset's own, if that is less
 _GAUSSIANS_PER_PIXEL = 2  # of one photo; more have no detail left to fit
-_PHOTO_PIXELS_PER_GAUSSIAN = 200  # of all photos: raises the budget of a large site
+_LARGE_SITE_PIXELS = 200_000_000  # of all photos; beyond it, a GPU's budget grows in proportion
 _FEWEST_GAUSSIANS = 1_000
 _PHOTO_SHARE = 0.4  # of free memory, at most
 
 
-def plan_budget(
-    settings: TrainSettings, cameras: Sequence[Camera], device: torch.device, *, existing: int = 0
-) -> Budget:
-    """`existing` Gaussians, of a scene or checkpoint to go on from, must all fit."""
-    defaults = _DEFAULTS[device.type]
-    max_size = settings.max_size or min(
-        defaults.max_size, max(max(each.width, each.height) for each in cameras)
-    )
-    pixels = [each.width * each.height for each in (camera.limited_to(max_size) for camera in cameras)]
+def preset_limits(
+    settings: TrainSettings, cameras: Sequence[Camera], kind: str, solid: float = 1.0
+) -> Limits:
+    """For a `kind` of device. `solid` is the share of pixels that are neither transparent nor masked out."""
+    effort, views = PRESETS[kind][settings.preset], len(cameras)
+    longest = max(max(each.width, each.height) for each in cameras)
+    max_size = settings.max_size or min(effort.max_size, longest)
+    pixels = [max(solid * each, 1) for each in _pixels(cameras, max_size)]
 
-    steps = min(defaults.steps, _MOST_VISITS * len(cameras))
-    steps = max(steps, _FEWEST_VISITS[device.type] * len(cameras), _FEWEST_STEPS)
-    gaussians = min(defaults.max_gaussians, _GAUSSIANS_PER_PIXEL * max(pixels))
-    if device.type == "cuda":
-        gaussians = max(gaussians, sum(pixels) // _PHOTO_PIXELS_PER_GAUSSIAN)
-    gaussians = settings.max_gaussians or max(gaussians, _FEWEST_GAUSSIANS, existing)
+    many, small = max(views / _USUAL_VIEWS, 1), max(_USUAL_PIXELS[kind] / max(pixels), 1)
+    steps = min(effort.steps * many**0.5 * min(small**0.25, 2), _MOST_VISITS * views)
+    steps = max(steps, effort.fewest_visits * views, min(_FEWEST_STEPS, effort.steps))
+    gaussians = min(effort.max_gaussians, _GAUSSIANS_PER_PIXEL * max(pixels))
+    if kind == "cuda":
+        gaussians = max(gaussians, effort.max_gaussians * sum(pixels) / _LARGE_SITE_PIXELS)
+    return Limits(int(round(steps, -2)), max(round(gaussians), _FEWEST_GAUSSIANS), max_size)
+
+
+def plan_budget(
+    settings: TrainSettings,
+    cameras: Sequence[Camera],
+    device: torch.device,
+    free: int,
+    *,
+    existing: int = 0,
+    solid: float = 1.0,
+) -> Budget:
+    """`free` is in bytes. `existing` Gaussians, of a scene or checkpoint to go on from, must all fit."""
+    steps, gaussians, max_size = preset_limits(settings, cameras, device.type, solid)
+    pixels = _pixels(cameras, max_size)
+    gaussians = settings.max_gaussians or max(gaussians, existing)
     if gaussians < existing:
         raise InputError(
             f"The scene has {existing:,} Gaussians already. Raise --max-gaussians or leave it out."
         )
 
-    free = memory.free_bytes(device)
     photo_bytes = int(_PHOTO_SHARE * free if settings.photo_memory is None else settings.photo_memory * 2**30)
     spare = free - min(photo_bytes, 5 * sum(pixels)) - memory.working_bytes(max(pixels))
     fitting = spare // memory.bytes_per_gaussian(settings.sh_degree)
@@ -71,6 +85,10 @@ def plan_budget(
         )
     limits = Limits(steps if settings.steps is None else settings.steps, min(gaussians, fitting), max_size)
     return Budget(limits, photo_bytes, notes)
+
+
+def _pixels(cameras: Sequence[Camera], max_size: int) -> list[int]:
+    return [each.width * each.height for each in (camera.limited_to(max_size) for camera in cameras)]
 
 
 def expected_seconds(steps: int, gaussians: int, pixels: float, device: torch.device) -> float:

@@ -55,17 +55,23 @@ class PhotoStore:
         largest = _MOST_PLANES * max(camera.width * camera.height for camera in cameras)
         for_slots = max(min(budget // 2, 2 * _MOST_PER_BATCH * largest), 2 * largest)
         room = budget - for_slots
+        self.solid_share = (
+            0.0  # of a photo's pixels, the mean share that is neither transparent nor masked out
+        )
         for view, photo in enumerate(photos):
             shape = _Shape(
                 photo.color.shape[0], photo.color.shape[1], photo.alpha is not None, photo.keep is not None
             )
             packed = np.concatenate([plane.ravel() for plane in photo if plane is not None])
             self._shapes.append(shape)
+            solid = [layer[::4, ::4] > 0 for layer in (photo.alpha, photo.keep) if layer is not None]
+            self.solid_share += float(np.all(solid, axis=0).mean())
             if shape.size <= room:
                 room -= shape.size
                 self._resident[view] = shape.unpack(torch.from_numpy(packed).to(device))
             else:
                 self._write(view, packed)
+        self.solid_share /= len(cameras)
         if self._offsets:
             slot_size = max(self._shapes[view].size for view in self._offsets)
             self._stream = _Stream(min(for_slots // (2 * slot_size), _MOST_PER_BATCH), slot_size, device)

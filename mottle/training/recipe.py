@@ -25,11 +25,15 @@ _SHORT_STEPS, _LONG_STEPS = 1_500, 30_000
 class Recipe:
     """A short run must move faster, so rates slide between two sets with the log of the step count."""
 
-    short_rates: Rates = Rates(4e-4, 1.5e-2, 6e-3, 5e-2, 1e-2, 1e-3)
+    short_rates: Rates = Rates(5e-4, 2.1e-2, 1.1e-2, 7.5e-2, 1.5e-2, 1.5e-3)
     long_rates: Rates = Rates(1.0e-4, 5e-3, 1.5e-3, 2.5e-2, 2.5e-3, 2.5e-4)
-    final_shares: Rates = Rates(0.01, 0.3, 0.3, 0.3, 0.3, 0.3)  # of each rate, reached by exponential decay
-    all_harmonics_by: float = 0.15  # share of the run
-    opacity_penalty: float = 0.002
+    # Rates hold until the run's last part, and then fall in a straight line to a share of themselves.
+    cooling: float = 0.4
+    final_share: float = 0.1
+    # Positions must settle to a fraction of a pixel, so their rate also decays, to this over the photos' size.
+    settling_size: float = 32
+    all_harmonics_by: float = 0.35  # share of the run
+    opacity_penalty: float = 0.004
     scale_penalty: float = 0.002  # for scales measured in scene extents
 
     # The farthest that a view's correction can move in the whole run, in radians and in log gain.
@@ -51,11 +55,13 @@ class Recipe:
             self,
             gain_travel=self.gain_travel * exposure,
             pose_travel=self.pose_travel * poses,
-            all_harmonics_by=self.all_harmonics_by * (4 if exposure else 1),
+            all_harmonics_by=self.all_harmonics_by * (1.7 if exposure else 1),
         )
 
-    def plan(self, *, steps: int, views: int, sh_degree: int, extent: float, seed: int) -> np.ndarray:
-        """[steps] of PLAN_ROW. Each pass over the views has its own order."""
+    def plan(
+        self, *, steps: int, views: int, size: int, sh_degree: int, extent: float, seed: int
+    ) -> np.ndarray:
+        """[steps] of PLAN_ROW. Each pass over the views has its own order. `size` is their longest side."""
         random = np.random.default_rng(seed)
         done = np.arange(steps) / max(steps, 1)
         length = np.interp(math.log(max(steps, 1)), np.log([_SHORT_STEPS, _LONG_STEPS]), [0, 1])
@@ -67,11 +73,10 @@ class Recipe:
         plan["sh_degree"] = sum(
             done >= self.all_harmonics_by * degree / 3 for degree in range(1, sh_degree + 1)
         )
-        for name, short, long, final in zip(
-            Rates._fields, self.short_rates, self.long_rates, self.final_shares, strict=True
-        ):
-            plan[f"{name}_rate"] = short ** (1 - length) * long**length * final**done * bias_correction
-        plan["means_rate"] *= extent
+        cooled = np.interp(taken / max(steps, 1), [1 - self.cooling, 1], [1, self.final_share])
+        for name, short, long in zip(Rates._fields, self.short_rates, self.long_rates, strict=True):
+            plan[f"{name}_rate"] = short ** (1 - length) * long**length * cooled * bias_correction
+        plan["means_rate"] *= extent * min(self.settling_size / size, 0.2) ** done
         plan["opacity_penalty"] = self.opacity_penalty
         plan["scale_penalty"] = self.scale_penalty / extent
 

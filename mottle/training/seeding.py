@@ -1,8 +1,9 @@
-"""Where training starts: the scene's origin and extent, and the first Gaussians."""
+"""The first Gaussians: at the capture's points, and at more that stereo finds in the training photos."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import replace
-from functools import cache
+from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import numpy as np
 import torch
@@ -16,41 +17,23 @@ from mottle.scene.gaussians import Gaussians, Origin
 from mottle.scene.harmonics import coefficient_count, sh_from_colors
 from mottle.scene.neighbours import morton_order, neighbour_spacing
 from mottle.training import stereo
+from mottle.training.frame import scene_extent, typical_depth
 from mottle.training.photo_store import PhotoStore
 from mottle.training.settings import TrainSettings
 
-SEED_OPACITY = 0.1
-FEWEST_POINTS = 100  # a capture with fewer is seeded from its photos
-_SEED_SHARE = 0.7  # of the budget at most, so that some is left for where the photos ask for it
-_MOST_STEREO_POINTS = 200_000
-_STEREO_VIEWS = {"cuda": 48, "cpu": 16}
-_FAR_FROM_ORIGIN = 1_000  # extents; float32 steps there are 1e-4 of the extent, a fraction of a pixel
+FEWEST_POINTS = 100  # fewer say nothing of the scene's depth, and are left out
+_MOST_STEREO_POINTS = {"cuda": 2_000_000, "cpu": 40_000}
+_STEREO_VIEWS = {"cuda": 48, "cpu": 24}  # or every sixth, if that is more
+_STEREO_SIDE = 640  # pixels at which photos are compared
 
 
-def choose_origin(cameras: Sequence[Camera], points: np.ndarray) -> Origin:
-    """Zero, unless the capture lies so far out that float32 positions would lose detail."""
-    middle = _positions(cameras).median(dim=0).values
-    if middle.norm() < _FAR_FROM_ORIGIN * scene_extent(cameras, torch.from_numpy(points)):
-        return (0.0, 0.0, 0.0)
-    x, y, z = middle.round().tolist()
-    return x, y, z
-
-
-def scene_extent(cameras: Sequence[Camera], points: Tensor) -> float:
-    """The length that scales position rates: the cameras' spread, or half their distance to the points.
-
-    Quantiles keep a stray camera from setting it.
-    """
-    positions = _positions(cameras)
-    middle = positions.median(dim=0).values
-    distances = (positions - middle).norm(dim=1)
-    spread = 1.1 * float(distances.quantile(0.95).clamp_max(3 * distances.quantile(0.6)))
-    distance = (
-        float((points[:: len(points) // 100_000 + 1].cpu() - middle).norm(dim=1).median())
-        if len(points)
-        else 0.0
-    )
-    return max(spread, distance / 2) or 1.0
+@dataclass(frozen=True)
+class Sowing:
+    most_share: float = 0.7  # of the budget, so that some is left for where the photos ask for it
+    stereo_share: float = 0.35  # stereo tops the seeds up to this
+    # Small, solid seeds cost fewer pixels than the usual faint overlapping ones, and sharpen sooner.
+    opacity: float = 0.5
+    size: float = 0.3  # times the distance to their neighbours
 
 
 class Seeder:
@@ -64,24 +47,31 @@ class Seeder:
     ) -> None:
         """`cameras` and `photos` are those of the training views, relative to `origin`."""
         self._capture, self._cameras, self._photos, self._origin = capture, cameras, photos, origin
-        self._sh_degree = settings.sh_degree
-        self._generator = torch.Generator().manual_seed(settings.seed)
+        self._sh_degree, self._device = settings.sh_degree, photos.photo(0).color.device
+        self._generator = torch.Generator(self._device).manual_seed(settings.seed)
 
-    def sow(self, budget: int) -> Gaussians:
-        """Gaussians at the capture's points, or at points found by stereo if it has too few."""
-        most = max(1, int(_SEED_SHARE * budget))
-        if len(self._capture.points) >= FEWEST_POINTS:
-            rows = self._choose(len(self._capture.points), most).numpy()
-            points = torch.from_numpy(self._capture.points[rows] - np.array(self._origin))
-            colors = torch.from_numpy(self._capture.point_colors[rows]) / 255
-        else:
-            points, colors = self._stereo_points()
-            rows = self._choose(len(points), min((most + 1) // 2, _MOST_STEREO_POINTS)).numpy()
-            points, colors = points[rows], colors[rows]
-        seeds = gaussians_at(
-            points, colors, sh_degree=self._sh_degree, extent=scene_extent(self._cameras, points)
+    def sow(self, budget: int, sowing: Sowing) -> tuple[Gaussians, Tensor]:
+        """The seeds, on the photos' device, and [P, 3] the surest of their positions, on the CPU."""
+        available = len(self._capture.points) if len(self._capture.points) >= FEWEST_POINTS else 0
+        rows = self._choose(available, max(1, int(sowing.most_share * budget))).cpu().numpy()
+        known = torch.from_numpy(self._capture.points[rows] - np.array(self._origin)).float()
+        points = known.to(self._device)
+        colors = torch.from_numpy(self._capture.point_colors[rows]).to(self._device) / 255
+
+        wanted = min(
+            math.ceil(sowing.stereo_share * budget) - len(known), _MOST_STEREO_POINTS[self._device.type]
         )
-        return replace(seeds[morton_order(seeds.means)], origin=self._origin)
+        if wanted > len(known) // 4:
+            found, found_colors = self._stereo_points(wanted, known)
+            points, colors = torch.cat([points, found]), torch.cat([colors, found_colors])
+        if len(points) == 0:
+            raise InputError(
+                f"The photos of {self._capture.path} are wholly transparent or masked out. Check them, and --masks."
+            )
+        landmarks, order = known if len(known) else points.cpu(), morton_order(points)
+        extent = scene_extent(self._cameras, landmarks)
+        seeds = _gaussians_at(points[order], colors[order], sowing, self._sh_degree, extent)
+        return replace(seeds, origin=self._origin), landmarks
 
     def adapt(self, scene: Gaussians) -> Gaussians:
         """An existing scene at this run's origin and degree of harmonics."""
@@ -99,66 +89,55 @@ class Seeder:
         return scene[morton_order(scene.means)]
 
     def _choose(self, available: int, wanted: int) -> Tensor:
-        return torch.randperm(available, generator=self._generator)[:wanted]
+        return torch.randperm(available, generator=self._generator, device=self._device)[:wanted]
 
-    def _stereo_points(self) -> tuple[Tensor, Tensor]:
+    def _stereo_points(self, wanted: int, known: Tensor) -> tuple[Tensor, Tensor]:
+        """At most `wanted`. A view with no neighbour only guesses, so it is left out if any point is `known`."""
         cameras = self._cameras
-        depth = _typical_depth(cameras)
-        near, far = self._capture.depth_range or (depth / 2.5, 20 * depth)
-        thumbnail = cache(lambda view: stereo.Thumbnail.of(cameras[view], self._photos.photo(view)))
-        chosen = self._choose(len(cameras), _STEREO_VIEWS[self._photos.photo(0).color.device.type]).tolist()
-        found = [
-            stereo.sweep(
-                thumbnail(view),
-                list(map(thumbnail, stereo.nearest_views(cameras, view))),
-                near,
-                far,
-                self._generator,
-            )
-            for view in chosen
-        ]
+        poses = torch.stack([camera.camera_from_world for camera in cameras]).double()
+        count = max(_STEREO_VIEWS[self._device.type], len(cameras) // 6)
+        chosen = sorted(self._choose(len(cameras), count).tolist())
+        depth = typical_depth(cameras)
+        usual_depths = self._capture.depth_range or (depth / 2.5, 20 * depth)
+
+        @lru_cache(2 * stereo.NEIGHBOURS)
+        def thumbnail(view: int) -> stereo.Thumbnail:
+            return stereo.Thumbnail.of(cameras[view], self._photos.photo(view), _STEREO_SIDE)
+
+        found = [(torch.empty(0, 3, device=self._device),) * 2]
+        for view in chosen:
+            neighbours = [thumbnail(other) for other in stereo.nearest_views(poses, view)]
+            if neighbours or len(known) == 0:
+                depths = _depths_in_view(cameras[view], known) or usual_depths
+                share = math.ceil(wanted / len(chosen))
+                found.append(stereo.sweep(thumbnail(view), neighbours, depths, share, self._generator))
         points, colors = (torch.cat(parts) for parts in zip(*found, strict=True))
-        if len(points) == 0:
-            raise InputError(
-                f"The photos of {self._capture.path} are wholly transparent or masked out. Check them, and --masks."
-            )
-        refuted = torch.stack([stereo.outside_silhouette(thumbnail(view), points) for view in chosen]).sum(
-            dim=0
-        )
-        kept = refuted <= refuted.min() + 1
-        return points[kept], colors[kept]
+        if self._photos.transparent and len(points):
+            refuted = torch.zeros_like(points[:, 0])
+            for view in chosen:
+                refuted += stereo.outside_silhouette(thumbnail(view), points)
+            kept = refuted <= refuted.min() + 1
+            points, colors = points[kept], colors[kept]
+        rows = self._choose(len(points), wanted)
+        return points[rows], colors[rows]
 
 
-def gaussians_at(points: Tensor, colors: Tensor, *, sh_degree: int, extent: float) -> Gaussians:
-    """Faint round Gaussians that just overlap their neighbours."""
-    points = points.float()
-    spacing = neighbour_spacing(points).clamp(1e-4 * extent, 0.5 * extent)
+def _depths_in_view(camera: Camera, points: Tensor) -> tuple[float, float] | None:
+    """A generous range around the points that the camera faces; None if they are too few. They come shuffled."""
+    x, y, z = stereo.in_camera(camera, points[:5_000]).unbind(1)
+    z = z[(x.abs() * camera.fx < z * camera.width / 2) & (y.abs() * camera.fy < z * camera.height / 2)]
+    if len(z) < 20:
+        return None
+    near, far = z.quantile(z.new_tensor([0.01, 0.99])).tolist()
+    return 0.8 * near, 2 * far
+
+
+def _gaussians_at(points: Tensor, colors: Tensor, sowing: Sowing, sh_degree: int, extent: float) -> Gaussians:
+    scales = sowing.size * neighbour_spacing(points).clamp(1e-4 * extent, 0.5 * extent)
     return Gaussians(
         means=points,
-        log_scales=spacing.log()[:, None].repeat(1, 3),
+        log_scales=scales.log()[:, None].repeat(1, 3),
         rotations=points.new_tensor([1, 0, 0, 0]).repeat(len(points), 1),
-        opacity_logits=points.new_full((len(points),), SEED_OPACITY).logit(),
+        opacity_logits=points.new_full((len(points),), sowing.opacity).logit(),
         sh=sh_from_colors(colors.clamp_min(0.02), sh_degree),  # a channel clamped at zero gets no gradient
     )
-
-
-def _positions(cameras: Sequence[Camera]) -> Tensor:
-    return torch.stack([camera.position for camera in cameras]).double()
-
-
-def _typical_depth(cameras: Sequence[Camera]) -> float:
-    """How far ahead of the cameras their axes meet."""
-    positions = _positions(cameras)
-    distances = (positions - positions.median(dim=0).values).norm(dim=1)
-    cameras = [
-        camera
-        for camera, distance in zip(cameras, distances, strict=True)
-        if distance <= 10 * distances.quantile(0.6)
-    ]
-    positions = _positions(cameras)
-    forwards = torch.stack([camera.camera_from_world[2, :3] for camera in cameras]).double()
-    across = torch.eye(3, dtype=torch.float64) - forwards[:, :, None] * forwards[:, None, :]
-    focus = torch.linalg.pinv(across.mean(dim=0), rtol=1e-3) @ (across @ positions[..., None]).mean(dim=0)
-    depth = float(((focus[:, 0] - positions) * forwards).sum(dim=1).median())
-    spread = scene_extent(cameras, torch.empty(0, 3))
-    return depth if depth > spread / 4 else 4 * spread  # the axes are parallel or point outward

@@ -40,7 +40,7 @@ def self_test(device: torch.device) -> dict[str, float]:
     state = TrainingState.starting_from(
         scene.to(device), len(scene), initial_corrections([camera], scene.means)
     )
-    plan = Recipe().plan(steps=1, views=1, sh_degree=3, extent=1.0, seed=0)
+    plan = Recipe().plan(steps=1, views=1, size=50, sh_degree=3, extent=1.0, seed=0)
     plan["sh_degree"] = 3
     step_for(state, Problem([camera], PhotoList([Pixels(photo.to(device))]), (0.0, 0.0, 0.0), plan)).advance(
         1

@@ -9,6 +9,7 @@ MOST_STEPS = 10_000_000  # the plan has a row for each
 
 Background = Literal["black", "white"]
 Density = Literal["guided", "mcmc", "steepest", "classic"]
+Preset = Literal["fast", "balanced", "quality"]
 Masks = Literal["auto", "inverted", "none"]
 Switch = Literal["auto", "on", "off"]
 BACKGROUNDS: dict[str, tuple[float, float, float]] = {"black": (0.0, 0.0, 0.0), "white": (1.0, 1.0, 1.0)}
@@ -18,6 +19,8 @@ BACKGROUNDS: dict[str, tuple[float, float, float]] = {"black": (0.0, 0.0, 0.0), 
 class TrainSettings:
     """How to train. Limits left out are chosen for the device and the capture, and printed."""
 
+    preset: Preset = "balanced"
+    """How much time to spend. It sets the next three, scaled to the capture and the device."""
     steps: int | None = None
     """Optimisation steps, one photo each."""
     max_gaussians: int | None = None
@@ -61,6 +64,7 @@ class TrainSettings:
                     f"{_flag(name)} {getattr(self, name)} is not usable; give a number from 0 up."
                 )
         for name, kind in (
+            ("preset", Preset),
             ("background", Background),
             ("density", Density),
             ("masks", Masks),

@@ -9,7 +9,7 @@ from torch import Tensor
 from mottle.errors import MottleError
 from mottle.scene.camera import Camera
 
-BETA1 = 0.9
+BETA1 = 0.8  # a Gaussian changes faster in a short run than the usual 0.9 can follow
 BETA2 = 0.999
 EPSILON = 1e-15  # gradients of a mean over a million pixels are tiny, and the usual 1e-8 would damp them
 

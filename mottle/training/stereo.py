@@ -1,106 +1,141 @@
-"""Points for a capture that has none, by sweeping planes through pairs of its photos."""
+"""Surface points from the photos: sampled pixels are followed along their rays through neighbouring views."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import avg_pool2d, grid_sample, interpolate
+from torch.nn.functional import avg_pool2d, interpolate, pad
 
 from mottle.scene.camera import Camera
 from mottle.training.step import Pixels
 
-SIDE = {"cuda": 400, "cpu": 168}  # pixels at which photos are compared
 NEIGHBOURS = 4
-_PLANES = 96
-_PLANES_AT_ONCE = 12
-_WINDOW = 5
+KEPT_SHARE = 0.5  # of the rays: those whose best depth stands out most
+_PLANES = 128
+_RAYS_AT_ONCE = {"cuda": 8192, "cpu": 256}  # for the one's launches, and for the other's cache
 _UNSEEN_COST = 0.5
-_KEPT_SHARE = 0.7  # of a photo's pixels: those whose best depth stands out most
+_RING = ((2, 0), (2, 2), (0, 2), (-2, 2), (-2, 0), (-2, -2), (0, -2), (2, -2))  # eighths of a turn
 
 
 class Thumbnail(NamedTuple):
     camera: Camera
-    color: Tensor  # [3, H, W] from 0 to 1
+    looks: Tensor  # [H * W, 11] each pixel's colour from 0 to 1, then the brightness on a ring around it
     solid: Tensor  # [H, W] bool: neither transparent nor masked out
     empty: Tensor  # [H, W] bool: wholly transparent, so nothing lies along this ray
 
     @staticmethod
-    def of(camera: Camera, photo: Pixels) -> "Thumbnail":
-        camera = camera.limited_to(SIDE[photo.color.device.type])
+    def of(camera: Camera, photo: Pixels, side: int) -> "Thumbnail":
+        camera = camera.limited_to(side)
+        height, width = camera.height, camera.width
 
         def shrunk(layer: Tensor | None) -> Tensor:
-            planes = (
-                torch.full_like(photo.color[..., :1], 255)
-                if layer is None
-                else layer.view(*layer.shape[:2], -1)
-            )
-            return interpolate(
-                planes.permute(2, 0, 1)[None] / 255, (camera.height, camera.width), mode="area"
-            )[0]
+            if layer is None:
+                return torch.ones(1, height, width, device=photo.color.device)
+            planes = layer.view(*layer.shape[:2], -1).permute(2, 0, 1)
+            return interpolate(planes[None] / 255, (height, width), mode="area")[0]
 
-        alpha, kept = shrunk(photo.alpha)[0], shrunk(photo.keep)[0] > 0.99
-        return Thumbnail(camera, shrunk(photo.color), kept & (alpha > 0.5), kept & (alpha == 0))
+        color, alpha, kept = shrunk(photo.color), shrunk(photo.alpha)[0], shrunk(photo.keep)[0] > 0.99
+        grey = avg_pool2d(pad(color.mean(dim=0, keepdim=True), (3, 3, 3, 3), "replicate"), 3, stride=1)[0]
+        ring = [grey[2 + y : 2 + y + height, 2 + x : 2 + x + width] for x, y in _RING]
+        looks = torch.stack([*color, *ring], dim=-1).flatten(0, 1)
+        return Thumbnail(camera, looks, kept & (alpha > 0.5), kept & (alpha == 0))
 
 
-def nearest_views(cameras: Sequence[Camera], index: int) -> list[int]:
-    """The closest other cameras that face about the same way from a different place."""
-    positions = torch.stack([camera.position for camera in cameras])
-    forwards = torch.stack([camera.camera_from_world[2, :3] for camera in cameras])
+def nearest_views(poses: Tensor, index: int) -> list[int]:
+    """The closest other cameras that face about the same way from a different place. `poses` is [V, 4, 4]."""
+    positions, forwards = -(poses[:, :3, :3] * poses[:, :3, 3:]).sum(dim=1), poses[:, 2, :3]
     distances = (positions - positions[index]).norm(dim=1)
     usable = (distances > 0.02 * distances.median()) & (forwards @ forwards[index] > 0.5)
-    return [other for other in distances.argsort().tolist() if usable[other]][:NEIGHBOURS]
+    order = distances.argsort()
+    return order[usable[order]][:NEIGHBOURS].tolist()
 
 
 def sweep(
-    view: Thumbnail, neighbours: Sequence[Thumbnail], near: float, far: float, generator: torch.Generator
+    view: Thumbnail,
+    neighbours: Sequence[Thumbnail],
+    depths: tuple[float, float],
+    count: int,
+    generator: torch.Generator,
 ) -> tuple[Tensor, Tensor]:
-    """World points [P, 3] and colours [P, 3] of the view's pixels, on the CPU.
+    """Up to `count` world points [P, 3] between the two `depths`, and their colours [P, 3].
 
     Without neighbours nothing tells depths apart, and they are drawn at random.
     """
-    camera, device = view.camera, view.color.device
-    x, y = torch.meshgrid(torch.arange(camera.width) + 0.5, torch.arange(camera.height) + 0.5, indexing="xy")
-    rays = torch.stack([(x - camera.cx) / camera.fx, (y - camera.cy) / camera.fy, torch.ones_like(x)], dim=-1)
-    nearness = torch.linspace(1 / far, 1 / near, _PLANES)
-    jitter, kept = torch.rand(x.shape, generator=generator), view.solid.cpu()
-    if neighbours and kept.any():
-        parts = nearness.to(device).split(_PLANES_AT_ONCE)
-        costs = torch.cat([_costs(view, neighbours, rays.to(device), part) for part in parts])
-        lowest, best = costs.min(dim=0)
-        doubt = (lowest / costs.mean(dim=0).clamp_min(1e-6)).cpu()
-        kept = kept & (doubt <= doubt[kept].quantile(_KEPT_SHARE))
-        plane = (best.cpu() + jitter - 0.5).clamp(0, _PLANES - 1)
+    camera, device = view.camera, view.looks.device
+    pixels = view.solid.flatten().nonzero()[:, 0]
+    order = torch.randperm(len(pixels), generator=generator, device=device)
+    pixels = pixels[order[: round(count / KEPT_SHARE)].sort().values]
+    x, y = pixels % camera.width + 0.5, pixels // camera.width + 0.5
+    rays = torch.stack([(x - camera.cx) / camera.fx, (y - camera.cy) / camera.fy, torch.ones_like(x)], dim=1)
+    looks, jitter = view.looks[pixels], torch.empty_like(x).uniform_(generator=generator)
+    farthest, stride = 1 / depths[1], (1 / depths[0] - 1 / depths[1]) / (_PLANES - 1)
+
+    if neighbours and len(pixels):
+        nearness = farthest + stride * torch.arange(_PLANES, device=device)
+        matchers = [_Matcher(camera, other, rays, looks) for other in neighbours]
+        parts = range(0, len(pixels), size := _RAYS_AT_ONCE[device.type])
+        found = [_best_planes(matchers, slice(first, first + size), nearness) for first in parts]
+        best, doubt = map(torch.cat, zip(*found, strict=True))
+        planes = (best + jitter - 0.5).clamp(0, _PLANES - 1)
     else:
-        plane = jitter * (_PLANES - 1)
-    points = (rays / (nearness[0] + plane * (nearness[1] - nearness[0]))[..., None])[kept].double()
-    return camera.position + points @ camera.camera_from_world[:3, :3], view.color.cpu().permute(1, 2, 0)[
-        kept
-    ]
+        planes, doubt = jitter * (_PLANES - 1), torch.empty_like(x).uniform_(generator=generator)
+    kept = doubt.argsort()[: math.ceil(KEPT_SHARE * len(pixels))]
+    points = rays[kept] / (farthest + stride * planes[kept, None])
+    return _turned(points, camera.camera_from_world[:3, :3].T) + camera.position.to(points), looks[kept, :3]
 
 
-def _costs(view: Thumbnail, neighbours: Sequence[Thumbnail], rays: Tensor, nearness: Tensor) -> Tensor:
-    """[planes, H, W] how badly the better half of the neighbours match; the others may be occluded."""
-    costs = []
-    for other in neighbours:
-        camera = other.camera
-        relative = (camera.camera_from_world @ view.camera.camera_from_world.inverse()).to(rays)
-        points = (rays[..., None, :] * relative[:3, :3]).sum(dim=-1) + nearness[
-            :, None, None, None
-        ] * relative[:3, 3]
-        scale = rays.new_tensor([2 * camera.fx / camera.width, 2 * camera.fy / camera.height])
-        shift = rays.new_tensor([2 * camera.cx / camera.width - 1, 2 * camera.cy / camera.height - 1])
-        grid = points[..., :2] / points[..., 2:].clamp_min(1e-6) * scale + shift
-        seen = grid_sample(other.color.expand(len(nearness), -1, -1, -1), grid, align_corners=False)
-        cost = (seen - view.color).abs().mean(dim=1).where(grid.abs().amax(dim=-1) < 1, _UNSEEN_COST)
-        costs.append(avg_pool2d(cost, _WINDOW, stride=1, padding=_WINDOW // 2, count_include_pad=False))
-    return torch.stack(costs, dim=-1).topk((len(costs) + 1) // 2, largest=False).values.mean(dim=-1)
+class _Matcher:
+    """Some rays of one view, as a neighbour sees them."""
+
+    def __init__(self, camera: Camera, other: Thumbnail, rays: Tensor, looks: Tensor) -> None:
+        relative = other.camera.camera_from_world.double() @ camera.camera_from_world.double().inverse()
+        its = other.camera
+        lens = relative.new_tensor([[its.fx, 0, its.cx], [0, its.fy, its.cy], [0, 0, 1]])
+        self._other, self._at_infinity = other, _turned(rays, lens @ relative[:3, :3])
+        self._parallax = (lens @ relative[:3, 3]).to(rays)
+        roll = round(math.atan2(relative[1, 0], relative[0, 0]) / (math.pi / 4))
+        self._looks = torch.cat([looks[:, :3], looks[:, 3:].roll(roll, dims=1)], dim=1)
+
+    def costs(self, part: slice, nearness: Tensor) -> Tensor:
+        """[rays, planes] how badly the neighbour matches."""
+        width, height = self._other.camera.width, self._other.camera.height
+        x, y, z = self._at_infinity[part].T[..., None] + self._parallax[:, None, None] * nearness
+        x, y = x / z, y / z
+        seen = (z > 0) & (x >= 0) & (x < width) & (y >= 0) & (y < height)
+        at = (y.long() * width + x.long()) * seen
+        theirs = self._other.looks.index_select(0, at.flatten()).view(*at.shape, -1)
+        return theirs.sub_(self._looks[part, None]).abs_().mean(dim=2).where(seen, _UNSEEN_COST)
+
+
+def _best_planes(matchers: Sequence[_Matcher], part: slice, nearness: Tensor) -> tuple[Tensor, Tensor]:
+    """Each ray's plane and its doubt. Only the best two neighbours count: the others may be occluded."""
+    lowest = second = matchers[0].costs(part, nearness)
+    for index, matcher in enumerate(matchers[1:]):
+        costs = matcher.costs(part, nearness)
+        higher = lowest.maximum(costs)
+        lowest, second = lowest.minimum(costs), second.minimum(higher) if index else higher
+    costs = lowest + second
+    least, best = costs.min(dim=1)
+    seen = second < _UNSEEN_COST
+    return best, (least + 1e-3) / ((costs * seen).sum(dim=1) / seen.sum(dim=1).clamp_min(1) + 1e-3)
 
 
 def outside_silhouette(view: Thumbnail, points: Tensor) -> Tensor:
     """[P] whether each point lies where the view shows empty space."""
-    camera, pose = view.camera, view.camera.camera_from_world
-    x, y, z = (points @ pose[:3, :3].T + pose[:3, 3]).unbind(1)
+    camera = view.camera
+    x, y, z = in_camera(camera, points).unbind(1)
     x, y = camera.fx * x / z + camera.cx, camera.fy * y / z + camera.cy
     inside = (z > 0) & (x >= 0) & (x < camera.width) & (y >= 0) & (y < camera.height)
-    return inside & view.empty.cpu()[y.where(inside, 0).long(), x.where(inside, 0).long()]
+    return inside & view.empty[y.where(inside, 0).long(), x.where(inside, 0).long()]
+
+
+def in_camera(camera: Camera, points: Tensor) -> Tensor:
+    pose = camera.camera_from_world
+    return _turned(points, pose[:3, :3]) + pose[:3, 3].to(points)
+
+
+def _turned(vectors: Tensor, matrix: Tensor) -> Tensor:
+    """Not a matrix product, whose first use on a GPU waits for cuBLAS to load."""
+    return (vectors[:, None, :] * matrix.to(vectors)).sum(dim=2)

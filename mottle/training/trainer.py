@@ -19,7 +19,7 @@ from mottle.rasterizer.conventions import MIN_ALPHA
 from mottle.scene.camera import Camera
 from mottle.scene.gaussians import Gaussians, Origin
 from mottle.scene.ply import read_ply, write_ply
-from mottle.training import corrections, exposures, seeding
+from mottle.training import corrections, exposures, frame, memory
 from mottle.training.checkpoint import Beginning, Checkpoint
 from mottle.training.density.control import DensityControl
 from mottle.training.evaluation import evaluate
@@ -30,6 +30,7 @@ from mottle.training.presets import STRATEGIES
 from mottle.training.progress import Progress
 from mottle.training.recipe import Recipe
 from mottle.training.run_folder import METRICS_FILE, PREVIEW_FOLDER, SCENE_FILE, Run
+from mottle.training.seeding import Seeder, Sowing
 from mottle.training.settings import BACKGROUNDS, TrainSettings
 from mottle.training.state import TrainingState
 from mottle.training.step import Problem
@@ -40,6 +41,8 @@ _MOST_PHOTOS_TO_REFINE = 100
 
 class Trainer:
     """Loads the photos and seeds the scene. Iterate over `run()`, then call `finish()`."""
+
+    sowing = Sowing()
 
     def __init__(
         self,
@@ -66,19 +69,21 @@ class Trainer:
             )
 
         cameras = [view.camera for view in self.views]
-        budget = plan_budget(self.settings, cameras, self.device, existing=len(scene or ()))
-        self.limits, self.notes = budget.limits, budget.notes
+        free, existing = memory.free_bytes(self.device), len(scene or ())
+        budget = plan_budget(self.settings, cameras, self.device, free, existing=existing)
+        max_size = budget.limits.max_size
         origin = (
-            checkpoint.state.parameters.origin
-            if checkpoint
-            else seeding.choose_origin(cameras, capture.points)
+            checkpoint.state.parameters.origin if checkpoint else frame.choose_origin(cameras, capture.points)
         )
-        self.cameras = [camera.limited_to(self.limits.max_size).relative_to(origin) for camera in cameras]
-        layers = load_layers(self.views, max_size=self.limits.max_size, background=self.background)
+        self.cameras = [camera.limited_to(max_size).relative_to(origin) for camera in cameras]
+        layers = load_layers(self.views, max_size=max_size, background=self.background)
         self.photos = PhotoStore(
             self.cameras, (photo for _, photo in layers), self.device, budget.photo_bytes
         )
         weakref.finalize(self, self.photos.close)
+        self.limits, _, self.notes = plan_budget(
+            self.settings, cameras, self.device, free, existing=existing, solid=self.photos.solid_share
+        )
 
         if checkpoint:
             self.state = checkpoint.state.copy_to(self.device, self.limits.max_gaussians)
@@ -89,15 +94,19 @@ class Trainer:
             self._train_seconds = time.perf_counter() - began
 
     def _begin(self, scene: Gaussians | None, origin: Origin) -> tuple[TrainingState, Beginning]:
-        seeder = seeding.Seeder(self.capture, self.cameras, self.photos, origin, self.settings)
-        seeds = seeder.sow(self.limits.max_gaussians) if scene is None else seeder.adapt(scene)
-        rows, log_gains = corrections.initial_corrections(self.cameras, seeds.means), None
+        seeder = Seeder(self.capture, self.cameras, self.photos, origin, self.settings)
+        if scene is None:
+            seeds, landmarks = seeder.sow(self.limits.max_gaussians, self.sowing)
+        else:
+            seeds = seeder.adapt(scene)
+            landmarks = seeds.means
+        rows, log_gains = corrections.initial_corrections(self.cameras, landmarks), None
         if self.settings.exposure != "off":
-            log_gains = exposures.uneven_log_gains(self.cameras, self.photos, seeds.means)
+            log_gains = exposures.uneven_log_gains(self.cameras, self.photos, landmarks)
         uneven = log_gains is not None
         if uneven:
             corrections.rows_of(rows)["values"][:, corrections.POSE_VALUES :] = log_gains
-        extent = seeding.scene_extent(self.cameras, seeds.means)
+        extent = frame.scene_extent(self.cameras, landmarks)
         return (
             TrainingState.starting_from(seeds.to(self.device), self.limits.max_gaussians, rows),
             Beginning([view.name for view in self.views], extent, len(seeds), scene is not None, uneven),
@@ -134,6 +143,7 @@ class Trainer:
         plan = recipe.plan(
             steps=steps,
             views=len(self.views),
+            size=max(max(camera.width, camera.height) for camera in self.cameras),
             sh_degree=self.settings.sh_degree,
             extent=beginning.extent,
             seed=seed,
@@ -145,6 +155,7 @@ class Trainer:
             steps=steps,
             seed_count=beginning.seed_count,
             extent=beginning.extent,
+            viewpoints=frame.positions_of(self.cameras),
             seed=seed,
         )
         for progress in optimize(self.state, problem, step_for(self.state, problem), density):

@@ -16,6 +16,8 @@ from mottle import InputError
 from mottle.cli.main import main
 from mottle.training.checkpoint import read_checkpoint
 from mottle.training.keeping import claimed
+from mottle.training.presets import PRESETS, Effort
+from mottle.training.run_folder import read_run
 from tests.training.captures import TINY_FLAGS
 
 pytestmark = pytest.mark.skipif(os.name == "nt", reason="needs POSIX signals and limits")
@@ -188,3 +190,20 @@ def test_a_damaged_checkpoint_is_refused_by_name(whole, tmp_path):
         archive.writestr("header.json", '{"version": 2}')
     with pytest.raises(InputError, match=r"version 2.*Upgrade"):
         read_checkpoint(path)
+
+
+def test_another_preset_extends_a_run_and_another_strategy_is_refused(
+    tiny_capture, tmp_path, monkeypatch, capsys
+):
+    monkeypatch.setitem(PRESETS["cpu"], "fast", Effort(100, 1200, 32, 1))
+    monkeypatch.setitem(PRESETS["cpu"], "quality", Effort(200, 1500, 400, 1))
+    for flags, expected in (
+        ([tiny_capture, "--preset", "fast"], (200, 32)),
+        (["--resume", "--preset", "quality"], (400, 64)),
+    ):
+        main(["train", *map(str, flags), "--out", str(tmp_path), "--device", "cpu"])
+        steps = read_checkpoint(tmp_path / "checkpoint.npz").state.step
+        assert (steps, read_run(tmp_path / "run.json").settings["max_size"]) == expected
+    with pytest.raises(SystemExit):
+        main(["train", "--out", str(tmp_path), "--resume", "--density", "mcmc"])
+    assert "--density guided, which cannot change" in capsys.readouterr().err

@@ -19,6 +19,7 @@ from mottle.training.state import TrainingState
 from tests.scenes import random_gaussians, skewed_camera
 from tests.training.test_steps import BACKGROUND, CAMERAS, make_problem, make_state, make_step
 
+FAR_AWAY = torch.tensor([[100.0, 0, 0]])
 UPPER = [0, 1, 2, 4, 5, 8]  # of a flattened symmetric matrix
 
 
@@ -35,7 +36,9 @@ def labelled_state(capacity=500, step=500):
 
 
 def control_of(strategy, state, steps=1000):
-    return DensityControl(strategy, state, steps=steps, seed_count=100, extent=10, seed=0)
+    return DensityControl(
+        strategy, state, steps=steps, seed_count=100, extent=10, viewpoints=FAR_AWAY, seed=0
+    )
 
 
 def labels_of(state):
@@ -63,6 +66,22 @@ def test_an_event_prunes_the_faded_splits_the_pulled_and_moves_rows_whole():
     assert sorted(labels.tolist()) == sorted([*range(11, 100), *range(95, 100)])
     assert torch.equal(state.moments.opacities[: state.count], labels * (labels < 95))
     assert not state.statistics.any() and render(state.gaussians, skewed_camera()).alpha.any()
+
+
+def test_the_lightest_go_a_few_at_a_time_and_the_unseen_never():
+    state = labelled_state()
+    state.statistic("weight")[:50] = torch.arange(50) / 1000
+    state.statistic("views")[:10] = torch.tensor([0, 1]).repeat(5)
+    control_of(Guided(most_too_light=0.03), state).adjust()
+    assert set(range(100)) - set(labels_of(state).tolist()) == {10, 11, 12}
+
+
+def test_a_gaussian_that_reaches_a_camera_goes():
+    state = labelled_state()
+    state.parameters.log_scales[:3, 1] = math.log(2)
+    state.parameters.means[:2] = FAR_AWAY + torch.tensor([[0, 0, 6.0], [0, 0, 7.0]])
+    control_of(Guided(), state).adjust()
+    assert sorted(labels_of(state).tolist()) == list(range(1, 100))
 
 
 @pytest.mark.parametrize("strategy", STRATEGIES.values(), ids=STRATEGIES)
@@ -206,7 +225,7 @@ def test_mcmc_noise_moves_only_the_faint_and_in_any_unit_alike():
         scaled = replace(
             gaussians, means=unit * gaussians.means, log_scales=gaussians.log_scales + math.log(unit)
         )
-        Mcmc().stir(scaled, Event(0, 10, 0.0, unit, torch.Generator().manual_seed(0)))
+        Mcmc().stir(scaled, Event(0, 10, 0.0, unit, FAR_AWAY, torch.Generator().manual_seed(0)))
         moves.append((scaled.means / unit - gaussians.means).norm(dim=1))
     assert moves[0][:50].median() > 1e-3 and moves[0][50:].max() < 1e-6
     torch.testing.assert_close(*moves, atol=1e-6, rtol=1e-3)

@@ -13,6 +13,7 @@ from mottle.datasets.photos import load_layers
 from mottle.datasets.reading import read_capture
 from mottle.scene.ply import write_point_cloud
 from mottle.training import memory
+from mottle.training.checkpoint import read_checkpoint, write_checkpoint
 from mottle.training.cpu.step import CpuStep
 from mottle.training.evaluation import evaluate
 from mottle.training.settings import TrainSettings
@@ -166,7 +167,7 @@ def test_training_goes_on_from_a_scene_of_another_degree_and_origin(capture, pla
 def test_the_budget_follows_free_memory(capture, monkeypatch):
     monkeypatch.setattr(memory, "free_bytes", lambda _: 80 * 2**20)
     trainer = Trainer(capture, TrainSettings(**TINY | {"max_gaussians": 10**9}))
-    assert 5_000 < trainer.limits.max_gaussians < 14_000 and "not 1,000,000,000" in trainer.notes[0]
+    assert 5_000 < trainer.limits.max_gaussians < 17_000 and "not 1,000,000,000" in trainer.notes[0]
     monkeypatch.setattr(memory, "free_bytes", lambda _: 2**20)
     with pytest.raises(InputError, match=r"too little.*--max-size"):
         Trainer(capture, TrainSettings(**TINY))
@@ -224,3 +225,29 @@ def test_a_loss_that_is_never_finite_ends_the_run(capture):
     trainer.background = (float("nan"),) * 3
     with pytest.raises(DivergedError):
         notes_of(trainer)
+
+
+@pytest.mark.parametrize("density", ["mcmc", "steepest", "classic"])
+def test_other_strategies_train_and_resume_bit_for_bit(capture, plain, density, tmp_path):
+    settings = TrainSettings(**TINY | {"density": density, "steps": 240})
+    whole = Trainer(capture, settings)
+    for progress in whole.run():
+        if progress.step == 80:  # between two events
+            write_checkpoint(tmp_path / "checkpoint.npz", whole.checkpoint())
+    assert whole.state.count > len(capture.points)
+    assert psnr_of(whole.gaussians, capture) > psnr_of(plain.gaussians, capture) - 1
+    start = read_checkpoint(tmp_path / "checkpoint.npz")
+    assert_same_scene(trained(capture, start=start, density=density, steps=240), whole)
+
+
+def test_stereo_tops_up_sparse_points_and_keeps_them(capture):
+    sparse = replace(capture, points=capture.points[::4], point_colors=capture.point_colors[::4])
+    seeds = Trainer(sparse, TrainSettings(**TINY | {"max_gaussians": 4000})).gaussians.means
+    assert 1000 < len(seeds) <= 1400
+    assert torch.cdist(torch.from_numpy(sparse.points), seeds.double()).amin(dim=1).max() < 1e-5
+
+
+def test_the_default_budget_counts_only_solid_pixels(capture):
+    trainer = Trainer(capture, TrainSettings(device="cpu"))
+    solid = np.mean([(trainer.photos.photo(view).alpha > 0).float().mean() for view in range(14)])
+    assert solid < 0.8 and trainer.limits.max_gaussians == pytest.approx(2 * 64 * 48 * solid, rel=0.05)

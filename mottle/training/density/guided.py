@@ -10,25 +10,49 @@ from mottle.scene.gaussians import Gaussians
 from mottle.training.density.strategy import Change, Event, Strategy, best, in_world, living
 from mottle.training.state import TrainingState
 
+_MOST_DISTANCES = 2_000_000  # from a Gaussian to a camera, in one event
+
 
 @dataclass(frozen=True)
 class Guided(Strategy):
     # A Gaussian's chance to split is (pull / views^view_power)^sharpness. The plain sum over views
     # starves what few photos see, and the mean overfits it.
     view_power: float = 0.5
-    sharpness: float = 3.0
+    sharpness: float = 4.0
+
+    # Those with less blend weight than this, in pixels per view, make room; but few at a time, as in small
+    # photos that can be most of them.
+    least_weight: float = 0.15
+    most_too_light: float = 0.03  # share of the count
+    # A Gaussian that reaches a camera may hide beside the training views, and then veil a new one entirely.
+    least_clearance: float = 3.33  # its standard deviations
 
     # Two children along the parent's longest axis cover about what the parent did. All are times the parent's.
-    child_offset: float = 1.35  # standard deviations
-    child_length: float = 0.55
-    child_width: float = 0.893
-    child_opacity: float = 0.6
+    child_offset: float = 0.9  # standard deviations
+    child_length: float = 0.52
+    child_width: float = 0.83
+    child_opacity: float = 0.85
 
     def change(self, state: TrainingState, event: Event) -> Change:
         kept = living(state.gaussians)
+        kept[self._too_light(state)] = False
+        kept[self._too_close(state.gaussians, kept, event.viewpoints)] = False
         parents = self._choose_parents(state, kept, event)
         kept[parents] = False
         return Change(kept, self.split(state.gaussians[parents]))
+
+    def _too_light(self, state: TrainingState) -> Tensor:
+        """Only rows that were seen: on a large site, most are out of sight between two events."""
+        weights = state.statistic("weight") / state.statistic("views")
+        light = (state.statistic("views") >= 2) & (weights < self.least_weight)
+        return best(-weights, light, int(self.most_too_light * state.count))
+
+    def _too_close(self, gaussians: Gaussians, kept: Tensor, viewpoints: Tensor) -> Tensor:
+        """Looks only at the largest, which bounds both the work and the loss."""
+        sizes = gaussians.log_scales.amax(dim=1)
+        rows = best(sizes, kept, min(len(sizes) // 20, _MOST_DISTANCES // len(viewpoints)))
+        distances = (gaussians.means[rows, None] - viewpoints).norm(dim=2).amin(dim=1)
+        return rows[distances < self.least_clearance * sizes[rows].exp()]
 
     def _choose_parents(self, state: TrainingState, kept: Tensor, event: Event) -> Tensor:
         """Rows drawn without replacement."""

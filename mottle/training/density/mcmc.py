@@ -11,6 +11,7 @@ from mottle.scene.gaussians import Gaussians
 from mottle.training.density.strategy import (
     MIN_OPACITY,
     Change,
+    DensitySchedule,
     Event,
     Strategy,
     in_world,
@@ -25,6 +26,7 @@ _SAMPLE_SPACING, _SAMPLES = 0.5, 11  # standard deviations; the trapezoid rule i
 
 @dataclass(frozen=True)
 class Mcmc(Strategy):
+    schedule: DensitySchedule = DensitySchedule(stop=0.8)
     stir_every: ClassVar[int] = 10  # the paper adds noise at every step, which would touch every row
     penalty: float = 0.01  # on the mean opacity, and on the mean scale
     noise: float = 80.0  # per step, times the covariance over the extent

@@ -21,8 +21,8 @@ class DensitySchedule:
     """Times are shares of the run."""
 
     start: float = 0.02
-    full_at: float = 0.5  # the budget is open in full from here
-    stop: float = 0.8  # until here, new Gaussians refill the rows that pruning frees
+    full_at: float = 0.35  # the budget is open in full from here
+    stop: float = 0.65  # until here, new Gaussians refill the rows that pruning frees
     events: int = 150  # at most, between start and stop
     shortest_interval: int = 50  # steps; the statistics need this many views to mean something
     most_growth: float = 0.3  # of the count, in one event
@@ -33,6 +33,7 @@ class Event(NamedTuple):
     steps: int  # since the last event
     done: float  # share of the run
     extent: float  # of the scene
+    viewpoints: Tensor  # [V, 3] the training cameras' positions
     generator: torch.Generator  # on the state's device, keyed by the seed and the step
 
 

@@ -1,0 +1,34 @@
+from itertools import pairwise
+
+import pytest
+
+from mottle import Camera, TrainSettings
+from mottle.training.limits import preset_limits
+from mottle.training.presets import PRESETS
+
+
+def limits_of(views=160, size=(1300, 840), kind="cuda", solid=1.0, **settings):
+    camera = Camera.look_at((1, 1, 1), (0, 0, 0), width=size[0], height=size[1])
+    return preset_limits(TrainSettings(**settings), [camera] * views, kind, solid)
+
+
+@pytest.mark.parametrize("kind", PRESETS)
+def test_a_usual_capture_gets_the_preset_and_the_presets_rise(kind):
+    chosen = [limits_of(kind=kind, preset=preset) for preset in ("fast", "balanced", "quality")]
+    assert [each[:2] for each in chosen] == [effort[:2] for effort in PRESETS[kind].values()]
+    assert all(a.steps < b.steps and a.max_gaussians < b.max_gaussians for a, b in pairwise(chosen))
+    assert limits_of(kind=kind) == chosen[1]
+
+
+def test_limits_scale_with_the_number_and_size_of_the_photos():
+    usual = limits_of()
+    assert limits_of(views=640).steps >= 2 * usual.steps
+    site = limits_of(views=5000)
+    assert site.steps >= 30 * 5000 and site.max_gaussians > 20 * usual.max_gaussians
+    assert limits_of(views=10).steps == 3000
+
+    small = limits_of(size=(500, 400))
+    assert small.steps > usual.steps and small.max_gaussians == 2 * 500 * 400
+    assert limits_of(size=(1000, 800), solid=0.25)[:2] == small[:2]
+    assert limits_of(size=(6000, 4000)).max_size == 1600
+    assert limits_of(solid=0).max_gaussians == 1000

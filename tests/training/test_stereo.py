@@ -1,0 +1,54 @@
+import math
+from dataclasses import replace
+
+import pytest
+import torch
+from torch.nn.functional import grid_sample
+
+from mottle import Camera
+from mottle.training import stereo
+from mottle.training.step import Pixels
+
+TEXTURE = torch.rand(1, 3, 40, 40, generator=torch.Generator().manual_seed(0))
+
+
+def photograph(x, y, roll_degrees=0):
+    """The textured plane z = 0 from a height of 3."""
+    up = (math.sin(math.radians(roll_degrees)), math.cos(math.radians(roll_degrees)), 0)
+    camera = Camera.look_at((x, y, 3), (x, y, 0), up=up, width=96, height=96)
+    across = (torch.arange(96) + 0.5 - 48) / camera.fx
+    rays = torch.stack([*torch.meshgrid(across, across, indexing="xy"), torch.ones(96, 96)], dim=-1)
+    points = camera.position + 3 * rays.double() @ camera.camera_from_world[:3, :3]
+    color = grid_sample(TEXTURE, points[None, ..., :2].float() / 2.5, align_corners=False)[0]
+    return stereo.Thumbnail.of(camera, Pixels((255 * color.permute(1, 2, 0)).byte().contiguous()), 96)
+
+
+@pytest.mark.parametrize("roll", [0, 45, 90, -90, 180])
+def test_points_lie_on_the_surface_however_the_neighbours_are_rolled(roll):
+    neighbours = [photograph(x, y, roll) for x, y in ((0.5, 0), (-0.5, 0.1), (0, 0.6))]
+    points, colors = stereo.sweep(
+        photograph(0, 0), neighbours, (1, 30), 300, torch.Generator().manual_seed(0)
+    )
+    assert len(points) == 300 and (points[:, 2].abs() < 0.2).float().mean() > 0.97
+    wanted = grid_sample(TEXTURE, points[None, None, :, :2] / 2.5, align_corners=False)[0, :, 0].T
+    assert (colors - wanted).abs().median() < 0.03
+
+
+def test_no_point_comes_from_a_pixel_that_is_not_solid():
+    view = photograph(0, 0)
+    view.solid[:, 48:] = False
+    generator = torch.Generator().manual_seed(0)
+    for neighbours in ([], [photograph(0.5, 0)]):
+        points, _ = stereo.sweep(view, neighbours, (1, 30), 10**6, generator)
+        assert len(points) == 96 * 48 // 2 and (stereo.in_camera(view.camera, points)[:, 0] < 0).all()
+    view.solid[:] = False
+    assert len(stereo.sweep(view, [photograph(0.5, 0)], (1, 30), 10, generator)[0]) == 0
+
+
+def test_neighbours_face_the_same_way_from_elsewhere():
+    cameras = [photograph(x, 0).camera for x in (0, 0, 0.3, 2, 1, -0.1)]
+    cameras[2] = replace(
+        cameras[2],
+        camera_from_world=torch.diag(torch.tensor([1.0, -1, -1, 1]).double()) @ cameras[2].camera_from_world,
+    )
+    assert stereo.nearest_views(torch.stack([each.camera_from_world for each in cameras]), 0) == [5, 4, 3]
