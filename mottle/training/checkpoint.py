@@ -6,9 +6,10 @@ A checkpoint is an uncompressed NumPy archive, read without pickle. docs/runs.md
 import json
 import os
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 import torch
@@ -23,7 +24,9 @@ from mottle.training.corrections import CORRECTION
 from mottle.training.state import SPLIT_SUMS, STATISTICS, TrainingState
 
 FORMAT_VERSION = 1
-_MOMENTS = ("first_moments", "second_moments")
+_VALUES_AT_ONCE = 2**20
+
+Decode = Callable[[Tensor], Tensor]  # to float32
 
 
 @dataclass(frozen=True)
@@ -56,22 +59,30 @@ def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
     with replacing(path) as temporary, temporary.open("wb") as file:
         with zipfile.ZipFile(file, "w") as archive:
             archive.writestr("header.json", json.dumps(header))
-            for name, array in _arrays(state):  # one at a time, so that the host never holds them all
+            for name, array, decode in _arrays(state):
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                    np.lib.format.write_array(member, array.cpu().numpy())
+                    _write_array(member, array, decode)
         file.flush()
         os.fsync(file.fileno())  # after a power cut, the new name must not point at unwritten data
 
 
-def _arrays(state: TrainingState) -> Iterator[tuple[str, Tensor]]:
+def _arrays(state: TrainingState) -> Iterator[tuple[str, Tensor, Decode]]:
     for name, words in zip(COLUMNS, state.moments, strict=True):
-        yield f"parameters.{name}", getattr(state.gaussians, name)
-        for table, values in zip(_MOMENTS, moments.unpack(words[: state.count].cpu()), strict=True):
-            yield f"{table}.{name}", values
-    yield "statistics", state.statistics[: state.count]
+        yield f"parameters.{name}", getattr(state.gaussians, name), Tensor.float
+        yield f"first_moments.{name}", words[: state.count], moments.first_of
+        yield f"second_moments.{name}", words[: state.count], moments.second_of
+    yield "statistics", state.statistics[: state.count], Tensor.float
     if state.split_sums is not None:
-        yield "split_sums", state.split_sums[: state.count]
-    yield "corrections", state.corrections
+        yield "split_sums", state.split_sums[: state.count], Tensor.float
+    yield "corrections", state.corrections, Tensor.float
+
+
+def _write_array(member: IO[bytes], array: Tensor, decode: Decode) -> None:
+    """A slab at a time, decoded where it lies, so that saving needs next to no memory."""
+    header = {"descr": "<f4", "fortran_order": False, "shape": tuple(array.shape)}
+    np.lib.format.write_array_header_1_0(member, header)
+    for slab in array.flatten().split(_VALUES_AT_ONCE):
+        member.write(decode(slab).cpu().numpy().astype("<f4", copy=False).data)
 
 
 def read_checkpoint(path: Path) -> Checkpoint:
@@ -107,7 +118,7 @@ def _read(archive: zipfile.ZipFile, header: dict) -> Checkpoint:
             return torch.from_numpy(np.lib.format.read_array(member, allow_pickle=False)).float()
 
     def words(name: str) -> Tensor:
-        first, second = (array(f"{table}.{name}") for table in _MOMENTS)
+        first, second = array(f"first_moments.{name}"), array(f"second_moments.{name}")
         if not first.shape == second.shape == getattr(parameters, name).shape:
             raise ValueError("its arrays differ in length")
         return moments.pack(first, second)

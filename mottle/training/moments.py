@@ -26,8 +26,15 @@ def pack(first: Tensor, second: Tensor) -> Tensor:
 
 
 def unpack(words: Tensor) -> tuple[Tensor, Tensor]:
-    first, second = words & ~SECOND_MASK, (words & SECOND_MASK) << SECOND_SHIFT
-    return first.view(torch.float32), second.view(torch.float32)
+    return first_of(words), second_of(words)
+
+
+def first_of(words: Tensor) -> Tensor:
+    return (words & ~SECOND_MASK).view(torch.float32)
+
+
+def second_of(words: Tensor) -> Tensor:
+    return ((words & SECOND_MASK) << SECOND_SHIFT).view(torch.float32)
 
 
 def only_gradient(words: Tensor) -> Tensor:
