@@ -40,17 +40,24 @@ def command(
     from mottle.cli.scenes import open_scene, refuse_to_overwrite
     from mottle.cli.training_report import with_bar
     from mottle.compression.compressing import compress_scene, is_native_path
+    from mottle.gpu.devices import device_name
 
     compression.check()
     is_native_path(out)
     refuse_to_overwrite(scene, out)
     chosen = choose_device(device)
     source, run = open_scene(scene)
+    capture = _capture(data, run, masks)
+    against = f"the photos of {capture.path}" if capture else "renders of the scene, for want of photos"
+    print(
+        f"Weighing {len(source.gaussians):,} Gaussians against {against}, on {device_name(chosen)}.",
+        file=sys.stderr,
+    )
     report = compress_scene(
         source.gaussians.to(chosen),
         out,
         compression,
-        capture=_capture(data, run, masks),
+        capture=capture,
         run=run,
         source=source,
         watch=lambda tuning, steps: with_bar(tuning, 0, steps) if steps else tuning,

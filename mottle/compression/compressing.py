@@ -1,7 +1,6 @@
 """`compress_scene`: prune, fine-tune, write, and score what was written."""
 
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -9,30 +8,22 @@ from typing import Any
 
 import torch
 
-from mottle.compression import coding, footage, thinning
-from mottle.compression.exporting import EXPORT_SUFFIXES, export_scene, size_in_words, with_unit_rotations
-from mottle.compression.footage import Footage
+from mottle.compression import footage
+from mottle.compression.exporting import EXPORT_SUFFIXES, size_in_words, with_unit_rotations
 from mottle.compression.formats import native
-from mottle.compression.importance import removal_errors, sensitivity
 from mottle.compression.reading import read_scene
 from mottle.compression.scene_file import SceneFile
-from mottle.compression.searching import search
 from mottle.compression.settings import CompressSettings
-from mottle.compression.thinning import Ranking, best_rows
-from mottle.compression.tuning import DEFAULT_STEPS, Tuner
+from mottle.compression.task import Task, Watcher, check_size
+from mottle.compression.tuning import DEFAULT_STEPS
 from mottle.datasets.capture import Capture
 from mottle.errors import InputError
 from mottle.files import write_bytes
-from mottle.scene.camera import Camera
 from mottle.scene.gaussians import Gaussians
 from mottle.scene.neighbours import morton_order
-from mottle.training.progress import Progress
 from mottle.training.run_folder import Run
 
-Watcher = Callable[[Iterator[Progress], int], Iterator[Progress]]  # given the fine-tuning and its steps
-
 _WILDEST_COLOR = 1e3
-_GUESSED_BYTES = 20  # of a Gaussian in an exported format
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,13 +86,14 @@ def compress_scene(
     path, settings = Path(path), settings or CompressSettings()
     settings.check()
     is_native = is_native_path(path)
+    _check_writable(path)
     scene, notes = _sound(gaussians, source)
     before = len(gaussians), 4 * sum(map(torch.numel, gaussians.columns().values()))
     if len(scene.gaussians) == 0:
         if not is_native:
             raise InputError("The scene has no Gaussians, so there is nothing to prune. Give another one.")
         data = native.pack(scene, None)
-        _check_size(len(data), settings, path)
+        check_size(len(data), settings, path)
         write_bytes(path, data)
         return CompressReport(path, len(data), 0, *before, notes=notes)
 
@@ -109,16 +101,15 @@ def compress_scene(
     if scene.antialiased and steps:
         steps = 0
         notes.append("Skipped fine-tuning, which cannot train a scene that is drawn antialiased.")
-    shot = (
-        footage.from_capture(scene, capture, run, settings)
-        if capture
-        else footage.from_renders(scene, run, settings)
-    )
+    if capture:
+        shot = footage.from_capture(scene, capture, run, settings)
+    else:
+        shot = footage.from_renders(scene, run, settings)
     with closing(shot):
-        task = _Task(scene, shot, replace(settings, steps=steps), watch or (lambda progress, _: progress))
+        task = Task(scene, shot, replace(settings, steps=steps), watch or (lambda progress, _: progress))
         if is_native:
             data = task.code()
-            _check_size(len(data), settings, path)
+            check_size(len(data), settings, path)
             write_bytes(path, data)
         else:
             notes += task.prune_into(path, list(shot.audience.cameras) if capture or run else [])
@@ -137,98 +128,24 @@ def is_native_path(path: Path) -> bool:
     return path.name.lower().endswith(native.SUFFIX)
 
 
-class _Task:
-    def __init__(self, scene: SceneFile, shot: Footage, settings: CompressSettings, watch: Watcher) -> None:
-        self._scene, self._shot, self._settings, self._watch = scene, shot, settings, watch
-        self._steps = settings.steps or 0
-        self._target = None if settings.target_mb is None else int(1e6 * settings.target_mb)
-
-    def code(self) -> bytes:
-        gaussians, audience = self._scene.gaussians, self._shot.audience
-        if self._target is None:
-            ranking = Ranking(removal_errors(gaussians, audience), tuned=self._steps > 0)
-            count, price = self._by_quality(ranking)
-        else:
-            measured = sensitivity(gaussians, audience)
-            ranking = Ranking(measured.removal, tuned=self._steps > 0)
-            count = coding.count_for_size(gaussians, measured, ranking, self._target)
-            price = ranking.price_at(count)
-            del measured
-        tuner = Tuner(gaussians, self._shot, self._steps, self._settings.seed)
-        coder = coding.Coding(tuner, audience, price, self._target)
-        self._tune(tuner, ranking, count, coder.jobs, coding.GEOMETRY_UNTIL)
-        return coder.finish(self._scene)
-
-    def prune_into(self, path: Path, cameras: Sequence[Camera]) -> list[str]:
-        """Returns what the format lost. `cameras` show it which way is up."""
-        gaussians, audience = self._scene.gaussians, self._shot.audience
-        cameras = [camera.relative_to([-value for value in gaussians.origin]) for camera in cameras]
-
-        def export(some: Gaussians, to: Path) -> list[str]:
-            return export_scene(
-                some, to, cameras=cameras, source=self._scene, background=audience.background
-            ).dropped
-
-        def fitting(
-            some: Gaussians, errors: torch.Tensor, guess: float, sizes: tuple[float, float]
-        ) -> tuple[Gaussians, int]:
-            def make(count: float) -> tuple[float, Gaussians]:
-                kept = some[best_rows(errors, round(count))]
-                with tempfile.TemporaryDirectory(prefix="mottle-") as folder:
-                    export(kept, Path(folder, path.name))
-                    return sum(file.stat().st_size for file in Path(folder).iterdir()), kept
-
-            trial = search(make, guess, (1, len(some)), sizes, 1.0)
-            return trial.made, int(trial.size)
-
-        ranking, target = Ranking(removal_errors(gaussians, audience), tuned=self._steps > 0), self._target
-        if target is None:
-            count = self._by_quality(ranking)[0]
-        else:  # a little over, as Gaussians can be dropped afterwards but not added
-            count = len(
-                fitting(gaussians, ranking.errors, target / _GUESSED_BYTES, (target, 1.04 * target))[0]
-            )
-        tuner = Tuner(gaussians, self._shot, self._steps, self._settings.seed)
-        self._tune(tuner, ranking, count, [], 1.0)
-        tuned = tuner.state.gaussians
-        if target is not None:
-            tuned, size = fitting(
-                tuned, removal_errors(tuned, audience), 0.97 * len(tuned), (0.96 * target, target)
-            )
-            _check_size(size, self._settings, path)
-        return export(tuned, path)
-
-    def _by_quality(self, ranking: Ranking) -> tuple[int, float]:
-        settings = self._settings
-        count, price = ranking.for_quality(
-            settings.quality or "medium", self._shot.own_error(self._scene.gaussians)
-        )
-        return settings.max_gaussians if settings.max_gaussians and not settings.quality else count, price
-
-    def _tune(
-        self, tuner: Tuner, ranking: Ranking, count: int, jobs: list[Any], geometry_until: float
-    ) -> None:
-        count = min(count, self._settings.max_gaussians or count, tuner.state.count)
-        pruning = thinning.rounds(
-            tuner.state, self._shot.audience, self._settings.scorer, ranking.errors, count
-        )
-        for _ in self._watch(tuner.run([*pruning, *jobs], geometry_until=geometry_until), self._steps):
-            pass
+def _check_writable(path: Path) -> None:
+    """Before minutes of work, not after."""
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Give the name of a file.")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=path.parent).close()
+    except OSError as error:
+        raise InputError(
+            f"Cannot write {path}: {error.strerror or error}. Choose a writable place."
+        ) from error
 
 
 def _sound(gaussians: Gaussians, source: SceneFile | None) -> tuple[SceneFile, list[str]]:
     """The scene without what cannot be drawn, and in Morton order, in which it is drawn fastest."""
     gaussians = gaussians.map(lambda column: column.detach().float())
     kept = gaussians[gaussians.finite_rows() & (gaussians.sh.abs().amax(dim=(1, 2)) < _WILDEST_COLOR)]
-    notes = (
-        [f"Dropped {lost:,} Gaussians with non-finite or wild values."]
-        if (lost := len(gaussians) - len(kept))
-        else []
-    )
+    lost = len(gaussians) - len(kept)
+    notes = [f"Dropped {lost:,} Gaussians with non-finite or wild values."] if lost else []
     kept = with_unit_rotations(kept[morton_order(kept.means)])
     return SceneFile(kept) if source is None else replace(source, gaussians=kept), notes
-
-
-def _check_size(size: int, settings: CompressSettings, path: Path) -> None:
-    if settings.target_mb is not None and size > 1e6 * settings.target_mb:
-        raise InputError(f"The smallest {path.name} that can be made has {size:,} bytes. Raise --target-mb.")

@@ -29,9 +29,11 @@ from mottle.training.run_folder import Run
 from mottle.training.settings import BACKGROUNDS
 
 LARGEST_PHOTO = 1600  # pixels, unless a run or the user says otherwise
-RENDERED_VIEWS, RENDERED_SIZE = 160, 1200
+RENDERED_VIEWS = {"cpu": 160, "cuda": 320}
+RENDERED_SIZE = 1200
 SCORED_EVERY = 10  # of the rendered views, which are used for nothing else
 _PHOTO_SHARE = 0.3  # of the free memory
+_ELSEWHERE_IF_GUESSED = 0.2
 _ERROR_VIEWS = 8
 _UNKNOWN_ERROR = 1e-3  # 30 dB, a typical scene's distance from its photos
 
@@ -118,12 +120,19 @@ def from_renders(scene: SceneFile, run: Run | None, settings: CompressSettings) 
         cameras = _placed(scene, run.cameras.values(), settings.max_size)
         held = [name in run.held_out for name in run.cameras]
     else:
-        cameras = cameras_around(gaussians, RENDERED_VIEWS, settings.max_size or RENDERED_SIZE, settings.seed)
+        cameras = cameras_around(
+            gaussians,
+            RENDERED_VIEWS[gaussians.device.type],
+            settings.max_size or RENDERED_SIZE,
+            settings.seed,
+        )
         held = [index % SCORED_EVERY == SCORED_EVERY // 2 for index in range(len(cameras))]
     used, scored = (
         [each for each, out in zip(cameras, held, strict=True) if out == side] for side in (False, True)
     )
     audience = Audience(used, color, scene.antialiased, any_background=not (run or settings.background))
+    if not run:
+        audience = audience._replace(elsewhere=_ELSEWHERE_IF_GUESSED)
 
     def pictures(chosen: Sequence[int]) -> Iterator[Photo]:
         return (_photograph(gaussians, used[index], audience) for index in chosen)

@@ -4,7 +4,7 @@ Every figure is a mean squared error over all views, pixels and channels.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import torch
@@ -28,6 +28,7 @@ class Audience(NamedTuple):
     background: tuple[float, float, float]
     antialiased: bool = False
     any_background: bool = False  # it is not known, so every second view has its opposite
+    elsewhere: float = 0.03  # the share of looks that come from any direction, not from the cameras
 
     def behind(self, view: int) -> list[float]:
         return [1 - value if self.any_background and view % 2 else value for value in self.background]
@@ -44,9 +45,13 @@ class Sensitivity:
     colors: Tensor  # [N, V] changing one channel of the colour that each viewpoint sees
     viewpoints: Tensor  # [V, 3]
     pixel_sizes: Tensor  # [N] of a pixel at the Gaussian, in the views that show most of it
+    elsewhere: float  # the audience's
 
     def __getitem__(self, rows: Tensor) -> "Sensitivity":
-        return Sensitivity(**{name: v if name == "viewpoints" else v[rows] for name, v in vars(self).items()})
+        shared = ("viewpoints", "elsewhere")
+        return replace(
+            self, **{name: value[rows] for name, value in vars(self).items() if name not in shared}
+        )
 
 
 class _Sight(NamedTuple):
@@ -109,7 +114,9 @@ def sensitivity(gaussians: Gaussians, audience: Audience, backend: Backend | Non
 
     pixel_sizes = (colors.sum(dim=0) / finest).sqrt().nan_to_num(0, 0)
     shifts, stretches, turns = squares.nan_to_num(0).unbind(dim=1)
-    return Sensitivity(removal, shifts, stretches, turns, colors.T, viewpoints.to(device), pixel_sizes)
+    return Sensitivity(
+        removal, shifts, stretches, turns, colors.T, viewpoints.to(device), pixel_sizes, audience.elsewhere
+    )
 
 
 def _own_frames(rotations: Tensor) -> Tensor:

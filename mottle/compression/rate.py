@@ -26,7 +26,6 @@ from mottle.training.step import EPSILON, DivergedError, Problem, Step
 STEPS_PER_PULL = {"cpu": 10, "cuda": 20}
 # Near its least, L1 with SSIM grows by about this much over its own value for each unit of squared error.
 EXCHANGE = 3.0
-PULLS = {"scales": 1.0, "opacities": 1.0, "base_color": 1.0, "harmonics": 1.0}
 
 
 class _Bell(NamedTuple):
@@ -97,7 +96,7 @@ class RateStep:
 
         def moves(name: str, words: Tensor, away: Tensor, slopes: Tensor, most: float = 1.0) -> Tensor:
             """Never past the centre, and no faster than Adam moves anything."""
-            gain = PULLS[name] * rate(name) * worth / (unpack(words[: state.count])[1].sqrt() + EPSILON)
+            gain = rate(name) * worth / (unpack(words[: state.count])[1].sqrt() + EPSILON)
             return (slopes * gain).clamp_max_(most).mul_(away).clamp_(-rate(name), rate(name))
 
         if rate("scales"):

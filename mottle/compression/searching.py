@@ -39,7 +39,10 @@ def search(
             break
         miss = aim - math.log(trial.size)
         low, high = (at, high) if miss * power > 0 else (low, at)
-        if high - low < 1e-4:
+        stalled = (
+            trials and abs(at - trials[-1][0]) > 0.99 * _LONGEST_STRIDE and abs(miss - trials[-1][1]) < 1e-3
+        )
+        if stalled or high - low < 1e-4:
             break
         if trials and (slope := (trials[-1][1] - miss) / (at - trials[-1][0])) * power > 0:
             power = slope

@@ -23,7 +23,7 @@ class CompressSettings:
     scorer: Scorer = "error"
     """Prune by the error that each Gaussian's removal makes, or by a graph filter on their positions."""
     steps: int | None = None
-    """Steps of fine-tuning, one view each; 0 for none. By default 8,000 on a GPU and 600 on a CPU."""
+    """Steps of fine-tuning, one view each; 0 for none. By default 15,000 on a GPU and 1,000 on a CPU."""
     max_size: int | None = None
     """The longest side of the views in pixels. Detail finer than that is dropped. By default a run's own."""
     holdout: int | None = None

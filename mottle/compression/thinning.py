@@ -14,9 +14,9 @@ from mottle.training.state import TrainingState
 
 ROUNDS = 3
 ROUNDS_END = 0.3  # share of the fine-tuning by which the last round has been mended
-# A Gaussian stays if its removal error is the price of so many bits. It takes about 70, but fine-tuning
-# lets its neighbours make up for much of it.
-BITS_UNTUNED, BITS_TUNED = 70.0, 200.0
+# A Gaussian takes about 70 bits, and stays if its removal error is the price of so many. Without fine-tuning
+# the holes add up to more than their sum; with it, the neighbours fill most of each.
+BITS_UNTUNED, BITS_TUNED = 30.0, 200.0
 _ROUNDING_BITS = 25.0  # rounding one Gaussian's values adds about the error that so many bits cost
 ADDED_ERROR: dict[Quality, float] = {"low": 0.3, "medium": 0.1, "high": 0.03}  # times the scene's own
 
@@ -24,10 +24,15 @@ ADDED_ERROR: dict[Quality, float] = {"low": 0.3, "medium": 0.1, "high": 0.03}  #
 class Ranking:
     """The removal errors of a scene as it came, and what they say that a bit is worth."""
 
-    def __init__(self, errors: Tensor, *, tuned: bool) -> None:
-        self.errors, self._bits = errors, BITS_TUNED if tuned else BITS_UNTUNED
+    def __init__(self, errors: Tensor, mending: float) -> None:
+        """`mending` is from 0 to 1, as `tuning.mending` gives it."""
+        self.errors, self._bits = errors, BITS_UNTUNED + (BITS_TUNED - BITS_UNTUNED) * mending
         self._falling = errors.double().sort(descending=True).values.clamp_min(1e-30)
         self.visible = max(int((errors > 0).sum()), 1)
+
+    def added_error(self, price: float) -> float:
+        """Roughly what pruning and rounding lose at this price."""
+        return float(self._falling.clamp_max(_ROUNDING_BITS * price).sum())
 
     def price_at(self, count: int) -> float:
         """The price of a bit at which just `count` Gaussians are worth keeping."""
@@ -38,11 +43,10 @@ class Ranking:
         total, share = float(self._falling.sum()), ADDED_ERROR[quality]
         budget = share * min(own_error, total)
 
-        def added(price: float) -> tuple[float, None]:
-            return float(self._falling.clamp_max(_ROUNDING_BITS * price).sum()), None
-
         guess = budget / (_ROUNDING_BITS * len(self._falling))
-        price = search(added, guess, (guess, total), (0.99 * budget, budget), 0.7).setting
+        price = search(
+            lambda each: (self.added_error(each), None), guess, (guess, total), (0.99 * budget, budget), 0.7
+        ).setting
         worthy = int((self._falling > self._bits * price).sum())
         # Where all matter alike, none would be worth keeping, and yet they cannot all go.
         needed = int((self._falling.cumsum(dim=0) < (1 - share) * total).sum()) + 1

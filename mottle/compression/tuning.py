@@ -12,7 +12,7 @@ from mottle.training.progress import Progress
 from mottle.training.state import TrainingState
 from mottle.training.step import BETA1, BETA2, PLAN_ROW, Problem
 
-DEFAULT_STEPS = {"cuda": 8_000, "cpu": 600}
+DEFAULT_STEPS = {"cuda": 15_000, "cpu": 1_000}
 # For a run of _SHORT_STEPS. That of the means is in median scales.
 RATES = {
     "means": 0.04,
@@ -25,16 +25,28 @@ RATES = {
 _GEOMETRY = ("means", "scales", "rotations")
 _SHORT_STEPS = 600
 FINAL_SHARE = 0.1
+_FULL_DAMAGE = 0.1
+_TRUST_IN_RENDERS = 0.3  # fitting them harder harms the views that they leave out
 _WARM_UP = 20  # steps; Adam's first moves are all of full size, whatever the gradient
 
 Job = tuple[float, Callable[[], None]]  # due once this share of the steps is taken
 
 
+def mending(footage: Footage, steps: int) -> float:
+    """From 0 to 1: how well so many steps fill the holes that pruning leaves."""
+    return min(steps / _SHORT_STEPS, 1) ** 0.5 * (_TRUST_IN_RENDERS if footage.rendered else 1)
+
+
+def pace_for(footage: Footage, damage: float) -> float:
+    """Scales the rates for the `damage` to be mended, a share of the scene's own error. Steps add noise too."""
+    return min(damage / _FULL_DAMAGE, 1) ** 0.5 * (_TRUST_IN_RENDERS if footage.rendered else 1)
+
+
 class Tuner:
-    def __init__(self, gaussians: Gaussians, footage: Footage, steps: int, seed: int) -> None:
+    def __init__(self, gaussians: Gaussians, footage: Footage, steps: int, seed: int, pace: float) -> None:
         self.state = TrainingState.starting_from(gaussians, len(gaussians), footage.corrections(gaussians))
         self.step: RateStep | None = None  # while it runs
-        self._footage, self._steps, self._seed = footage, steps, seed
+        self._footage, self._steps, self._seed, self._pace = footage, steps, seed, pace
 
     def run(self, jobs: Sequence[Job], *, geometry_until: float = 1.0) -> Iterator[Progress]:
         """Take the steps, and do `jobs` in their order. With no steps, that is all."""
@@ -55,7 +67,7 @@ class Tuner:
         plan["view"] = np.concatenate([random.permutation(views) for _ in range(steps // views + 1)])[:steps]
         plan["sh_degree"], plan["backdrop"] = gaussians.sh_degree, random.random((steps, 3))
         pace = np.sqrt(1 - BETA2**taken) / (1 - BETA1**taken) * np.minimum(taken / _WARM_UP, 1)
-        pace *= min(_SHORT_STEPS / steps, 1) ** 0.25
+        pace *= self._pace * min(_SHORT_STEPS / steps, 1) ** 0.25
         for name, rate in RATES.items():
             end = max(geometry_steps, 1) if name in _GEOMETRY else steps
             plan[f"{name}_rate"][:end] = (rate * pace * FINAL_SHARE ** ((taken / end) ** 2).clip(max=1))[:end]

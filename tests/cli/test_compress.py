@@ -7,6 +7,7 @@ import pytest
 from mottle.cli.main import main
 from mottle.compression.reading import read_scene
 from mottle.datasets.reading import read_capture
+from mottle.viewer.server import Viewer
 from tests.training.captures import trained
 
 
@@ -68,6 +69,7 @@ def test_a_run_whose_capture_is_gone_uses_its_cameras(mottle):
     [
         ("compress run a.zip", "one of .mottle, .ply"),
         ("compress run run/scene.ply", "would overwrite"),
+        ("compress run bare.ply/a.mottle", "Cannot write"),
         ("compress run a.mottle --target-mb 0", "is no size"),
         ("compress run a.mottle --target-mb nan", "is no size"),
         ("compress run a.mottle --target-mb 1 --quality low", "only one of them"),
@@ -81,3 +83,11 @@ def test_a_mistake_gets_one_message(mottle, capsys, line, message):
     with pytest.raises(SystemExit, match="2"):
         mottle(line)
     assert message in capsys.readouterr().err and not Path("a.mottle").exists()
+
+
+def test_the_viewer_opens_it(mottle, monkeypatch):
+    shown = []
+    monkeypatch.setattr(Viewer, "wait", lambda viewer: shown.append(len(viewer.exhibit.piece.whole)))
+    mottle("compress run a.mottle --steps 0 --max-gaussians 200")
+    mottle("view a.mottle --port 0 --device cpu")
+    assert shown == [200]

@@ -30,7 +30,8 @@ def landscape(count, *, degree=3, seed=0):
     gaussians = random_gaussians(count, degree=degree, seed=seed, scale=1.2 / math.sqrt(count))
     x, y, _ = gaussians.means.T
     waves = torch.randn(2, gaussians.sh[0].numel(), generator=torch.Generator().manual_seed(seed))
-    smooth = (gaussians.means[:, :2] @ waves).sin().view_as(gaussians.sh) * gaussians.sh.std(dim=0)
+    smooth = (gaussians.means[:, :2] @ waves).sin().view_as(gaussians.sh) / 4
+    smooth[:, 0] *= 4
     means = torch.stack([x, y, 0.2 * (3 * x).sin() * (2 * y).cos()], dim=1)
     return replace(gaussians, means=means, sh=smooth + 0.05 * gaussians.sh)
 

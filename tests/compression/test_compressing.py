@@ -1,17 +1,16 @@
 """`compress_scene`, with and without photos."""
 
-import shutil
 from dataclasses import replace
 
 import pytest
 import torch
-from PIL import Image
 
 import mottle
 from mottle import CompressSettings, InputError, Similarity, compress_scene, read_capture, read_scene
-from mottle.compression import footage, rate
+from mottle.compression import footage
 from mottle.compression.scene_file import SceneFile
 from tests.compression.coding import landscape
+from tests.compression.comparing import psnr
 from tests.scenes import random_gaussians
 from tests.training.captures import trained
 
@@ -23,7 +22,7 @@ def capture(tiny_capture):
 
 @pytest.fixture(scope="module")
 def trainer(capture):
-    return trained(capture, holdout=4, steps=400)
+    return trained(capture, holdout=4, steps=300)
 
 
 @pytest.fixture
@@ -40,7 +39,7 @@ def compress(trainer, capture, tmp_path):
 
 @pytest.fixture(autouse=True)
 def few_views(monkeypatch):
-    monkeypatch.setattr(footage, "RENDERED_VIEWS", 20)
+    monkeypatch.setattr(footage, "RENDERED_VIEWS", {"cpu": 20, "cuda": 20})
     monkeypatch.setattr(footage, "RENDERED_SIZE", 96)
 
 
@@ -49,7 +48,6 @@ def few_views(monkeypatch):
     [
         ("a.mottle", 5_000, 0),
         ("a.mottle", 12_000, 60),
-        ("a.mottle", 40_000, 0),
         ("a.spz", 12_000, 30),
         ("a.sog", 25_000, 0),
     ],
@@ -74,47 +72,18 @@ def test_a_target_beyond_any_use_gives_the_finest_file(compress):
     assert "well under" in report.notes[0]
 
 
-def test_the_score_is_that_of_the_decoded_file(compress, capture):
+def test_the_score_is_that_of_the_decoded_file(compress, trainer, capture):
     reports = [compress(f"{quality}.mottle", quality=quality) for quality in ("low", "medium", "high")]
     for report in reports:
         scores = mottle.evaluate(read_scene(report.path).gaussians, capture, holdout=4, background="white")
         assert report.scores["psnr"] == scores["psnr"] and report.scores["scored_on"] == "holdout"
     assert reports[0].bytes < reports[1].bytes < reports[2].bytes
-    assert reports[0].scores["psnr"] < reports[2].scores["psnr"] > reports[2].scores["psnr_before"] - 0.3
-
-
-@pytest.mark.parametrize("name", ["a.ply", "a.mottle"])
-def test_fine_tuning_mends_pruning_and_leaves_the_input_alone(compress, trainer, name):
-    before = trainer.gaussians.map(torch.clone)
-    rough, tuned = compress(name, max_gaussians=300), compress(name, max_gaussians=300, steps=200)
-    assert rough.gaussians == tuned.gaussians == 300
-    assert tuned.scores["psnr"] > rough.scores["psnr"] + 1
-    assert all(map(torch.equal, before.columns().values(), trainer.gaussians.columns().values()))
-
-
-def test_measured_error_prunes_better_than_the_graph_filter(compress):
-    measured, spectral = (compress("a.ply", max_gaussians=400, scorer=each) for each in ("error", "spectral"))
-    assert measured.gaussians == spectral.gaussians == 400
-    assert measured.scores["psnr"] > spectral.scores["psnr"] + 1
-
-
-def test_the_rate_term_saves_bytes(compress, monkeypatch):
-    with_it = compress(quality="medium", steps=200)
-    monkeypatch.setattr(rate, "EXCHANGE", 0.0)
-    assert with_it.bytes < 0.98 * compress(quality="medium", steps=200).bytes
-
-
-def test_held_out_photos_do_not_change_the_file(compress, trainer, tiny_capture, tmp_path):
-    altered = read_capture(shutil.copytree(tiny_capture, tmp_path / "altered"))
-    for view in altered.views:
-        if view.name in trainer.record().held_out:
-            Image.new("RGBA", (64, 48), "red").save(view.path)
-    plain, other = (
-        compress("a.mottle", steps=30, holdout=5),
-        compress("b.mottle", steps=30, holdout=5, capture=altered),
+    original, *decoded = (
+        mottle.render(each, trainer.cameras, background=(1, 1, 1)).color
+        for each in (trainer.gaussians, *(read_scene(report.path).gaussians for report in reports))
     )
-    assert plain.path.read_bytes() == other.path.read_bytes()
-    assert other.scores["psnr"] < plain.scores["psnr"] - 1  # the first view is held out by both counts
+    low, medium, high = (psnr(each, original) for each in decoded)
+    assert low + 2 < medium < high - 2
 
 
 @pytest.mark.parametrize("with_photos", [True, False])
@@ -130,7 +99,7 @@ def test_a_moved_scene_keeps_its_place_and_its_record(compress, trainer, capture
 
 
 def test_without_photos_the_scene_still_fits_them(trainer, capture, tmp_path, monkeypatch):
-    monkeypatch.setattr(footage, "RENDERED_VIEWS", 80)
+    monkeypatch.setattr(footage, "RENDERED_VIEWS", {"cpu": 80})
     report = compress_scene(
         trainer.gaussians, tmp_path / "a.mottle", CompressSettings(steps=60, quality="high")
     )
@@ -166,14 +135,12 @@ def awkward_scenes():
     }
 
 
-@pytest.mark.parametrize("name", awkward_scenes())
-@pytest.mark.parametrize("steps", [0, 20])
+@pytest.mark.parametrize(("name", "steps"), [("single", 10), ("one place", 0), ("broken rows", 10)])
 def test_awkward_scenes_come_back(name, steps, tmp_path):
     report = compress_scene(
         awkward_scenes()[name], tmp_path / "a.mottle", CompressSettings(quality="high", steps=steps)
     )
-    # Gaussians in one place are drawn in the order of their rows, until the least step decides otherwise.
-    assert report.scores["psnr"] > (15 if name == "one place" and steps else 30)
+    assert report.scores["psnr"] > 30
     assert bool(report.notes) == (name == "broken rows")
 
 

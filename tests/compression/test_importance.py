@@ -89,7 +89,7 @@ def test_spectral_pruning_keeps_both_ends_of_the_spectrum():
 
 
 def test_gaussians_that_matter_alike_are_not_all_pruned():
-    ranking = Ranking(torch.full((1000,), 1e-7), tuned=True)
+    ranking = Ranking(torch.full((1000,), 1e-7), mending=1)
     counts = [ranking.for_quality(quality, 1e-3)[0] for quality in ("low", "medium", "high")]
     assert 500 < counts[0] <= counts[1] <= counts[2] == 1000
 

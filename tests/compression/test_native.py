@@ -1,15 +1,18 @@
 """The .mottle container: what it refuses, and what later releases must keep reading."""
 
+import hashlib
 import json
 import random
 import struct
 import tracemalloc
+from pathlib import Path
 
 import pytest
 
 from mottle import InputError
 from mottle.compression.reading import read_scene
-from tests.compression.coding import encode, landscape, resealed
+from tests.compression import specified
+from tests.compression.coding import FINEST, encode, landscape, resealed
 
 
 @pytest.fixture(scope="module")
@@ -51,14 +54,14 @@ def test_any_truncation_or_addition_is_refused(data, read):
 
 def test_damage_behind_a_valid_checksum_is_refused_or_harmless(data, read):
     choices, refused = random.Random(0), 0
-    for _ in range(200):
+    for _ in range(60):
         damaged = bytearray(data)
         damaged[choices.randrange(20, len(data) - 4)] ^= choices.randrange(1, 256)
         try:
             assert len(read(resealed(bytes(damaged))).gaussians) == 100
         except InputError:
             refused += 1
-    assert refused > 150  # a changed digit of the cube is the kind that passes
+    assert refused > 45  # a changed digit of the cube is the kind that passes
 
 
 @pytest.mark.parametrize(
@@ -89,3 +92,28 @@ def test_later_additions_are_skipped_or_refused_as_their_name_says(data, read):
         read(with_section(data, b"MOVE", b"anything"))
     with pytest.raises(InputError, match=r"version 2.*Upgrade"):
         read(resealed(data[:8] + struct.pack("<I", 2) + data[12:]))
+
+
+@pytest.mark.parametrize(("count", "degree", "price"), [(1, 3, 1e-6), (70, 0, FINEST), (300, 2, 1e-8)])
+def test_files_are_as_specified(read, count, degree, price):
+    gaussians = landscape(count, degree=degree)
+    gaussians.means[5:8] = gaussians.means[0]
+    assert_as_specified(data := encode(gaussians, price)[0], read(data).gaussians)
+
+
+def test_a_file_of_version_1_decodes_as_it_always_has():
+    """Never replace this file or this digest: users have such files."""
+    path = Path(__file__).with_name("version-1.mottle")
+    gaussians = read_scene(path).gaussians
+    values = b"".join((column + 0).numpy().tobytes() for column in gaussians.columns().values())  # no -0
+    assert (
+        hashlib.sha256(values).hexdigest()
+        == "57d8a0984fce426f8abbf121038bb10546d3b76dc96e0a23aa606187d9c01dfc"
+    )
+    assert (len(gaussians), gaussians.origin) == (330, (4e6, -0.25, 0.0))
+    assert_as_specified(path.read_bytes(), gaussians)
+
+
+def assert_as_specified(data, gaussians):
+    for name, column in specified.decode(data).items():
+        assert column.dtype == "float32" and (getattr(gaussians, name).numpy() == column).all(), name

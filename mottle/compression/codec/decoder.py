@@ -1,6 +1,9 @@
 """Turns the two sections of a file into plain Gaussians."""
 
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
+
+from torch import Tensor
 
 from mottle.compression.codec import colors, columns, geometry, groups, harmonics, octree
 from mottle.compression.codec.columns import Known
@@ -40,27 +43,34 @@ def decode(shapes: bytes, looks: bytes, cube: Cube, count: int, sh_degree: int) 
     known = layout.known()
     for column in (geometry.WEIGHT, *geometry.SCALES):
         columns.read(reader, known, column)
-    geometry.add_gaps(known)
-    for column in (*geometry.SWINGS, geometry.TWIST, *geometry.OFFSETS):
-        columns.read(reader, known, column)
-    reader.close()
+    with ThreadPoolExecutor(1) as helper:  # the looks need no more of the geometry than this
+        coming = helper.submit(_read_looks, Reader(looks), known.copy(), sh_degree)
+        geometry.add_gaps(known)
+        for column in (*geometry.SWINGS, geometry.TWIST, *geometry.OFFSETS):
+            columns.read(reader, known, column)
+        reader.close()
+        return Gaussians(*shape_columns(layout, known), *coming.result())
 
-    reader = Reader(looks)
+
+def shape_columns(layout: Layout, known: Known) -> tuple[Tensor, Tensor, Tensor]:
+    """Means, log scales and rotations."""
+    ordered, rotations = layout.neighbours.in_morton_order, geometry.rotations(known)
+    means = geometry.means(known, layout.cells, layout.cube, rotations)
+    return ordered(means), ordered(geometry.log_scales(known)), ordered(rotations)
+
+
+def look_columns(known: Known, coded: Harmonics | None) -> tuple[Tensor, Tensor]:
+    """Opacity logits and harmonics."""
+    ordered = known.neighbours.in_morton_order
+    logits = colors.opacity_logits(known.values[colors.OPACITY.name])
+    return ordered(logits), harmonics.coefficients(ordered(colors.base_channels(known)), coded)
+
+
+def _read_looks(reader: Reader, known: Known, sh_degree: int) -> tuple[Tensor, Tensor]:
     columns.read(reader, known, colors.OPACITY)
     groups.read_hint(reader, known, colors.PLAINNESS)
     coded = harmonics.read(reader, known, coefficient_count(sh_degree)) if sh_degree else None
     for column in colors.CHANNELS:
         columns.read(reader, known, column)
     reader.close()
-    return assemble(layout, known, coded)
-
-
-def assemble(layout: Layout, known: Known, coded: Harmonics | None) -> Gaussians:
-    ordered, rotations = layout.neighbours.in_morton_order, geometry.rotations(known)
-    return Gaussians(
-        means=ordered(geometry.means(known, layout.cells, layout.cube, rotations)),
-        log_scales=ordered(geometry.log_scales(known)),
-        rotations=ordered(rotations),
-        opacity_logits=ordered(colors.opacity_logits(known.values[colors.OPACITY.name])),
-        sh=harmonics.coefficients(ordered(colors.base_channels(known)), coded),
-    )
+    return look_columns(known, coded)

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from mottle.compression.codec import colors, columns, geometry, groups, harmonics, octree
 from mottle.compression.codec.columns import Column, Forecast, Known
-from mottle.compression.codec.decoder import Layout, assemble
+from mottle.compression.codec.decoder import Layout, look_columns, shape_columns
 from mottle.compression.codec.entropy import Writer
 from mottle.compression.codec.fixed import ONE
 from mottle.compression.codec.harmonics import Harmonics
@@ -32,13 +32,10 @@ WIDEST_ANGLE_STEP = 1.5
 WIDEST_OFFSET_STEP = 2.0  # standard deviations
 WIDEST_OPACITY_STEP = 0.7
 WIDEST_COLOR_STEP = 0.5
-WEIGHT_STEP = 1.0
 # Dilation hides how thin a Gaussian is. So it is thickened to this many pixels, over the fourth root of
-# the bits that it is worth, which costs the same share of a bit at any price.
+# the bits that it is worth. The error of that is the same share of a bit at any price.
 THINNEST = 0.75
 ANCHOR_SHIFT = -3 * ONE  # an anchor's steps are an eighth of its members'
-SH_STEP = 1.0
-GAINS = {"scale": 1.0, "angle": 1.0, "offset": 1.0, "opacity": 1.0, "color": 1.0, "sh": 1.0}
 
 
 class Section(NamedTuple):
@@ -59,12 +56,13 @@ class Encoder:
     def __init__(self, gaussians: Gaussians, sensitivity: Sensitivity, tools: Tools | None = None) -> None:
         self._tools, self._tree = tools or Tools(), Writer()
         cube = geometry.Cube.around(gaussians.means)
-        shares = (
-            gaussians.means.double() - gaussians.means.new_tensor(cube.corner, dtype=torch.float64)
-        ) / cube.side
-        self.morton_rows, cells = octree.write(self._tree, shares)  # the given rows, as a decoder orders them
+        means = gaussians.means.double()
+        # The given rows as a decoder orders them, and then in coding order.
+        self.morton_rows, cells = octree.write(
+            self._tree, (means - means.new_tensor(cube.corner)) / cube.side
+        )
         self.layout = Layout.of(cube, cells)
-        self.rows = self.morton_rows[self.layout.neighbours.morton_rows]  # and in coding order
+        self.rows = self.morton_rows[self.layout.neighbours.morton_rows]
         self.gaussians, self._sensitivity = gaussians, sensitivity
 
     def recolor(self, gaussians: Gaussians) -> None:
@@ -95,7 +93,7 @@ class Encoder:
         section.write(
             geometry.WEIGHT,
             ONE * weights * tools.sensitive_steps,
-            torch.full_like(weights, WEIGHT_STEP * ONE),
+            torch.full_like(weights, ONE),
             tools,
         )
 
@@ -107,30 +105,28 @@ class Encoder:
             for values in (sensitivity.shifts, sensitivity.stretches, sensitivity.turns)
         )
         for column, targets, stretch in zip(geometry.SCALES, log_scales.T, stretches, strict=True):
-            write(column, ONE * targets, GAINS["scale"] * stretch, WIDEST_SCALE_STEP)
+            write(column, ONE * targets, stretch, WIDEST_SCALE_STEP)
 
         geometry.add_gaps(known)
         frames = matrix_from_quaternion(gaussians.rotations[rows]).take_along_dim(axes[:, None], dim=2)
         x_axes, _, poles = geometry.pole_last(known, list(frames.unbind(dim=2)))
         about_x, about_y, about_pole = geometry.pole_last(known, list(turns))
         for column, targets in zip(geometry.SWINGS, geometry.swing_to(poles), strict=True):
-            write(column, targets, GAINS["angle"] * (about_x + about_y) / 2, WIDEST_ANGLE_STEP)
-        write(
-            geometry.TWIST, geometry.twist_to(known, x_axes), GAINS["angle"] * about_pole, WIDEST_ANGLE_STEP
-        )
+            write(column, targets, (about_x + about_y) / 2, WIDEST_ANGLE_STEP)
+        write(geometry.TWIST, geometry.twist_to(known, x_axes), about_pole, WIDEST_ANGLE_STEP)
 
         offsets = geometry.offsets_to(known, cells, cube, gaussians.means[rows])
         unit = (geometry.OFFSET_UNIT / geometry.cell_boxes(cells, cube)[1]).float()
         extents = log_scales.clamp(-30, 30).exp().hypot(sensitivity.pixel_sizes[rows, None] / 2)
         for column, targets, shift, extent in zip(geometry.OFFSETS, offsets, shifts, extents.T, strict=True):
-            write(column, targets, GAINS["offset"] * shift, WIDEST_OFFSET_STEP * extent, unit)
+            write(column, targets, shift, WIDEST_OFFSET_STEP * extent, unit)
         return section
 
     def looks(self, shapes: Section, price: float) -> Section:
         """Opacity and colour, for the section that `geometry` made."""
         rows, tools, sensitivity = self.rows, self._tools, self._sensitivity
         section = Section(Writer(), shapes.known.copy(), {})
-        steps = ONE * _ideal_steps(GAINS["opacity"] * sensitivity.removal[rows], price, WIDEST_OPACITY_STEP)
+        steps = ONE * _ideal_steps(sensitivity.removal[rows], price, WIDEST_OPACITY_STEP)
         section.write(
             colors.OPACITY, colors.opacity_column(self.gaussians.opacity_logits[rows]), steps, tools
         )
@@ -140,15 +136,16 @@ class Encoder:
         if self.gaussians.sh_degree == 0:
             base = self.gaussians.sh[rows, 0] @ colors.CHANNELS_FROM_RGB.T.to(rows.device)
         else:
-            section, base = self._with_harmonics(section, seen, price / GAINS["sh"])
-        steps = ONE * _ideal_steps(GAINS["color"] * C0**2 * seen, price, WIDEST_COLOR_STEP)
+            section, base = self._with_harmonics(section, seen, price)
+        steps = ONE * _ideal_steps(C0**2 * seen, price, WIDEST_COLOR_STEP)
         for column, targets in zip(colors.CHANNELS, base.T, strict=True):
             section.write(column, ONE * targets, steps, tools)
         return section
 
     def decoded(self, looks: Section) -> Gaussians:
         """What a decoder makes of the sections, in the order of `morton_rows`."""
-        return replace(assemble(self.layout, looks.known, looks.harmonics), origin=self.gaussians.origin)
+        shapes = shape_columns(self.layout, looks.known)
+        return Gaussians(*shapes, *look_columns(looks.known, looks.harmonics), self.gaussians.origin)
 
     def _write_hint(self, section: Section, name: str, ratios: Tensor) -> None:
         """`ratios` are of sensitivities, so half their logarithm is one of steps."""
@@ -157,7 +154,7 @@ class Encoder:
 
     def _with_harmonics(self, section: Section, seen: Tensor, price: float) -> tuple[Section, Tensor]:
         fit, neighbours = self.sparse_fit, self.layout.neighbours
-        steps = SH_STEP * ONE * _ideal_steps(fit.stiffness[neighbours.morton_rows], price, WIDEST_COLOR_STEP)
+        steps = ONE * _ideal_steps(fit.stiffness[neighbours.morton_rows], price, WIDEST_COLOR_STEP)
         self._write_hint(section, harmonics.SWEEP, fit.stiffness[neighbours.morton_rows] / seen)
         features = section.known.features(harmonics.GIVEN)
         log_steps = neighbours.in_morton_order(

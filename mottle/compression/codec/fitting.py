@@ -27,10 +27,10 @@ class _Design:
     def sample(self, values: Tensor) -> Tensor:
         return values[:: self._stride].cpu().double()
 
-    def inverse(self, weights: Tensor) -> Tensor:
-        """[F, S] takes targets to their least-squares slopes, with rows weighted by `weights` [S]."""
-        weighted = self.matrix * (weights / weights.sum())
-        return (weighted @ self.matrix.T + _RIDGE * torch.eye(len(weighted))).inverse() @ weighted
+    def inverse(self) -> Tensor:
+        """[F, S] takes targets to their least-squares slopes."""
+        shares = self.matrix / self.matrix.shape[1]
+        return (shares @ self.matrix.T + _RIDGE * torch.eye(len(shares))).inverse() @ shares
 
     def model(self, middle: Tensor, slopes: Tensor) -> Model:
         """The integers for a line that has the value `middle` at the features' centres."""
@@ -43,7 +43,7 @@ def fit_line(features: Sequence[Tensor], targets: Tensor) -> Model:
     """The model that is nearest to `targets` [N] in least squares."""
     design = _Design(features)
     wanted = design.sample(targets) / ONE
-    return design.model(wanted.mean(), design.inverse(torch.ones_like(wanted)) @ wanted)
+    return design.model(wanted.mean(), design.inverse() @ wanted)
 
 
 def fit_log(features: Sequence[Tensor], sizes: Tensor, power: float = 1.0) -> Model:
@@ -53,7 +53,7 @@ def fit_log(features: Sequence[Tensor], sizes: Tensor, power: float = 1.0) -> Mo
     """
     design = _Design(features)
     logs = design.sample(sizes).log()
-    inverse = design.inverse(torch.ones_like(logs))
+    inverse = design.inverse()
     middle, slopes = logs.mean(), inverse @ logs
     for _ in range(_SCORING_ROUNDS):
         ratios = (logs - middle - slopes @ design.matrix).exp().clamp_max(_WILDEST)

@@ -19,7 +19,7 @@ class Neighbours:
     def __init__(self, centers: Tensor) -> None:
         """`centers` [N, 3] are int64, in Morton order."""
         stride = 1 << (LEVELS - 1)
-        picks = [slice(0, None, stride)]
+        picks = self._picks = [slice(0, None, stride)]
         picks += [slice(stride >> level, None, 2 * stride >> level) for level in range(1, LEVELS)]
         rows = torch.arange(len(centers), device=centers.device)
         self.morton_rows = torch.cat([rows[pick] for pick in picks])  # of each row in coding order
@@ -31,7 +31,10 @@ class Neighbours:
             self._shares.append(_shares(centers[:: pick.step], centers[pick]) if level else [])
 
     def in_morton_order(self, values: Tensor) -> Tensor:
-        return torch.empty_like(values).index_copy_(0, self.morton_rows, values)
+        ordered = torch.empty_like(values)
+        for pick, rows in zip(self._picks, self.levels, strict=True):
+            ordered[pick] = values[rows]
+        return ordered
 
     def mean(self, level: int, known: Tensor) -> Tensor:
         """The weighted mean around each row of `level`, of int32 values `known` in Morton order."""

@@ -22,16 +22,14 @@ from mottle.compression.importance import Sensitivity
 from mottle.scene.gaussians import Gaussians
 from mottle.scene.harmonics import C0, basis
 
-ELSEWHERE = 0.01  # the weight of all directions, beside those of the cameras
 # An anchor's error is the same in Gaussians that overlap, so it adds up faster than their own errors do.
 COHERENCE = 10.0
 # A weight of n steps is taken to cost FIRST_BITS + MORE_BITS * log2(n) more than a zero.
 FIRST_BITS, MORE_BITS = 5.0, 2.5
-LATE_BITS = 0.15
-CHROMA_BITS = 1.5
+LATE_BITS, CHROMA_BITS = 0.15, 1.5  # more for each later function, and for orange and green, which are rarer
 SWEEPS = 3
-SURE_SHARE = 0.002
-_BATCH = {"cpu": 128 * GROUP, "cuda": 2**13 * GROUP}
+SURE_SHARE = 0.002  # of a weight's error, which the other weights cannot make up for
+_BATCH = {"cpu": 128 * GROUP, "cuda": 2**11 * GROUP}
 _SAMPLE_SIZE = 8192
 _WILDEST = 30.0  # of a coefficient
 
@@ -48,6 +46,7 @@ class SparseFit:
     def __init__(self, gaussians: Gaussians, sensitivity: Sensitivity, tools: Tools) -> None:
         self._tools, self._degree = tools, gaussians.sh_degree
         self._viewpoints, self._size = sensitivity.viewpoints, _BATCH[gaussians.device.type]
+        self._elsewhere = sensitivity.elsewhere if tools.view_metric else 1.0
         channels = gaussians.sh.clamp(-_WILDEST, _WILDEST) @ CHANNELS_FROM_RGB.T.to(gaussians.device)
         sample = slice(None, None, len(gaussians) // _SAMPLE_SIZE + 1)
         self.basis = self._choose_basis(
@@ -89,14 +88,12 @@ class SparseFit:
     def _moments(self, means: Tensor, weights: Tensor, functions: Tensor) -> tuple[Tensor, Tensor]:
         """Of `functions` [J, J] over the viewpoints: the weighted covariance [n, J, J] and mean [n, J]."""
         totals = weights.sum(dim=1, keepdim=True).clamp_min(1e-30)
-        elsewhere = ELSEWHERE if self._tools.view_metric else 1.0
-        shares = (1 - elsewhere) * weights / totals
-        values = (
-            basis(normalize(means[:, None] - self._viewpoints, dim=2), self._degree)[..., 1:] @ functions.T
-        )
+        shares = (1 - self._elsewhere) * weights / totals
+        directions = normalize(means[:, None] - self._viewpoints, dim=2)
+        values = basis(directions, self._degree)[..., 1:] @ functions.T
         weighted = values * shares[..., None]
         average = weighted.sum(dim=1)
-        squares = weighted.mT @ values + elsewhere * C0**2 * functions @ functions.T
+        squares = weighted.mT @ values + self._elsewhere * C0**2 * functions @ functions.T
         return (squares - average[:, :, None] * average[:, None]) * totals[..., None], average
 
     def _choose_basis(self, means: Tensor, weights: Tensor, channels: Tensor) -> Tensor:
@@ -113,12 +110,8 @@ class SparseFit:
         _, components = torch.linalg.eigh((whitened @ whitened.mT).mean(dim=0))
         functions = (whitening @ components.flip(1)).T.to(identity)
         constants = -functions @ averages.mean(dim=0) / C0
-        return (
-            (BASIS_UNIT * torch.cat([constants[:, None], functions], dim=1))
-            .round()
-            .clamp(-LARGEST, LARGEST)
-            .int()
-        )
+        whole = BASIS_UNIT * torch.cat([constants[:, None], functions], dim=1)
+        return whole.round().clamp(-LARGEST, LARGEST).int()
 
 
 def weights_of(weights: Weights) -> Tensor:

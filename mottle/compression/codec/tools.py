@@ -10,4 +10,4 @@ class Tools(NamedTuple):
     view_metric: bool = True  # judge harmonics from where the cameras are; else from every side
     transform: bool = True  # principal components of the harmonics; else the harmonics themselves
     sh_anchors: bool = True  # harmonics that a group shares
-    hyperprior: bool = True  # how busy each group's harmonics are
+    hyperprior: bool = True  # each group's hints, and how busy its harmonics are

@@ -1,0 +1,111 @@
+"""Measure what each part of compression saves, by leaving it out.
+
+    python benchmarks/compression_parts.py RUN --target-mb 7 [--no-tuning]
+
+The codec's parts are judged on one decoded quality: how much larger the file must be without the part to
+come as near to the pruned scene, seen from the held-out cameras. The parts of pruning and fine-tuning are
+judged at one size, by the score on the held-out photos.
+"""
+
+import math
+import re
+import tempfile
+from collections import Counter
+from contextlib import nullcontext
+from pathlib import Path
+from unittest.mock import patch
+
+import numpy as np
+import torch
+import tyro
+
+from mottle import Camera, CompressSettings, Gaussians, compress_scene, read_capture, render
+from mottle.cli.scenes import open_scene
+from mottle.compression import coding, footage, rate, thinning
+from mottle.compression.codec.encoder import Encoder
+from mottle.compression.codec.tools import Tools
+from mottle.compression.importance import Audience, sensitivity
+from mottle.gpu.devices import choose_device
+from mottle.training.losses import psnr
+
+
+def main(
+    run: Path,
+    /,
+    target_mb: float,
+    codec: bool = True,
+    tuning: bool = True,
+    steps: int | None = None,
+    device: str = "auto",
+) -> None:
+    source, record = open_scene(run)
+    gaussians, capture = source.gaussians.to(choose_device(device)), read_capture(record.capture)
+    if codec:
+        audience = footage.from_capture(source, capture, record, CompressSettings()).audience
+        codec_parts(
+            gaussians, audience, [record.cameras[name] for name in record.held_out], int(1e6 * target_mb)
+        )
+    if not tuning:
+        return
+    variants = {
+        "everything": ({}, nullcontext()),
+        "no fine-tuning": ({"steps": 0}, nullcontext()),
+        "no rate term": ({}, patch.object(rate, "EXCHANGE", 0.0)),
+        "geometry rounded last": ({}, patch.object(coding, "GEOMETRY_UNTIL", 1.0)),
+        "one round of pruning": ({}, patch.object(thinning, "ROUNDS", 1)),
+        "spectral scorer": ({"scorer": "spectral"}, nullcontext()),
+    }
+    for name, (changes, context) in variants.items():
+        settings = CompressSettings(**{"target_mb": target_mb, "steps": steps} | changes)
+        with context, tempfile.TemporaryDirectory() as folder:
+            report = compress_scene(
+                gaussians, Path(folder, "a.mottle"), settings, capture=capture, run=record
+            )
+        print(
+            f"{name:24}{report.bytes / 1e6:8.3f} MB{report.gaussians:10,}{report.scores['psnr']:8.3f} dB",
+            flush=True,
+        )
+
+
+def codec_parts(gaussians: Gaussians, audience: Audience, cameras: list[Camera], target: int) -> None:
+    measured = sensitivity(gaussians, audience)
+    ranking = thinning.Ranking(measured.removal, mending=1)
+    count = coding.count_for_size(gaussians, measured, ranking, target)
+    kept, price = gaussians[thinning.best_rows(ranking.errors, count)], ranking.price_at(count)
+    measured = sensitivity(kept, audience)
+
+    def pictures(scene: Gaussians) -> list[torch.Tensor]:
+        return [render(scene, camera, background=audience.background).color.clamp(0, 1) for camera in cameras]
+
+    def trial(encoder: Encoder, price: float) -> tuple[float, Counter[str]]:
+        shapes = encoder.geometry(price)
+        looks, sizes = encoder.looks(shapes, price), Counter()
+        for section in (shapes, looks):
+            for name, size in section.writer.sizes().items():
+                sizes[re.sub(r" \d+$", "", name)] += size
+        pairs = zip(pictures(encoder.decoded(looks)), wanted, strict=True)
+        return float(np.mean([float(psnr(*pair)) for pair in pairs])), sizes
+
+    wanted = pictures(kept)
+    score, sizes = trial(Encoder(kept, measured), price)
+    print(
+        f"{count:,} Gaussians, {sizes.total() / 1e6:.3f} MB, {score:.2f} dB from the pruned scene. Bits each:"
+    )
+    print(", ".join(f"{name} {8 * size / count:.2f}" for name, size in sizes.items()))
+    for name in Tools._fields:
+        encoder = Encoder(kept, measured, Tools(**{name: False}))
+        trials, its_price = [trial(encoder, price)], price
+        while (trials[-1][0] > score) == (trials[0][0] > score):  # until two trials lie on either side
+            its_price *= 1.5 if trials[0][0] > score else 1 / 1.5
+            trials.append(trial(encoder, its_price))
+        scores, logs = zip(
+            *sorted((each, math.log(parts.total())) for each, parts in trials[-2:]), strict=True
+        )
+        print(
+            f"without {name:16}{math.exp(np.interp(score, scores, logs)) / sizes.total() - 1:+8.1%}",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    tyro.cli(main)
