@@ -22,7 +22,7 @@ def choose_origin(cameras: Sequence[Camera], points: np.ndarray) -> Origin:
 
 
 def scene_extent(cameras: Sequence[Camera], points: Tensor) -> float:
-    """The length that scales position rates: the cameras' spread, or half their distance to the points.
+    """The length that scales position rates: the cameras' spread, or their distance to the points.
 
     Quantiles keep a stray camera from setting it.
     """
@@ -35,7 +35,7 @@ def scene_extent(cameras: Sequence[Camera], points: Tensor) -> float:
         if len(points)
         else 0.0
     )
-    return max(spread, distance / 2) or 1.0
+    return max(spread, distance) or 1.0
 
 
 def positions_of(cameras: Sequence[Camera]) -> Tensor:

@@ -33,7 +33,7 @@ class Recipe:
     # Positions must settle to a fraction of a pixel, so their rate also decays, to this over the photos' size.
     settling_size: float = 32
     all_harmonics_by: float = 0.35  # share of the run
-    opacity_penalty: float = 0.004
+    opacity_penalty: float = 0.007
     scale_penalty: float = 0.002  # for scales measured in scene extents
 
     # The farthest that a view's correction can move in the whole run, in radians and in log gain.

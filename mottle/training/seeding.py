@@ -32,8 +32,8 @@ class Sowing:
     most_share: float = 0.7  # of the budget, so that some is left for where the photos ask for it
     stereo_share: float = 0.35  # stereo tops the seeds up to this
     # Small, solid seeds cost fewer pixels than the usual faint overlapping ones, and sharpen sooner.
-    opacity: float = 0.5
-    size: float = 0.3  # times the distance to their neighbours
+    opacity: float = 0.25
+    size: float = 0.45  # times the distance to their neighbours
 
 
 class Seeder:
@@ -106,9 +106,9 @@ class Seeder:
 
         found = [(torch.empty(0, 3, device=self._device),) * 2]
         for view in chosen:
-            neighbours = [thumbnail(other) for other in stereo.nearest_views(poses, view)]
+            depths = _depths_in_view(cameras[view], known) or usual_depths
+            neighbours = [thumbnail(other) for other in stereo.partners(poses, view, depths[0])]
             if neighbours or len(known) == 0:
-                depths = _depths_in_view(cameras[view], known) or usual_depths
                 share = math.ceil(wanted / len(chosen))
                 found.append(stereo.sweep(thumbnail(view), neighbours, depths, share, self._generator))
         points, colors = (torch.cat(parts) for parts in zip(*found, strict=True))

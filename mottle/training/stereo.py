@@ -6,13 +6,14 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import avg_pool2d, interpolate, pad
+from torch.nn.functional import avg_pool2d, grid_sample, interpolate, pad
 
 from mottle.scene.camera import Camera
 from mottle.training.step import Pixels
 
 NEIGHBOURS = 4
-KEPT_SHARE = 0.5  # of the rays: those whose best depth stands out most
+KEPT_SHARE = 0.8  # of the rays: those whose best depth stands out most. Fewer would leave plain walls bare
+_BASELINE = 0.15  # the best, over the nearest depth
 _PLANES = 128
 _RAYS_AT_ONCE = {"cuda": 8192, "cpu": 256}  # for the one's launches, and for the other's cache
 _UNSEEN_COST = 0.5
@@ -21,7 +22,7 @@ _RING = ((2, 0), (2, 2), (0, 2), (-2, 2), (-2, 0), (-2, -2), (0, -2), (2, -2))  
 
 class Thumbnail(NamedTuple):
     camera: Camera
-    looks: Tensor  # [H * W, 11] each pixel's colour from 0 to 1, then the brightness on a ring around it
+    looks: Tensor  # [11, H, W] each pixel's colour from 0 to 1, then the brightness on a ring around it
     solid: Tensor  # [H, W] bool: neither transparent nor masked out
     empty: Tensor  # [H, W] bool: wholly transparent, so nothing lies along this ray
 
@@ -39,16 +40,19 @@ class Thumbnail(NamedTuple):
         color, alpha, kept = shrunk(photo.color), shrunk(photo.alpha)[0], shrunk(photo.keep)[0] > 0.99
         grey = avg_pool2d(pad(color.mean(dim=0, keepdim=True), (3, 3, 3, 3), "replicate"), 3, stride=1)[0]
         ring = [grey[2 + y : 2 + y + height, 2 + x : 2 + x + width] for x, y in _RING]
-        looks = torch.stack([*color, *ring], dim=-1).flatten(0, 1)
+        looks = torch.stack([*color, *ring])
         return Thumbnail(camera, looks, kept & (alpha > 0.5), kept & (alpha == 0))
 
 
-def nearest_views(poses: Tensor, index: int) -> list[int]:
-    """The closest other cameras that face about the same way from a different place. `poses` is [V, 4, 4]."""
+def partners(poses: Tensor, index: int, near: float) -> list[int]:
+    """Other cameras that face about the same way, from far enough to tell depths beyond `near` apart.
+
+    `poses` is [V, 4, 4]. The very closest cameras would not do: in a video they are almost the same view.
+    """
     positions, forwards = -(poses[:, :3, :3] * poses[:, :3, 3:]).sum(dim=1), poses[:, 2, :3]
     distances = (positions - positions[index]).norm(dim=1)
     usable = (distances > 0.02 * distances.median()) & (forwards @ forwards[index] > 0.5)
-    order = distances.argsort()
+    order = (distances / (_BASELINE * near)).log().abs().argsort()
     return order[usable[order]][:NEIGHBOURS].tolist()
 
 
@@ -69,7 +73,7 @@ def sweep(
     pixels = pixels[order[: round(count / KEPT_SHARE)].sort().values]
     x, y = pixels % camera.width + 0.5, pixels // camera.width + 0.5
     rays = torch.stack([(x - camera.cx) / camera.fx, (y - camera.cy) / camera.fy, torch.ones_like(x)], dim=1)
-    looks, jitter = view.looks[pixels], torch.empty_like(x).uniform_(generator=generator)
+    looks, jitter = view.looks.flatten(1)[:, pixels], torch.empty_like(x).uniform_(generator=generator)
     farthest, stride = 1 / depths[1], (1 / depths[0] - 1 / depths[1]) / (_PLANES - 1)
 
     if neighbours and len(pixels):
@@ -83,7 +87,7 @@ def sweep(
         planes, doubt = jitter * (_PLANES - 1), torch.empty_like(x).uniform_(generator=generator)
     kept = doubt.argsort()[: math.ceil(KEPT_SHARE * len(pixels))]
     points = rays[kept] / (farthest + stride * planes[kept, None])
-    return _turned(points, camera.camera_from_world[:3, :3].T) + camera.position.to(points), looks[kept, :3]
+    return _turned(points, camera.camera_from_world[:3, :3].T) + camera.position.to(points), looks[:3, kept].T
 
 
 class _Matcher:
@@ -92,21 +96,23 @@ class _Matcher:
     def __init__(self, camera: Camera, other: Thumbnail, rays: Tensor, looks: Tensor) -> None:
         relative = other.camera.camera_from_world.double() @ camera.camera_from_world.double().inverse()
         its = other.camera
-        lens = relative.new_tensor([[its.fx, 0, its.cx], [0, its.fy, its.cy], [0, 0, 1]])
+        across, down = 2 / its.width, 2 / its.height  # its image spans -1 to 1
+        lens = relative.new_tensor(
+            [[across * its.fx, 0, across * its.cx - 1], [0, down * its.fy, down * its.cy - 1], [0, 0, 1]]
+        )
         self._other, self._at_infinity = other, _turned(rays, lens @ relative[:3, :3])
         self._parallax = (lens @ relative[:3, 3]).to(rays)
         roll = round(math.atan2(relative[1, 0], relative[0, 0]) / (math.pi / 4))
-        self._looks = torch.cat([looks[:, :3], looks[:, 3:].roll(roll, dims=1)], dim=1)
+        self._looks = torch.cat([looks[:3], looks[3:].roll(roll, dims=0)])
 
     def costs(self, part: slice, nearness: Tensor) -> Tensor:
         """[rays, planes] how badly the neighbour matches."""
-        width, height = self._other.camera.width, self._other.camera.height
         x, y, z = self._at_infinity[part].T[..., None] + self._parallax[:, None, None] * nearness
-        x, y = x / z, y / z
-        seen = (z > 0) & (x >= 0) & (x < width) & (y >= 0) & (y < height)
-        at = (y.long() * width + x.long()) * seen
-        theirs = self._other.looks.index_select(0, at.flatten()).view(*at.shape, -1)
-        return theirs.sub_(self._looks[part, None]).abs_().mean(dim=2).where(seen, _UNSEEN_COST)
+        seen = x.abs().maximum(y.abs()) < z
+        z = z.where(seen, torch.inf)
+        grid = torch.stack([x / z, y / z], dim=-1)[None]
+        theirs = grid_sample(self._other.looks[None], grid, padding_mode="border", align_corners=False)[0]
+        return theirs.sub_(self._looks[:, part, None]).abs_().mean(dim=0).where(seen, _UNSEEN_COST)
 
 
 def _best_planes(matchers: Sequence[_Matcher], part: slice, nearness: Tensor) -> tuple[Tensor, Tensor]:

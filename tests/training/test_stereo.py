@@ -40,7 +40,10 @@ def test_no_point_comes_from_a_pixel_that_is_not_solid():
     generator = torch.Generator().manual_seed(0)
     for neighbours in ([], [photograph(0.5, 0)]):
         points, _ = stereo.sweep(view, neighbours, (1, 30), 10**6, generator)
-        assert len(points) == 96 * 48 // 2 and (stereo.in_camera(view.camera, points)[:, 0] < 0).all()
+        assert (
+            len(points) == math.ceil(stereo.KEPT_SHARE * 96 * 48)
+            and (stereo.in_camera(view.camera, points)[:, 0] < 0).all()
+        )
     view.solid[:] = False
     assert len(stereo.sweep(view, [photograph(0.5, 0)], (1, 30), 10, generator)[0]) == 0
 
@@ -51,4 +54,6 @@ def test_neighbours_face_the_same_way_from_elsewhere():
         cameras[2],
         camera_from_world=torch.diag(torch.tensor([1.0, -1, -1, 1]).double()) @ cameras[2].camera_from_world,
     )
-    assert stereo.nearest_views(torch.stack([each.camera_from_world for each in cameras]), 0) == [5, 4, 3]
+    poses = torch.stack([each.camera_from_world for each in cameras])
+    assert stereo.partners(poses, 0, near=0.5) == [5, 4, 3]
+    assert stereo.partners(poses, 0, near=6) == [4, 3, 5]  # farther off for a farther scene
