@@ -22,6 +22,7 @@ from mottle.scene.ply import read_ply, write_ply
 from mottle.training import corrections, exposures, frame, memory
 from mottle.training.checkpoint import Beginning, Checkpoint
 from mottle.training.density.control import DensityControl
+from mottle.training.density.strategy import Survey
 from mottle.training.evaluation import evaluate
 from mottle.training.limits import expected_seconds, plan_budget
 from mottle.training.loop import optimize, step_for
@@ -140,23 +141,19 @@ class Trainer:
         steps, seed, beginning = self.limits.steps, self.settings.seed, self._beginning
         recipe = self.recipe.for_a_trained_scene() if beginning.from_scene else self.recipe
         recipe = recipe.correcting(exposure=self.learns_exposure, poses=self.refines_poses)
+        size = max(max(camera.width, camera.height) for camera in self.cameras)
+        survey = Survey(beginning.extent, frame.positions_of(self.cameras).float().to(self.device), size)
         plan = recipe.plan(
             steps=steps,
             views=len(self.views),
-            size=max(max(camera.width, camera.height) for camera in self.cameras),
+            size=size,
             sh_degree=self.settings.sh_degree,
             extent=beginning.extent,
             seed=seed,
         )
         problem = Problem(self.cameras, self.photos, self.background, plan)
         density = DensityControl(
-            self.strategy,
-            self.state,
-            steps=steps,
-            seed_count=beginning.seed_count,
-            extent=beginning.extent,
-            viewpoints=frame.positions_of(self.cameras),
-            seed=seed,
+            self.strategy, self.state, survey, steps=steps, seed_count=beginning.seed_count, seed=seed
         )
         for progress in optimize(self.state, problem, step_for(self.state, problem), density):
             self._train_seconds += time.perf_counter() - began

@@ -12,7 +12,7 @@ from mottle.training.density.control import DensityControl
 from mottle.training.density.guided import Guided
 from mottle.training.density.mcmc import Mcmc, shared_among
 from mottle.training.density.steepest import Steepest, lowest_eigenpair
-from mottle.training.density.strategy import Event
+from mottle.training.density.strategy import Event, Survey
 from mottle.training.losses import photometric_loss
 from mottle.training.presets import STRATEGIES
 from mottle.training.state import TrainingState
@@ -36,9 +36,7 @@ def labelled_state(capacity=500, step=500):
 
 
 def control_of(strategy, state, steps=1000):
-    return DensityControl(
-        strategy, state, steps=steps, seed_count=100, extent=10, viewpoints=FAR_AWAY, seed=0
-    )
+    return DensityControl(strategy, state, Survey(10, FAR_AWAY, 100), steps=steps, seed_count=100, seed=0)
 
 
 def labels_of(state):
@@ -76,10 +74,11 @@ def test_the_lightest_go_a_few_at_a_time_and_the_unseen_never():
     assert set(range(100)) - set(labels_of(state).tolist()) == {10, 11, 12}
 
 
-def test_a_gaussian_that_reaches_a_camera_goes():
+def test_a_gaussian_that_reaches_a_camera_goes_and_a_wall_beside_it_stays():
     state = labelled_state()
-    state.parameters.log_scales[:3, 1] = math.log(2)
-    state.parameters.means[:2] = FAR_AWAY + torch.tensor([[0, 0, 6.0], [0, 0, 7.0]])
+    state.parameters.rotations[:4] = torch.tensor([1.0, 0, 0, 1])  # x turned to y
+    state.parameters.log_scales[:4] = torch.tensor([2, 0.01, 2]).log()
+    state.parameters.means[:3] = FAR_AWAY + torch.tensor([[0, 9.0, 0], [0, 11.0, 0], [1.0, 0, 0]])
     control_of(Guided(), state).adjust()
     assert sorted(labels_of(state).tolist()) == list(range(1, 100))
 
@@ -112,7 +111,7 @@ def test_classic_clones_the_small_splits_the_large_and_leaves_gentle_slopes():
     state = labelled_state()
     state.parameters.log_scales[:100] = math.log(0.05)
     state.parameters.log_scales[1] = math.log(0.32)
-    state.split_sums[:3, 0] = 4 * torch.tensor([3e-4, 3e-4, 1e-4])
+    state.split_sums[:3, 0] = 4 * torch.tensor([5e-4, 5e-4, 3e-4])
     control_of(Classic(), state).adjust()
     scales = [state.gaussians.scales[labels_of(state) == label, 0].tolist() for label in range(3)]
     assert state.count == 102 and scales == [pytest.approx(each) for each in ([0.05] * 2, [0.2] * 2, [0.05])]
@@ -225,7 +224,7 @@ def test_mcmc_noise_moves_only_the_faint_and_in_any_unit_alike():
         scaled = replace(
             gaussians, means=unit * gaussians.means, log_scales=gaussians.log_scales + math.log(unit)
         )
-        Mcmc().stir(scaled, Event(0, 10, 0.0, unit, FAR_AWAY, torch.Generator().manual_seed(0)))
+        Mcmc().stir(scaled, Event(0, 10, 0.0, Survey(unit, FAR_AWAY, 100), torch.Generator().manual_seed(0)))
         moves.append((scaled.means / unit - gaussians.means).norm(dim=1))
     assert moves[0][:50].median() > 1e-3 and moves[0][50:].max() < 1e-6
     torch.testing.assert_close(*moves, atol=1e-6, rtol=1e-3)

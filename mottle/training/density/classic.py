@@ -31,7 +31,9 @@ class Classic(Strategy):
 
     schedule: DensitySchedule = DensitySchedule(full_at=0, stop=0.5, most_growth=1)
     needs_split_sums: ClassVar[bool] = True
-    least_slope: float = 2e-4  # the mean over views
+    least_slope: float = (
+        4e-4  # the mean over views; twice the paper's, as SSIM weighs twice as much in this loss
+    )
     large: float = 0.01  # extents; a parent whose longest scale is above this splits, and any other is cloned
     huge: float = 0.1  # extents; removed once opacities have been reset
     reset_every: int = 3_000  # steps
@@ -44,21 +46,21 @@ class Classic(Strategy):
         gaussians = state.gaussians
         kept = living(gaussians)
         if state.step - event.steps >= self.reset_every:
-            kept &= gaussians.scales.amax(dim=1) <= self.huge * event.extent
+            kept &= gaussians.scales.amax(dim=1) <= self.huge * event.survey.extent
         means = state.split_sums[: state.count] / state.statistic("views").clamp_min(1)[:, None]
         slopes = means[:, 0].nan_to_num(0, 0)
         parents = best(slopes, kept & (slopes >= self.least_slope), state.count)
-        parents = parents[self.worth_splitting(means[parents])]
+        parents = parents[self.worth_splitting(means[parents], event)]
         parents = parents[best(slopes[parents], kept[parents], event.most - int(kept.sum()))]
 
-        large = gaussians.scales[parents].amax(dim=1) > self.large * event.extent
+        large = gaussians.scales[parents].amax(dim=1) > self.large * event.survey.extent
         if state.step >= self.reset_every and state.step % self.reset_every < event.steps:
             gaussians.opacity_logits.clamp_(max=_RESET_LOGIT)
             state.moments.opacities.zero_()
         kept[parents] = False
         return Change(kept, self.split(gaussians[parents], large, means[parents], event))
 
-    def worth_splitting(self, split_means: Tensor) -> Tensor:
+    def worth_splitting(self, split_means: Tensor, event: Event) -> Tensor:
         """[N] a further test of rows that pass the threshold, from their mean SPLIT_SUMS."""
         return torch.ones_like(split_means[:, 0], dtype=torch.bool)
 

@@ -6,10 +6,9 @@ from typing import Protocol
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from mottle.scene.neighbours import morton_order
-from mottle.training.density.strategy import Change, Event, Strategy
+from mottle.training.density.strategy import Change, Event, Strategy, Survey
 from mottle.training.state import TrainingState
 
 
@@ -31,16 +30,14 @@ class DensityControl:
         self,
         strategy: Strategy,
         state: TrainingState,
+        survey: Survey,
         *,
         steps: int,
         seed_count: int,
-        extent: float,
-        viewpoints: Tensor,
         seed: int,
     ) -> None:
         self._strategy, self._state, self._steps = strategy, state, steps
-        self._seed_count, self._extent, self._seed = seed_count, extent, seed
-        self._viewpoints = viewpoints.to(state.parameters.means)
+        self._seed_count, self._survey, self._seed = seed_count, survey, seed
         self.growing = True
         if strategy.needs_split_sums:
             state.gather_split_sums()
@@ -70,7 +67,7 @@ class DensityControl:
         most = min(most, math.ceil(state.count * (1 + schedule.most_growth)), state.capacity)
         key = int(np.random.SeedSequence([self._seed, state.step, purpose]).generate_state(1)[0])
         generator = torch.Generator(state.parameters.device).manual_seed(key)
-        return Event(most if self.growing else 0, steps, done, self._extent, self._viewpoints, generator)
+        return Event(most if self.growing else 0, steps, done, self._survey, generator)
 
     def _apply(self, change: Change) -> None:
         """The newborn fill the gaps and then the end, so that rows move only once."""

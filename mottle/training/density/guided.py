@@ -7,10 +7,11 @@ import torch
 from torch import Tensor
 
 from mottle.scene.gaussians import Gaussians
+from mottle.scene.rotations import matrix_from_quaternion
 from mottle.training.density.strategy import Change, Event, Strategy, best, in_world, living
 from mottle.training.state import TrainingState
 
-_MOST_DISTANCES = 2_000_000  # from a Gaussian to a camera, in one event
+_MOST_DISTANCES = 500_000  # from a Gaussian to a camera, in one event
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class Guided(Strategy):
     least_weight: float = 0.15
     most_too_light: float = 0.03  # share of the count
     # A Gaussian that reaches a camera may hide beside the training views, and then veil a new one entirely.
-    least_clearance: float = 3.33  # its standard deviations
+    least_clearance: float = 5.0  # its standard deviations
 
     # Two children along the parent's longest axis cover about what the parent did. All are times the parent's.
     child_offset: float = 0.9  # standard deviations
@@ -36,7 +37,7 @@ class Guided(Strategy):
     def change(self, state: TrainingState, event: Event) -> Change:
         kept = living(state.gaussians)
         kept[self._too_light(state)] = False
-        kept[self._too_close(state.gaussians, kept, event.viewpoints)] = False
+        kept[self._too_close(state.gaussians, kept, event.survey.viewpoints)] = False
         parents = self._choose_parents(state, kept, event)
         kept[parents] = False
         return Change(kept, self.split(state.gaussians[parents]))
@@ -48,11 +49,17 @@ class Guided(Strategy):
         return best(-weights, light, int(self.most_too_light * state.count))
 
     def _too_close(self, gaussians: Gaussians, kept: Tensor, viewpoints: Tensor) -> Tensor:
-        """Looks only at the largest, which bounds both the work and the loss."""
-        sizes = gaussians.log_scales.amax(dim=1)
-        rows = best(sizes, kept, min(len(sizes) // 20, _MOST_DISTANCES // len(viewpoints)))
-        distances = (gaussians.means[rows, None] - viewpoints).norm(dim=2).amin(dim=1)
-        return rows[distances < self.least_clearance * sizes[rows].exp()]
+        """Measured along its own axes, so that a wall beside a camera may stay large and flat.
+
+        It looks only at the largest that could be in reach, which bounds both the work and the loss.
+        """
+        reach = self.least_clearance * gaussians.scales.amax(dim=1)
+        outside = gaussians.means - gaussians.means.clamp(viewpoints.amin(dim=0), viewpoints.amax(dim=0))
+        most = min(len(reach) // 20, _MOST_DISTANCES // len(viewpoints))
+        rows = best(reach, kept & (outside.norm(dim=1) < reach), most)
+        axes = matrix_from_quaternion(gaussians.rotations[rows]) / gaussians.scales[rows, None, :]
+        offsets = ((viewpoints - gaussians.means[rows, None])[..., None] * axes[:, None]).sum(dim=2)
+        return rows[offsets.norm(dim=2).amin(dim=1) < self.least_clearance]
 
     def _choose_parents(self, state: TrainingState, kept: Tensor, event: Event) -> Tensor:
         """Rows drawn without replacement."""

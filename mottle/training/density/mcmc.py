@@ -49,7 +49,7 @@ class Mcmc(Strategy):
 
     def stir(self, gaussians: Gaussians, event: Event) -> None:
         """Nearly faded Gaussians wander, mostly along their long axes."""
-        size = self.noise * self.final_noise_share**event.done * math.sqrt(event.steps) / event.extent
+        size = self.noise * self.final_noise_share**event.done * math.sqrt(event.steps) / event.survey.extent
         gate = (100 * (MIN_OPACITY - gaussians.opacities)).sigmoid()
         offsets = in_world(gaussians, gaussians.scales * normal_like(gaussians.means, event))
         gaussians.means.add_(size * gate[:, None] * offsets)

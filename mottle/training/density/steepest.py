@@ -17,11 +17,11 @@ from mottle.training.density.strategy import Event, in_world
 
 @dataclass(frozen=True)
 class Steepest(Classic):
-    least_gain: float = 1e-7  # of the loss per view, by the eigenvalue
+    least_gain: float = 1.5e-4  # over the photos' size; in that form it keeps step with `least_slope`
     child_offset: float = 0.7  # standard deviations
 
-    def worth_splitting(self, split_means: Tensor) -> Tensor:
-        return lowest_eigenpair(split_means[:, 1:7])[0] < -self.least_gain
+    def worth_splitting(self, split_means: Tensor, event: Event) -> Tensor:
+        return lowest_eigenpair(split_means[:, 1:7])[0] < -self.least_gain / event.survey.size
 
     def split(
         self, parents: Gaussians, large: Tensor, split_means: Tensor, event: Event

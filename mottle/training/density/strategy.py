@@ -28,12 +28,19 @@ class DensitySchedule:
     most_growth: float = 0.3  # of the count, in one event
 
 
+class Survey(NamedTuple):
+    """What stays the same throughout a run."""
+
+    extent: float  # of the scene
+    viewpoints: Tensor  # [V, 3] the training cameras' positions, on the state's device
+    size: int  # the photos' longest side, in pixels
+
+
 class Event(NamedTuple):
     most: int  # Gaussians that there may be afterwards; a strategy need not prune to get down to it
     steps: int  # since the last event
     done: float  # share of the run
-    extent: float  # of the scene
-    viewpoints: Tensor  # [V, 3] the training cameras' positions
+    survey: Survey
     generator: torch.Generator  # on the state's device, keyed by the seed and the step
 
 
