@@ -107,7 +107,7 @@ def needs(work: Workload, counts: Counts) -> dict[str, tuple[float, float]]:
         "blend": (pairs * 4 + drawn * 48 + pixels * 12, fragments * 20),
         "photometric_loss": (pixels * 27, pixels * 3 * (7 * 2 * 22 + 30)),
         "blend_grad": (pairs * 4 + drawn * 96 + pixels * 24, fragments * 50),
-        "update": (rows * 4 + drawn * (6 * (44 + sh) + 16 + 2 * 64), 0),
+        "update": (rows * 4 + drawn * (4 * (44 + sh) + 16 + 2 * 64), 0),
     }
 
 

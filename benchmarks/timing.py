@@ -1,4 +1,4 @@
-"""Times GPU work."""
+"""Times work that a GPU may still be doing when the call returns."""
 
 import statistics
 import time
@@ -11,9 +11,14 @@ def milliseconds_each(one_pass: Callable[[], object], items: int, passes: int = 
     """Wall time per item, host included: the median of `passes` after one to warm up."""
     times = []
     for _ in range(passes + 1):
-        torch.cuda.synchronize()
+        _wait()
         began = time.perf_counter()
         one_pass()
-        torch.cuda.synchronize()
+        _wait()
         times.append(1000 * (time.perf_counter() - began) / items)
     return statistics.median(times[1:])
+
+
+def _wait() -> None:
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()

@@ -33,9 +33,10 @@ def describe(trainer: Trainer) -> str:
         if getattr(trainer.settings, name) is None and (name != "max_size" or shrunk)
     )
     if chosen and trainer.device.type == "cpu":
-        lines.append(f"CPU defaults, chosen to finish in minutes: {chosen}. Raise them for more detail.")
+        more = "raise them" if trainer.settings.preset == "quality" else "raise them or --preset"
+        lines.append(f"CPU defaults, chosen to finish in minutes: {chosen}. For more detail, {more}.")
     elif chosen:
-        lines.append(f"Defaults: {chosen}.")
+        lines.append(f"Defaults of --preset {trainer.settings.preset}: {chosen}.")
     if trainer.learns_exposure:
         lines.append("Learning each photo's exposure and white balance.")
     if trainer.refines_poses:
