@@ -28,6 +28,7 @@ Watcher = Callable[[Iterator[Progress], int], Iterator[Progress]]  # given the f
 
 _GUESSED_BYTES = 20  # of a Gaussian in an exported format
 _ATTEMPTS = 3
+_MOST_ERROR = 0.06  # about 12 dB. With the wrong photos, pruning would quietly throw the scene away.
 
 
 class _Export(NamedTuple):
@@ -43,6 +44,11 @@ class Task:
     ) -> None:
         self._scene, self._footage, self._settings, self._watch = scene, footage, settings, watch
         self._steps, self._own_error = settings.steps or 0, footage.own_error(scene.gaussians)
+        if self._own_error > _MOST_ERROR:
+            raise InputError(
+                f"The scene scores only {-10 * math.log10(self._own_error):.1f} dB on the capture's photos, so "
+                "they do not show it as it is placed. Check --data and --background, or compress without photos."
+            )
         self._most = min(len(scene.gaussians), settings.max_gaussians or len(scene.gaussians))
         self._mending = tuning.mending(footage, self._steps)
         self._target = None if settings.target_mb is None else int(1e6 * settings.target_mb)

@@ -66,6 +66,12 @@ def test_an_impossible_target_leaves_an_old_file_alone(compress, tmp_path, name)
     assert (tmp_path / name).read_text() == "earlier"
 
 
+def test_photos_of_something_else_are_refused(compress, trainer):
+    elsewhere = mottle.transform(trainer.gaussians, Similarity.from_euler((0, 0, 0), (0, 0, 50), 1.0))
+    with pytest.raises(InputError, match="Check --data"):
+        compress(scene=SceneFile(elsewhere))
+
+
 def test_a_target_beyond_any_use_gives_the_finest_file(compress):
     report = compress(target_mb=50)
     assert report.scores["psnr"] == pytest.approx(report.scores["psnr_before"], abs=0.05)

@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from mottle.compression.codec import fixed
 from mottle.compression.codec.colors import CHANNELS_FROM_RGB, SHOWING
@@ -27,7 +26,7 @@ MIX_UNIT = 2**12
 _MIXES = (CHANNELS_FROM_RGB * MIX_UNIT).round().double()
 _BUSIEST = 7
 _PLACES_PER_TABLE = 6
-_BATCH = {"cpu": 64 * GROUP, "cuda": 2**15 * GROUP}  # rows rebuilt at once
+_BATCH = {"cpu": 128 * GROUP, "cuda": 2**15 * GROUP}  # rows rebuilt at once
 
 
 class Weights(NamedTuple):
@@ -82,16 +81,19 @@ def coefficients(base: Tensor, harmonics: Harmonics | None) -> Tensor:
         return flat[:, None]
     matrix = torch.kron(harmonics.basis.to(mixes), mixes)
 
-    def expand(weights: Weights, rows: slice) -> Tensor:
+    def expand(weights: Weights, rows: slice, into: Tensor) -> Tensor:
+        counts = weights.counts[rows]
         steps = fixed.exp2(weights.log_steps[rows]).float() / (ONE * BASIS_UNIT * MIX_UNIT)
-        return (weights.counts[rows].double() @ matrix).float().mul_(steps[:, None])
+        into[: len(counts)].copy_(counts.double() @ matrix).mul_(steps[:, None])
+        return into
 
-    sh, batch = flat.new_empty(-(-len(base) // GROUP), GROUP, matrix.shape[1]), _BATCH[base.device.type]
+    sh = flat.new_empty(len(harmonics.anchors.counts), GROUP, matrix.shape[1])
+    shared = expand(harmonics.anchors, slice(None), torch.empty_like(sh[:, 0]))
+    sh[-1], batch = 0, _BATCH[base.device.type]
     for first in range(0, len(base), batch):
         groups = slice(first // GROUP, (first + batch) // GROUP)
-        own = expand(harmonics.members, slice(first, first + batch))
-        own = pad(own, (0, 0, 0, -len(own) % GROUP)) if len(own) % GROUP else own
-        torch.add(own.view_as(sh[groups]), expand(harmonics.anchors, groups)[:, None], out=sh[groups])
+        expand(harmonics.members, slice(first, first + batch), sh[groups].flatten(0, 1))
+        sh[groups].add_(shared[groups, None])
     sh = sh.view(-1, matrix.shape[1] // 3, 3)[: len(base)]
     sh[:, 0] += flat
     return sh
@@ -163,4 +165,5 @@ def _read_rows(reader: Reader, name: str, width: int, hints: Tensor) -> Tensor:
         columns[column, :rows] = values = fixed.unzigzag(symbols).clamp_(-LARGEST, LARGEST)
         sums[:rows] += values.abs_()
     counts = columns.new_zeros(len(order), width)
-    return counts.index_copy_(0, order[: columns.shape[1]], columns.T.contiguous())
+    counts.numpy()[order[: columns.shape[1]].numpy()] = columns.numpy().T
+    return counts
