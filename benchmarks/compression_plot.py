@@ -26,15 +26,13 @@ def main(results: tuple[Path, ...], /, out: Path) -> None:
         for name, (label, style) in CURVES.items():
             if points := sorted((row["mb"], row["psnr"]) for row in scene[name]):
                 panel.plot(*zip(*points, strict=True), style, label=label, markersize=5)
-        panel.axhline(
-            scene["ply"]["psnr"], color="grey", linestyle=":", label=f"PLY, {scene['ply']['mb']:.0f} MB"
-        )
+        panel.axhline(scene["ply"]["psnr"], color="grey", linestyle=":", label="PLY")
         panel.set(title=scene["title"], xlabel="MB", ylabel="Held-out PSNR, dB", xscale="log")
         panel.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
         panel.xaxis.set_major_formatter("{x:g}")
         panel.xaxis.set_minor_formatter(ticker.NullFormatter())
         panel.grid(alpha=0.3)
-        panel.legend(loc="lower right")
+    figure.legend(*panels[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=5)
     figure.savefig(out, dpi=110)
 
 
