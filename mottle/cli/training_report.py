@@ -88,6 +88,7 @@ def finished(metrics: dict[str, Any], out: Path) -> str:
         f"  To look around:  mottle view {_quoted(out)}",
         f"  To share a page: mottle export {_quoted(out)} {_quoted(out / 'scene.html')}",
         f"  A small file:    mottle export {_quoted(out)} {_quoted(out / 'scene.sog')}",
+        f"  The smallest:    mottle compress {_quoted(out)} {_quoted(out / 'scene.mottle')}",
     ]
     if metrics["gaussians"] == 0:
         lines[2:] = [
