@@ -24,6 +24,8 @@ from mottle.training.settings import TrainSettings
 FEWEST_POINTS = 100  # fewer say nothing of the scene's depth, and are left out
 _MOST_STEREO_POINTS = {"cuda": 2_000_000, "cpu": 40_000}
 _STEREO_VIEWS = {"cuda": 48, "cpu": 24}  # or every sixth, if that is more
+# Over the nearest depth. Beyond it most matches are false, and such seeds stay as haze: worse than few seeds.
+_WIDEST_SURE_BASELINE = 0.6
 _STEREO_SIDE = 640  # pixels at which photos are compared
 
 
@@ -92,7 +94,7 @@ class Seeder:
         return torch.randperm(available, generator=self._generator, device=self._device)[:wanted]
 
     def _stereo_points(self, wanted: int, known: Tensor) -> tuple[Tensor, Tensor]:
-        """At most `wanted`. A view with no neighbour only guesses, so it is left out if any point is `known`."""
+        """At most `wanted`. If any point is `known`, a view without three close neighbours is left out."""
         cameras = self._cameras
         poses = torch.stack([camera.camera_from_world for camera in cameras]).double()
         count = max(_STEREO_VIEWS[self._device.type], len(cameras) // 6)
@@ -104,11 +106,12 @@ class Seeder:
         def thumbnail(view: int) -> stereo.Thumbnail:
             return stereo.Thumbnail.of(cameras[view], self._photos.photo(view), _STEREO_SIDE)
 
+        widest = _WIDEST_SURE_BASELINE if len(known) else math.inf
         found = [(torch.empty(0, 3, device=self._device),) * 2]
         for view in chosen:
             depths = _depths_in_view(cameras[view], known) or usual_depths
-            neighbours = [thumbnail(other) for other in stereo.partners(poses, view, depths[0])]
-            if neighbours or len(known) == 0:
+            neighbours = [thumbnail(other) for other in stereo.partners(poses, view, depths[0], widest)]
+            if len(neighbours) >= 3 or len(known) == 0:
                 share = math.ceil(wanted / len(chosen))
                 found.append(stereo.sweep(thumbnail(view), neighbours, depths, share, self._generator))
         points, colors = (torch.cat(parts) for parts in zip(*found, strict=True))

@@ -44,14 +44,16 @@ class Thumbnail(NamedTuple):
         return Thumbnail(camera, looks, kept & (alpha > 0.5), kept & (alpha == 0))
 
 
-def partners(poses: Tensor, index: int, near: float) -> list[int]:
+def partners(poses: Tensor, index: int, near: float, widest: float = math.inf) -> list[int]:
     """Other cameras that face about the same way, from far enough to tell depths beyond `near` apart.
 
     `poses` is [V, 4, 4]. The very closest cameras would not do: in a video they are almost the same view.
+    None is farther off than `widest` times `near`.
     """
     positions, forwards = -(poses[:, :3, :3] * poses[:, :3, 3:]).sum(dim=1), poses[:, 2, :3]
     distances = (positions - positions[index]).norm(dim=1)
     usable = (distances > 0.02 * distances.median()) & (forwards @ forwards[index] > 0.5)
+    usable &= distances <= widest * near
     order = (distances / (_BASELINE * near)).log().abs().argsort()
     return order[usable[order]][:NEIGHBOURS].tolist()
 

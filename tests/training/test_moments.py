@@ -20,6 +20,6 @@ def test_moments_decay_at_their_own_rates_despite_rounding():
         first, second = unpack(words)
         words = pack(BETA1 * first, BETA2 * second)
         if step == 30:
-            assert 0.9 < unpack(words)[0] / (-3e-5 * BETA1**30) < 1.1
+            assert 0.99 < (unpack(words)[0] / -3e-5) ** (1 / 30) / BETA1 < 1.01
     decay = -(unpack(words)[1] / 7e-9).log() / 2000
     assert 0.9 < decay / (1 - BETA2) < 1.1

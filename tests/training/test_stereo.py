@@ -57,3 +57,4 @@ def test_neighbours_face_the_same_way_from_elsewhere():
     poses = torch.stack([each.camera_from_world for each in cameras])
     assert stereo.partners(poses, 0, near=0.5) == [5, 4, 3]
     assert stereo.partners(poses, 0, near=6) == [4, 3, 5]  # farther off for a farther scene
+    assert stereo.partners(poses, 0, near=2, widest=0.6) == [5, 4]

@@ -9,6 +9,7 @@ import torch
 
 from mottle import InputError, render
 from mottle.datasets.capture import Mask
+from mottle.datasets.demo import write_demo_capture
 from mottle.datasets.photos import load_layers
 from mottle.datasets.reading import read_capture
 from mottle.scene.ply import write_point_cloud
@@ -240,10 +241,12 @@ def test_other_strategies_train_and_resume_bit_for_bit(capture, plain, density, 
     assert_same_scene(trained(capture, start=start, density=density, steps=240), whole)
 
 
-def test_stereo_tops_up_sparse_points_and_keeps_them(capture):
-    sparse = replace(capture, points=capture.points[::4], point_colors=capture.point_colors[::4])
+@pytest.mark.parametrize(("views", "counts"), [(160, range(800, 1401)), (16, range(140, 160))])
+def test_stereo_tops_up_sparse_points_only_from_close_neighbours(views, counts, tmp_path):
+    write_demo_capture(tmp_path, views=views, width=32, height=24, points=150)
+    sparse = read_capture(tmp_path)
     seeds = Trainer(sparse, TrainSettings(**TINY | {"max_gaussians": 4000})).gaussians.means
-    assert 1000 < len(seeds) <= 1400
+    assert len(seeds) in counts
     assert torch.cdist(torch.from_numpy(sparse.points), seeds.double()).amin(dim=1).max() < 1e-5
 
 
