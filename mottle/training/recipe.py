@@ -50,9 +50,11 @@ class Recipe:
         return replace(self, short_rates=short, long_rates=long, all_harmonics_by=0.0)
 
     def correcting(self, *, exposure: bool, poses: bool) -> "Recipe":
-        """Harmonics can imitate exposure, so they wait while gains are being learned."""
+        """Harmonics can imitate exposure, so they wait and move slowly while gains are being learned."""
+        short = self.short_rates._replace(harmonics=self.short_rates.harmonics / 3)
         return replace(
             self,
+            short_rates=short if exposure else self.short_rates,
             gain_travel=self.gain_travel * exposure,
             pose_travel=self.pose_travel * poses,
             all_harmonics_by=self.all_harmonics_by * (1.7 if exposure else 1),
