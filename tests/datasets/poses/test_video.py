@@ -91,7 +91,8 @@ def hdr_frame(path, signals, transfer):
     for plane, codes in zip(frame.planes, (64 + 876 * luma, 512 + 896 * blue, 512 + 896 * red), strict=True):
         plane.update(np.tile(np.rint(codes).astype("<u2").repeat(plane.width // 4), plane.height))
     with av.open(str(path), "w") as container:
-        stream = container.add_stream("libx265", 30, {"x265-params": "lossless=1:log-level=none"})
+        # With B-frames, x265 leaves a lone frame's decoding time unset, and the muxer sometimes refuses it.
+        stream = container.add_stream("libx265", 30, {"x265-params": "bframes=0:lossless=1:log-level=none"})
         stream.width, stream.height, stream.pix_fmt = 256, 64, "yuv420p10le"
         for tagged in (stream.codec_context, frame):
             tagged.color_primaries = tagged.colorspace = 9  # BT.2020
