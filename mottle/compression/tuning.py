@@ -9,8 +9,9 @@ from mottle.compression.rate import RateStep
 from mottle.scene.gaussians import Gaussians
 from mottle.training.loop import optimize, step_for
 from mottle.training.progress import Progress
+from mottle.training.recipe import bias_correction, view_order
 from mottle.training.state import TrainingState
-from mottle.training.step import BETA1, BETA2, PLAN_ROW, Problem
+from mottle.training.step import PLAN_ROW, Problem
 
 DEFAULT_STEPS = {"cuda": 15_000, "cpu": 1_000}
 # For a run of _SHORT_STEPS. That of the means is in median scales.
@@ -64,9 +65,9 @@ class Tuner:
         steps, views, gaussians = self._steps, len(self._footage.audience.cameras), self.state.gaussians
         random, taken = np.random.default_rng(self._seed), np.arange(1, steps + 1)
         plan = np.zeros(steps, PLAN_ROW)
-        plan["view"] = np.concatenate([random.permutation(views) for _ in range(steps // views + 1)])[:steps]
+        plan["view"] = view_order(steps, views, random)
         plan["sh_degree"], plan["backdrop"] = gaussians.sh_degree, random.random((steps, 3))
-        pace = np.sqrt(1 - BETA2**taken) / (1 - BETA1**taken) * np.minimum(taken / _WARM_UP, 1)
+        pace = bias_correction(taken) * np.minimum(taken / _WARM_UP, 1)
         pace *= self._pace * min(_SHORT_STEPS / steps, 1) ** 0.25
         for name, rate in RATES.items():
             end = max(geometry_steps, 1) if name in _GEOMETRY else steps

@@ -63,21 +63,20 @@ class Recipe:
     def plan(
         self, *, steps: int, views: int, size: int, sh_degree: int, extent: float, seed: int
     ) -> np.ndarray:
-        """[steps] of PLAN_ROW. Each pass over the views has its own order. `size` is their longest side."""
-        random = np.random.default_rng(seed)
+        """[steps] of PLAN_ROW. `size` is the views' longest side."""
         done = np.arange(steps) / max(steps, 1)
         length = np.interp(math.log(max(steps, 1)), np.log([_SHORT_STEPS, _LONG_STEPS]), [0, 1])
         taken = np.arange(1, steps + 1)
-        bias_correction = np.sqrt(1 - BETA2**taken) / (1 - BETA1**taken)
+        unbiased = bias_correction(taken)
 
         plan = np.zeros(steps, PLAN_ROW)
-        plan["view"] = np.concatenate([random.permutation(views) for _ in range(steps // views + 1)])[:steps]
+        plan["view"] = view_order(steps, views, np.random.default_rng(seed))
         plan["sh_degree"] = sum(
             done >= self.all_harmonics_by * degree / 3 for degree in range(1, sh_degree + 1)
         )
         cooled = np.interp(taken / max(steps, 1), [1 - self.cooling, 1], [1, self.final_share])
         for name, short, long in zip(Rates._fields, self.short_rates, self.long_rates, strict=True):
-            plan[f"{name}_rate"] = short ** (1 - length) * long**length * cooled * bias_correction
+            plan[f"{name}_rate"] = short ** (1 - length) * long**length * cooled * unbiased
         plan["means_rate"] *= extent * min(self.settling_size / size, 0.2) ** done
         plan["opacity_penalty"] = self.opacity_penalty
         plan["scale_penalty"] = self.scale_penalty / extent
@@ -91,3 +90,13 @@ class Recipe:
         # Against one colour, an empty pixel and a pixel of that colour look alike.
         plan["backdrop"] = np.random.default_rng([seed, 1]).random((steps, 3))
         return plan
+
+
+def view_order(steps: int, views: int, random: np.random.Generator) -> np.ndarray:
+    """[steps] in which each pass over the views has its own order."""
+    return np.concatenate([random.permutation(views) for _ in range(steps // views + 1)])[:steps]
+
+
+def bias_correction(taken: np.ndarray) -> np.ndarray:
+    """Adam's factor on a rate, after so many steps."""
+    return np.sqrt(1 - BETA2**taken) / (1 - BETA1**taken)

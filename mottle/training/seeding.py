@@ -110,8 +110,9 @@ class Seeder:
         found = [(torch.empty(0, 3, device=self._device),) * 2]
         for view in chosen:
             depths = _depths_in_view(cameras[view], known) or usual_depths
-            neighbours = [thumbnail(other) for other in stereo.partners(poses, view, depths[0], widest)]
-            if len(neighbours) >= 3 or len(known) == 0:
+            others = stereo.partners(poses, view, depths[0], widest)
+            if len(others) >= 3 or len(known) == 0:
+                neighbours = [thumbnail(other) for other in others]
                 share = math.ceil(wanted / len(chosen))
                 found.append(stereo.sweep(thumbnail(view), neighbours, depths, share, self._generator))
         points, colors = (torch.cat(parts) for parts in zip(*found, strict=True))

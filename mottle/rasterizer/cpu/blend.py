@@ -4,6 +4,8 @@ A job is one tile, made of 16 blocks of 4x4 pixels. A lane is one pixel of a blo
 first, and each visits only the blocks that it touches and that still let light through.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from mottle.rasterizer.conventions import MAX_ALPHA, MIN_ALPHA, MIN_TRANSMITTANCE
@@ -79,23 +81,25 @@ def blend_grad(
     planes_grad: np.ndarray,
     space: Workspace,
 ) -> np.ndarray:
-    """[N, 16] each splat's gradients and statistics, for `tiles` that `blend` has drawn.
+    """[N, 16] each splat's gradients and statistics, for `tiles` that `blend` has drawn."""
+    return sum_visits(_blend_grad, geometry, features, tiles, (planes, planes_grad), space)
+
+
+def sum_visits(
+    retrace: Callable[..., None],
+    geometry: np.ndarray,
+    features: np.ndarray,
+    tiles: Tiles,
+    images: tuple[np.ndarray, ...],
+    space: Workspace,
+) -> np.ndarray:
+    """[N, 16] each splat's sum of what the kernel `retrace` finds at its visits.
 
     Tiles first write their shares apart. These are then added in tile order, whatever the threads did.
     """
     share_starts = np.concatenate([[0], tiles.visit_counts.cumsum()])
     shares = space.empty("shares", (int(share_starts[-1]), WIDTH))
-    run(
-        _blend_grad,
-        len(tiles.visit_counts),
-        geometry,
-        features,
-        tiles,
-        planes,
-        planes_grad,
-        share_starts,
-        shares,
-    )
+    run(retrace, len(tiles.visit_counts), geometry, features, tiles, *images, share_starts, shares)
     sums = space.empty("sums", (len(geometry), WIDTH))
     run(_add_shares, thread_count(), tiles, share_starts, shares, sums)
     return sums

@@ -7,18 +7,18 @@ from mottle.rasterizer.cpu.blend import (
     _ALL_BLOCKS,
     _BLOCK_SIZE,
     _STATE_SIZE,
-    _add_shares,
     _copy_tile,
     _cover,
     _read_splat,
     _read_values,
     _start_tile,
+    sum_visits,
 )
 from mottle.rasterizer.cpu.compiling import kernel
 from mottle.rasterizer.cpu.lanes import WIDTH, lanes, lowest_bit
 from mottle.rasterizer.cpu.memory import load, local_floats, store
 from mottle.rasterizer.cpu.shuffles import totals
-from mottle.rasterizer.cpu.threads import Queue, claimed, run, thread_count
+from mottle.rasterizer.cpu.threads import Queue, claimed
 from mottle.rasterizer.cpu.workspace import Workspace
 
 
@@ -26,12 +26,7 @@ def blend_statistics(
     geometry: np.ndarray, colors: np.ndarray, tiles: Tiles, planes: np.ndarray, space: Workspace
 ) -> np.ndarray:
     """[N, 16], of which the first columns are BLEND_STATISTICS, for `tiles` that `blend` has drawn."""
-    share_starts = np.concatenate([[0], tiles.visit_counts.cumsum()])
-    shares = space.empty("shares", (int(share_starts[-1]), WIDTH))
-    run(_measure, len(tiles.visit_counts), geometry, colors, tiles, planes, share_starts, shares)
-    sums = space.empty("sums", (len(geometry), WIDTH))
-    run(_add_shares, thread_count(), tiles, share_starts, shares, sums)
-    return sums
+    return sum_visits(_measure, geometry, colors, tiles, (planes,), space)
 
 
 @kernel

@@ -49,7 +49,7 @@ class Classic(Strategy):
             kept &= gaussians.scales.amax(dim=1) <= self.huge * event.survey.extent
         means = state.split_sums[: state.count] / state.statistic("views").clamp_min(1)[:, None]
         slopes = means[:, 0].nan_to_num(0, 0)
-        parents = best(slopes, kept & (slopes >= self.least_slope), state.count)
+        parents = (kept & (slopes >= self.least_slope)).nonzero()[:, 0]
         parents = parents[self.worth_splitting(means[parents], event)]
         parents = parents[best(slopes[parents], kept[parents], event.most - int(kept.sum()))]
 
