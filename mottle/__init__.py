@@ -25,7 +25,11 @@ if TYPE_CHECKING:
     from mottle.scene.edits import transform_camera as transform_camera
     from mottle.scene.framing import estimate_frame as estimate_frame
     from mottle.scene.gaussians import Gaussians as Gaussians
+    from mottle.scene.motion import Basis as Basis
+    from mottle.scene.motion import Clip as Clip
     from mottle.scene.similarity import Similarity as Similarity
+    from mottle.scene.xyzt import from_xyzt as from_xyzt
+    from mottle.scene.xyzt import to_xyzt as to_xyzt
     from mottle.training.evaluation import evaluate as evaluate
     from mottle.training.settings import TrainSettings as TrainSettings
     from mottle.training.trainer import Trainer as Trainer
@@ -33,7 +37,9 @@ if TYPE_CHECKING:
 
 # Imported on first use, so that `mottle --help` does not wait for torch.
 _HOMES = {
+    "Basis": "scene.motion",
     "Camera": "scene.camera",
+    "Clip": "scene.motion",
     "CompressSettings": "compression.settings",
     "DeviceError": "errors",
     "Edits": "compression.preparing",
@@ -50,6 +56,7 @@ _HOMES = {
     "estimate_frame": "scene.framing",
     "evaluate": "training.evaluation",
     "export_scene": "compression.exporting",
+    "from_xyzt": "scene.xyzt",
     "keep_most_visible": "compression.pruning",
     "lower_sh_degree": "scene.edits",
     "read_capture": "datasets.reading",
@@ -57,6 +64,7 @@ _HOMES = {
     "remove_floaters": "scene.edits",
     "render": "rasterizer.rendering",
     "solve_poses": "datasets.poses.solving",
+    "to_xyzt": "scene.xyzt",
     "transform": "scene.edits",
     "transform_camera": "scene.edits",
 }

@@ -1,8 +1,13 @@
 """Seeded scenes and cameras for tests."""
 
+from dataclasses import replace
+
 import torch
 
-from mottle import Camera, Gaussians
+from mottle import Basis, Camera, Clip, Gaussians
+from mottle.scene.motion import CUBIC, LINEAR
+
+BASES = {"linear": LINEAR, "polynomial": CUBIC, "fourier": Basis("fourier", 6, 3)}
 
 
 def random_gaussians(count, *, degree=3, seed=0, scale=0.12):
@@ -21,6 +26,17 @@ def random_gaussians(count, *, degree=3, seed=0, scale=0.12):
         opacity_logits=2 * normal(),
         sh=sh,
     )
+
+
+def moving_gaussians(count, *, basis=LINEAR, lifetime=0.15, seed=0, **options):
+    """The same, at mixed times. Every fifth is still."""
+    gaussians = random_gaussians(count, seed=seed, **options)
+    generator = torch.Generator().manual_seed(seed + 1)
+    motion = 0.3 * torch.randn(count, basis.width, generator=generator)
+    motion[:, 0] = torch.rand(count, generator=generator)
+    motion[:, 1] = (lifetime * (2 * motion[:, 1]).exp()).log()
+    motion[::5] = basis.still(motion[::5])
+    return replace(gaussians, motion=motion, basis=basis, clip=Clip(50, 2.0))
 
 
 def skewed_camera(width=45, height=35, position=(2.2, -2.0, 1.1)):

@@ -9,6 +9,7 @@ from mottle.datasets.lens import Calibration
 from mottle.datasets.pinholes import Aim
 from mottle.errors import InputError
 from mottle.scene.camera import Camera
+from mottle.scene.motion import Clip
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,7 @@ class Capture:
     test_names: frozenset[str] = frozenset()  # the capture's own held-out views
     notes: list[str] = field(default_factory=list)  # what was assumed or skipped in reading it
     depth_range: tuple[float, float] | None = None  # nearest and farthest depth in any view, if recorded
+    clip: Clip | None = None  # if the scene moves; every view's camera then has a time
 
     def split(self, holdout: int | None) -> tuple[list[View], list[View]]:
         """Training and held-out views: of every `holdout`-th photo, or else the capture's own split."""

@@ -1,6 +1,7 @@
 """Checks what callers pass to `render`, and puts it in the form that the stages read."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
@@ -8,7 +9,7 @@ from torch import Tensor
 
 from mottle.errors import InputError
 from mottle.rasterizer.autograd import dense
-from mottle.rasterizer.stages import Columns, Options
+from mottle.rasterizer.stages import Columns, Options, basis_of
 from mottle.scene.camera import Camera
 from mottle.scene.gaussians import Gaussians, Origin, check_columns
 from mottle.scene.harmonics import degree_of
@@ -64,10 +65,12 @@ def read_table(table: Table, sh_degree: int | None, antialiased: bool) -> Drawab
             f"sh_degree is {sh_degree}, but the Gaussians have degree {stored_degree}; lower it or omit it."
         )
 
+    basis = basis_of(table) if isinstance(table, Gaussians) else None
+    motion = named["motion"] if basis else means.new_empty(len(means), 0)
     return Drawable(
-        Columns(*map(dense, (means, scales, named["rotations"], opacities, sh))),
+        Columns(*map(dense, (means, scales, named["rotations"], opacities, sh, motion))),
         colors,
-        Options(stored_degree if sh_degree is None else int(sh_degree), encoded, antialiased),
+        Options(stored_degree if sh_degree is None else int(sh_degree), encoded, antialiased, basis),
         table.origin if isinstance(table, Gaussians) else (0.0, 0.0, 0.0),
     )
 
@@ -103,6 +106,15 @@ def read_cameras(camera: Camera | Sequence[Camera]) -> list[Camera]:
                 f"render needs a Camera or a list of them, got {type(each).__name__}; "
                 "build one with mottle.Camera(camera_from_world, fx, fy, cx, cy, width, height)."
             )
+    return cameras
+
+
+def timed(cameras: list[Camera], time: float | None) -> list[Camera]:
+    """The cameras for a moving scene: at `time`, or else each at its own."""
+    if time is not None:
+        return [replace(camera, time=time) for camera in cameras]
+    if any(camera.time is None for camera in cameras):
+        raise InputError("The scene moves, and the camera has no time; pass one from 0 to 1, as time=0.5.")
     return cameras
 
 

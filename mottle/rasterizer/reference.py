@@ -33,10 +33,14 @@ class Picture(NamedTuple):
 def render(
     gaussians: Gaussians, camera: Camera, *, colors: Tensor | None = None, antialiased: bool = False
 ) -> Picture:
-    """Draw `gaussians`, with `colors` [N, C] in place of their spherical harmonics if given."""
+    """Draw `gaussians` at the camera's time, with `colors` [N, C] in place of their spherical harmonics if given."""
     camera = camera.relative_to(gaussians.origin)
     pose = camera.camera_from_world.double()
     gaussians = gaussians.to(torch.float64)
+    if gaussians.motion is not None:
+        finite = gaussians.finite_rows()  # the others get a zero quaternion, and stay out of the gradient
+        gaussians = gaussians.map(lambda column: column.movedim(0, -1).where(finite, 0).movedim(-1, 0))
+        gaussians = gaussians.sliced(camera.time or 0.0)
 
     rows = drawable_rows(gaussians, pose, camera.near, colors)
     drawn = gaussians[rows]

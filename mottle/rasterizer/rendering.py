@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from mottle.rasterizer.arguments import Table, read_background, read_cameras, read_table
+from mottle.rasterizer.arguments import Table, read_background, read_cameras, read_table, timed
 from mottle.rasterizer.autograd import blend, dense, project
 from mottle.rasterizer.backends import backend_for
 from mottle.rasterizer.conventions import MIN_ALPHA
@@ -30,6 +30,7 @@ def render(
     gaussians: Table,
     camera: Camera | Sequence[Camera],
     *,
+    time: float | None = None,
     background: Tensor | Sequence[float] | None = None,
     sh_degree: int | None = None,
     antialiased: bool = False,
@@ -43,13 +44,14 @@ def render(
             or `colors` [N, C] with any number of channels.
         camera: One camera or a list. Images of unequal size are padded with empty pixels on the
             right and at the bottom.
+        time: When to draw moving `Gaussians`, from 0 to 1; by default at each camera's own time.
         background: What lies behind the Gaussians: C values or a whole image. Zero by default.
         sh_degree: Use the spherical harmonics only up to this degree.
         antialiased: Dim splats smaller than a pixel, so that they keep their coverage at any resolution.
         backend: The stages to run; by default those of the tensors' device.
     """
     drawable = read_table(gaussians, sh_degree, antialiased)
-    cameras = read_cameras(camera)
+    cameras = timed(read_cameras(camera), time) if drawable.options.basis else read_cameras(camera)
     device = drawable.columns.means.device
     backend = backend or backend_for(device)
     batched = not isinstance(camera, Camera)

@@ -13,14 +13,16 @@ from torch import Tensor
 
 from mottle.scene.camera import Camera
 from mottle.scene.gaussians import Gaussians
+from mottle.scene.motion import Basis
 
 MAX_CHANNELS = 16  # channels in one blend; `render` draws more in several passes
 
 # A camera as the kernels read it, one float32 vector:
 #   rotation (9, row-major), translation (3), position (3), fx, fy, cx, cy, width, height, near,
-#   gain (3), 3 unused
+#   gain (3), time, 2 unused
 VIEW_SIZE = 28
 GAIN = slice(22, 25)  # multiplies colours made from harmonics; training sets it to a photo's exposure
+TIME = 25
 POSE_SIZE = 15  # the leading entries, which have a gradient
 
 # Columns of `Splats.geometry`. With (dx, dy) = pixel - (x, y), a splat's coverage is
@@ -48,16 +50,24 @@ class Columns(NamedTuple):
     rotations: Tensor  # [N, 4]
     opacities: Tensor  # [N] logits if `Options.encoded`
     sh: Tensor  # [N, K, 3]; K = 0 when the caller brings its own colours
+    motion: Tensor  # [N, M] see scene/motion.py; M = 0 in a static scene
 
     @staticmethod
     def of(gaussians: Gaussians) -> "Columns":
-        return Columns(*gaussians.columns().values())
+        columns = gaussians.columns()
+        columns.setdefault("motion", gaussians.means.new_empty(len(gaussians), 0))
+        return Columns(*columns.values())
 
 
 class Options(NamedTuple):
     sh_degree: int  # higher coefficients have no effect and no gradient
     encoded: bool = True
     antialiased: bool = False
+    basis: Basis | None = None  # of a moving scene, which is sliced at the view's time
+
+
+def basis_of(gaussians: Gaussians) -> Basis | None:
+    return None if gaussians.motion is None else gaussians.basis
 
 
 class Splats(NamedTuple):
@@ -80,7 +90,7 @@ class Backend(Protocol):
     """Every call returns fresh tensors. `features` is [N, C rounded up to a multiple of 4]."""
 
     def project(self, columns: Columns, view: Tensor, options: Options) -> Splats:
-        """Cull, project and colour. A Gaussian with a non-finite value is not drawn."""
+        """Slice in time, cull, project and colour. A Gaussian with a non-finite value is not drawn."""
 
     def bin(self, splats: Splats, width: int, height: int) -> Any:
         """List the splats that reach each tile, nearest first; the row number breaks ties."""
@@ -113,7 +123,7 @@ class Backend(Protocol):
 def pack_view(camera: Camera) -> Tensor:
     """[VIEW_SIZE] the camera as the kernels read it, on its pose's device, differentiable in the pose."""
     lens = [camera.fx, camera.fy, camera.cx, camera.cy, camera.width, camera.height, camera.near]
-    lens += [1, 1, 1, 0, 0, 0]
+    lens += [1, 1, 1, camera.time or 0, 0, 0]
     pose = camera.camera_from_world
     if pose.is_cpu and not pose.requires_grad:  # the same in NumPy, whose small operations cost a fifth
         rows = pose.double().numpy()[:3]

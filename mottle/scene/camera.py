@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from mottle.errors import InputError
+from mottle.scene.motion import check_time
 
 Vector = Sequence[float] | Tensor
 
@@ -24,6 +25,7 @@ class Camera:
     width: int
     height: int
     near: float = 0.01  # Gaussians whose centre is not beyond this depth are not drawn
+    time: float | None = None  # at which it sees a moving scene, from 0 to 1
 
     def __post_init__(self) -> None:
         pose = self.camera_from_world
@@ -50,6 +52,8 @@ class Camera:
                     f"A camera's {name} is {value}; give a finite{' positive' * positive} number."
                 )
             object.__setattr__(self, name, value)
+        if self.time is not None:
+            object.__setattr__(self, "time", check_time(self.time))
 
     @staticmethod
     def look_at(
@@ -106,9 +110,11 @@ class Camera:
         return replace(self, camera_from_world=pose @ shift.to(pose.device))
 
     def to_json(self) -> dict[str, Any]:
-        return {**vars(self), "camera_from_world": self.camera_from_world.tolist()}
+        fields = {**vars(self), "camera_from_world": self.camera_from_world.tolist()}
+        return {name: value for name, value in fields.items() if value is not None}
 
     @staticmethod
     def from_json(fields: dict[str, Any]) -> "Camera":
         pose = torch.tensor(fields["camera_from_world"], dtype=torch.float64)
-        return Camera(pose, *(fields[name] for name in ("fx", "fy", "cx", "cy", "width", "height", "near")))
+        fx, fy, cx, cy, near = (fields[name] for name in ("fx", "fy", "cx", "cy", "near"))
+        return Camera(pose, fx, fy, cx, cy, fields["width"], fields["height"], near, fields.get("time"))

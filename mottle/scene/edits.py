@@ -19,7 +19,10 @@ FLOATER_ISOLATION = 6.0
 
 
 def crop(gaussians: Gaussians, low: Vector, high: Vector) -> Gaussians:
-    """The Gaussians whose centre lies in the box from `low` to `high`, in world coordinates."""
+    """The Gaussians whose centre lies in the box from `low` to `high`, in world coordinates.
+
+    A moving Gaussian counts where it is at its own time.
+    """
     low, high = as_float64(low), as_float64(high)
     if low.shape != (3,) or high.shape != (3,) or not (low <= high).all():
         raise InputError(
@@ -27,7 +30,8 @@ def crop(gaussians: Gaussians, low: Vector, high: Vector) -> Gaussians:
             "give the three lowest coordinates, then the three highest."
         )
     corners = (torch.stack([low, high]) - as_float64(gaussians.origin)).to(gaussians.means)
-    return gaussians[((gaussians.means >= corners[0]) & (gaussians.means <= corners[1])).all(dim=1)]
+    centres = gaussians.centres()
+    return gaussians[((centres >= corners[0]) & (centres <= corners[1])).all(dim=1)]
 
 
 def transform(gaussians: Gaussians, new_from_old: Similarity) -> Gaussians:
@@ -38,7 +42,14 @@ def transform(gaussians: Gaussians, new_from_old: Similarity) -> Gaussians:
     if origin.abs().max() <= FAR_FROM_ZERO:
         offsets, origin = offsets + origin.to(offsets.device), torch.zeros(3)
     turn = quaternion_from_matrix(new_from_old.rotation).to(gaussians.rotations)
-    return Gaussians(
+    motion = None
+    if gaussians.motion is not None:
+        moves = gaussians.moves
+        travel = moves.travel @ (new_from_old.scale * new_from_old.rotation.T).to(moves.travel)
+        motion = moves._replace(travel=travel, turning=multiply_quaternions(turn, moves.turning)).joined()
+    return replace(
+        gaussians,
+        motion=motion,
         means=offsets.to(gaussians.means.dtype),
         log_scales=gaussians.log_scales + math.log(new_from_old.scale),
         rotations=multiply_quaternions(turn, gaussians.rotations),
@@ -87,7 +98,7 @@ def remove_floaters(gaussians: Gaussians, isolation: float = FLOATER_ISOLATION) 
     gaussians = gaussians[gaussians.finite_rows()]
     if len(gaussians) <= 2 * FLOATER_NEIGHBORS:
         return gaussians
-    points = gaussians.means.detach().cpu().numpy()
+    points = gaussians.centres().detach().cpu().numpy()
     # The nearest eight points may be the clump itself; the next eight are the surface that it floats over.
     ranks = list(range(FLOATER_NEIGHBORS + 1, 2 * FLOATER_NEIGHBORS + 1))
     distances, neighbors = map(torch.from_numpy, KDTree(points).query(points, ranks, workers=-1))

@@ -1,16 +1,18 @@
 """A scene: a table of named columns with one row per Gaussian."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import logsigmoid
 
 from mottle.errors import InputError
 from mottle.scene.harmonics import degree_of
+from mottle.scene.motion import FOREVER, LINEAR, REACH, Basis, Clip, Motion, check_time
 
-COLUMNS = ("means", "log_scales", "rotations", "opacity_logits", "sh")
+COLUMNS = ("means", "log_scales", "rotations", "opacity_logits", "sh")  # that every scene has
 
 Origin = tuple[float, float, float]
 
@@ -25,9 +27,17 @@ class Gaussians:
     opacity_logits: Tensor  # [N]
     sh: Tensor  # [N, (degree + 1)^2, 3] spherical-harmonic colour
     origin: Origin = (0.0, 0.0, 0.0)  # float64; nonzero where float32 world positions would lose detail
+    motion: Tensor | None = None  # [N, basis.width] if the scene moves; see motion.py
+    basis: Basis = LINEAR
+    clip: Clip = Clip()
 
     def __post_init__(self) -> None:
         check_columns(self.columns())
+        if self.motion is not None and self.motion.shape[1] != self.basis.width:
+            raise InputError(
+                f"motion has {self.motion.shape[1]} values a row, but {self.basis} has {self.basis.width}; "
+                "pass the basis that it was made for."
+            )
 
     def __len__(self) -> int:
         return len(self.means)
@@ -49,7 +59,8 @@ class Gaussians:
         return self.opacity_logits.sigmoid()
 
     def columns(self) -> dict[str, Tensor]:
-        return {name: getattr(self, name) for name in COLUMNS}
+        named = {name: getattr(self, name) for name in COLUMNS}
+        return named if self.motion is None else {**named, "motion": self.motion}
 
     def map(self, function: Callable[[Tensor], Tensor]) -> "Gaussians":
         """The scene with `function` applied to every column."""
@@ -67,6 +78,54 @@ class Gaussians:
         finite = [column.isfinite().unsqueeze(-1).flatten(1).all(dim=1) for column in self.columns().values()]
         return torch.stack(finite).all(dim=0)
 
+    @property
+    def moves(self) -> Motion:
+        """The parts of `motion`, sharing its memory; those of still rows if the scene has none."""
+        return self.basis.split(self.basis.still(self.means) if self.motion is None else self.motion)
+
+    def still_rows(self) -> Tensor:
+        """[N] True where a Gaussian neither moves nor fades."""
+        _, log_lifetimes, travel, turning = self.moves
+        return (log_lifetimes >= FOREVER) & ~travel.flatten(1).any(dim=1) & ~turning.flatten(1).any(dim=1)
+
+    def centres(self) -> Tensor:
+        """[N, 3] where each Gaussian is at its own time."""
+        if self.motion is None or self.basis.kind == "polynomial":
+            return self.means
+        return self.sliced(self.moves.times).means
+
+    def sliced(self, time: float | Tensor) -> "Gaussians":
+        """The static scene at one `time`, or at one for each row; row for row, and differentiable."""
+        if self.motion is None:
+            return self
+        times, log_lifetimes, travel, turning = self.moves
+        functions = self.basis.functions(time, times)[..., None]
+        log_fade = -0.5 * ((time - times) * (-log_lifetimes).exp()).square()
+        clear = (-self.opacity_logits).sigmoid() - self.opacities * log_fade.expm1()
+        return Gaussians(
+            self.means + (functions * travel).sum(dim=1),
+            self.log_scales,
+            self.rotations + (functions[:, : self.basis.turns] * turning).sum(dim=1),
+            logsigmoid(self.opacity_logits) + log_fade - clear.clamp_min(1e-30).log(),
+            self.sh,
+            self.origin,
+        )
+
+    def at(self, time: float) -> "Gaussians":
+        """The static scene that shows at `time`, without the rows that have faded by then."""
+        if self.motion is None:
+            return self
+        time, (times, log_lifetimes, _, _) = check_time(time), self.moves
+        return self[(time - times).abs() <= REACH * log_lifetimes.exp()].sliced(time)
+
+
+def concatenate(parts: Sequence[Gaussians]) -> Gaussians:
+    """The rows of scenes that have one origin, one degree and one basis."""
+    joined: dict[str, Any] = {
+        name: torch.cat([getattr(part, name) for part in parts]) for name in parts[0].columns()
+    }
+    return replace(parts[0], **joined)
+
 
 # The shape of each known column after its first dimension. A letter stands for any size.
 _ROW_SHAPES: dict[str, tuple[int | str, ...]] = {
@@ -78,6 +137,7 @@ _ROW_SHAPES: dict[str, tuple[int | str, ...]] = {
     "opacities": (),
     "sh": ("K", 3),
     "colors": ("C",),
+    "motion": ("M",),
 }
 
 

@@ -10,7 +10,7 @@ import sys
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import BinaryIO
 
@@ -23,6 +23,7 @@ from mottle.errors import InputError
 from mottle.files import replacing
 from mottle.scene.gaussians import Gaussians, Origin
 from mottle.scene.harmonics import C0, MAX_DEGREE, coefficient_count, sh_from_colors
+from mottle.scene.motion import Basis, Clip
 
 MAX_HEADER_BYTES = 1 << 20
 FLAT_LOG_SCALE = -20.0  # stands for a thickness of zero
@@ -33,6 +34,7 @@ _CACHED_ROWS = 2048  # few enough to stay in the CPU's cache while their channel
 _POSITION = ["x", "y", "z"]
 _NORMAL = ["nx", "ny", "nz"]
 _COLOR = ["red", "green", "blue"]
+_MOTION_COMMENT = "Mottle motion 1:"  # the number is the version of what follows, and of the properties
 _ELEMENT_LINE = re.compile(rb"^([ \t]*element[ \t]+\S+[ \t]+)(\S+)", re.MULTILINE)
 
 
@@ -89,7 +91,7 @@ def numbered(prefix: str, count: int) -> list[str]:
 
 
 def write_ply(path: Path, gaussians: Gaussians, *, comments: Sequence[str] = ()) -> None:
-    """Write a scene with the properties, order and types of the original 3DGS code."""
+    """Write a scene with the properties, order and types of the original 3DGS code, and then its motion."""
     scene = gaussians.map(torch.Tensor.detach)
     rest = scene.sh[:, 1:].mT.flatten(1)
     blocks = [
@@ -101,6 +103,11 @@ def write_ply(path: Path, gaussians: Gaussians, *, comments: Sequence[str] = ())
         (numbered("scale", 3), scene.log_scales),
         (numbered("rot", 4), scene.rotations),
     ]
+    if scene.motion is not None:
+        basis, clip = scene.basis, scene.clip
+        blocks.append((_motion_names(basis), scene.motion))
+        described = f"{basis.kind} {basis.terms} {basis.turns} {clip.frames} {float(clip.seconds)!r}"
+        comments = [f"{_MOTION_COMMENT} {described}", *comments]
     values = torch.cat([block for _, block in blocks], dim=1).float().cpu().numpy()
     table = as_table(values, [name for names, _ in blocks for name in names])
     write_tables(path, {"vertex": table}, [*origin_comments(scene.origin), *comments])
@@ -127,7 +134,34 @@ def gaussians_from_ply(ply: PlyFile, notes: list[str]) -> Gaussians:
         logits = logits.nan_to_num(math.nan, OPAQUE_LOGIT, -OPAQUE_LOGIT)
         log_scales = log_scales.nan_to_num(math.nan, math.inf, FLAT_LOG_SCALE)
     rotations = _tensor(ply.columns("vertex", numbered("rot", 4)))
-    return Gaussians(means, log_scales, rotations, logits, _read_sh(ply, notes), origin)
+    return _with_motion(Gaussians(means, log_scales, rotations, logits, _read_sh(ply, notes), origin), ply)
+
+
+def _motion_names(basis: Basis) -> list[str]:
+    return [
+        "time",
+        "log_lifetime",
+        *numbered("travel", 3 * basis.terms),
+        *numbered("turning", 4 * basis.turns),
+    ]
+
+
+def _with_motion(gaussians: Gaussians, ply: PlyFile) -> Gaussians:
+    comment = next((each for each in ply.comments if each.startswith("Mottle motion")), None)
+    if comment is None:
+        return gaussians
+    if not comment.startswith(_MOTION_COMMENT):
+        raise InputError(f"{ply.path} has '{comment}', from a newer Mottle. Upgrade Mottle to open it.")
+    try:
+        kind, terms, turns, frames, seconds = comment.removeprefix(_MOTION_COMMENT).split()
+        basis, clip = Basis(kind, int(terms), int(turns)), Clip(int(frames), float(seconds))  # type: ignore[arg-type]
+    except (ValueError, InputError) as error:
+        raise InputError(
+            f"{ply.path} has the damaged comment '{comment}'. Copy or export it again."
+        ) from error
+    return replace(
+        gaussians, motion=_tensor(ply.columns("vertex", _motion_names(basis))), basis=basis, clip=clip
+    )
 
 
 def _read_positions(ply: PlyFile) -> tuple[torch.Tensor, Origin]:

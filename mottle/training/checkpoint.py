@@ -7,9 +7,9 @@ import json
 import os
 import zipfile
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 import torch
@@ -19,11 +19,12 @@ from mottle.errors import InputError
 from mottle.files import replacing
 from mottle.rasterizer.stages import Columns
 from mottle.scene.gaussians import COLUMNS, Gaussians
+from mottle.scene.motion import Basis, Clip
 from mottle.training import moments
 from mottle.training.corrections import CORRECTION
 from mottle.training.state import SPLIT_SUMS, STATISTICS, TrainingState
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # 1 has neither motion nor extras, and is written when there are none
 _VALUES_AT_ONCE = 2**20
 
 Decode = Callable[[Tensor], Tensor]  # to float32
@@ -49,13 +50,16 @@ class Checkpoint:
 
 def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
     state = checkpoint.state
-    header = {
-        "version": FORMAT_VERSION,
+    moves = state.parameters.motion is not None
+    header: dict[str, Any] = {
+        "version": FORMAT_VERSION if moves or state.extras else 1,
         "step": state.step,
         "origin": state.parameters.origin,
         "train_seconds": checkpoint.train_seconds,
         "beginning": asdict(checkpoint.beginning),
     }
+    if moves:
+        header |= {"basis": asdict(state.parameters.basis), "clip": asdict(state.parameters.clip)}
     with replacing(path) as temporary, temporary.open("wb") as file:
         with zipfile.ZipFile(file, "w") as archive:
             archive.writestr("header.json", json.dumps(header))
@@ -67,7 +71,7 @@ def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
 
 
 def _arrays(state: TrainingState) -> Iterator[tuple[str, Tensor, Decode]]:
-    for name, words in zip(COLUMNS, state.moments, strict=True):
+    for name, words in zip(state.parameters.columns(), state.moments, strict=False):
         yield f"parameters.{name}", getattr(state.gaussians, name), Tensor.float
         yield f"first_moments.{name}", words[: state.count], moments.first_of
         yield f"second_moments.{name}", words[: state.count], moments.second_of
@@ -75,6 +79,8 @@ def _arrays(state: TrainingState) -> Iterator[tuple[str, Tensor, Decode]]:
     if state.split_sums is not None:
         yield "split_sums", state.split_sums[: state.count], Tensor.float
     yield "corrections", state.corrections, Tensor.float
+    for name, extra in state.extras.items():
+        yield f"extras.{name}", extra, Tensor.float
 
 
 def _write_array(member: IO[bytes], array: Tensor, decode: Decode) -> None:
@@ -124,7 +130,11 @@ def _read(archive: zipfile.ZipFile, header: dict) -> Checkpoint:
         return moments.pack(first, second)
 
     x, y, z = map(float, header["origin"])
-    parameters = Gaussians(**{name: array(f"parameters.{name}") for name in COLUMNS}, origin=(x, y, z))
+    columns: dict[str, Any] = {name: array(f"parameters.{name}") for name in COLUMNS}
+    parameters = Gaussians(**columns, origin=(x, y, z))
+    if "basis" in header:
+        basis, clip = Basis(**header["basis"]), Clip(**header["clip"])
+        parameters = replace(parameters, motion=array("parameters.motion"), basis=basis, clip=clip)
     beginning, count = Beginning(**header["beginning"]), len(parameters)
     statistics, corrections = array("statistics"), array("corrections")
     split_sums = array("split_sums") if "split_sums.npy" in archive.namelist() else None
@@ -134,6 +144,11 @@ def _read(archive: zipfile.ZipFile, header: dict) -> Checkpoint:
         or corrections.shape != (len(beginning.views), CORRECTION.itemsize // 4)
     ):
         raise ValueError("its arrays differ in length")
-    packed = Columns(*map(words, COLUMNS))
-    state = TrainingState(parameters, packed, statistics, corrections, count, int(header["step"]), split_sums)
+    motion = torch.empty(count, 0, dtype=torch.int32) if parameters.motion is None else words("motion")
+    packed = Columns._make([*map(words, COLUMNS), motion])
+    names = [name.removesuffix(".npy") for name in archive.namelist() if name.startswith("extras.")]
+    extras = {name.removeprefix("extras."): array(name) for name in names}
+    state = TrainingState(
+        parameters, packed, statistics, corrections, count, int(header["step"]), split_sums, extras
+    )
     return Checkpoint(state, beginning, float(header["train_seconds"]))

@@ -1,6 +1,6 @@
 """What training changes: the Gaussians, Adam's moments and the statistics, in rows that move together."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
@@ -34,6 +34,9 @@ class TrainingState:
     count: int
     step: int = 0  # steps completed
     split_sums: Tensor | None = None  # [capacity, 8], see SPLIT_SUMS; cleared with the statistics
+    extras: dict[str, Tensor] = field(
+        default_factory=dict
+    )  # float32 of any shape, that a Step needs to resume
 
     @staticmethod
     def starting_from(seeds: Gaussians, capacity: int, corrections: Tensor) -> "TrainingState":
@@ -58,6 +61,7 @@ class TrainingState:
             self.count,
             self.step,
             None if self.split_sums is None else grown(self.split_sums),
+            {name: extra.to(device, copy=True) for name, extra in self.extras.items()},
         )
 
     @property
@@ -91,7 +95,7 @@ class TrainingState:
     def keep(self, rows: Tensor) -> None:
         """Keep only `rows`, in that order. If memory runs out, nothing has moved."""
         scratch = self.statistics.new_empty(len(rows) * _MOVED_AT_ONCE)
-        for column in (*Columns.of(self.parameters), *self.moments, *self._sums()):
+        for column in filter(Tensor.numel, (*Columns.of(self.parameters), *self.moments, *self._sums())):
             for part in column.unsqueeze(1).flatten(1).split(_MOVED_AT_ONCE, dim=1):
                 moved = scratch[: len(rows) * part.shape[1]].view(part.dtype).view(len(rows), part.shape[1])
                 part[: len(rows)] = torch.index_select(part, 0, rows, out=moved)

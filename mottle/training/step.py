@@ -30,6 +30,12 @@ PLAN_ROW = np.dtype(
         ("pose_rate", np.float32),  # of the view's correction; see corrections.py
         ("gain_rate", np.float32),
         ("backdrop", np.float32, 3),  # replaces the background behind a photo that has alpha
+        # Of the parts of `motion`. Each is in units that the Gaussian's lifetime sets, so that brief and
+        # lasting ones learn alike: its time moves in lifetimes, and the others by their effect a lifetime away.
+        ("times_rate", np.float32),
+        ("lifetimes_rate", np.float32),
+        ("travel_rate", np.float32),
+        ("turning_rate", np.float32),
     ]
 )
 

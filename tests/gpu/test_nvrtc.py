@@ -7,6 +7,7 @@ import pytest
 import mottle
 from mottle.gpu.compiler import compiled
 from mottle.rasterizer.cuda import bin, blend, blend_statistics, project, sort
+from mottle.scene.motion import CUBIC, LINEAR, Basis
 from mottle.training.cuda import loss, step
 
 pytest.importorskip("cuda.bindings")
@@ -20,6 +21,9 @@ SOURCES = [
     loss.loss_kernel(True).source,
     step.update_source(16),
     step.update_source(1),
+    step.update_source(4, LINEAR),
+    project.project_kernel(1, True, False, CUBIC).source,
+    project.project_grad_kernel(1, True, False, False, Basis("fourier", 8, 4)).source,
     step.split_sums_kernel().source,
     project.project_kernel(16, True, False).source,
     project.project_kernel(0, False, True).source,

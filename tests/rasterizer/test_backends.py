@@ -8,7 +8,7 @@ import torch
 
 from mottle import Camera
 from mottle.rasterizer import reference
-from tests.scenes import random_gaussians, skewed_camera
+from tests.scenes import BASES, moving_gaussians, random_gaussians, skewed_camera
 
 # float32 rounding through a few dozen splats stays near 1e-6 of a tensor's norm. The scenes are seeded so
 # that no pixel sits on the 1/255 cutoff, where one flipped decision would cost about 1e-3.
@@ -89,6 +89,23 @@ def test_antialiased(engine, plain):
     assert_matches_reference(
         engine, random_gaussians(200, scale=0.05), skewed_camera(), antialiased=True, plain=plain
     )
+
+
+@pytest.mark.parametrize("basis", BASES)
+def test_each_basis_of_motion(engine, basis):
+    gaussians = moving_gaussians(150, basis=BASES[basis], degree=1)
+    for time in (0.0, 0.37, 1.0):
+        picture = assert_matches_reference(engine, gaussians, replace(skewed_camera(), time=time))
+        assert 40 < (picture.radii > 0).sum() < 130
+
+
+@pytest.mark.parametrize("bad", [math.nan, math.inf, -math.inf])
+def test_non_finite_motion_is_left_out(engine, bad):
+    gaussians = moving_gaussians(60, basis=BASES["polynomial"], degree=1, lifetime=3.0)
+    gaussians.motion.diagonal().fill_(bad)
+    radii = assert_matches_reference(engine, gaussians, replace(skewed_camera(), time=0.5)).radii
+    assert not radii[: gaussians.basis.width].any()
+    assert radii.count_nonzero() > 30
 
 
 def test_plain_scales_and_opacities(engine):

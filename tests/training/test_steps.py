@@ -16,10 +16,13 @@ from mottle.training.losses import photometric_loss
 from mottle.training.moments import only_gradient, pack, unpack
 from mottle.training.state import TrainingState
 from mottle.training.step import BETA1, BETA2, EPSILON, PLAN_ROW, DivergedError, PhotoList, Pixels, Problem
-from tests.scenes import random_gaussians, skewed_camera
+from tests.scenes import BASES, moving_gaussians, random_gaussians, skewed_camera
 
 BACKGROUND = (1.0, 0.5, 0.0)
-CAMERAS = [skewed_camera(45, 35), skewed_camera(30, 41, position=(0.3, 1.6, 0.8))]
+CAMERAS = [
+    replace(skewed_camera(45, 35), time=0.3),
+    replace(skewed_camera(30, 41, position=(0.3, 1.6, 0.8)), time=0.6),
+]
 RATES = {
     "means": 1e-3,
     "scales": 5e-3,
@@ -27,6 +30,10 @@ RATES = {
     "opacities": 3e-2,
     "base_color": 1e-2,
     "harmonics": 4e-3,
+    "times": 2e-2,
+    "lifetimes": 1e-2,
+    "travel": 2e-3,
+    "turning": 3e-3,
 }
 
 
@@ -55,8 +62,8 @@ def make_problem(device, steps, degree=3, *, layered=False, corrected=False):
     return Problem(CAMERAS, photos, BACKGROUND, plan)
 
 
-def make_state(device, count=150, degree=3):
-    gaussians = random_gaussians(count, degree=degree)
+def make_state(device, count=150, degree=3, gaussians=None):
+    gaussians = gaussians or random_gaussians(count, degree=degree)
     state = TrainingState.starting_from(
         gaussians.to(device), count + 50, initial_corrections(CAMERAS, gaussians.means)
     )
@@ -98,13 +105,29 @@ def plain_step(engine, state, problem, draw):
     rates = [float(row[f"{name}_rate"]) for name in ("means", "scales", "rotations", "opacities")] + [
         sh_rates
     ]
-    for (name, leaf), words, rate in zip(leaves.columns().items(), state.moments, rates, strict=True):
+    if leaves.motion is not None:
+        rates.append(motion_rates(state.gaussians[drawn], row))
+    for (name, leaf), words, rate in zip(leaves.columns().items(), state.moments, rates, strict=False):
         m, v = unpack(words[drawn])
         m, v = BETA1 * m + (1 - BETA1) * leaf.grad[drawn], BETA2 * v + (1 - BETA2) * leaf.grad[drawn] ** 2
         getattr(state.parameters, name)[drawn] -= rate * m / (v.sqrt() + EPSILON)
         words[drawn] = pack(m, v)
     state.step += 1
     return float(loss.detach())
+
+
+def motion_rates(gaussians, row):
+    """A term moves at its rate a lifetime away, or half a clip."""
+    basis, rates = gaussians.basis, torch.empty_like(gaussians.motion)
+    lifetimes, parts = gaussians.moves.log_lifetimes.exp().clamp_max(0.5), basis.split(rates)
+    sizes = basis.functions(0.0, -lifetimes)[..., None]
+    if basis.kind == "fourier":
+        sizes[:, 1:] = 1
+    parts.times.copy_(float(row["times_rate"]) * lifetimes)
+    parts.log_lifetimes.fill_(float(row["lifetimes_rate"]))
+    parts.travel.copy_(float(row["travel_rate"]) / sizes)
+    parts.turning.copy_(float(row["turning_rate"]) / sizes[:, : basis.turns])
+    return rates * ~gaussians.still_rows()[:, None]
 
 
 def assert_same_movement(actual, expected, start, tolerance):
@@ -124,6 +147,19 @@ def test_steps_follow_the_reference(engine, degree):
     assert loss == pytest.approx(sum(losses) / 4, rel=1e-4)
     assert_same_movement(state, expected, random_gaussians(150, degree=degree), 5e-3)
     assert not state.parameters.means[150:].any()
+
+
+@pytest.mark.parametrize("basis", BASES)
+def test_steps_with_motion_follow_the_reference(engine, basis):
+    start = moving_gaussians(150, basis=BASES[basis], degree=1)
+    state, expected = make_state(engine.device, gaussians=start), make_state("cpu", gaussians=start)
+    make_step(engine, state, make_problem(engine.device, 4, 1)).advance(4)
+    for _ in range(4):
+        plain_step(engine, expected, make_problem("cpu", 4, 1), reference.render)
+    assert_same_movement(state, expected, start, 5e-3)
+    for got, wanted, was in zip(state.gaussians.moves, expected.gaussians.moves, start.moves, strict=True):
+        assert (got.cpu() - wanted).norm() <= 5e-3 * (wanted - was).norm()
+    assert torch.equal(state.gaussians.still_rows().cpu(), start.still_rows())
 
 
 def test_fused_update_equals_accumulated_gradients_and_separate_adam(engine):

@@ -42,6 +42,7 @@ from mottle.rasterizer.cpu.memory import (
     store_rows,
     store_some,
 )
+from mottle.rasterizer.cpu.motion import BLOCK_SIZE, Moving, all_faded, moving_at, write_motion_grad
 from mottle.rasterizer.cpu.projection import (
     IMAGE_HEIGHT,
     IMAGE_WIDTH,
@@ -54,13 +55,15 @@ from mottle.rasterizer.cpu.projection import (
     read_body,
     read_gain,
     read_lens,
+    read_mean,
 )
 from mottle.rasterizer.cpu.shuffles import totals
 from mottle.rasterizer.cpu.threads import Queue, claimed, job_count, run
 from mottle.rasterizer.cpu.workspace import Workspace
-from mottle.rasterizer.stages import POSE_SIZE, VIEW_SIZE, Options
+from mottle.rasterizer.stages import GEOMETRY_GRAD, POSE_SIZE, VIEW_SIZE, Options
 from mottle.scene.harmonics import coefficient_count
 
+LOG_OPACITY_GRAD = GEOMETRY_GRAD.index("log_opacity")
 ROWS_PER_JOB = 2048
 MAX_RADIUS = 2.0**30
 DRAWN_AHEAD = 24  # how many drawn rows ahead harmonics are prefetched; a processor cannot foresee which
@@ -84,9 +87,10 @@ def project(table: Table, view: np.ndarray, options: Options, space: Workspace) 
     )
     jobs = job_count(count, ROWS_PER_JOB)
     active, encoded, antialiased = _settings(table, options)
-    run(_place, jobs, table, view, encoded, antialiased, splats)
+    moving = moving_at(view, options.basis)
+    run(_place, jobs, table, moving, view, encoded, antialiased, splats)
     if active:
-        run(_color, jobs, table, view, active, splats)
+        run(_color, jobs, table, moving, view, active, splats)
     return splats
 
 
@@ -101,6 +105,7 @@ def project_grad(
         _project_grad,
         jobs,
         table,
+        moving_at(view, options.basis),
         view,
         *_settings(table, options),
         splats,
@@ -134,14 +139,24 @@ def list_coming(radii: np.ndarray, start: int, end: int, rows: Local) -> None:
 
 @kernel
 def _place(
-    queue: Queue, table: Table, view: np.ndarray, encoded: bool, antialiased: bool, splats: SplatArrays
+    queue: Queue,
+    table: Table,
+    moving: Moving | None,
+    view: np.ndarray,
+    encoded: bool,
+    antialiased: bool,
+    splats: SplatArrays,
 ) -> None:
     lens, zero = read_lens(view), lanes(0.0)
     for job in claimed(queue):
         end = min((job + 1) * ROWS_PER_JOB, len(table.means))
         for first in range(job * ROWS_PER_JOB, end, WIDTH):
             count = min(end - first, WIDTH)  # lanes past the end read a zero quaternion, and are not drawn
-            body = read_body(table, first, count, encoded)
+            if all_faded(table.motion, moving, first, count):
+                store_rows(splats.geometry, first, count, (zero, zero, zero, zero, zero, zero, zero, zero))
+                store_some(splats.radii, first, count, zero)
+                continue
+            body = read_body(table, moving, first, count, encoded)
             footprint = footprint_of(body, lens, view)
             x, y, depth = footprint.x.center, footprint.y.center, footprint.depth
             xx = dot(footprint.x.spread, footprint.x.spread) + DILATION
@@ -149,6 +164,7 @@ def _place(
             yy = dot(footprint.y.spread, footprint.y.spread) + DILATION
             determinant = footprint.area2 + footprint.added
             opacity = body.opacity * sqrt(footprint.area2 / determinant) if antialiased else body.opacity
+            opacity *= body.fade
 
             # Complete the square: d' inverse(covariance) d = yy / det (dx - xy / yy dy)^2 + dy^2 / yy.
             u_dx = sqrt(0.5 / LN2 * yy / determinant)
@@ -180,7 +196,9 @@ def _place(
 
 
 @kernel
-def _color(queue: Queue, table: Table, view: np.ndarray, active: int, splats: SplatArrays) -> None:
+def _color(
+    queue: Queue, table: Table, moving: Moving | None, view: np.ndarray, active: int, splats: SplatArrays
+) -> None:
     """Colour the rows that `_place` left drawn, and withdraw any whose colour is not finite."""
     lens, zero, sh_size = read_lens(view), lanes(0.0), 3 * table.sh.shape[1]
     coming_rows = local_integers(COMING_SIZE)
@@ -197,7 +215,7 @@ def _color(queue: Queue, table: Table, view: np.ndarray, active: int, splats: Sp
                 for part in range(3):
                     prefetch(table.sh, coming_rows[coming] * sh_size + min(part * WIDTH, sh_size - 1))
                 coming += 1
-            direction, _ = ray_to(load_rows(table.means, first, count, 3), lens)
+            direction, _ = ray_to(read_mean(table, moving, first, count), lens)
             red, green, blue = colors_of(table.sh, first, drawn, active, direction)
             clamped = at_least(red, zero), at_least(green, zero), at_least(blue, zero)
             store_rows(splats.colors, first, count, (*times(clamped, read_gain(view)), zero))
@@ -214,6 +232,7 @@ def _color(queue: Queue, table: Table, view: np.ndarray, active: int, splats: Sp
 def _project_grad(
     queue: Queue,
     table: Table,
+    moving: Moving | None,
     view: np.ndarray,
     active: int,
     encoded: bool,
@@ -233,7 +252,7 @@ def _project_grad(
             drawn = load_some(splats.radii, first, count) > zero
             if not bits(drawn):
                 continue
-            body = read_body(table, first, count, encoded)
+            body = read_body(table, moving, first, count, encoded)
             footprint = footprint_of(body, lens, view)
             splat_grad = load_rows(geometry_grad, first, count, GEOMETRY_SIZE)
             grad, point_grad, x_grad, y_grad = footprint_grad(
@@ -264,10 +283,20 @@ def _project_grad(
                     store_rows(table_grad.sh, (first + lane) * table.sh.shape[1], active, sh_grad)
 
             w_grad, imaginary_grad = where(drawn, grad.rotation[0], zero), only(drawn, grad.rotation[1:])
-            store_rows(table_grad.means, first, count, only(drawn, plus(grad.mean, by_ray)))
+            mean_grad = only(drawn, plus(grad.mean, by_ray))
+            store_rows(table_grad.means, first, count, mean_grad)
             store_rows(table_grad.scales, first, count, only(drawn, grad.scale))
             store_rows(table_grad.rotations, first, count, (w_grad, *imaginary_grad))
             store_some(table_grad.opacities, first, count, where(drawn, grad.opacity, zero))
+            if moving is not None:
+                motion_grad, units = local_floats(BLOCK_SIZE), local_floats(BLOCK_SIZE)
+                sliced_grad = mean_grad, grad.rotation, splat_grad[LOG_OPACITY_GRAD]
+                write_motion_grad(table.motion, moving, first, count, drawn, sliced_grad, motion_grad, units)
+                width = table.motion.shape[1]
+                for at in range(0, count * width, WIDTH):
+                    store_some(
+                        table_grad.motion, first * width + at, count * width - at, load(motion_grad, at)
+                    )
 
             # Each of the camera's axes is dotted with the mean, and is a term of `in_world`.
             x, y = footprint.x, footprint.y

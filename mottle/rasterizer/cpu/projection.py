@@ -20,6 +20,7 @@ from mottle.rasterizer.cpu.maths import (
     times,
 )
 from mottle.rasterizer.cpu.memory import load_repeated, load_rows, load_some
+from mottle.rasterizer.cpu.motion import Moving, slice_of
 from mottle.rasterizer.stages import GAIN
 
 # Where `pack_view` puts things, after the rotation.
@@ -35,6 +36,7 @@ class Table(NamedTuple):
     rotations: np.ndarray
     opacities: np.ndarray
     sh: np.ndarray
+    motion: np.ndarray
 
 
 class Lens(NamedTuple):
@@ -53,6 +55,7 @@ class Body(NamedTuple):
     axes: tuple[Vector, Vector, Vector]
     opacity: Lanes
     transparency: Lanes  # 1 - opacity without cancellation, if encoded
+    fade: Lanes  # what is left of `opacity` at this time
     valid: Mask
 
 
@@ -104,11 +107,22 @@ def read_gain(view: np.ndarray) -> Vector:
 
 
 @inline
-def read_body(table: Table, first: int, count: int, encoded: bool) -> Body:
+def read_mean(table: Table, moving: Moving | None, first: int, count: int) -> Vector:
     mean = load_rows(table.means, first, count, 3)
+    if moving is not None:
+        mean = plus(mean, slice_of(table.motion, moving, first, count)[0])
+    return mean
+
+
+@inline
+def read_body(table: Table, moving: Moving | None, first: int, count: int, encoded: bool) -> Body:
+    mean, fade = load_rows(table.means, first, count, 3), lanes(1.0)
     scale = load_rows(table.scales, first, count, 3)
     w, x, y, z = load_rows(table.rotations, first, count, 4)
     opacity = transparency = load_some(table.opacities, first, count)
+    if moving is not None:
+        shift, turn, fade = slice_of(table.motion, moving, first, count)
+        mean, w, x, y, z = plus(mean, shift), w + turn[0], x + turn[1], y + turn[2], z + turn[3]
     length2 = w * w + x * x + y * y + z * z
     # Zero times a value is zero only if the value is finite. A bad mean shows in the projection.
     nought = scale[0] * 0.0 + scale[1] * 0.0 + scale[2] * 0.0 + opacity * 0.0 + length2 * 0.0
@@ -127,7 +141,7 @@ def read_body(table: Table, first: int, count: int, encoded: bool) -> Body:
         (x * y2 - w * z2, 1.0 - x * x2 - z * z2, y * z2 + w * x2),
         (x * z2 + w * y2, y * z2 - w * x2, 1.0 - x * x2 - y * y2),
     )
-    return Body(mean, scale, (w, (x, y, z)), inverse_length, axes, opacity, transparency, valid)
+    return Body(mean, scale, (w, (x, y, z)), inverse_length, axes, opacity, transparency, fade, valid)
 
 
 @inline

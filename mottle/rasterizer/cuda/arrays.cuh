@@ -16,7 +16,7 @@ struct Extent {
 
 struct alignas(16) View {
   float rotation[3][3], translation[3], position[3];
-  float fx, fy, cx, cy, width, height, near, gain[3], unused[3];
+  float fx, fy, cx, cy, width, height, near, gain[3], time, unused[2];
 };
 
 struct alignas(16) Geometry {
@@ -32,7 +32,7 @@ struct alignas(16) GeometryGrad {
   float weight;         // the statistic
 };
 
-enum Column { kMeans, kScales, kRotations, kOpacities, kHarmonics, kColumns };
+enum Column { kMeans, kScales, kRotations, kOpacities, kHarmonics, kMotion, kColumns };
 
 struct Columns {
   float* of[kColumns];

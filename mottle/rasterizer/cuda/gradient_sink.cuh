@@ -2,6 +2,7 @@
 //
 // A sink has `template <Column, int N> void apply(i64 row_start, int first, Floats<N> gradient)`, for the
 // N values at `row_start + first` of that column. It sees each value of each drawn row at most once.
+// For motion it has `apply_motion(i64 at, MotionPart, float gradient, float unit)`; see `Slice::pass_back`.
 #include "rasterizer/cuda/harmonics.cuh"
 #include "rasterizer/cuda/projection.cuh"
 
@@ -64,6 +65,8 @@ __device__ inline PoseGrad project_grad_into(const Sink& sink, const Columns& co
     sink.template apply<kScales, 3>(3 * row, 0, {{grad.scale.x, grad.scale.y, grad.scale.z}});
     sink.template apply<kRotations, 4>(4 * row, 0, grad.rotation);
     sink.template apply<kOpacities, 1>(row, 0, {{grad.opacity}});
+    if constexpr (kMoves)
+      Slice(columns, row, view.time).pass_back(sink, row, mean, grad.rotation, given.geometry.log_opacity);
   }
   __syncwarp();  // the factors are written, and no lane reads the harmonics any more
 

@@ -22,6 +22,12 @@ extern "C" __global__ void __launch_bounds__(kThreads) project(
   i64 row = i64(blockIdx.x) * kThreads + threadIdx.x;
   if (row >= extent.rows()) return;
   const View view = *camera;
+  if constexpr (kMoves) {  // most rows of a clip are idle, and cost only the two values that say so
+    if (!(Slice(columns, row, view.time).fade() >= kMinAlpha)) {
+      geometry[row] = {}, radii[row] = 0;
+      return;
+    }
+  }
   Projection p(columns, row, view);
   float reach = log2f(p.opacity / kMinAlpha);
   bool drawn = p.valid && reach >= 0 && reaches_image(p, 2 * kLn2 * (reach + kReachMargin), view);

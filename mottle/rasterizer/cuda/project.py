@@ -11,16 +11,23 @@ from mottle.rasterizer import conventions
 from mottle.rasterizer.cuda.extent import Extent
 from mottle.rasterizer.stages import POSE_SIZE, VIEW_SIZE, Columns, Options, Splats
 from mottle.scene import harmonics
+from mottle.scene.motion import FOREVER, Basis
 
 _THREADS = 128
 
 
-def projection_settings(coefficients: int, encoded: bool, antialiased: bool) -> dict[str, Setting]:
-    """What projection.cuh and harmonics.cuh need."""
+def projection_settings(
+    coefficients: int, encoded: bool, antialiased: bool, basis: Basis | None = None
+) -> dict[str, Setting]:
+    """What projection.cuh, motion.cuh and harmonics.cuh need."""
     return {
         "kCoefficients": coefficients,
         "kEncoded": bool(encoded),
         "kAntialiased": bool(antialiased),
+        "kTerms": basis.terms if basis else 0,
+        "kTurns": basis.turns if basis else 0,
+        "kFourier": basis is not None and basis.kind == "fourier",
+        "kForever": FOREVER,
         "kDilation": conventions.DILATION,
         "kMinAlpha": conventions.MIN_ALPHA,
         "kJacobianMargin": conventions.JACOBIAN_MARGIN,
@@ -37,14 +44,16 @@ def projection_settings(coefficients: int, encoded: bool, antialiased: bool) -> 
 
 
 @cache
-def project_kernel(coefficients: int, encoded: bool, antialiased: bool) -> Kernel:
-    settings = projection_settings(coefficients, encoded, antialiased)
+def project_kernel(coefficients: int, encoded: bool, antialiased: bool, basis: Basis | None = None) -> Kernel:
+    settings = projection_settings(coefficients, encoded, antialiased, basis)
     return Kernel(Source.of("rasterizer/cuda/project.cu", kThreads=_THREADS, **settings), "project", _THREADS)
 
 
 @cache
-def project_grad_kernel(coefficients: int, encoded: bool, antialiased: bool, pose: bool) -> Kernel:
-    settings = projection_settings(coefficients, encoded, antialiased)
+def project_grad_kernel(
+    coefficients: int, encoded: bool, antialiased: bool, pose: bool, basis: Basis | None = None
+) -> Kernel:
+    settings = projection_settings(coefficients, encoded, antialiased, basis)
     source = Source.of("rasterizer/cuda/project_grad.cu", kThreads=_THREADS, kPose=pose, **settings)
     return Kernel(source, "project_grad", _THREADS)
 
@@ -59,7 +68,7 @@ def project(
 ) -> Splats:
     rows = extent.rows
     splats = Splats(view.new_empty(rows, 8), view.new_empty(rows, 4), view.new_empty(rows, dtype=torch.int32))
-    kernel = project_kernel(columns.sh.shape[1], options.encoded, options.antialiased)
+    kernel = project_kernel(columns.sh.shape[1], options.encoded, options.antialiased, options.basis)
     launcher.launch(
         kernel, blocks_for(rows, _THREADS), columns, extent, view, live_sh_degree, options.sh_degree, *splats
     )
@@ -82,7 +91,7 @@ def project_grad(
     columns_grad = Columns(*map(torch.zeros_like, columns))
     pose_grads = view.new_empty(blocks, POSE_SIZE) if pose else None
     launcher.launch(
-        project_grad_kernel(columns.sh.shape[1], options.encoded, options.antialiased, pose),
+        project_grad_kernel(columns.sh.shape[1], options.encoded, options.antialiased, pose, options.basis),
         blocks,
         columns,
         rows,

@@ -14,6 +14,10 @@ struct Accumulate {
     for (int i = 0; i < N; ++i) sum.at[i] += gradient.at[i];
     store<N>(at, sum);
   }
+
+  __device__ void apply_motion(i64 at, MotionPart, float gradient, float) const {
+    sums.of[kMotion][at] += gradient;
+  }
 };
 
 // `pose_grads` is [blocks][15]: the host adds up the blocks, which keeps the order of the sum fixed.

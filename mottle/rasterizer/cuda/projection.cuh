@@ -1,8 +1,8 @@
 // One Gaussian as one camera sees it, and the derivative of that.
 //
-// Settings: kEncoded (scales are logs and opacities logits), kAntialiased, and the image conventions.
-#include "rasterizer/cuda/arrays.cuh"
-#include "rasterizer/cuda/vector.cuh"
+// Settings: kEncoded (scales are logs and opacities logits), kAntialiased, the image conventions, and those
+// of motion.cuh.
+#include "rasterizer/cuda/motion.cuh"
 
 struct Quaternion {
   float w, x, y, z;
@@ -56,6 +56,12 @@ struct Projection {
     scale = vector_at(columns.of[kScales] + 3 * row);
     plain_opacity = columns.of[kOpacities][row];
     Floats<4> q = load<4>(columns.of[kRotations] + 4 * row);
+    float fade = 1;
+    if constexpr (kMoves) {
+      Slice slice(columns, row, view.time);
+      slice.move(mean, q);
+      fade = slice.fade();
+    }
     float length2 = q.at[0] * q.at[0] + q.at[1] * q.at[1] + q.at[2] * q.at[2] + q.at[3] * q.at[3];
     camera = rotation_in(view);
     point = camera.times(mean) + vector_at(view.translation);
@@ -87,6 +93,7 @@ struct Projection {
     cov_xx = xx + kDilation, cov_xy = dot(axes_x, axes_y), cov_yy = yy + kDilation;
     determinant = area2 + kDilation * (xx + yy + kDilation);
     opacity = kAntialiased ? plain_opacity * sqrtf(area2 / determinant) : plain_opacity;
+    if constexpr (kMoves) opacity *= fade;
     valid = valid && is_finite(determinant) && is_finite(x) && is_finite(y);
   }
 };

@@ -13,6 +13,7 @@ from mottle.rasterizer.cpu.compiling import kernel
 from mottle.rasterizer.cpu.lanes import WIDTH, bits, sqrt, where
 from mottle.rasterizer.cpu.maths import dot, mix
 from mottle.rasterizer.cpu.memory import load_rows, store_rows
+from mottle.rasterizer.cpu.motion import Moving
 from mottle.rasterizer.cpu.project import ROWS_PER_JOB, only
 from mottle.rasterizer.cpu.projection import (
     IMAGE_HEIGHT,
@@ -25,13 +26,22 @@ from mottle.rasterizer.cpu.projection import (
 from mottle.rasterizer.cpu.threads import Queue, claimed, job_count, run
 
 
-def add_split_sums(table: Table, view: np.ndarray, sums: np.ndarray, split_sums: np.ndarray) -> None:
+def add_split_sums(
+    table: Table, moving: Moving | None, view: np.ndarray, sums: np.ndarray, split_sums: np.ndarray
+) -> None:
     """`sums` are `blend_grad`'s. Call it before the update moves the Gaussians."""
-    run(_add, job_count(len(sums), ROWS_PER_JOB), table, view, sums, split_sums)
+    run(_add, job_count(len(sums), ROWS_PER_JOB), table, moving, view, sums, split_sums)
 
 
 @kernel
-def _add(queue: Queue, table: Table, view: np.ndarray, sums: np.ndarray, split_sums: np.ndarray) -> None:
+def _add(
+    queue: Queue,
+    table: Table,
+    moving: Moving | None,
+    view: np.ndarray,
+    sums: np.ndarray,
+    split_sums: np.ndarray,
+) -> None:
     lens, encoded = read_lens(view), np.bool_(True)
     for job in claimed(queue):
         end = min((job + 1) * ROWS_PER_JOB, len(sums))
@@ -41,7 +51,7 @@ def _add(queue: Queue, table: Table, view: np.ndarray, sums: np.ndarray, split_s
             shown = summed[WEIGHT] > 0.0
             if not bits(shown):
                 continue
-            footprint = footprint_of(read_body(table, first, count, encoded), lens, view)
+            footprint = footprint_of(read_body(table, moving, first, count, encoded), lens, view)
             x, y = footprint.x.spread, footprint.y.spread
             x_grad, y_grad, xx_grad, xy_grad, yy_grad, log_opacity_grad = summed[:6]
 

@@ -7,10 +7,11 @@ import numpy as np
 from mottle.rasterizer.cpu.backend import array_of
 from mottle.rasterizer.cpu.binning import bin_splats
 from mottle.rasterizer.cpu.blend import blend, blend_grad
+from mottle.rasterizer.cpu.motion import moving_at
 from mottle.rasterizer.cpu.project import project
 from mottle.rasterizer.cpu.projection import Table
 from mottle.rasterizer.cpu.workspace import Workspace
-from mottle.rasterizer.stages import Columns, Options, pack_view
+from mottle.rasterizer.stages import Columns, Options, basis_of, pack_view
 from mottle.training.corrections import corrected_view, learn, rows_of
 from mottle.training.cpu.loss import loss_and_grad
 from mottle.training.cpu.split_sums import add_split_sums
@@ -49,16 +50,18 @@ class CpuStep:
         height, width, _ = photo.color.shape
         behind = self._background if photo.alpha is None else np.array([*planned["backdrop"], 0], np.float32)
 
-        splats = project(tables[0], view, Options(planned["sh_degree"]), space)
+        basis = basis_of(self._state.parameters)
+        splats = project(tables[0], view, Options(planned["sh_degree"], basis=basis), space)
         tiles = bin_splats(splats.geometry, splats.radii, width, height, space)
         planes = blend(splats.geometry, splats.colors, tiles, behind, space)
         loss, planes_grad = loss_and_grad(planes, photo, space, (behind - self._background)[:3].tolist())
         if not math.isfinite(loss):
             raise DivergedError(self._state.step)
         sums = blend_grad(splats.geometry, splats.colors, tiles, planes, planes_grad, space)
+        moving = moving_at(view, basis)
         if self._state.split_sums is not None:
-            add_split_sums(tables[0], view, sums, self._state.split_sums.numpy())
-        view_sums = update(tables, statistics, view, planned, splats, sums)
+            add_split_sums(tables[0], moving, view, sums, self._state.split_sums.numpy())
+        view_sums = update(tables, moving, statistics, view, planned, splats, sums)
         if planned["pose_rate"] or planned["gain_rate"]:
             learn(correction, view, view_sums, planned)
         return loss

@@ -14,7 +14,7 @@ from mottle.rasterizer.cpu.harmonics import (
     write_basis,
     write_unclamped_grad,
 )
-from mottle.rasterizer.cpu.lanes import WIDTH, Lanes, bits, lane_numbers, lanes, lowest_bit, where
+from mottle.rasterizer.cpu.lanes import WIDTH, Lanes, Mask, bits, lane_numbers, lanes, lowest_bit, where
 from mottle.rasterizer.cpu.maths import cross, mix, plus, scaled, times
 from mottle.rasterizer.cpu.memory import (
     load,
@@ -26,9 +26,11 @@ from mottle.rasterizer.cpu.memory import (
     store,
     store_rows,
 )
+from mottle.rasterizer.cpu.motion import BLOCK_SIZE, Moving, SlicedGrad, write_motion_grad
 from mottle.rasterizer.cpu.project import (
     COMING_SIZE,
     DRAWN_AHEAD,
+    LOG_OPACITY_GRAD,
     ROWS_PER_JOB,
     SplatArrays,
     active_coefficients,
@@ -62,12 +64,17 @@ class Rates(NamedTuple):
     opacities: float
     base_color: float
     harmonics: float
+    times: float
+    lifetimes: float
+    travel: float
+    turning: float
     opacity_penalty: float
     scale_penalty: float
 
 
 def update(
     tables: tuple[Table, Table],
+    moving: Moving | None,
     statistics: np.ndarray,
     view: np.ndarray,
     planned: np.void,
@@ -86,7 +93,7 @@ def update(
     )
     active = active_coefficients(tables[0], planned["sh_degree"])
     view_sums = np.zeros((job_count(count, ROWS_PER_JOB), WIDTH), np.float32)
-    run(_update, len(view_sums), *tables, statistics, view, active, rates, splats, sums, view_sums)
+    run(_update, len(view_sums), *tables, moving, statistics, view, active, rates, splats, sums, view_sums)
     return view_sums.sum(axis=0, dtype=np.float64)
 
 
@@ -109,6 +116,22 @@ def _adam_rows(
 
 
 @inline
+def _adam_motion(
+    column: Column, moving: Moving, first: int, count: int, drawn: Mask, grad: SlicedGrad, rates: Rates
+) -> None:
+    grads, paces, width = local_floats(BLOCK_SIZE), local_floats(BLOCK_SIZE), column[0].shape[1]
+    write_motion_grad(column[0], moving, first, count, drawn, grad, grads, paces)
+    for at in range(0, WIDTH * width, width):
+        paces[at] *= rates.times
+        paces[at + 1] *= rates.lifetimes
+        for index in range(2, width):
+            paces[at + index] *= rates.travel if index < 2 + 3 * moving.terms else rates.turning
+    for at in range(0, count * width, WIDTH):
+        pace = load(paces, at)
+        adam(column, first * width + at, count * width - at, load(grads, at), pace, pace)
+
+
+@inline
 def _add_statistics(statistics: np.ndarray, first: int, count: int, pull: Lanes, weight: Lanes) -> None:
     pulls, weights, views, unused = load_rows(statistics, first, count, 4)
     views += where(weight > 0.0, 1.0, 0.0)
@@ -120,6 +143,7 @@ def _update(
     queue: Queue,
     table: Table,
     moments: Table,
+    moving: Moving | None,
     statistics: np.ndarray,
     view: np.ndarray,
     active: int,
@@ -150,7 +174,7 @@ def _update(
             summed = load_rows(sums, first, count, WIDTH)
             _add_statistics(statistics, first, count, summed[PULL], summed[WEIGHT])
 
-            body = read_body(table, first, count, encoded)
+            body = read_body(table, moving, first, count, encoded)
             footprint = footprint_of(body, lens, view)
             grad, _, x_grad, y_grad = footprint_grad(
                 body, lens, footprint, summed[:FEATURES_GRAD], encoded, antialiased
@@ -179,6 +203,9 @@ def _update(
             _adam_rows(scales, first, count, scale_grad, rates.scales, (radii, radii, radii))
             _adam_rows(rotations, first, count, grad.rotation, rates.rotations, (radii, radii, radii, radii))
             adam(opacities, first, count, opacity_grad, lanes(rates.opacities), radii)
+            if moving is not None:
+                sliced_grad = mean_grad, grad.rotation, summed[LOG_OPACITY_GRAD]
+                _adam_motion((table.motion, moments.motion), moving, first, count, shown, sliced_grad, rates)
 
             write_basis(direction, basis)
             while drawn:

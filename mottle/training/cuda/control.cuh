@@ -4,8 +4,9 @@
 
 struct PlanRow {  // training/step.py describes it
   int view, sh_degree;
-  float rates[kColumns];  // of the harmonics, only the first coefficient
+  float rates[kHarmonics + 1];  // of the harmonics, only the first coefficient
   float harmonics_rate, opacity_penalty, scale_penalty, pose_rate, gain_rate, backdrop[3];
+  float motion_rates[4];  // by MotionPart
 };
 
 enum Fault { kNoFault, kTooManyPairs, kLossNotFinite };

@@ -14,7 +14,8 @@ from mottle.rasterizer.cuda.blend import blend, blend_grad
 from mottle.rasterizer.cuda.extent import Extent
 from mottle.rasterizer.cuda.project import project, projection_settings
 from mottle.rasterizer.cuda.sort import MAX_KEYS
-from mottle.rasterizer.stages import Columns, Options, pack_view
+from mottle.rasterizer.stages import Columns, Options, basis_of, pack_view
+from mottle.scene.motion import Basis
 from mottle.training import corrections
 from mottle.training.cuda.control import MOST_PHOTOS, Control, Fault
 from mottle.training.cuda.loss import loss_gradient
@@ -28,8 +29,8 @@ _HEADROOM = 1.3  # over the most pairs seen, when the buffers grow
 
 
 @cache
-def update_source(coefficients: int) -> Source:
-    settings = projection_settings(coefficients, encoded=True, antialiased=False)
+def update_source(coefficients: int, basis: Basis | None = None) -> Source:
+    settings = projection_settings(coefficients, encoded=True, antialiased=False, basis=basis)
     return Source.of(
         "training/cuda/update.cu",
         kThreads=_THREADS,
@@ -45,8 +46,8 @@ def update_source(coefficients: int) -> Source:
 
 
 @cache
-def split_sums_kernel() -> Kernel:
-    settings = projection_settings(0, encoded=True, antialiased=False)
+def split_sums_kernel(basis: Basis | None = None) -> Kernel:
+    settings = projection_settings(0, encoded=True, antialiased=False, basis=basis)
     source = Source.of("training/cuda/split_sums.cu", kThreads=_THREADS, **settings)
     return Kernel(source, "add_split_sums", _THREADS)
 
@@ -119,8 +120,8 @@ class CudaStep:
 
     def _launch_step(self) -> None:
         launcher, control, extent, state = self.launcher, self._control, self._extent, self.state
-        columns = Columns.of(state.parameters)
-        source = update_source(columns.sh.shape[1])
+        columns, basis = Columns.of(state.parameters), basis_of(state.parameters)
+        source = update_source(columns.sh.shape[1], basis)
 
         launcher.launch(
             Kernel(source, "begin_step", 32),
@@ -133,7 +134,7 @@ class CudaStep:
             control.memory,
         )
         geometry, colors, radii = project(
-            launcher, columns, control.view, Options(0), extent, control.sh_degree
+            launcher, columns, control.view, Options(0, basis=basis), extent, control.sh_degree
         )
         census = count_tiles(launcher, geometry, extent)
         tiles = list_tiles(
@@ -150,7 +151,7 @@ class CudaStep:
         blocks, room = blocks_for(state.capacity, _THREADS), (census.pairs, self.pair_capacity)
         if state.split_sums is not None:
             sums = self._gradients[0], state.split_sums
-            launcher.launch(split_sums_kernel(), blocks, columns, control.memory, *room, *sums)
+            launcher.launch(split_sums_kernel(basis), blocks, columns, control.memory, *room, *sums)
         launcher.launch(
             Kernel(source, "update", _THREADS),
             blocks,

@@ -63,6 +63,11 @@ struct Adam {
     store<N>(values.of[kColumn] + at, value);
     store<N>(moments.of[kColumn] + at, words);
   }
+
+  __device__ void apply_motion(i64 at, MotionPart part, float gradient, float unit) const {
+    if (unit > 0)
+      values.of[kMotion][at] -= plan.motion_rates[part] * unit * adam_move(moments.of[kMotion][at], gradient);
+  }
 };
 
 // One thread per Gaussian. Only drawn rows are touched, and their gradients are cleared for the next step.
