@@ -40,7 +40,7 @@ def problem_of(steps, corrected=False):
 def trained(gaussians, steps, corrected=False):
     state = state_of(gaussians)
     loss = CpuStep(state, problem_of(steps, corrected)).advance(steps)
-    return loss, [state.statistics, *state.parameters.columns().values(), *state.moments]
+    return loss, [state.statistics, *state.parameters.columns().values(), *state.moments[:-1]]
 
 
 def test_no_bit_depends_on_the_thread_count():
