@@ -33,6 +33,9 @@ class Shot:
     camera_from_world: np.ndarray  # [4, 4] float64, rigid, OpenCV axes
     calibration: Calibration
     mask: Mask | None = None
+    time: float | None = None  # in the capture's own unit; see timing.py
+    rig_camera: str | None = None
+    frame: int | None = None  # if `photo` is a video
 
 
 def pose_from_axes(axes: np.ndarray, position: np.ndarray, where: str) -> np.ndarray:
@@ -58,7 +61,8 @@ def views_from_shots(shots: list[Shot], source: Path, notes: list[str]) -> list[
     shots = sorted(shots, key=lambda shot: shot.name)
     turns = [_needs_turning(shot, source) for shot in shots]
     plans = [_plan(shot, turned, source) for shot, turned in zip(shots, turns, strict=True)]
-    views = [view for each in zip(shots, plans, turns, strict=True) for view in _views(*each)]
+    rig = len({shot.rig_camera for shot in shots}) > 1
+    views = [view for each in zip(shots, plans, turns, strict=True) for view in _views(*each, rig=rig)]
     _refuse_repeats((view.name for view in views), source)
 
     sizes = [
@@ -111,16 +115,19 @@ def _plan(shot: Shot, turned: bool, source: Path) -> Plan:
     )
 
 
-def _views(shot: Shot, plan: Plan, turned: bool) -> Iterable[View]:
+def _views(shot: Shot, plan: Plan, turned: bool, *, rig: bool) -> Iterable[View]:
     stem, suffix = posixpath.splitext(shot.name)
+    rig_camera = shot.rig_camera if rig else None
     lens = None if plan.lens.is_pinhole else plan.lens
     for pinhole in plan.pinholes:
         pose, c = shot.camera_from_world.copy(), pinhole.calibration
         if any(pinhole.aim):
             pose[:3] = lens_from_view(pinhole.aim).T @ pose[:3]
-        camera = Camera(torch.from_numpy(pose), c.fx, c.fy, c.cx, c.cy, c.width, c.height)
+        camera = Camera(torch.from_numpy(pose), c.fx, c.fy, c.cx, c.cy, c.width, c.height, time=shot.time)
         name, whole = (f"{stem}.{pinhole.label}{suffix}", shot.name) if pinhole.label else (shot.name, None)
-        yield View(name, shot.photo.path, camera, lens, turned, shot.mask, whole, pinhole.aim)
+        yield View(
+            name, shot.photo.path, camera, lens, turned, shot.mask, whole, pinhole.aim, rig_camera, shot.frame
+        )
 
 
 def _far_off_center(lens: Calibration) -> bool:

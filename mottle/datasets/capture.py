@@ -1,6 +1,6 @@
 """A capture: posed photos and, if it has them, sparse points."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -28,11 +28,16 @@ class View:
     mask: Mask | None = None
     cut_from: str | None = None  # the name of the fisheye or 360 photo of which this is one part
     aim: Aim = (0.0, 0.0)  # how such a part is turned from the axis of `lens`; `camera` includes it
+    rig_camera: str | None = None  # which of several physical cameras took it; that camera may itself move
+    frame: int | None = None  # its index in the video at `path`; None for a photo
 
     @property
     def photo(self) -> str:
         """The name of its photo. Views that share it have one exposure and one position."""
         return self.cut_from or self.name
+
+    def at(self, time: float | None) -> "View":
+        return replace(self, camera=replace(self.camera, time=time))
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,14 +52,19 @@ class Capture:
     depth_range: tuple[float, float] | None = None  # nearest and farthest depth in any view, if recorded
     clip: Clip | None = None  # if the scene moves; every view's camera then has a time
 
+    def frozen(self) -> "Capture":
+        """The same views and split, as if nothing moved."""
+        return replace(self, views=[view.at(None) for view in self.views], clip=None)
+
     def split(self, holdout: int | None) -> tuple[list[View], list[View]]:
-        """Training and held-out views: of every `holdout`-th photo, or else the capture's own split."""
+        """Training and held-out views: of every `holdout`-th photo or rig camera, or else the capture's own."""
         if holdout is not None and holdout < 2:
             raise InputError(f"--holdout {holdout} leaves nothing to train on; use 2 or more, such as 8.")
         held = self.test_names
         if holdout is not None:
-            photos = set(sorted({view.photo for view in self.views})[::holdout])
-            held = frozenset(view.name for view in self.views if view.photo in photos)
+            groups = {view.name: view.rig_camera or view.photo for view in self.views}
+            chosen = set(sorted(set(groups.values()))[::holdout])
+            held = frozenset(name for name, group in groups.items() if group in chosen)
         train = [view for view in self.views if view.name not in held]
         if not train:
             raise InputError(f"{self.path} has no views left to train on; add photos or leave out --holdout.")

@@ -1,8 +1,6 @@
 """Reads LLFF's poses_bounds.npy: a row for each photo, in the order of their names."""
 
 import re
-import tokenize
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +10,7 @@ from mottle.datasets.capture import Capture
 from mottle.datasets.finding import MissingPhotosError, find_photos, photos_under, refuse_too_many
 from mottle.datasets.lens import MAX_PARAMETER, Calibration
 from mottle.datasets.notes import counted
+from mottle.datasets.numpy_files import map_array
 from mottle.datasets.points import points_beside
 from mottle.errors import InputError
 
@@ -45,12 +44,7 @@ def read_llff(path: Path) -> Capture:
 
 def _read_rows(path: Path) -> np.ndarray:
     """[N, 17]: a 3x5 matrix (three axes, the position, and height, width and focal length), near and far."""
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            # Mapping never unpickles, and refuses a shape that the file is too short for.
-            table = np.lib.format.open_memmap(path, mode="r")
-    except (ValueError, TypeError, SyntaxError, OverflowError, tokenize.TokenError) as error:
-        raise InputError(f"{path} is no whole NumPy array of numbers: {error}. Copy it again.") from error
+    table = map_array(path)
     if table.ndim != 2 or table.shape[1] != 17 or not len(table) or table.dtype.kind not in "fiu":
         raise InputError(
             f"{path} holds {table.dtype} of shape {list(table.shape)}, but LLFF has 17 numbers for each "

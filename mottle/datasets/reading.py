@@ -8,6 +8,7 @@ from typing import get_args
 
 import numpy as np
 
+from mottle.datasets import panoptic
 from mottle.datasets.capture import Capture, View
 from mottle.datasets.colmap.reader import find_models, model_folders, read_colmap
 from mottle.datasets.finding import (
@@ -26,8 +27,10 @@ from mottle.datasets.realityscan import is_realityscan, read_realityscan
 from mottle.datasets.strays import warnings_about
 from mottle.datasets.transforms.reader import MAIN_FILES, read_transforms
 from mottle.errors import InputError
+from mottle.scene.camera import Camera
 
 _EXPECTED = "a folder of photos, alone or with their cameras (a COLMAP model or a transforms.json, say)"
+_NAMED_READERS = {panoptic.TRAIN_FILE: panoptic.read_panoptic}
 _FILE_READERS = {
     ".json": read_transforms,
     ".npy": read_llff,
@@ -70,7 +73,9 @@ def _with_near_planes(views: list[View]) -> list[View]:
     size = 4 * float(np.median(np.linalg.norm(sample - np.median(sample, axis=0), axis=1)))
     if not 1e-9 < size < 1:
         return views
-    return [replace(view, camera=replace(view.camera, near=view.camera.near * size)) for view in views]
+    if views[0].camera.near != Camera.near:  # the layout has its own
+        return views
+    return [replace(view, camera=replace(view.camera, near=Camera.near * size)) for view in views]
 
 
 def _read_folder(path: Path) -> Capture:
@@ -99,6 +104,7 @@ def _sources(path: Path) -> Iterator[tuple[str, Callable[[], Capture]]]:
         yield "the COLMAP model", partial(read_colmap, path, models)
     files = [
         *main,
+        *filter(Path.is_file, [child(path, panoptic.TRAIN_FILE)]),
         *filter(is_metashape, files_in(path, ".xml")),
         *filter(is_realityscan, files_in(path, ".csv")),
         *filter(Path.is_file, [child(path, POSES_FILE)]),
@@ -112,7 +118,7 @@ def _read_file(path: Path) -> Capture:
     if not path.exists():
         raise InputError(f"{path} does not exist. Give {_EXPECTED}.")
     if suffix in _FILE_READERS and path.is_file():
-        return _FILE_READERS[suffix](path)
+        return _NAMED_READERS.get(path.name.lower(), _FILE_READERS[suffix])(path)
     if suffix in VIDEO_SUFFIXES:
         raise NoPosesError(path, "is a video, which has no camera poses")
     if suffix in (".zip", ".tar", ".gz", ".tgz", ".7z"):

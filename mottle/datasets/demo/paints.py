@@ -34,6 +34,17 @@ def striped(first: int, second: int, period: float, direction: Triple = (0, 0, 1
     return lambda points: _mix(_rgb(first), _rgb(second), 0.5 + edge * np.sin(points @ wave))
 
 
+def segmented(colors: list[int]) -> Paint:
+    """Equal wedges about the z axis."""
+    table = np.stack([_rgb(color) for color in colors])
+
+    def paint(points: np.ndarray) -> np.ndarray:
+        turns = np.arctan2(points[:, 1], points[:, 0]) / (2 * np.pi) + 1
+        return table[(turns * len(table)).astype(int) % len(table)]
+
+    return paint
+
+
 def wood(light: int, dark: int) -> Paint:
     def paint(points: np.ndarray) -> np.ndarray:
         grain = np.sin(75 * points[:, 2] + 4 * _noise(points, 3.5))

@@ -37,11 +37,7 @@ class Shape:
         return self._moved(np.diag([x, y, z, 1.0]))
 
     def turned(self, degrees: float, axis: str = "z") -> "Shape":
-        i, j = {"x": (1, 2), "y": (2, 0), "z": (0, 1)}[axis]
-        cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
-        matrix = np.eye(4)
-        matrix[[i, i, j, j], [i, j, i, j]] = cos, -sin, sin, cos
-        return self._moved(matrix)
+        return self._moved(turning(degrees, axis))
 
     def sheared(self, y_per_z: float) -> "Shape":
         matrix = np.eye(4)
@@ -51,8 +47,22 @@ class Shape:
     def glossy(self, gloss: float) -> "Shape":
         return replace(self, gloss=gloss)
 
+    def carried(self, pose: np.ndarray) -> "Shape":
+        """Moved by a rigid `pose` together with its pattern, which other moves leave behind in the world."""
+        rotation, position = pose[:3, :3].astype(np.float32), pose[:3, 3].astype(np.float32)
+        return replace(self._moved(pose), paint=lambda points: self.paint((points - position) @ rotation))
+
     def _moved(self, matrix: np.ndarray) -> "Shape":
         return replace(self, world_from_shape=matrix @ self.world_from_shape)
+
+
+def turning(degrees: float, axis: str = "z") -> np.ndarray:
+    """[4, 4] a rotation about the origin."""
+    i, j = {"x": (1, 2), "y": (2, 0), "z": (0, 1)}[axis]
+    cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
+    matrix = np.eye(4)
+    matrix[[i, i, j, j], [i, j, i, j]] = cos, -sin, sin, cos
+    return matrix
 
 
 def ball(paint: Paint, radius: float) -> Shape:

@@ -17,7 +17,7 @@ _CORNERS = np.array(list(itertools.product((-1.0, 1.0), repeat=3)))
 
 @dataclass(frozen=True)
 class Hits:
-    depth: np.ndarray  # [H, W] along the camera's z; infinite where the ray hits nothing
+    depth: np.ndarray  # [H, W] along the camera's z; infinite, or its limit, where the ray hits nothing
     shape: np.ndarray  # [H, W] index, or -1
     surface: np.ndarray  # [H, W, 6] world position and normal, of any length
 
@@ -35,8 +35,11 @@ class Tracer:
         corners = np.stack([_CORNERS * shape.half_size for shape in shapes])
         self._corners = corners @ placements[:, :3, :3].mT + placements[:, None, :3, 3]
 
-    def trace(self, camera: Camera, k1: float = 0.0) -> Hits:
-        """What `camera` sees through a lens that moves a ray from radius r to r (1 + k1 r^2)."""
+    def trace(self, camera: Camera, k1: float = 0.0, limits: np.ndarray | None = None) -> Hits:
+        """What `camera` sees through a lens that moves a ray from radius r to r (1 + k1 r^2).
+
+        Nothing is hit beyond the depths `limits` [H, W].
+        """
         pose = camera.camera_from_world.numpy()
         lens = np.array([[camera.fx, 0, camera.cx - 0.5], [0, camera.fy, camera.cy - 0.5], [0, 0, 1]])
         # Each shape meets only the rays in the rectangle of pixels that its bounding box covers.
@@ -51,7 +54,8 @@ class Tracer:
         world_from_pixel = np.linalg.inv(pose)  # of (column, row, 1) * depth
         world_from_pixel[:3, :3] = world_from_pixel[:3, :3] @ np.linalg.inv(lens)
         size = camera.height, camera.width
-        hits = Hits(np.full(size, np.inf), np.full(size, -1, np.int16), np.empty((*size, 6), np.float32))
+        depth = np.full(size, np.inf) if limits is None else limits.copy()
+        hits = Hits(depth, np.full(size, -1, np.int16), np.empty((*size, 6), np.float32))
         for index, nearest in enumerate(corners[..., 2].min(axis=1)):
             to_shape = self._shape_from_world[index]
             frames = world_from_pixel, to_shape @ world_from_pixel, to_shape

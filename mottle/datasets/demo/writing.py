@@ -1,16 +1,13 @@
 """Photographs the island and writes the result as an ordinary capture."""
 
 import math
-import os
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
-from mottle.datasets.demo.island import RADIUS, island
+from mottle.datasets.demo.exposing import expose, island_studio
 from mottle.datasets.demo.lighting import Lighting, spiral, unit
 from mottle.datasets.demo.tracing import Tracer
 from mottle.datasets.photos import write_image
@@ -19,11 +16,11 @@ from mottle.files import write_json
 from mottle.scene.camera import Camera
 from mottle.scene.ply import write_point_cloud
 
-RAYS_PER_SIDE = 2  # of a pixel
 HOLDOUT = 8  # the middle view of every 8 is held out, so that none is the lowest or the highest
 FOV_DEGREES = 28.0
 ELEVATIONS = (0.12, 0.82)  # sines of the lowest and the highest camera's angle above the sea
-POINT_NOISE = 0.003  # about a quarter of a pixel at the default size
+
+Entry = dict[str, Any]  # of a transforms file
 
 
 @dataclass(frozen=True)
@@ -73,9 +70,7 @@ def write_demo_capture(
     cameras = [replace(camera, cx=cx, cy=cy) for camera in cameras]
     names = [f"images/{index:03}.png" for index in range(len(cameras))]
 
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
-        tracer = Tracer(island())
-        lighting = Lighting(tracer, RADIUS, max(round(1.6 * height), 64), pool.map)
+    with island_studio(height) as (tracer, lighting, pool):
 
         def shoot(index: int) -> _Picture:
             picture = _photograph(tracer, lighting, cameras[index], flaws.k1, each, index)
@@ -90,13 +85,19 @@ def write_demo_capture(
         folder / "points.ply", positions + flaws.shift if any(flaws.shift) else positions, colors
     )
     lens = {"cx": cx, "cy": cy, "k1": flaws.k1} if flaws.k1 or any(flaws.off_center) else {}
+    entries = [[frame_entry(names[i], cameras[i], flaws.shift) for i in part] for part in (train, test)]
+    write_cameras(folder, cameras[0], lens, *entries)
+
+
+def write_cameras(folder: Path, camera: Camera, fields: Entry, train: list[Entry], test: list[Entry]) -> None:
+    """Write the transforms files of frames that all have the field of view of `camera`."""
     # The training file comes last: without it an interrupted folder is not taken for a capture.
-    for part, indices in (("test", test), ("train", train)):
+    for part, frames in (("test", test), ("train", train)):
         document = {
-            "camera_angle_x": 2 * math.atan(width / 2 / cameras[0].fx),
-            **lens,
+            "camera_angle_x": 2 * math.atan(camera.width / 2 / camera.fx),
+            **fields,
             "ply_file_path": "points.ply",
-            "frames": [_frame(names[index], cameras[index], flaws.shift) for index in indices],
+            "frames": frames,
         }
         write_json(folder / f"transforms_{part}.json", document)
 
@@ -108,7 +109,7 @@ def _camera(direction: np.ndarray, width: int, height: int) -> Camera:
     return Camera.look_at(position, aim.tolist(), width=width, height=height, fov_degrees=FOV_DEGREES)
 
 
-def _frame(name: str, camera: Camera, shift: tuple[float, float, float]) -> dict[str, Any]:
+def frame_entry(name: str, camera: Camera, shift: tuple[float, float, float] = (0, 0, 0)) -> Entry:
     world_from_camera = np.linalg.inv(camera.camera_from_world.numpy())
     world_from_camera[:3, 3] += shift
     return {"file_path": name, "transform_matrix": (world_from_camera * [1, -1, -1, 1]).tolist()}
@@ -117,25 +118,5 @@ def _frame(name: str, camera: Camera, shift: tuple[float, float, float]) -> dict
 def _photograph(
     tracer: Tracer, lighting: Lighting, camera: Camera, k1: float, samples: int, seed: int
 ) -> _Picture:
-    hits = tracer.trace(camera.resized(RAYS_PER_SIDE * camera.width, RAYS_PER_SIDE * camera.height), k1)
-    # The rays that hit, grouped by shape.
-    rays = np.argsort(hits.shape, axis=None, kind="stable")[np.count_nonzero(hits.shape < 0) :]
-    indices, surface = hits.shape.ravel()[rays], hits.surface.reshape(-1, 6).take(rays, axis=0)
-    points, normals = surface[:, :3].copy(), unit(surface[:, 3:])
-
-    paint, gloss = np.empty_like(points), np.empty_like(points[:, 0])
-    starts = np.searchsorted(indices, np.arange(len(tracer.shapes) + 1))
-    for shape, part in zip(tracer.shapes, map(slice, starts, starts[1:]), strict=True):
-        paint[part], gloss[part] = shape.paint(points[part]), shape.gloss
-    colors = np.rint(255 * lighting.shade(points, normals, paint, gloss, camera.position.numpy()))
-
-    fine = np.zeros((hits.shape.size, 4), np.uint8)
-    fine[rays, :3], fine[rays, 3] = colors, 255
-    image = Image.fromarray(fine.reshape(*hits.shape.shape, 4))
-    # Pillow premultiplies by alpha to resize. The tent is wider than a pixel, as a real lens's blur is.
-    pixels = np.array(image.resize((camera.width, camera.height), Image.Resampling.BILINEAR))
-
-    random = np.random.default_rng(seed)
-    chosen = random.choice(len(rays), min(samples, len(rays)), replace=False)
-    noisy = points[chosen] + random.normal(0, POINT_NOISE, (len(chosen), 3)).astype(np.float32)
-    return _Picture(pixels, noisy, colors[chosen].astype(np.uint8))
+    exposure = expose(tracer, lighting, camera, k1)
+    return _Picture(exposure.pixels(), *exposure.sample(samples, seed))

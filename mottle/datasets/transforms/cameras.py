@@ -8,38 +8,24 @@ import numpy as np
 from mottle.datasets.assembly import pose_from_axes
 from mottle.datasets.colmap.records import CAMERA_MODELS, projection
 from mottle.datasets.finding import PhotoFile
+from mottle.datasets.json_files import Frame
 from mottle.datasets.lens import MAX_PARAMETER, Calibration
 from mottle.datasets.projections import Distortion, Fisheye, FTheta, Projection
 from mottle.datasets.text_files import shown
-from mottle.datasets.transforms.frames import Frame
 
 _ALIASES = {"PERSPECTIVE": "OPENCV", "FISHEYE624": "RAD_TAN_THIN_PRISM_FISHEYE"}
 _BROWN = ["k1", "k2", "k3", "k4", "p1", "p2"]  # also the order of nerfstudio's distortion_params
-_SHAPES = ((4, 4), (3, 4), (16,), (12,))
 
 
 def pose_of(frame: Frame) -> np.ndarray:
     """Camera from world with OpenCV axes. The file has world from camera, with y up and z backward."""
     key = "transform_matrix"
     if key in frame.fields or f"{key}_start" not in frame.fields:
-        matrix = _matrix(frame, key)
+        matrix = frame.transform(key)
     else:  # instant-ngp's moving camera is taken halfway
-        ends = [_matrix(frame, each) for each in (f"{key}_start", f"{key}_end") if each in frame.fields]
+        ends = [frame.transform(each) for each in (f"{key}_start", f"{key}_end") if each in frame.fields]
         matrix = ends[0] / 2 + ends[-1] / 2
     return pose_from_axes(matrix[:, :3] * [1, -1, -1], matrix[:, 3], f"{frame.where} has a {key}")
-
-
-def _matrix(frame: Frame, key: str) -> np.ndarray:
-    try:
-        matrix = np.array(frame.fields.get(key), dtype=np.float64)
-    except (TypeError, ValueError, OverflowError):
-        matrix = np.empty(0)
-    if matrix.shape not in _SHAPES or not np.isfinite(matrix).all():
-        raise frame.error(f"has no {key} of 4x4 or 3x4 finite numbers")
-    matrix = matrix.reshape(-1, 4)
-    if len(matrix) == 4 and np.abs(matrix[3, :3]).max() > 1e-6:
-        raise frame.error(f"has a {key} whose last row is not 0 0 0 1", "It may be transposed.")
-    return matrix[:3]
 
 
 def model_of(frame: Frame) -> str:

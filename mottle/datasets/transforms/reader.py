@@ -15,16 +15,18 @@ from mottle.datasets.finding import (
     portable,
     view_name,
 )
+from mottle.datasets.json_files import Document, Frame
 from mottle.datasets.notes import counted, listed
 from mottle.datasets.points import Points, gather, points_beside
+from mottle.datasets.timing import timed
 from mottle.datasets.transforms.cameras import calibration_of, model_of, pose_of
-from mottle.datasets.transforms.frames import Document, Frame, frames_of, photo_name, read_document
+from mottle.datasets.transforms.frames import frames_of, photo_name, read_document
+from mottle.datasets.transforms.times import camera_of, moves, rate_of, time_of, with_rig, with_times
 from mottle.errors import InputError
 from mottle.scene.ply import point_cloud_blocks
 
 MAIN_FILES = ("transforms_train.json", "transforms.json")  # the first that exists is read
 _IGNORED = {
-    ("time",): "The frames have times, which are ignored: whatever moves will be blurred.",
     ("depth_file_path", "depth_path"): "The frames have depth maps, which are ignored.",
     (
         "rolling_shutter",
@@ -41,18 +43,22 @@ def read_transforms(main: Path) -> Capture:
     if shared := {frame.name for frame in train} & {frame.name for frame in test}:
         notes.append(f"Not holding out {counted(len(shared), 'photo')} also listed for training.")
         test = [frame for frame in test if frame.name not in shared]
+    if moving := moves(train, notes):
+        train, test = with_times(train, notes), with_times(test, notes)
 
-    train_shots, test_shots = _shots(train, notes), _shots(test, notes, optional=True)
+    train_shots, test_shots = _shots(train, notes, moving), _shots(test, notes, moving, optional=True)
     trained = {shot.photo.path for shot in train_shots}  # two spellings of a name can find one file
     test_shots = [shot for shot in test_shots if shot.photo.path not in trained]
-    views = views_from_shots(train_shots + test_shots, main, notes)
+    shots = train_shots + test_shots
+    views = views_from_shots(with_rig(shots) if moving else shots, main, notes)
     for keys, note in _IGNORED.items():
         if any(key in frame.fields for frame in train for key in keys):
             notes.append(note)
-    layout = "Blender" if _is_blender(main) else "transforms.json"
+    layout = ("D-NeRF" if moving else "Blender") if _is_blender(main) else "transforms.json"
     held = {shot.name for shot in test_shots}
     test_names = frozenset(view.name for view in views if view.photo in held)
-    return Capture(main.parent, layout, views, *_points(main, document, views, notes), test_names, notes)
+    capture = Capture(main.parent, layout, views, *_points(main, document, views, notes), test_names, notes)
+    return timed(capture, rate_of(train[0])) if moving else capture
 
 
 def _is_blender(main: Path) -> bool:
@@ -84,7 +90,7 @@ def _split(main: Path, document: Document, notes: list[str]) -> tuple[list[Frame
     return train, test or val
 
 
-def _shots(frames: list[Frame], notes: list[str], *, optional: bool = False) -> list[Shot]:
+def _shots(frames: list[Frame], notes: list[str], moving: bool, *, optional: bool = False) -> list[Shot]:
     if not frames:
         return []
     for frame in frames:
@@ -99,6 +105,7 @@ def _shots(frames: list[Frame], notes: list[str], *, optional: bool = False) -> 
             pose_of(f),
             calibration_of(f, photos[f.name]),
             masks.get(f.name),
+            *((time_of(f), camera_of(f)) if moving else (None, None)),
         )
         for f in frames
     ]
