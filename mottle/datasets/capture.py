@@ -36,6 +36,12 @@ class View:
         """The name of its photo. Views that share it have one exposure and one position."""
         return self.cut_from or self.name
 
+    @property
+    def photo_size(self) -> tuple[int, int]:
+        """The width and height of its whole photo, after any turn."""
+        whole = self.lens or self.camera
+        return whole.width, whole.height
+
     def at(self, time: float | None) -> "View":
         return replace(self, camera=replace(self.camera, time=time))
 

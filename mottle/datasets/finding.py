@@ -62,6 +62,11 @@ def portable(name: str) -> str:
     return posixpath.normpath(name.replace("\\", "/").encode(errors="replace").decode())
 
 
+def natural(name: str) -> tuple[str, str]:
+    """A key that sorts 2.jpg before 10.jpg."""
+    return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(32), name.casefold()), name
+
+
 def view_name(name: str) -> str:
     """A portable name as a relative path that stays inside any folder it is joined to."""
     return re.sub(r"^([A-Za-z]:|/|\.\./)+", "", name)

@@ -19,13 +19,13 @@ Document = dict[str, Any]  # keys in lower case, and no nulls
 class Frame:
     """What a file says about one photo."""
 
-    name: str
+    name: str  # empty if the whole file is meant
     fields: Mapping[str, Any]  # its own, over those at the top of its file
     source: Path
 
     @property
     def where(self) -> str:
-        return f"In {self.source}, the frame {self.name}"
+        return f"In {self.source}, the frame {self.name}" if self.name else str(self.source)
 
     def error(self, cause: str, remedy: str = "Correct it or export the cameras again.") -> InputError:
         return InputError(f"{self.where} {cause}. {remedy}")
@@ -74,6 +74,12 @@ def read_json(path: Path) -> Any:
         raise InputError(f"{path} is not valid JSON at {place}: {_diagnosis(error)}") from error
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not valid JSON: {error}. Copy or export it again.") from error
+
+
+def read_object(path: Path) -> Document:
+    if not isinstance(document := read_json(path), dict):
+        raise InputError(f"{path} holds no JSON object with named fields. Copy or export it again.")
+    return document
 
 
 def _tidied(pairs: list[tuple[str, Any]]) -> Document:

@@ -7,7 +7,7 @@ import numpy as np
 
 from mottle.datasets.assembly import Shot, pose_from_axes, views_from_shots
 from mottle.datasets.capture import Capture
-from mottle.datasets.finding import MissingPhotosError, find_photos, photos_under, refuse_too_many
+from mottle.datasets.finding import MissingPhotosError, PhotoFile, find_photos, photos_under, refuse_too_many
 from mottle.datasets.lens import MAX_PARAMETER, Calibration
 from mottle.datasets.notes import counted
 from mottle.datasets.numpy_files import map_array
@@ -19,30 +19,39 @@ POSES_FILE = "poses_bounds.npy"
 
 def read_llff(path: Path) -> Capture:
     notes: list[str] = []
-    rows = _read_rows(path)
+    rows = read_rows(path)
     folder, names = _photo_names(path, len(rows))
     notes.append(
         f"The rows of {path.name} are paired with the photos in {folder}, in the order of their names."
     )
-    photos, shots = find_photos(names, folder, path, notes), []
-    for name, row in zip(names, rows, strict=True):
-        if name in photos:
-            down, right, back, position, (height, width, focal) = row[:15].reshape(3, 5).T
-            where = f"In {path}, the row of {name}"
-            pose = pose_from_axes(np.c_[right, down, -back], position, f"{where} has a pose")
-            calibration = Calibration(focal, focal, width / 2, height / 2, round(width), round(height))
-            shots.append(Shot(name, photos[name], pose, calibration.checked(where)))
+    photos = find_photos(names, folder, path, notes)
+    shots = [
+        shot_of(row, name, photos[name], path)
+        for name, row in zip(names, rows, strict=True)
+        if name in photos
+    ]
     views = views_from_shots(shots, path, notes)
+    depths, points = depth_range(rows, path, notes), points_beside(path.parent, views, notes)
+    return Capture(path.parent, "LLFF", views, *points, notes=notes, depth_range=depths)
+
+
+def shot_of(row: np.ndarray, name: str, photo: PhotoFile, path: Path) -> Shot:
+    down, right, back, position, (height, width, focal) = row[:15].reshape(3, 5).T
+    where = f"In {path}, the row of {name}"
+    pose = pose_from_axes(np.c_[right, down, -back], position, f"{where} has a pose")
+    calibration = Calibration(focal, focal, width / 2, height / 2, round(width), round(height))
+    return Shot(name, photo, pose, calibration.checked(where))
+
+
+def depth_range(rows: np.ndarray, path: Path, notes: list[str]) -> tuple[float, float] | None:
     near, far = float(rows[:, 15].min()), float(rows[:, 16].max())
-    if not (usable := 0 < near < far):
-        notes.append(f"The depths in {path.name}, from {near:g} to {far:g}, are no range and are ignored.")
-    points = points_beside(path.parent, views, notes)
-    return Capture(
-        path.parent, "LLFF", views, *points, notes=notes, depth_range=(near, far) if usable else None
-    )
+    if 0 < near < far:
+        return near, far
+    notes.append(f"The depths in {path.name}, from {near:g} to {far:g}, are no range and are ignored.")
+    return None
 
 
-def _read_rows(path: Path) -> np.ndarray:
+def read_rows(path: Path) -> np.ndarray:
     """[N, 17]: a 3x5 matrix (three axes, the position, and height, width and focal length), near and far."""
     table = map_array(path)
     if table.ndim != 2 or table.shape[1] != 17 or not len(table) or table.dtype.kind not in "fiu":

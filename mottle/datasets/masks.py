@@ -33,7 +33,7 @@ def with_masks(capture: Capture, use: MaskUse) -> Capture:
     masks, searched = _find(photos, capture.path)
     masks |= {name: view.mask for name, view in photos.items() if view.mask}
     for name, mask in masks.items():
-        _check_shape(mask.path, photos[name].path)
+        _check_shape(mask.path, photos[name])
         masks[name] = Mask(mask.path, mask.inverted != (use == "inverted"))
     if masks:
         example = next(iter(masks.values()))
@@ -90,6 +90,8 @@ def _find(photos: dict[str, View], root: Path) -> tuple[dict[str, Mask], list[Pa
         first, *others = sorted(rivals)
         if not others or first[0] < others[0][0]:
             masks[first[1]] = mask
+        elif len({photos[name].path for _, name in rivals}) == 1:  # one mask for all frames of a video
+            masks |= {name: mask for _, name in rivals}
     return masks, list(searched)
 
 
@@ -116,11 +118,13 @@ def _key(name: str) -> str:
     return posixpath.splitext(folded(name))[0]
 
 
-def _check_shape(mask: Path, photo: Path) -> None:
+def _check_shape(mask: Path, view: View) -> None:
     with images.opened(mask) as mask_file:
         size = images.stored_size(mask_file)
-    with images.opened(photo) as photo_file:
-        stored, sideways = images.stored_size(photo_file), images.orientation(photo_file) >= 5
+    stored, sideways = view.photo_size, False
+    if view.frame is None:
+        with images.opened(view.path) as photo_file:
+            stored, sideways = images.stored_size(photo_file), images.orientation(photo_file) >= 5
     if not images.same_shape(size, stored) and not (sideways and images.same_shape(size, stored[::-1])):
         raise InputError(
             f"The mask {mask} is {size[0]}x{size[1]}, but its photo is {stored[0]}x{stored[1]}, another "

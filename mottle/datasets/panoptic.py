@@ -9,7 +9,7 @@ import numpy as np
 from mottle.datasets.assembly import Shot, pose_from_axes, views_from_shots
 from mottle.datasets.capture import Capture, View
 from mottle.datasets.finding import PhotoFile, child, find_photos, portable, refuse_too_many, view_name
-from mottle.datasets.json_files import Frame, read_json
+from mottle.datasets.json_files import Document, Frame, read_object
 from mottle.datasets.lens import Calibration
 from mottle.datasets.numpy_files import point_table, read_archived
 from mottle.datasets.points import Points, gather, points_beside
@@ -47,7 +47,7 @@ def read_panoptic(main: Path) -> Capture:
 
 
 def _entries(path: Path) -> list[_Entry]:
-    document = read_json(path)
+    document = read_object(path)
     tables = _tables(document, path)
     refuse_too_many(sum(map(len, tables["fn"])), path)
     entries = []
@@ -63,10 +63,10 @@ def _entries(path: Path) -> list[_Entry]:
     return entries
 
 
-def _tables(document: Any, path: Path) -> dict[str, list[list[Any]]]:
+def _tables(document: Document, path: Path) -> dict[str, list[list[Any]]]:
     tables = {}
     for key in _TABLES:
-        table = document.get(key) if isinstance(document, dict) else None
+        table = document.get(key)
         if table is None and key == _TABLES[-1]:
             continue
         if not isinstance(table, list) or not all(isinstance(row, list) for row in table):

@@ -8,7 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -22,6 +22,9 @@ from mottle.datasets.warping import Warp, warps
 from mottle.errors import InputError
 from mottle.files import replacing
 from mottle.scene.camera import Camera
+
+if TYPE_CHECKING:
+    from mottle.datasets.video.files import Still
 
 MAX_THREADS = 16
 PIXELS_IN_FLIGHT = 200_000_000  # bounds the memory of the threads when photos are very large
@@ -50,31 +53,40 @@ def load_photos(
 def load_layers(
     views: Iterable[View], *, max_size: int | None, background: tuple[float, float, float]
 ) -> Generator[tuple[Camera, Photo], None, None]:
-    """Each view's camera, within `max_size`, and its photo at that size, in order."""
+    """Each view's camera, within `max_size`, and its photo at that size, in order.
+
+    Frames of a video are quickest in their own order: a jump decodes onward from a key frame.
+    """
     if max_size is not None and max_size < 1:
         raise InputError(f"--max-size {max_size} leaves no pixels; give the longest side, such as 1600.")
     views = list(views)
-    largest = max((math.prod(_photo_size(view)) for view in views), default=1)
+    largest = max((math.prod(view.photo_size) for view in views), default=1)
     threads = max(1, min(os.cpu_count() or 1, MAX_THREADS, PIXELS_IN_FLIGHT // largest))
     pool = ThreadPoolExecutor(threads, thread_name_prefix="photos")
     pending: deque[Future[list[tuple[Camera, Photo]]]] = deque()
+    runs = _by_photo(views)
+    stills = _stills([siblings[0] for siblings in runs])
     try:
-        for siblings in _by_photo(views):
-            pending.append(pool.submit(_load_photo, siblings, max_size, background))
+        for siblings in runs:
+            still = None if siblings[0].frame is None else next(stills)
+            pending.append(pool.submit(_load_photo, siblings, still, max_size, background))
             if len(pending) > 2 * threads:
                 yield from pending.popleft().result()
         while pending:
             yield from pending.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+        stills.close()
 
 
-def _photo_size(view: View) -> tuple[int, int]:
-    whole = view.lens or view.camera
-    return whole.width, whole.height
+def _stills(views: list[View]) -> "Generator[Still, None, None]":
+    """The decoded frames of those views that are in a video. PyAV is imported only if one is asked for."""
+    from mottle.datasets.video.decoding import stills
+
+    yield from stills((view.path, view.frame) for view in views if view.frame is not None)
 
 
-def _by_photo(views: list[View]) -> Iterable[list[View]]:
+def _by_photo(views: list[View]) -> list[list[View]]:
     """Runs of views that are cut from one photo, which is then decoded once."""
     runs: list[list[View]] = []
     for view in views:
@@ -87,21 +99,26 @@ def _by_photo(views: list[View]) -> Iterable[list[View]]:
 
 
 def _are_siblings(one: View, other: View) -> bool:
-    return (one.path, one.lens, one.mask) == (other.path, other.lens, other.mask) and one.aim != other.aim
+    return (one.path, one.frame, one.lens, one.mask) == (
+        other.path,
+        other.frame,
+        other.lens,
+        other.mask,
+    ) and one.aim != other.aim
 
 
 def _load_photo(
-    views: list[View], max_size: int | None, background: tuple[float, float, float]
+    views: list[View], still: "Still | None", max_size: int | None, background: tuple[float, float, float]
 ) -> list[tuple[Camera, Photo]]:
     """The views of one photo."""
     first, limit = views[0], None if max_size is None else OVERSAMPLING * max_size
-    size = _photo_size(first)
+    size = first.photo_size
     # Not taken from `views`, so that a view's pixels do not depend on which others are loaded with it.
     own = max(first.camera.width, first.camera.height)
     longest = longest_side(first.lens) if first.lens and first.cut_from else own
     shrink = 1.0 if limit is None else min(1.0, limit / longest)
     needed = max(1, round(size[0] * shrink)), max(1, round(size[1] * shrink))
-    with images.opened(first.path) as file:
+    with images.opened(first.path) if still is None else still.picture() as file:
         stored, facing = images.stored_size(file), images.orientation(file)
         _check_size(first, stored[::-1] if first.turned else stored)
         # A JPEG can be decoded at a half, a quarter or an eighth of its size, for that much less work.
@@ -166,7 +183,7 @@ class _Layers:
 
 
 def _check_size(view: View, found: tuple[int, int]) -> None:
-    if found != (expected := _photo_size(view)):
+    if found != (expected := view.photo_size):
         raise InputError(
             f"{view.path} is {found[0]}x{found[1]}, but its camera is {expected[0]}x{expected[1]}. "
             "If the photo was changed, read the capture again."

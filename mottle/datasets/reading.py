@@ -1,4 +1,4 @@
-"""Reads a capture, whatever its layout. No pixels are decoded and nothing is written."""
+"""Reads a capture, whatever its layout. No photo is decoded and nothing is written."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -8,7 +8,7 @@ from typing import get_args
 
 import numpy as np
 
-from mottle.datasets import panoptic
+from mottle.datasets import nerfies, panoptic
 from mottle.datasets.capture import Capture, View
 from mottle.datasets.colmap.reader import find_models, model_folders, read_colmap
 from mottle.datasets.finding import (
@@ -22,15 +22,17 @@ from mottle.datasets.finding import (
 from mottle.datasets.llff import POSES_FILE, read_llff
 from mottle.datasets.masks import MaskUse, with_masks
 from mottle.datasets.metashape import is_metashape, read_metashape
+from mottle.datasets.multiview import camera_videos, read_multiview
 from mottle.datasets.notes import listed
 from mottle.datasets.realityscan import is_realityscan, read_realityscan
+from mottle.datasets.sequence import as_sequence, check_unsolved
 from mottle.datasets.strays import warnings_about
 from mottle.datasets.transforms.reader import MAIN_FILES, read_transforms
 from mottle.errors import InputError
 from mottle.scene.camera import Camera
 
 _EXPECTED = "a folder of photos, alone or with their cameras (a COLMAP model or a transforms.json, say)"
-_NAMED_READERS = {panoptic.TRAIN_FILE: panoptic.read_panoptic}
+_MOVING_FILES = (panoptic.TRAIN_FILE, POSES_FILE, nerfies.MAIN_FILE)
 _FILE_READERS = {
     ".json": read_transforms,
     ".npy": read_llff,
@@ -50,13 +52,22 @@ class NoPosesError(InputError):
         )
 
 
-def read_capture(path: Path, *, masks: MaskUse = "auto") -> Capture:
-    """The views and points of a folder of posed photos, or of one camera file or COLMAP model in it."""
+def read_capture(path: Path, *, masks: MaskUse = "auto", dynamic: bool = False) -> Capture:
+    """The views and points of a folder of posed photos, or of one camera file or COLMAP model in it.
+
+    A layout with times gives a moving capture. With `dynamic`, so does any other, as one camera's sequence.
+    """
     path = Path(path)
     if masks not in get_args(MaskUse):
         raise InputError(f"--masks {masks} is not known; use auto, inverted or none.")
     try:
         capture = with_masks(_read_folder(path) if path.is_dir() else _read_file(path), masks)
+        if dynamic and capture.clip is None:
+            capture = as_sequence(capture)
+    except NoPosesError:
+        if dynamic:
+            check_unsolved(path)
+        raise
     except OSError as error:
         raise InputError(
             f"Cannot read {error.filename or path}: {error.strerror or error}. Check path and permissions."
@@ -96,6 +107,10 @@ def _read_folder(path: Path) -> Capture:
 
 def _sources(path: Path) -> Iterator[tuple[str, Callable[[], Capture]]]:
     """Each set of cameras in a folder, by name, the best first."""
+    # The layouts of moving scenes lead, since a model beside them covers one instant or has no times.
+    moving = [file for name in _MOVING_FILES if _reader_of_moving(file := child(path, name))]
+    for file in moving:
+        yield file.name, partial(_read_file, file)
     models = find_models(path)
     main = [file for name in MAIN_FILES if (file := child(path, name)).is_file()][:1]
     if main:  # nerfstudio keeps the model that its file came from under `colmap`, with other photo names
@@ -104,13 +119,25 @@ def _sources(path: Path) -> Iterator[tuple[str, Callable[[], Capture]]]:
         yield "the COLMAP model", partial(read_colmap, path, models)
     files = [
         *main,
-        *filter(Path.is_file, [child(path, panoptic.TRAIN_FILE)]),
         *filter(is_metashape, files_in(path, ".xml")),
         *filter(is_realityscan, files_in(path, ".csv")),
         *filter(Path.is_file, [child(path, POSES_FILE)]),
     ]
     for file in files:
-        yield file.name, partial(_read_file, file)
+        if file not in moving:
+            yield file.name, partial(_read_file, file)
+
+
+def _reader_of_moving(file: Path) -> Callable[[Path], Capture] | None:
+    """If `file` is the main one of a layout that only moving scenes have."""
+    name = file.name.lower() if file.is_file() else None
+    if name == panoptic.TRAIN_FILE:
+        return panoptic.read_panoptic
+    if name == POSES_FILE and camera_videos(file.parent):
+        return read_multiview
+    if name == nerfies.MAIN_FILE and child(file.parent, "camera").is_dir():
+        return nerfies.read_nerfies
+    return None
 
 
 def _read_file(path: Path) -> Capture:
@@ -118,7 +145,7 @@ def _read_file(path: Path) -> Capture:
     if not path.exists():
         raise InputError(f"{path} does not exist. Give {_EXPECTED}.")
     if suffix in _FILE_READERS and path.is_file():
-        return _NAMED_READERS.get(path.name.lower(), _FILE_READERS[suffix])(path)
+        return (_reader_of_moving(path) or _FILE_READERS[suffix])(path)
     if suffix in VIDEO_SUFFIXES:
         raise NoPosesError(path, "is a video, which has no camera poses")
     if suffix in (".zip", ".tar", ".gz", ".tgz", ".7z"):
@@ -145,6 +172,11 @@ def _why_no_capture(path: Path) -> InputError:
                 )
     if names & {"transforms_test.json", "transforms_val.json"}:
         return InputError(f"{path} has held-out frames but no {MAIN_FILES[0]}. Copy the whole capture.")
+    if panoptic.TEST_FILE in names:
+        return InputError(f"{path} has held-out frames but no {panoptic.TRAIN_FILE}. Copy the whole capture.")
+    if "rgb" in names and len(parts := names & {"camera", nerfies.MAIN_FILE}) == 1:
+        lacking = "camera" if nerfies.MAIN_FILE in parts else nerfies.MAIN_FILE
+        return InputError(f"{path} is laid out as for Nerfies, but has no {lacking}. Copy the whole capture.")
     if odd := [name for name in sorted(names) if name.startswith("transforms") and ".json" in name]:
         return InputError(f"{path} has {odd[0]} but no {MAIN_FILES[1]}. Rename it.")
     if inner := [entry.name for entry in entries if _looks_like_capture(entry)]:

@@ -149,7 +149,8 @@ def _shelve_frames(
         report("picking frames", first, sum(counts))
         for frame in sharp_frames(clip, count) if count else ():
             name, path = shelf.save(frame.image, f"{clip.path.stem.lstrip('.')}_{frame.index:06}")
-            pictures.append(Picture(name, str(path), *frame.image.size, lens=f"clip {number}", clip=number))
+            picture = Picture(name, str(path), *frame.image.size, lens=f"clip {number}", clip=number)
+            pictures.append(replace(picture, seconds=float(clip.times[frame.index] - clip.times[0])))
             hdr |= frame.tone_mapped
             report("picking frames", len(pictures), sum(counts))
         took = len(pictures) - first

@@ -25,6 +25,7 @@ class Picture:
     focal: float | None = None  # in pixels, where the file says
     gps: tuple[float, float, float | None] | None = None  # degrees north, degrees east, metres
     clip: int | None = None  # the frames of a clip are consecutive and in order
+    seconds: float | None = None  # at which its clip shows it
 
 
 @dataclass(frozen=True)

@@ -104,4 +104,5 @@ def _solve(source: Source, work: Path, wanted: Record, frames: int | None, repor
         total=len(pictures),
         notes=notes + advice.findings(outcome, pictures),
         reference=outcome.reference,
+        times={p.name: [p.clip, p.seconds] for p in pictures if p.clip is not None},
     )

@@ -1,25 +1,21 @@
 """Picks sharp frames from a clip in one pass, holding only the best frame so far."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import av
 import numpy as np
 from av.container import InputContainer
-from av.video.reformatter import Interpolation, VideoReformatter
+from av.video.reformatter import VideoReformatter
 from PIL import Image
 
-from mottle.datasets.poses.tones import HLG, PQ, tone_map
-from mottle.errors import InputError
+from mottle.datasets.video.files import Still, opened, read_index
 
 FRAMES_PER_SECOND = 3
 USUAL_FRAMES = (60, 300)  # the least and the most that are picked unasked
 JUDGED_SIZE = 640  # the longer side at which sharpness is judged; smaller hides blur, larger rewards noise
 CENTRE_PULL = 0.2  # what a frame at the edge of its stretch loses in score, so that picks are evenly spaced
-_BT709 = 1
-_EXACT = Interpolation.BICUBIC | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,13 +37,7 @@ class Frame:
 
 def read_clip(path: Path) -> Clip:
     """Reads the timestamps; nothing is decoded."""
-    with _opened(path) as (container, stream):
-        stamps = [packet.pts for packet in container.demux(stream) if packet.size and not packet.is_discard]
-        if not stamps:
-            raise InputError(f"{path} holds no frames. Copy the video again from the camera.")
-        if None in stamps or len(set(stamps)) < len(stamps) or not stream.time_base:  # a bare stream
-            return Clip(path, np.arange(len(stamps)) / float(stream.guessed_rate or 30))
-        return Clip(path, np.sort(np.array(stamps, float)) * float(stream.time_base))
+    return Clip(path, read_index(path).times)
 
 
 def share_frames(clips: list[Clip], frames: int | None) -> list[int]:
@@ -75,7 +65,7 @@ def sharp_frames(clip: Clip, count: int) -> Iterator[Frame]:
     cuts = stretches(clip.times, count)
     shrinker = VideoReformatter()  # kept, since each new one sets up its own scaler
     best: tuple[float, int, av.VideoFrame] | None = None
-    with _opened(clip.path) as (container, stream):
+    with opened(clip.path) as (container, stream):
         aspect = float(stream.sample_aspect_ratio or 1)
         end = 0
         for index, frame in _decoded(container, stream, clip):
@@ -90,23 +80,6 @@ def sharp_frames(clip: Clip, count: int) -> Iterator[Frame]:
                 best = score, index, frame
         if best:
             yield _developed(*best[1:], aspect)
-
-
-@contextmanager
-def _opened(path: Path) -> Iterator[tuple[InputContainer, av.VideoStream]]:
-    try:
-        # A playlist under a video's name must not make FFmpeg fetch anything.
-        options = {"protocol_whitelist": "file"}
-        with av.open(str(path.absolute()), container_options=options, metadata_errors="ignore") as container:
-            stream = container.streams.best("video")
-            if not isinstance(stream, av.VideoStream) or stream.codec_context is None:
-                raise InputError(f"{path} has no picture that Mottle can decode. Save it as H.264 or HEVC.")
-            yield container, stream
-    except av.FFmpegError as error:
-        raise InputError(
-            f"Cannot read the video {path}: {error.strerror}. "
-            "It may be cut short; copy it again, or save it as MP4."
-        ) from error
 
 
 def _decoded(
@@ -137,10 +110,5 @@ def _sharpness(frame: av.VideoFrame, shrinker: VideoReformatter) -> float:
 
 
 def _developed(index: int, frame: av.VideoFrame, aspect: float) -> Frame:
-    hdr = frame.color_trc in (PQ, HLG)
-    width = round(frame.width * aspect) if 0.25 <= aspect <= 4 else frame.width
-    rgb = frame.reformat(width, frame.height, "rgb48le" if hdr else "rgb24", interpolation=_EXACT)
-    pixels = rgb.to_ndarray()
-    if hdr:
-        pixels = tone_map(pixels, frame.color_trc, wide_gamut=frame.color_primaries != _BT709)
-    return Frame(index, Image.fromarray(np.rot90(pixels, round(frame.rotation / 90))), hdr)
+    still = Still(frame, aspect)
+    return Frame(index, still.picture(), still.is_hdr)

@@ -7,8 +7,8 @@ import pytest
 from PIL import Image
 from scipy import ndimage
 
-from mottle.datasets.poses.tones import HLG, PQ, tone_map
 from mottle.datasets.poses.video import Clip, read_clip, share_frames, sharp_frames, stretches
+from mottle.datasets.video.tones import HLG, PQ, tone_map
 from mottle.errors import InputError
 from tests.datasets.poses import room
 

@@ -1,0 +1,108 @@
+"""Opens a video, lists its frames without decoding them, and turns a decoded frame into a picture."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+import av
+import numpy as np
+from av.container import InputContainer
+from av.video.reformatter import Interpolation, VideoReformatter
+from PIL import Image
+
+from mottle.datasets.video.tones import HLG, PQ, tone_map
+from mottle.errors import InputError
+
+JITTER = 0.25  # of a frame; stamps this close to the stated rate differ from it only by rounding
+_BT709 = 1
+_EXACT = Interpolation.BICUBIC | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
+
+
+@dataclass(frozen=True, eq=False)
+class Index:
+    times: np.ndarray  # [F] seconds at which the frames are shown, ascending
+    rate: float  # as stated
+    stamps: list[int]  # of the frames, in the stream's unit; none if they do not tell which frame is which
+    keys: list[int]  # the frames that decoding can start from, 0 first
+    cut_short: bool
+
+    def instants(self) -> list[float]:
+        """Seconds from the first frame, exactly equal in videos of one rate, whatever their containers."""
+        steps = (self.times - self.times[0]) * self.rate
+        whole = np.rint(steps)
+        regular = np.abs(steps - whole).max() < JITTER and np.diff(whole).all()
+        return ((whole if regular else steps) / self.rate).tolist()
+
+
+@dataclass(frozen=True)
+class Still:
+    frame: av.VideoFrame
+    aspect: float  # of its pixels
+
+    @property
+    def is_hdr(self) -> bool:
+        return self.frame.color_trc in (PQ, HLG)
+
+    def picture(self) -> Image.Image:
+        """Upright sRGB with square pixels."""
+        frame = self.frame
+        width = round(frame.width * self.aspect) if 0.25 <= self.aspect <= 4 else frame.width
+        # Not the frame's own reformatter, since several threads may be given the same frame.
+        rgb = VideoReformatter().reformat(
+            frame, width, frame.height, "rgb48le" if self.is_hdr else "rgb24", interpolation=_EXACT
+        )
+        pixels = rgb.to_ndarray()
+        if self.is_hdr:
+            pixels = tone_map(pixels, frame.color_trc, wide_gamut=frame.color_primaries != _BT709)
+        return Image.fromarray(np.rot90(pixels, round(frame.rotation / 90)))
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[tuple[InputContainer, av.VideoStream]]:
+    try:
+        # A playlist under a video's name must not make FFmpeg fetch anything.
+        options = {"protocol_whitelist": "file"}
+        with av.open(str(path.absolute()), container_options=options, metadata_errors="ignore") as container:
+            stream = container.streams.best("video")
+            if not isinstance(stream, av.VideoStream) or stream.codec_context is None:
+                raise InputError(f"{path} has no picture that Mottle can decode. Save it as H.264 or HEVC.")
+            yield container, stream
+    except av.FFmpegError as error:
+        raise InputError(
+            f"Cannot read the video {path}: {error.strerror}. "
+            "It may be cut short; copy it again, or save it as MP4."
+        ) from error
+
+
+def read_index(path: Path) -> Index:
+    """Remembered while the file stays the same, since it takes a pass over all of it."""
+    try:
+        status = path.stat()
+    except OSError as error:
+        raise InputError(f"Cannot read the video {path}: {error.strerror}. Put it back there.") from error
+    return _read_index(path.absolute(), (status.st_size, status.st_mtime_ns, status.st_ino))
+
+
+@lru_cache(maxsize=256)
+def _read_index(path: Path, version: tuple[int, ...]) -> Index:
+    with opened(path) as (container, stream):
+        packets = [
+            (p.pts, p.is_keyframe, p.is_corrupt, p.is_discard) for p in container.demux(stream) if p.size
+        ]
+        if torn := bool(packets and packets[-1][2]):
+            packets.pop()
+        cut_short = torn or len(packets) < stream.frames
+        shown = [(stamp, key) for stamp, key, _, discarded in packets if not discarded]
+        if not shown:
+            raise InputError(f"{path} holds no frames. Copy the video again from the camera.")
+        rate, stamps = float(stream.guessed_rate or 30), sorted({s for s, _ in shown if s is not None})
+        if len(stamps) < len(shown) or not stream.time_base:  # a bare stream
+            return Index(np.arange(len(shown)) / rate, rate, [], [0], cut_short)
+        times = np.array(stamps, float) * float(stream.time_base)
+        if container.format.name == "avi" and stream.codec_context.has_b_frames:  # stamped as stored
+            return Index(times, rate, [], [0], cut_short)
+        starts = {stamp for stamp, key in shown if key}
+        keys = [frame for frame, stamp in enumerate(stamps) if stamp in starts or not frame]
+        return Index(times, rate, stamps, keys, cut_short)
