@@ -6,7 +6,7 @@ import pytest
 
 import mottle
 from mottle.gpu.compiler import compiled
-from mottle.rasterizer.cuda import bin, blend, blend_statistics, project, sort
+from mottle.rasterizer.cuda import bin, blend, blend_statistics, jacobian, project, sort
 from mottle.scene.motion import CUBIC, LINEAR, Basis
 from mottle.training.cuda import loss, step
 
@@ -25,6 +25,9 @@ SOURCES = [
     project.project_kernel(1, True, False, CUBIC).source,
     project.project_grad_kernel(1, True, False, False, Basis("fourier", 8, 4)).source,
     step.split_sums_kernel().source,
+    jacobian.projection_source(4, True),
+    blend.blend_kernel("blend_tangent", 12, False).source,
+    blend.blend_kernel("blend_curvature", 3, False).source,
     project.project_kernel(16, True, False).source,
     project.project_kernel(0, False, True).source,
     project.project_grad_kernel(9, True, False, False).source,

@@ -90,19 +90,21 @@ def sum_visits(
     geometry: np.ndarray,
     features: np.ndarray,
     tiles: Tiles,
-    images: tuple[np.ndarray, ...],
+    given: tuple[object, ...],
     space: Workspace,
+    groups: int = 1,
 ) -> np.ndarray:
-    """[N, 16] each splat's sum of what the kernel `retrace` finds at its visits.
+    """[groups N, 16] each splat's sum of what the kernel `retrace` finds at its visits, group after group.
 
     Tiles first write their shares apart. These are then added in tile order, whatever the threads did.
     """
     share_starts = np.concatenate([[0], tiles.visit_counts.cumsum()])
-    shares = space.empty("shares", (int(share_starts[-1]), WIDTH))
-    run(retrace, len(tiles.visit_counts), geometry, features, tiles, *images, share_starts, shares)
-    sums = space.empty("sums", (len(geometry), WIDTH))
-    run(_add_shares, thread_count(), tiles, share_starts, shares, sums)
-    return sums
+    shares = space.empty("shares", (groups, int(share_starts[-1]), WIDTH))
+    run(retrace, len(tiles.visit_counts), geometry, features, tiles, *given, share_starts, shares)
+    sums = space.empty("sums", (groups, len(geometry), WIDTH))
+    for group in range(groups):
+        run(_add_shares, thread_count(), tiles, share_starts, shares[group], sums[group])
+    return sums.reshape(-1, WIDTH)
 
 
 @inline

@@ -76,9 +76,16 @@ def colors_of(sh: np.ndarray, first: int, drawn: int, active: int, direction: Ve
 
     A colour is not finite if any coefficient is not, active or otherwise.
     """
-    basis, sums = local_floats(BASIS_SIZE), local_floats(COLORS_SIZE)
+    basis = local_floats(BASIS_SIZE)
     write_basis(direction, basis)
-    zero = lanes(0.0)
+    red, green, blue = weighted_sums(sh, first, drawn, active, basis)
+    return red + 0.5, green + 0.5, blue + 0.5
+
+
+@inline
+def weighted_sums(sh: np.ndarray, first: int, drawn: int, active: int, basis: Local) -> Vector:
+    """Each drawn row's coefficients times its row of `basis`; zero in the others."""
+    sums, zero = local_floats(COLORS_SIZE), lanes(0.0)
     store_rows(sums, 0, WIDTH, (zero, zero, zero, zero))
     stored = sh.shape[1]
     while drawn:
@@ -87,8 +94,7 @@ def colors_of(sh: np.ndarray, first: int, drawn: int, active: int, direction: Ve
         weights = where(lane_numbers() < active, load(basis, lane * WIDTH), zero)
         red, green, blue = load_rows(sh, (first + lane) * stored, stored, 3)
         store_some(sums, 4 * lane, 4, totals((weights * red, weights * green, weights * blue)))
-    red, green, blue, _ = load_rows(sums, 0, WIDTH, 4)
-    return red + 0.5, green + 0.5, blue + 0.5
+    return load_rows(sums, 0, WIDTH, 4)[:3]
 
 
 @inline

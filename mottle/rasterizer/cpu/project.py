@@ -18,6 +18,7 @@ from mottle.rasterizer.cpu.harmonics import (
 )
 from mottle.rasterizer.cpu.lanes import (
     WIDTH,
+    Lanes,
     Mask,
     at_least,
     at_most,
@@ -47,6 +48,7 @@ from mottle.rasterizer.cpu.projection import (
     IMAGE_HEIGHT,
     IMAGE_WIDTH,
     NEAR,
+    BodyGrad,
     Table,
     footprint_grad,
     footprint_of,
@@ -57,7 +59,7 @@ from mottle.rasterizer.cpu.projection import (
     read_lens,
     read_mean,
 )
-from mottle.rasterizer.cpu.shuffles import totals
+from mottle.rasterizer.cpu.shuffles import interleave, totals
 from mottle.rasterizer.cpu.threads import Queue, claimed, job_count, run
 from mottle.rasterizer.cpu.workspace import Workspace
 from mottle.rasterizer.stages import GEOMETRY_GRAD, POSE_SIZE, VIEW_SIZE, Options
@@ -95,11 +97,19 @@ def project(table: Table, view: np.ndarray, options: Options, space: Workspace) 
 
 
 def project_grad(
-    table: Table, view: np.ndarray, options: Options, splats: SplatArrays, splats_grad: tuple[np.ndarray, ...]
+    table: Table,
+    view: np.ndarray,
+    options: Options,
+    splats: SplatArrays,
+    splats_grad: tuple[np.ndarray, ...],
+    into: Table | None = None,
 ) -> tuple[Table, np.ndarray]:
-    """The gradient of the table and of the view, from that of the geometry and the colours."""
+    """The gradient of the table and of the view, from that of the geometry and the colours.
+
+    The table's is added to `into`, if that is given.
+    """
     jobs = job_count(len(table.means), ROWS_PER_JOB)
-    table_grad = Table(*(np.zeros(column.shape, np.float32) for column in table))
+    table_grad = into or Table(*(np.zeros(column.shape, np.float32) for column in table))
     pose_grads = np.zeros((jobs, WIDTH), np.float32)
     run(
         _project_grad,
@@ -240,7 +250,7 @@ def _project_grad(
     splats: SplatArrays,
     geometry_grad: np.ndarray,
     colors_grad: np.ndarray,
-    table_grad: Table,  # zero on entry
+    table_grad: Table,  # added to
     pose_grads: np.ndarray,  # [jobs, 16] zero on entry
 ) -> None:
     lens, zero = read_lens(view), lanes(0.0)
@@ -280,21 +290,19 @@ def _project_grad(
                     lane = lowest_bit(remaining)
                     remaining &= remaining - 1
                     sh_grad = coefficients_grad(basis, unclamped_grad, lane)
-                    store_rows(table_grad.sh, (first + lane) * table.sh.shape[1], active, sh_grad)
+                    add_coefficients(table_grad.sh, first + lane, active, sh_grad)
 
-            w_grad, imaginary_grad = where(drawn, grad.rotation[0], zero), only(drawn, grad.rotation[1:])
             mean_grad = only(drawn, plus(grad.mean, by_ray))
-            store_rows(table_grad.means, first, count, mean_grad)
-            store_rows(table_grad.scales, first, count, only(drawn, grad.scale))
-            store_rows(table_grad.rotations, first, count, (w_grad, *imaginary_grad))
-            store_some(table_grad.opacities, first, count, where(drawn, grad.opacity, zero))
+            add_shapes(
+                table_grad, first, count, drawn, BodyGrad(mean_grad, grad.scale, grad.rotation, grad.opacity)
+            )
             if moving is not None:
                 motion_grad, units = local_floats(BLOCK_SIZE), local_floats(BLOCK_SIZE)
                 sliced_grad = mean_grad, grad.rotation, splat_grad[LOG_OPACITY_GRAD]
                 write_motion_grad(table.motion, moving, first, count, drawn, sliced_grad, motion_grad, units)
                 width = table.motion.shape[1]
                 for at in range(0, count * width, WIDTH):
-                    store_some(
+                    _add_some(
                         table_grad.motion, first * width + at, count * width - at, load(motion_grad, at)
                     )
 
@@ -306,6 +314,35 @@ def _project_grad(
             position = only(drawn, scaled(lanes(-1.0), by_ray))
             pose_grad = totals(right + down + forward + only(drawn, point_grad) + position)
             store(pose_grads, job * WIDTH, load(pose_grads, job * WIDTH) + pose_grad)
+
+
+@inline
+def _add_some(array: np.ndarray, at: int, count: int, value: Lanes) -> None:
+    store_some(array, at, count, load_some(array, at, count) + value)
+
+
+@inline
+def _add_rows(table: np.ndarray, first: int, count: int, columns: tuple[Lanes, ...]) -> None:
+    """Like `store_rows`, but adds."""
+    at, end = first * len(columns), (first + count) * len(columns)
+    for value in interleave(columns):
+        _add_some(table, at, end - at, value)
+        at += WIDTH
+
+
+@inline
+def add_coefficients(sh: np.ndarray, row: int, active: int, values: Vector) -> None:
+    """Add to one row's red, green and blue coefficients, with a lane per coefficient."""
+    _add_rows(sh, row * sh.shape[1], active, values)
+
+
+@inline
+def add_shapes(table: Table, first: int, count: int, drawn: Mask, values: BodyGrad) -> None:
+    real, imaginary = where(drawn, values.rotation[0], 0.0), only(drawn, values.rotation[1:])
+    _add_rows(table.means, first, count, only(drawn, values.mean))
+    _add_rows(table.scales, first, count, only(drawn, values.scale))
+    _add_rows(table.rotations, first, count, (real, *imaginary))
+    _add_some(table.opacities, first, count, where(drawn, values.opacity, 0.0))
 
 
 @inline

@@ -14,7 +14,8 @@ from mottle.rasterizer.cuda.extent import TILE
 # Colour, alpha and depth sum. Without the last two, the faster variant for training runs.
 Images = tuple[Tensor, Tensor, Tensor] | tuple[Tensor, None, None]
 
-_THREADS = {"blend": 128, "blend_grad": 64}  # shared memory limits the backward pass
+# Shared memory limits the backward pass.
+_THREADS = {"blend": 128, "blend_grad": 64, "blend_tangent": 128, "blend_curvature": 128}
 _THREADS_PER_TILE = 128
 
 

@@ -23,15 +23,62 @@ __device__ inline Vector unclamped_part(Floats<4> color, Floats<4> grad) {
           color.at[2] > 0 ? grad.at[2] : 0};
 }
 
+struct Accumulate {
+  Columns sums;
+
+  template <Column kColumn, int N>
+  __device__ void apply(i64 row_start, int first, Floats<N> gradient) const {
+    float* at = sums.of[kColumn] + row_start + first;
+    Floats<N> sum = load<N>(at);
+#pragma unroll
+    for (int i = 0; i < N; ++i) sum.at[i] += gradient.at[i];
+    store<N>(at, sum);
+  }
+
+  __device__ void apply_motion(i64 at, MotionPart, float gradient, float) const {
+    sums.of[kMotion][at] += gradient;
+  }
+};
+
+// A row's harmonic gradient is the outer product of these two. The odd length avoids bank conflicts.
+struct Factors {
+  float basis[16], color[3];
+
+  __device__ void set(const Floats<16>& its_basis, Vector its_color) {
+#pragma unroll
+    for (int k = 0; k < kCoefficients; ++k) basis[k] = its_basis.at[k];
+    color[0] = its_color.x, color[1] = its_color.y, color[2] = its_color.z;
+  }
+};
+
+// Feeds the sink the harmonics of a warp's drawn rows, from each thread's `factors`. They are four fifths of
+// the bytes, and are shared out among the lanes so that accesses coalesce.
+template <class Sink>
+__device__ inline void apply_harmonics(const Sink& sink, const Factors* factors, int sh_degree, i64 row,
+                                       u32 drawn_lanes) {
+  __syncwarp();  // the factors are written, and no lane reads the harmonics any more
+
+  if constexpr (kCoefficients > 0) {
+    constexpr int kPieces = kShValues / kShPiece;
+    int active_values = 3 * (sh_degree + 1) * (sh_degree + 1);
+    for (int piece = lane_index(); piece < kWarp * kPieces; piece += kWarp) {
+      int lane = piece / kPieces, first = piece % kPieces * kShPiece;
+      if (!(drawn_lanes >> lane & 1) || first >= active_values) continue;
+      const Factors& its = factors[warp_index() * kWarp + lane];
+      Floats<kShPiece> gradient;
+#pragma unroll
+      for (int i = 0; i < kShPiece; ++i)
+        gradient.at[i] = its.basis[(first + i) / 3] * its.color[(first + i) % 3];
+      sink.template apply<kHarmonics, kShPiece>((row - lane_index() + lane) * kShValues, first, gradient);
+    }
+  }
+}
+
 // All lanes call this, each with its own row; rows of one warp are consecutive. Each lane feeds the sink its
-// own row's geometry. The harmonics, four fifths of the bytes, are shared out so that accesses coalesce.
+// own row's geometry.
 template <int kThreads, class Sink>
 __device__ inline PoseGrad project_grad_into(const Sink& sink, const Columns& columns, const View& view,
                                              int sh_degree, i64 row, bool drawn, const RowGrad& given) {
-  // A row's harmonic gradient is the outer product of these two. The odd length avoids bank conflicts.
-  struct Factors {
-    float basis[16], color[3];
-  };
   __shared__ Factors factors[kThreads];
 
   u32 drawn_lanes = __ballot_sync(kAllLanes, drawn);
@@ -47,10 +94,7 @@ __device__ inline PoseGrad project_grad_into(const Sink& sink, const Columns& co
       Floats<16> basis = sh_basis(direction, sh_degree);
       Vector ungained = given.color * vector_at(view.gain);
       float color[3] = {ungained.x, ungained.y, ungained.z}, basis_grad[16] = {};
-#pragma unroll
-      for (int k = 0; k < kCoefficients; ++k) factors[threadIdx.x].basis[k] = basis.at[k];
-#pragma unroll
-      for (int channel = 0; channel < 3; ++channel) factors[threadIdx.x].color[channel] = color[channel];
+      factors[threadIdx.x].set(basis, ungained);
       if (sh_degree > 0) {
         for_each_sh_value(columns.of[kHarmonics], row,
                           [&](int k, int channel, float value) { basis_grad[k] += value * color[channel]; });
@@ -68,21 +112,6 @@ __device__ inline PoseGrad project_grad_into(const Sink& sink, const Columns& co
     if constexpr (kMoves)
       Slice(columns, row, view.time).pass_back(sink, row, mean, grad.rotation, given.geometry.log_opacity);
   }
-  __syncwarp();  // the factors are written, and no lane reads the harmonics any more
-
-  if constexpr (kCoefficients > 0) {
-    constexpr int kPieces = kShValues / kShPiece;
-    int active_values = 3 * (sh_degree + 1) * (sh_degree + 1);
-    for (int piece = lane_index(); piece < kWarp * kPieces; piece += kWarp) {
-      int lane = piece / kPieces, first = piece % kPieces * kShPiece;
-      if (!(drawn_lanes >> lane & 1) || first >= active_values) continue;
-      const Factors& its = factors[warp_index() * kWarp + lane];
-      Floats<kShPiece> gradient;
-#pragma unroll
-      for (int i = 0; i < kShPiece; ++i)
-        gradient.at[i] = its.basis[(first + i) / 3] * its.color[(first + i) % 3];
-      sink.template apply<kHarmonics, kShPiece>((row - lane_index() + lane) * kShValues, first, gradient);
-    }
-  }
+  apply_harmonics(sink, factors, sh_degree, row, drawn_lanes);
   return pose;
 }

@@ -46,10 +46,13 @@ struct alignas(16) PatchSplat {
   float values[kValues];
   u32 row;
 
+  __device__ float u_at(float x, float y) const { return fmaf(u_dx, x, fmaf(u_dy, y, u_middle)); }
+  __device__ float v_at(float y) const { return fmaf(v_dy, y, v_middle); }
+
   // Opacity times the Gaussian, at the lane's two pixels; (x, y) is the left one.
   __device__ Floats<2> coverage(float x, float y) const {
-    float v = fmaf(v_dy, y, v_middle), exponent = fmaf(-v, v, log2_opacity);
-    float left = fmaf(u_dx, x, fmaf(u_dy, y, u_middle)), right = left + u_dx;
+    float v = v_at(y), exponent = fmaf(-v, v, log2_opacity);
+    float left = u_at(x, y), right = left + u_dx;
     return {{fast_exp2(fmaf(-left, left, exponent)), fast_exp2(fmaf(-right, right, exponent))}};
   }
 };
@@ -138,3 +141,16 @@ class SplatReader {
   u32 row_, next_row_;
   Geometry splat_;
 };
+
+// Calls visit(splat) in every lane for each splat that reaches the patch, until no pixel is open. `batch` is
+// the warp's own room for 32 splats in shared memory.
+template <int kUnrolled, class Visit>
+__device__ inline void for_each_splat(SplatReader& reader, PatchSplat* batch, const float (&transmittance)[2],
+                                      Visit visit) {
+  while (!reader.done() && any_pixel_open(transmittance)) {
+    int count = reader.read([batch](int rank, const PatchSplat& splat) { batch[rank] = splat; });
+#pragma unroll kUnrolled
+    for (int i = 0; i < count; ++i) visit(PatchSplat(batch[i]));
+    __syncwarp();  // before the next batch overwrites this one
+  }
+}

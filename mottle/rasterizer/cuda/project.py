@@ -85,10 +85,12 @@ def project_grad(
     colors_grad: Tensor,
     *,
     pose: bool,
+    into: Columns | None = None,
 ) -> tuple[Columns, Tensor | None]:
+    """The columns' gradient is added to `into`, if that is given."""
     rows = len(columns.means)
     blocks = blocks_for(rows, _THREADS)
-    columns_grad = Columns(*map(torch.zeros_like, columns))
+    columns_grad = into or Columns(*map(torch.zeros_like, columns))
     pose_grads = view.new_empty(blocks, POSE_SIZE) if pose else None
     launcher.launch(
         project_grad_kernel(columns.sh.shape[1], options.encoded, options.antialiased, pose, options.basis),

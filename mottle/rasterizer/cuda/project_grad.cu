@@ -3,23 +3,6 @@
 // Settings: kThreads, kPose (also differentiate by the camera), and those of project.cu.
 #include "rasterizer/cuda/gradient_sink.cuh"
 
-struct Accumulate {
-  Columns sums;
-
-  template <Column kColumn, int N>
-  __device__ void apply(i64 row_start, int first, Floats<N> gradient) const {
-    float* at = sums.of[kColumn] + row_start + first;
-    Floats<N> sum = load<N>(at);
-#pragma unroll
-    for (int i = 0; i < N; ++i) sum.at[i] += gradient.at[i];
-    store<N>(at, sum);
-  }
-
-  __device__ void apply_motion(i64 at, MotionPart, float gradient, float) const {
-    sums.of[kMotion][at] += gradient;
-  }
-};
-
 // `pose_grads` is [blocks][15]: the host adds up the blocks, which keeps the order of the sum fixed.
 extern "C" __global__ void __launch_bounds__(kThreads) project_grad(
     Columns columns, int rows, const View* __restrict__ camera, int sh_degree, const int* __restrict__ radii,
