@@ -21,6 +21,7 @@ from websockets.sync.client import connect
 WIDTH, HEIGHT = 1920, 1080
 MOVES_PER_SECOND = 250  # more than can be served. A browser reports 50.
 WARM_UP_SECONDS = 1.5
+PATIENCE = 120  # seconds
 
 
 class Client:
@@ -34,6 +35,8 @@ class Client:
             max_size=None,
             compression=None,
             proxy=None,
+            open_timeout=PATIENCE,
+            ping_interval=None,
         )
         self.reader = threading.Thread(target=self._read, daemon=True)
         self.reader.start()
@@ -53,7 +56,7 @@ class Client:
     def of_type(self, kind: str) -> list[dict[str, Any]]:
         return [message for message in self.messages if message["type"] == kind]
 
-    def wait_for_page(self, seconds: float = 60) -> None:
+    def wait_for_page(self, seconds: float = PATIENCE) -> None:
         deadline = time.monotonic() + seconds
         while not self.of_type("ReplayDoneMessage"):
             if time.monotonic() > deadline:

@@ -1,6 +1,7 @@
 """`mottle view`: a scene in the browser."""
 
 import sys
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -47,18 +48,23 @@ def command(
         file = replace(file, gaussians=file.in_capture_frame(), file_from_capture=None)
     file = replace(file, gaussians=file.gaussians.to(target))
     cameras = run.cameras.values() if run else ()
-    with Viewer(
-        file.gaussians,
-        title=scene.resolve().name,
-        views=views,
-        background=BACKGROUNDS.get(run.settings.get("background", "") if run else "", BACKGROUNDS["black"]),
-        host=host,
-        port=port,
-        mode=mode,
-        max_size=max((max(camera.width, camera.height) for camera in cameras), default=None),
-        source=file,
-        up=up,
-    ) as viewer:
+    with (
+        Viewer(
+            file.gaussians,
+            title=scene.resolve().name,
+            views=views,
+            background=BACKGROUNDS.get(
+                run.settings.get("background", "") if run else "", BACKGROUNDS["black"]
+            ),
+            host=host,
+            port=port,
+            mode=mode,
+            max_size=max((max(camera.width, camera.height) for camera in cameras), default=None),
+            source=file,
+            up=up,
+        ) as viewer,
+        suppress(KeyboardInterrupt),
+    ):
         print(viewer.greeting(), "Ctrl-C closes it.", sep="\n", flush=True)
         viewer.wait()
 

@@ -24,6 +24,7 @@ from tests.browser import browser  # noqa: F401
 from tests.compression.comparing import psnr
 from tests.node_tools import package
 from tests.scenes import random_gaussians
+from tests.viewer.subjects import until
 
 WIDTH, HEIGHT = 200, 150
 CAMERA = Camera.look_at((2.6, -2.4, 1.3), (0, 0, 0), width=WIDTH, height=HEIGHT)
@@ -82,9 +83,9 @@ def open_page(tab, path):
     return tab.text_content("#status")
 
 
-def screenshot(tab):
-    tab.evaluate("new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))")
-    return picture(tab.screenshot())
+def screenshot(tab, wanted):
+    """The first that is `wanted`. Spark sorts in a worker, so a picture comes some time after its cause."""
+    return until(lambda: [shot] if wanted(shot := picture(tab.screenshot())) else None)[0]
 
 
 @pytest.mark.parametrize(
@@ -134,20 +135,18 @@ def test_the_page_opens_at_the_first_camera_with_view_dependent_colour(
         SCENE, tmp_path / "a.html", cameras=[CAMERA], source=source, background=background
     ).path
     assert open_page(tab, path) == ""
-    drawn, decoded = screenshot(tab), read_scene(path).in_capture_frame()
+    decoded = read_scene(path).in_capture_frame()
     draw = partial(render, camera=CAMERA, background=background)
-    score = psnr(drawn, draw(decoded, antialiased=antialiased).color)
-    assert score >= MIN_PSNR
+    ours = draw(decoded, antialiased=antialiased).color
+    drawn = screenshot(tab, lambda shot: psnr(shot, ours) >= MIN_PSNR)
     assert psnr(drawn, draw(lower_sh_degree(decoded, 0), antialiased=antialiased).color) < MIN_PSNR
-    assert psnr(drawn, draw(decoded, antialiased=not antialiased).color) < score
+    assert psnr(drawn, draw(decoded, antialiased=not antialiased).color) < psnr(drawn, ours)
 
     tab.mouse.move(50, 70)
     tab.mouse.down()
     tab.mouse.move(90, 70)
     tab.mouse.up()
-    orbited = screenshot(tab)
-    assert orbited.mean() > 0.1
-    assert psnr(orbited, drawn) < 20
+    screenshot(tab, lambda orbited: orbited.mean() > 0.1 and psnr(orbited, drawn) < 20)
 
 
 def test_a_pruned_page_says_so(tab, tmp_path, monkeypatch):
@@ -157,7 +156,7 @@ def test_a_pruned_page_says_so(tab, tmp_path, monkeypatch):
     assert open_page(tab, report.path) == "The page shows the 1,000 most visible of 1,500 Gaussians."
     assert "1,000 most visible" in str(report)
     assert len(read_scene(report.path).gaussians) == 1000
-    assert screenshot(tab).mean() > 0.1
+    screenshot(tab, lambda shot: shot.mean() > 0.1)
 
 
 @pytest.mark.parametrize("script", ["spark.module.min.js", "three.core.js"])

@@ -1,9 +1,12 @@
+import itertools
+import threading
 from contextlib import ExitStack, closing
 from unittest.mock import MagicMock
 
 import pytest
 
 from benchmarks.viewer_client import Client
+from mottle.training.progress import Progress
 from mottle.viewer.server import Viewer
 from tests.viewer.subjects import subject, until, write_capture
 
@@ -49,3 +52,43 @@ def connect(cleanup):
         return client
 
     return connect
+
+
+class Training(threading.Thread):
+    """Reports a scene again and again, and spoils it in between as a real step may."""
+
+    def __init__(self, viewer, save, scene):
+        super().__init__(daemon=True)
+        self.viewer, self.save, self.scene = viewer, save, scene
+        self.step, self.ended = 0, threading.Event()
+
+    def run(self):
+        live = self.scene.map(lambda column: column.clone())
+        for self.step in itertools.count(1):
+            live.means.copy_(self.scene.means)
+            self.viewer.follow(Progress(self.step, 10**6, 1 / self.step, live), save=self.save)
+            live.means.zero_()
+            if self.ended.wait(0.01):
+                return
+
+    def end(self):
+        self.ended.set()
+        self.join()
+
+
+@pytest.fixture
+def train(cleanup, monkeypatch):
+    # Updates are spaced by a multiple of what they took, which on a busy machine would be minutes.
+    monkeypatch.setattr("mottle.viewer.live.SCENE_SHARE", 1.0)
+    monkeypatch.setattr("mottle.viewer.live.PSNR_SHARE", 1.0)
+
+    def train(viewer, save=None, scene=None):
+        training = Training(viewer, save, subject(seed=1) if scene is None else scene)
+        training.start()
+        cleanup.callback(training.end)
+        cleanup.callback(viewer.close)  # which ends a pause
+        cleanup.callback(training.ended.set)
+        until(lambda: training.step > 1)
+        return training
+
+    return train

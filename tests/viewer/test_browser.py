@@ -1,16 +1,17 @@
 """The viewer as a person uses it, in headless Chromium."""
 
 import threading
+from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
+from viser._messages import GuiUpdateMessage
 
 from mottle import Camera
 from mottle.compression.reading import read_scene
 from mottle.scene.harmonics import base_colors, sh_from_colors
-from mottle.training.progress import Progress
 from mottle.viewer import session
 from mottle.viewer.offline import write_offline_page
 from mottle.viewer.pictures import Style, draw
@@ -38,18 +39,22 @@ def screen(page):
 class Window:
     def __init__(self, page, viewer):
         self.page, self.viewer = page, viewer
-        known = viewer.server.get_clients()
+        known, self.changes = viewer.server.get_clients(), []
+        viewer.server._websock_server.register_handler(
+            GuiUpdateMessage, lambda *change: self.changes.append(change)
+        )
         page.goto(viewer.url)
         [self.id] = until(lambda: viewer.server.get_clients().keys() - known.keys())
         page.get_by_role("alert").get_by_role("button").click()  # the notice that WebGL runs in software
+        until(lambda: self.eye.stands_at(viewer.exhibit.stage.first_view))
 
     @property
     def eye(self):
         return Eye.of(self.viewer.server.get_clients()[self.id].camera)
 
-    def shows(self, gaussians):
+    def shows(self, gaussians, eye=None):
         picture = screen(self.page)
-        eye = replace(self.eye, width=picture.shape[1], height=picture.shape[0])
+        eye = replace(eye or self.eye, width=picture.shape[1], height=picture.shape[0])
         return alike(picture, draw(gaussians, self.viewer.exhibit.stage.camera_of(eye), Style()), DECIBELS)
 
     def drag(self, start, by):
@@ -63,11 +68,26 @@ class Window:
         self.drag((60, 420), (80, 0))
         until(lambda: self.eye.axes[2] @ before.axes[2] < 0.8)
 
-    def click(self, role, name):
+    @contextmanager
+    def changing(self):
+        """Waits for the server to hear of a change. Of several in quick succession, the page sends only some."""
+        count = len(self.changes)
+        yield
+        until(lambda: len(self.changes) > count)
+
+    def open(self, role, name):
         self.page.get_by_role(role, name=name, exact=True).click()
 
+    def click(self, role, name):
+        with self.changing():
+            self.open(role, name)
+
+    def fill(self, name, text):
+        with self.changing():
+            self.page.get_by_role("textbox", name=name).fill(text)
+
     def choose(self, label, option):
-        self.click("combobox", label)
+        self.open("combobox", label)
         self.click("option", option)
 
 
@@ -100,16 +120,16 @@ def test_load_orbit_crop_and_export(serve, new_page, views, tmp_path, mode):
     until(lambda: window.shows(gaussians))
     assert window.eye.axes[0][2] == pytest.approx(0, abs=1e-4)  # the horizon is still level
 
-    window.click("tab", "Crop")
+    window.open("tab", "Crop")
     window.click("checkbox", "Show box")
-    page.get_by_role("textbox", name="Size").fill("0.3")
+    window.fill("Size", "0.3")
     window.click("checkbox", "Crop to box")
     kept = gaussians[viewer.exhibit.stage.stage_from_world(gaussians.means)[:, 0].abs() <= 0.15]
     page.get_by_text(f"{len(kept)} of 300 Gaussians").wait_for()
     until(lambda: window.shows(kept))
     assert not window.shows(gaussians)
 
-    window.click("tab", "Export")
+    window.open("tab", "Export")
     window.choose("Format", ".ply")
     with page.expect_download() as download:
         window.click("button", "Download scene")
@@ -158,17 +178,17 @@ def test_switching_modes_and_clicking_a_camera_to_see_its_photo(serve, new_page,
     window.choose("Mode", "Browser")
     until(lambda: viewer.exhibit.look.drawn_by_browser and window.shows(plain()))
 
-    window.click("tab", "Photos")
+    # Aim at one camera, and see the window arrive: it starts inside another, which a click would hit.
+    aim = Camera.look_at((4, 2, -1), views[3].camera.position, width=8, height=8)
+    session.move(viewer.server.get_clients()[window.id], stage.eye_of(aim))
+    until(lambda: window.shows(plain(), stage.eye_of(aim)))
+    window.open("tab", "Photos")
     window.click("checkbox", "Show cameras")
-    # Aim at one camera, which puts it in the middle of the window.
-    client = viewer.server.get_clients()[window.id]
-    below = stage.eye_of(Camera.look_at((2, 1, 0), views[3].camera.position, width=8, height=8))
-    session.move(client, replace(below, fov=0.3))
-    box, there = page.locator(CANVAS).bounding_box(), stage.eye_of(views[3].camera)
-    until(
-        lambda: window.eye.stands_at(there),
-        meanwhile=lambda: page.mouse.click(box["width"] / 2, box["height"] / 2),
-    )
+    canvas = page.locator(CANVAS)
+    until(lambda: canvas.evaluate("canvas => canvas.style.cursor") == "pointer", meanwhile=canvas.hover)
+    page.mouse.down()
+    page.mouse.up()
+    until(lambda: window.eye.stands_at(stage.eye_of(views[3].camera)))
 
     def photo_left_scene_right():
         picture = screen(page)
@@ -177,8 +197,8 @@ def test_switching_modes_and_clicking_a_camera_to_see_its_photo(serve, new_page,
         return left.mean() > 0.3 and right.mean() < 0.01
 
     until(photo_left_scene_right)
-    assert page.get_by_role("combobox", name="Photo").input_value() == name
-    assert page.get_by_text(name, exact=True).first.is_visible()
+    until(lambda: page.get_by_role("combobox", name="Photo").input_value() == name)
+    page.get_by_text(name, exact=True).filter(visible=True).first.wait_for()
     assert page.locator("img[src=x]").count() == 0
 
     window.click("checkbox", "Show cameras")
@@ -186,25 +206,17 @@ def test_switching_modes_and_clicking_a_camera_to_see_its_photo(serve, new_page,
     until(lambda: window.shows(plain()))
 
 
-def test_training_is_plotted_paused_and_resumed(serve, new_page, views, cleanup):
+def test_training_is_plotted_paused_and_resumed(serve, new_page, views, train):
     viewer = serve(plain(), views=views, mode="browser")
     window = Window(new_page(), viewer)
-    ended, steps = threading.Event(), [0]
-
-    def train():
-        while not ended.wait(0.05):
-            steps[0] += 10
-            viewer.follow(Progress(steps[0], 10**6, 1 / steps[0], plain(1)), save=None)
-
-    threading.Thread(target=train, daemon=True).start()
-    cleanup.callback(ended.set)
+    training = train(viewer, scene=plain(1))
     until(lambda: window.shows(plain(1)) and window.page.locator(".uplot").count() == 2)
     window.click("button", "Pause")
     window.page.get_by_text("Paused: step").wait_for()
-    paused_at = steps[0]
-    assert window.page.get_by_text(f"Paused: step {paused_at:,} of").is_visible()
+    paused_at = training.step
+    window.page.get_by_text(f"Paused: step {paused_at:,} of").wait_for()
     window.click("button", "Resume")
-    until(lambda: steps[0] > paused_at)
+    until(lambda: training.step > paused_at)
 
 
 def test_the_offline_page_draws_the_scene_with_no_server(new_page, tmp_path):

@@ -4,6 +4,7 @@ from contextlib import closing
 from dataclasses import replace
 
 import pytest
+import simplejpeg
 import viser
 
 from benchmarks.viewer_client import Client
@@ -92,9 +93,10 @@ def test_an_upload_is_ignored(serve, connect):
 
 @pytest.mark.parametrize("size", [(100_000, 100_000), (2**40, 10)])
 def test_a_huge_window_gets_bounded_frames_and_screenshots(serve, connect, size):
-    client = connect(serve(subject(3)), *size)
+    viewer = serve(subject(3))
+    client = connect(viewer, *size)
     client.set("Screenshot")
-    until(lambda: len(client.frames) == 2)
+    until(lambda: simplejpeg.decode_jpeg_header(client.frames[-1][1])[1] == eye_of(viewer).width)
     for image in (download(client, "subject.png"), *(jpeg for _, jpeg in client.frames)):
         height, width, _ = decoded(image).shape
         assert max(width, height) <= MAX_SIDE
@@ -115,7 +117,7 @@ def test_senseless_cameras_and_values_do_not_stop_it(serve, connect, caplog):
     ]:
         client.set(label, value)
     until(lambda: viewer.exhibit.piece.crop and viewer.exhibit.look.style.background == (1, 0, 0))
-    assert viewer.exhibit.piece.splat_scale == 0.05
+    until(lambda: viewer.exhibit.piece.splat_scale == 0.05)
     for fault in ({"image_height": 0}, {"fov": math.nan}, {"wxyz": [0.0] * 4}, {"position": [math.inf] * 3}):
         client.orbit_to(1, 160, 120)
         until(lambda: eye_of(viewer))

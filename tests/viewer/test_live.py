@@ -1,4 +1,3 @@
-import itertools
 import signal
 import threading
 from dataclasses import replace
@@ -12,40 +11,6 @@ from mottle.viewer.live import MIN_INTERVAL, Allowance, Probe
 from mottle.viewer.panels.training import MAX_POINTS, thinned
 from tests.viewer.subjects import PHOTO_BLUE, subject, until
 from tests.viewer.wire import eye_of, has_text, notice, shows
-
-
-class Training(threading.Thread):
-    """Reports a scene again and again, and spoils it in between as a real step may."""
-
-    def __init__(self, viewer, save):
-        super().__init__(daemon=True)
-        self.viewer, self.save, self.step, self.ended = viewer, save, 0, threading.Event()
-
-    def run(self):
-        scene, live = subject(seed=1), subject(seed=1)
-        for self.step in itertools.count(1):
-            live.means.copy_(scene.means)
-            self.viewer.follow(Progress(self.step, 10**6, 1 / self.step, live), save=self.save)
-            live.means.zero_()
-            if self.ended.wait(0.01):
-                return
-
-    def end(self):
-        self.ended.set()
-        self.join()
-
-
-@pytest.fixture
-def train(cleanup):
-    def train(viewer, save=None):
-        training = Training(viewer, save)
-        training.start()
-        cleanup.callback(training.end)
-        cleanup.callback(viewer.close)
-        until(lambda: training.step > 1)
-        return training
-
-    return train
 
 
 def test_the_live_scene_and_then_the_finished_one_are_shown(serve, connect, train, views):

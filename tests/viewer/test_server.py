@@ -13,16 +13,21 @@ from mottle.errors import DeviceError, InputError
 from mottle.scene.edits import transform, transform_camera
 from mottle.scene.paths import read_camera_path
 from mottle.scene.similarity import Similarity
+from mottle.viewer.feed import Feed
 from mottle.viewer.pictures import Style, draw
 from tests.viewer.subjects import alike, decoded, subject, until
 from tests.viewer.wire import download, eye_of, has_text, notice, shows
 
 
-def test_a_move_brings_a_small_draft_and_then_the_full_picture(serve, connect):
+def test_a_move_brings_a_small_draft_and_then_the_full_picture(serve, connect, monkeypatch):
+    sizes, send = [], Feed.send  # of frames as they are drawn: a draft that is overtaken never arrives
+    monkeypatch.setattr(
+        Feed, "send", lambda feed, picture, **how: sizes.append(picture.shape) or send(feed, picture, **how)
+    )
     viewer = serve()
     client = connect(viewer, 1280, 720)
     until(lambda: shows(viewer, client, subject()))
-    assert [decoded(jpeg).shape for _, jpeg in client.frames] == [(270, 480, 3), (720, 1280, 3)]
+    assert sizes == [(270, 480, 3), (720, 1280, 3)]
 
 
 def test_resolution_can_be_held(serve, connect):

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import viser
@@ -39,6 +40,8 @@ def add_frustum(
 
 
 class CamerasPanel:
+    """Its callbacks are coroutines, so they run in order, and the list names the photo that is shown."""
+
     def __init__(
         self,
         server: viser.ViserServer,
@@ -51,12 +54,12 @@ class CamerasPanel:
         self._views = {sendable(view.name): view for view in views}
         self._group = server.scene.add_frame(f"{HELPERS}/cameras", show_axes=False, visible=False)
         self._frusta_added = False
-        self._wanted: dict[int, View] = {}  # by client: only its latest wish is served
+        self._wanted: dict[int, str] = {}  # by client: only its latest wish is served
 
         gui = server.gui
         self._shown = gui.add_checkbox("Show cameras", False, hint="Click one to go there.")
         self._choice = gui.add_dropdown("Photo", (NO_VIEW, *self._views))
-        steps = gui.add_button_group("Step", ("Previous", "Next"))
+        self._steps = gui.add_button_group("Step", ("Previous", "Next"))
         wipe = gui.add_slider(
             "Photo share",
             0.0,
@@ -66,9 +69,12 @@ class CamerasPanel:
             hint="The photo is on the left, the scene on the right.",
         )
         self._shown.on_update(self._show_frusta)
-        self._choice.on_update(lambda event: self._visit(event.client, self._choice.value))
-        steps.on_click(lambda event: self._step(event.client, 1 if steps.value == "Next" else -1))
-        wipe.on_update(lambda _: exhibit.change_look(wipe=bounded(wipe.value, 0, 1)))
+        self._choice.on_update(self._choose)
+        self._steps.on_click(self._step)
+
+        @wipe.on_update
+        async def _(_: viser.GuiEvent) -> None:
+            exhibit.change_look(wipe=bounded(wipe.value, 0, 1))
 
     async def _show_frusta(self, _: viser.GuiEvent) -> None:
         self._group.visible = self._shown.value
@@ -80,33 +86,39 @@ class CamerasPanel:
     def _add_frustum(self, number: int, name: str) -> None:
         eye = self._exhibit.stage.eye_of(self._views[name].camera)
         frustum = add_frustum(self._server.scene, f"{self._group.name}/{number}", eye, (90, 170, 255))
-        frustum.on_click(lambda event: self._visit(event.client, name))
+        frustum.on_click(partial(self._click, name))
 
-    def _step(self, client: viser.ClientHandle | None, by: int) -> None:
-        names = [*self._views]
+    async def _click(self, name: str, event: viser.SceneNodePointerEvent) -> None:
+        self._visit(event.client, name)
+
+    async def _choose(self, event: viser.GuiEvent) -> None:
+        self._visit(event.client, self._choice.value)
+
+    async def _step(self, event: viser.GuiEvent) -> None:
+        names, by = [*self._views], 1 if self._steps.value == "Next" else -1
         here = names.index(self._choice.value) if self._choice.value in self._views else -(by > 0)
-        self._visit(client, names[(here + by) % len(names)])
+        self._visit(event.client, names[(here + by) % len(names)])
 
     def _visit(self, client: viser.ClientHandle | None, name: str) -> None:
         session = None if client is None else self._painter.sessions.get(client.client_id)
         if session is None:  # no client asked: this is the list being set below
             return
         if name not in self._views:
-            session.comparison = None
-            self._painter.wake()
-            return
+            name = NO_VIEW
         assign(self._choice, name)
-        self._wanted[session.client.client_id] = self._views[name]
+        self._wanted[session.client.client_id] = name
         self._painter.submit(lambda: self._compare(session.client))
 
     def _compare(self, client: viser.ClientHandle) -> None:
-        view, session = self._wanted.pop(client.client_id, None), self._painter.sessions.get(client.client_id)
+        name, session = self._wanted.pop(client.client_id, None), self._painter.sessions.get(client.client_id)
         window = Eye.of(client.camera)
-        if view is None or session is None or window is None:
+        if name is None or session is None or window is None:
+            return
+        session.comparison = None
+        if (view := self._views.get(name)) is None:
             return
         eye = self._exhibit.stage.eye_of(view.camera)
         overhang = max(1.0, eye.width / eye.height * window.height / window.width)
-        session.comparison = None
         move(client, replace(eye, fov=2 * math.atan(overhang * math.tan(eye.fov / 2))))
         with reporting(client, f"No photo to compare with at {view.name}"):
             style = replace(self._exhibit.look.style, layer="color")
