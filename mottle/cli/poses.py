@@ -9,7 +9,14 @@ _LINES_PER_STAGE = 4
 
 
 def command(
-    data: Path, /, *, out: Path, frames: int | None = None, seed: int = 0, overwrite: bool = False
+    data: Path,
+    /,
+    *,
+    out: Path,
+    frames: int | None = None,
+    seed: int = 0,
+    overwrite: bool = False,
+    dynamic: bool = False,
 ) -> None:
     """Solve the cameras of photos or video, as a COLMAP model. `train` does this itself when needed.
 
@@ -19,17 +26,26 @@ def command(
         frames: How many frames to take from video; by default 3 a second, and between 60 and 300.
         seed: Seeds the solver's random choices.
         overwrite: Replace poses that were solved there from other files or with other options.
+        dynamic: The scene moves, so take 10 frames a second by default, for `train --dynamic`.
     """
-    solve_with_progress(data, out, frames=frames, seed=seed, overwrite=overwrite)
+    solve_with_progress(data, out, frames=frames, seed=seed, overwrite=overwrite, dynamic=dynamic)
 
 
 def solve_with_progress(
-    source: Path, out: Path, *, frames: int | None = None, seed: int = 0, overwrite: bool = False
+    source: Path,
+    out: Path,
+    *,
+    frames: int | None = None,
+    seed: int = 0,
+    overwrite: bool = False,
+    dynamic: bool = False,
 ) -> None:
     from mottle.datasets.poses.solving import solve_poses
 
     with _progress() as report:
-        solution = solve_poses(source, out, frames=frames, seed=seed, report=report, overwrite=overwrite)
+        solution = solve_poses(
+            source, out, frames=frames, seed=seed, report=report, overwrite=overwrite, dynamic=dynamic
+        )
     print(solution, flush=True)
 
 

@@ -32,9 +32,10 @@ def with_masks(capture: Capture, use: MaskUse) -> Capture:
     photos = {view.photo: view for view in capture.views}
     masks, searched = _find(photos, capture.path)
     masks |= {name: view.mask for name, view in photos.items() if view.mask}
-    for name, mask in masks.items():
-        _check_shape(mask.path, photos[name])
-        masks[name] = Mask(mask.path, mask.inverted != (use == "inverted"))
+    pairs = {(mask.path, photos[name].path): photos[name] for name, mask in masks.items()}
+    for (path, _), view in pairs.items():
+        _check_shape(path, view)
+    masks = {name: Mask(mask.path, mask.inverted != (use == "inverted")) for name, mask in masks.items()}
     if masks:
         example = next(iter(masks.values()))
         bare = [name for name in photos if name not in masks]
@@ -107,6 +108,11 @@ def _candidates(
                 for ending in ("", *MASK_ENDINGS):
                     if base + ending in index:
                         yield rank, Mask(index[base + ending])
+    if view.frame is not None:  # named after its video
+        for index in indexes(view.path.parent):
+            for key in (base + ending for base in (own, _key(own)) for ending in ("", *MASK_ENDINGS)):
+                if key in index:
+                    yield 0, Mask(index[key])
     for key in (*(base + ending for base in (own, _key(own)) for ending in MASK_ENDINGS), own):
         if key in beside:
             yield 0, Mask(beside[key])

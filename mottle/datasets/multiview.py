@@ -5,18 +5,30 @@ from dataclasses import replace
 from pathlib import Path
 
 from mottle.datasets.assembly import Shot, views_from_shots
-from mottle.datasets.capture import Capture
-from mottle.datasets.finding import MissingPhotosError, PhotoFile, natural, refuse_too_many, videos_in
+from mottle.datasets.capture import Capture, View
+from mottle.datasets.finding import (
+    MissingPhotosError,
+    PhotoFile,
+    natural,
+    photos_under,
+    refuse_too_many,
+    videos_in,
+)
 from mottle.datasets.llff import depth_range, read_rows, shot_of
 from mottle.datasets.notes import counted, listed, most_of
 from mottle.datasets.points import points_beside
 from mottle.datasets.timing import timed
 
-_CAMERA = re.compile(r"cam(era)?[_-]?\d+", re.IGNORECASE)
+_CAMERA = re.compile(r"cam(?:era)?[_-]?(\d+)", re.IGNORECASE)
 
 
 def camera_videos(folder: Path) -> list[Path]:
-    return sorted((v for v in videos_in(folder) if _CAMERA.fullmatch(v.stem)), key=lambda v: natural(v.name))
+    """In the order of the rows. Beside photos, a video may merely be where those came from."""
+    videos = videos_in(folder)
+    named = [video for video in videos if _CAMERA.fullmatch(video.stem)]
+    if len(named) > 1 or not videos:
+        return named
+    return [] if next(photos_under(folder), None) else videos
 
 
 def read_multiview(path: Path) -> Capture:
@@ -32,6 +44,11 @@ def read_multiview(path: Path) -> Capture:
             "videos that were solved."
         )
     files = {video.name: video for video in videos}
+    if list(files) != sorted(files, key=natural):
+        notes.append(
+            f"The rows of {path.name} are paired with the videos as LLFF sorts them: {listed(list(files))}. "
+            "If they are in the order of the numbers, pad those with zeros."
+        )
     headers = most_of(files, lambda v: (read_index(v), first_still(v).picture().size), "video", notes)
     refuse_too_many(sum(len(index.times) for index, _ in headers.values()), path.parent)
     shots: list[Shot] = []
@@ -48,6 +65,16 @@ def read_multiview(path: Path) -> Capture:
     if cut := [name for name, (index, _) in headers.items() if index.cut_short]:
         notes.append(f"Using what is left of {counted(len(cut), 'video')} cut short: {listed(cut)}.")
     views = views_from_shots(shots, path, notes)
-    held = frozenset(view.name for view in views if view.path == videos[0] and len(headers) > 1)
+    held = _held_out(views, notes)
     points, depths = points_beside(path.parent, views, notes), depth_range(rows, path, notes)
     return timed(Capture(path.parent, "Neural 3D Video", views, *points, held, notes, depths), rate=None)
+
+
+def _held_out(views: list[View], notes: list[str]) -> frozenset[str]:
+    """The frames of camera 0, which the layout reserves for testing, if that leaves a rig to train on."""
+    cameras = {view.rig_camera or "" for view in views}
+    zero = [name for name in cameras if (match := _CAMERA.fullmatch(name)) and not int(match[1])]
+    if len(zero) != 1 or len(cameras) < 3:
+        return frozenset()
+    notes.append(f"{zero[0]} is held out, as in Neural 3D Video. Number the videos from 1 to train on all.")
+    return frozenset(view.name for view in views if view.rig_camera == zero[0])

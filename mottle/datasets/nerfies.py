@@ -24,7 +24,7 @@ from mottle.datasets.notes import most_of
 from mottle.datasets.numpy_files import map_array, point_table
 from mottle.datasets.points import Points, gather, points_beside
 from mottle.datasets.projections import Distortion
-from mottle.datasets.timing import MAX_TIME, timed
+from mottle.datasets.timing import MAX_TIME, USUAL_RATE, timed
 from mottle.errors import InputError
 
 MAIN_FILE = "dataset.json"
@@ -59,9 +59,8 @@ def read_nerfies(main: Path) -> Capture:
     views = views_from_shots(shots, main, notes)
     held_photos = {view_name(f"{name}.png") for name in test}
     held = frozenset(view.name for view in views if view.photo in held_photos)
-    return timed(
-        Capture(folder, "Nerfies", views, *_points(folder, world, views, notes), held, notes, world.depths)
-    )
+    points = _points(folder, world, views, notes)
+    return timed(Capture(folder, "Nerfies", views, *points, held, notes, world.depths), rate=None)
 
 
 def _ids(document: Document, key: str, main: Path) -> list[str]:
@@ -130,7 +129,7 @@ def _shot(record: Frame, photo: PhotoFile, folder: Path, world: _World) -> Shot:
     position = world.placed(camera.array("position", (3,)))
     pose = pose_from_axes(camera.array("orientation", (3, 3)).T, position, f"{path} has a pose")
     name, rig_camera = view_name(f"{record.name}.png"), str(record.fields.get("camera_id", 0))
-    return Shot(name, photo, pose, _calibration(camera), time=time, rig_camera=rig_camera)
+    return Shot(name, photo, pose, _calibration(camera), time=time / USUAL_RATE, rig_camera=rig_camera)
 
 
 def _calibration(camera: Frame) -> Calibration:

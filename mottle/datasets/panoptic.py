@@ -13,7 +13,7 @@ from mottle.datasets.json_files import Document, Frame, read_object
 from mottle.datasets.lens import Calibration
 from mottle.datasets.numpy_files import point_table, read_archived
 from mottle.datasets.points import Points, gather, points_beside
-from mottle.datasets.timing import timed
+from mottle.datasets.timing import USUAL_RATE, timed
 from mottle.errors import InputError
 
 TRAIN_FILE, TEST_FILE, POINTS_FILE = "train_meta.json", "test_meta.json", "init_pt_cld.npz"
@@ -43,7 +43,8 @@ def read_panoptic(main: Path) -> Capture:
         shots += [_shot(each, photos[each.name], times[each.name]) for each in entries if each.name in photos]
     views = _past_the_wall(views_from_shots(shots, main, notes), notes)
     held = frozenset(view_name(entry.name) for entry in test) & {view.name for view in views}
-    return timed(Capture(main.parent, "Panoptic", views, *_points(main.parent, views, notes), held, notes))
+    points = _points(main.parent, views, notes)
+    return timed(Capture(main.parent, "Panoptic", views, *points, held, notes), rate=None)
 
 
 def _entries(path: Path) -> list[_Entry]:
@@ -90,7 +91,7 @@ def _times(entries: list[_Entry]) -> dict[str, int]:
     return {entry.name: entry.row for entry in entries}
 
 
-def _shot(entry: _Entry, photo: PhotoFile, time: int) -> Shot:
+def _shot(entry: _Entry, photo: PhotoFile, frame: int) -> Shot:
     (fx, skew, cx), (_, fy, cy), _ = entry.array("k", (3, 3)).tolist()
     size = round(entry.number("w", photo.width)), round(entry.number("h", photo.height))
     calibration = Calibration(fx, fy, cx, cy, *size, skew=skew).checked(entry.where)
@@ -98,7 +99,9 @@ def _shot(entry: _Entry, photo: PhotoFile, time: int) -> Shot:
     with np.errstate(all="ignore"):
         position = -np.linalg.pinv(matrix[:, :3]) @ matrix[:, 3]
     pose = pose_from_axes(matrix[:, :3].T, position, f"{entry.where} has a w2c")
-    return Shot(view_name(entry.name), photo, pose, calibration, time=time, rig_camera=entry.rig_camera)
+    return Shot(
+        view_name(entry.name), photo, pose, calibration, time=frame / USUAL_RATE, rig_camera=entry.rig_camera
+    )
 
 
 def _past_the_wall(views: list[View], notes: list[str]) -> list[View]:

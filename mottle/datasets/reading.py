@@ -24,6 +24,7 @@ from mottle.datasets.masks import MaskUse, with_masks
 from mottle.datasets.metashape import is_metashape, read_metashape
 from mottle.datasets.multiview import camera_videos, read_multiview
 from mottle.datasets.notes import listed
+from mottle.datasets.poses.source import list_source
 from mottle.datasets.realityscan import is_realityscan, read_realityscan
 from mottle.datasets.sequence import as_sequence, check_unsolved
 from mottle.datasets.strays import warnings_about
@@ -66,7 +67,7 @@ def read_capture(path: Path, *, masks: MaskUse = "auto", dynamic: bool = False) 
             capture = as_sequence(capture)
     except NoPosesError:
         if dynamic:
-            check_unsolved(path)
+            check_unsolved(list_source(path.resolve(), out=path.resolve().parent))
         raise
     except OSError as error:
         raise InputError(

@@ -24,6 +24,7 @@ from tests.datasets.captures import (
     write_transforms,
     write_xml,
 )
+from tests.datasets.films import write_dnerf, write_nerfies, write_panoptic
 
 ROUNDS = int(os.environ.get("MOTTLE_DAMAGE_ROUNDS", 60))  # for each file
 WORDS = b"nan -inf 1e308 -1e308 1e-320 1e8 0 -1 0.5 99999999999999999999 null true [] {} \xff".split()
@@ -76,6 +77,9 @@ CAPTURES = {
     "llff": (write_llff, "*.npy"),
     "csv": (write_csv, "*.csv"),
     "xml": (lambda root: write_xml(root, calibration="<f>50</f><b2>1</b2><k1>0.1</k1>"), "*.xml"),
+    "d-nerf": (write_dnerf, "*_train.json"),
+    "panoptic": (lambda root: write_panoptic(root, (0, 1), (1, 2)), "train_meta.json"),
+    "nerfies": (lambda root: write_nerfies(root, 2, held=()), "*[!1].json"),
 }
 
 
@@ -114,6 +118,7 @@ def test_a_damaged_capture_is_usable_or_refused(tmp_path, little_memory, layout)
         for view in capture.views:
             pose = view.camera.camera_from_world.float().numpy()
             assert np.isfinite(pose).all() and abs(np.linalg.det(pose[:3, :3]) - 1) < 1e-4
+            assert 0 <= view.camera.time <= 1 if capture.clip else view.camera.time is None
         next(load_layers(capture.views[:1], max_size=None, background=(0, 0, 0)))
 
     write, pattern = CAPTURES[layout]

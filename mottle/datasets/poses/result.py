@@ -29,9 +29,7 @@ class Record:
     total: int
     notes: list[str]
     reference: dict[str, Any] | None
-    times: dict[str, Any] | None = (
-        None  # of each video frame, its clip's number and its second; not in older files
-    )
+    times: dict[str, Any] | None = None  # each video frame's clip number and second; not in older files
 
 
 def read_record(out: Path) -> Record | None:

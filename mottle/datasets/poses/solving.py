@@ -9,6 +9,8 @@ from mottle.datasets.poses.gathering import gather
 from mottle.datasets.poses.job import MIN_PICTURES, Job, Report
 from mottle.datasets.poses.result import Record, publish, read_record, workspace, write_record
 from mottle.datasets.poses.source import Source, list_source
+from mottle.datasets.poses.video import MOVING_FRAMES_PER_SECOND, read_clip, usual_frames
+from mottle.datasets.sequence import check_unsolved
 from mottle.errors import InputError
 
 
@@ -35,17 +37,23 @@ def solve_poses(
     seed: int = 0,
     report: Report | None = None,
     overwrite: bool = False,
+    dynamic: bool = False,
 ) -> Solution:
     """Make `out` a capture of `source`: a folder of photos, a video, or a folder of clips and photos.
 
-    `frames` is how many to take from all clips together. What `out` holds is kept if it came from the same
-    files and options; other poses are replaced only with `overwrite`, and only by a finished result.
+    `frames` is how many to take from all clips together; `dynamic`, for a moving scene, raises its default.
+    What `out` holds is kept if it came from the same files and options; other poses are replaced only with
+    `overwrite`, and only by a finished result.
     """
     if frames is not None and frames < MIN_PICTURES:
         raise InputError(f"--frames {frames} is too few; ask for at least {MIN_PICTURES}, and better 60.")
     out = Path(out)
     try:
         listing = list_source(Path(source).resolve(), out.resolve())
+        if dynamic:
+            check_unsolved(listing)
+        if dynamic and frames is None and listing.clips:
+            frames = usual_frames(read_clip(listing.clips[0]).seconds, MOVING_FRAMES_PER_SECOND)
         wanted = Record(
             str(listing.path), listing.fingerprint(), frames if listing.clips else None, seed, 0, 0, [], None
         )

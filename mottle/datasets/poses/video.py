@@ -13,6 +13,7 @@ from PIL import Image
 from mottle.datasets.video.files import Still, opened, read_index
 
 FRAMES_PER_SECOND = 3
+MOVING_FRAMES_PER_SECOND = 10  # of a moving scene, where each frame is also a sample of the motion
 USUAL_FRAMES = (60, 300)  # the least and the most that are picked unasked
 JUDGED_SIZE = 640  # the longer side at which sharpness is judged; smaller hides blur, larger rewards noise
 CENTRE_PULL = 0.2  # what a frame at the edge of its stretch loses in score, so that picks are evenly spaced
@@ -40,11 +41,15 @@ def read_clip(path: Path) -> Clip:
     return Clip(path, read_index(path).times)
 
 
+def usual_frames(seconds: float, per_second: int) -> int:
+    return int(np.clip(round(per_second * seconds), *USUAL_FRAMES))
+
+
 def share_frames(clips: list[Clip], frames: int | None) -> list[int]:
     """How many frames to take from each clip: by duration, and never more than it has."""
     seconds, lengths = np.array([clip.seconds for clip in clips]), np.array([len(c.times) for c in clips])
     if frames is None:
-        frames = int(np.clip(round(FRAMES_PER_SECOND * seconds.sum()), *USUAL_FRAMES))
+        frames = usual_frames(seconds.sum(), FRAMES_PER_SECOND)
     counts = np.zeros(len(clips), int)
     for _ in range(min(frames, int(lengths.sum()))):  # the next goes to the clip with the widest gaps
         counts[np.where(counts < lengths, seconds / (counts + 0.5), -1).argmax()] += 1

@@ -49,11 +49,12 @@ class _Cursor:
         self._last: tuple[int, Still] | None = None
 
     def at(self, frame: int) -> Still:
-        keys = self._index.keys[: bisect_right(self._index.keys, frame)]
+        after = bisect_right(self._index.keys, frame)
+        keys = self._index.keys[max(after - 2, 0) : after]
         if self._last and keys[-1] - 1 <= self._last[0] <= frame and (still := self._onward(frame)):
             return still
         # Some containers seek only roughly, and may land past the key frame that was asked for.
-        for key in dict.fromkeys([*reversed(keys[-2:]), 0]):
+        for key in dict.fromkeys([*reversed(keys), 0]):
             self.close()
             self._frames = _decoded(self._path, self._index, key)
             if still := self._onward(frame):
@@ -81,6 +82,8 @@ def _decoded(path: Path, index: Index, key: int) -> Generator[tuple[int, Still],
         if key and index.stamps:
             container.seek(index.stamps[key], stream=stream)
         for packet in container.demux(stream):
+            if packet.is_corrupt and index.cut_short:  # the torn end, which the index leaves out
+                continue
             started |= packet.is_keyframe
             try:
                 frames = stream.decode(packet) if started else []

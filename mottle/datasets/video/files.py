@@ -103,6 +103,7 @@ def _read_index(path: Path, version: tuple[int, ...]) -> Index:
         times = np.array(stamps, float) * float(stream.time_base)
         if container.format.name == "avi" and stream.codec_context.has_b_frames:  # stamped as stored
             return Index(times, rate, [], [0], cut_short)
-        starts = {stamp for stamp, key in shown if key}
+        # An MPEG program stream stamps only some frames, and after a seek the rest are guessed wrongly.
+        starts = {stamp for stamp, key in shown if key and container.format.name != "mpeg"}
         keys = [frame for frame, stamp in enumerate(stamps) if stamp in starts or not frame]
         return Index(times, rate, stamps, keys, cut_short)
