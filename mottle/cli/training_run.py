@@ -30,7 +30,7 @@ def train_and_report(data: Path | None, out: Path, settings: TrainSettings, opti
     scene = open_scene(options.start_from)[0].in_capture_frame() if options.start_from else None
     data = _source(data, out, previous)
     try:
-        capture: Capture | None = read_capture(data, masks=settings.masks)
+        capture: Capture | None = read_capture(data, masks=settings.masks, dynamic=settings.dynamic)
     except NoPosesError:
         capture = None
 
@@ -67,7 +67,7 @@ def _solve(data: Path, out: Path, settings: TrainSettings, options: RunOptions) 
     from mottle.cli.poses import solve_with_progress
 
     solve_with_progress(data, out / CAPTURE_FOLDER, frames=options.frames, overwrite=options.overwrite)
-    return read_capture(out / CAPTURE_FOLDER, masks=settings.masks)
+    return read_capture(out / CAPTURE_FOLDER, masks=settings.masks, dynamic=settings.dynamic)
 
 
 def _train(trainer: Trainer, out: Path, options: RunOptions, resumed: bool, stack: ExitStack) -> None:

@@ -3,9 +3,12 @@
 import torch
 from torch import Tensor
 
+from mottle.scene.gaussians import Gaussians
+
 _NEIGHBOURS = 3
 _WINDOW = 6  # places along the curve, to each side
 _CURVES = 3
+_FRAMES_TOGETHER = 2
 
 
 def neighbour_spacing(points: Tensor) -> Tensor:
@@ -28,6 +31,15 @@ def neighbour_spacing(points: Tensor) -> Tensor:
         x, y, z = turned.unbind(1)  # so that the next curve has its jumps elsewhere
         turned = torch.stack([0.8 * y + 0.6 * z, 0.8 * z - 0.6 * y, x], dim=1)
     return least.sqrt()
+
+
+def drawing_order(gaussians: Gaussians, rows: Tensor | slice = slice(None)) -> Tensor:
+    """The permutation of `rows` that keeps neighbours in space, and in time, together. Still ones lead."""
+    order = morton_order(gaussians.means[rows])
+    if gaussians.motion is None:
+        return order
+    periods = (gaussians.moves.times / (_FRAMES_TOGETHER * gaussians.clip.interval)).floor()
+    return order[periods.where(~gaussians.still_rows(), -torch.inf)[rows][order].argsort(stable=True)]
 
 
 def morton_order(points: Tensor) -> Tensor:

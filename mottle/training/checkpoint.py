@@ -6,7 +6,7 @@ A checkpoint is an uncompressed NumPy archive, read without pickle. docs/runs.md
 import json
 import os
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import IO, Any
@@ -22,6 +22,7 @@ from mottle.scene.gaussians import COLUMNS, Gaussians
 from mottle.scene.motion import Basis, Clip
 from mottle.training import moments
 from mottle.training.corrections import CORRECTION
+from mottle.training.shelf import Rows, Shelf
 from mottle.training.state import SPLIT_SUMS, STATISTICS, TrainingState
 
 FORMAT_VERSION = 2  # 1 has neither motion nor extras, and is written when there are none
@@ -39,6 +40,7 @@ class Beginning:
     seed_count: int
     from_scene: bool
     uneven_exposure: bool
+    motion: str = "none"  # as in TrainSettings, but never "auto"
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,45 +52,51 @@ class Checkpoint:
 
 def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
     state = checkpoint.state
-    moves = state.parameters.motion is not None
+    plain = checkpoint.beginning.motion == "none" and not state.extras
     header: dict[str, Any] = {
-        "version": FORMAT_VERSION if moves or state.extras else 1,
+        "version": 1 if plain else FORMAT_VERSION,
         "step": state.step,
         "origin": state.parameters.origin,
         "train_seconds": checkpoint.train_seconds,
         "beginning": asdict(checkpoint.beginning),
     }
-    if moves:
-        header |= {"basis": asdict(state.parameters.basis), "clip": asdict(state.parameters.clip)}
+    if plain:
+        del header["beginning"]["motion"]
+    if state.parameters.motion is not None:
+        basis, clip = state.parameters.basis, state.parameters.clip
+        header |= {"basis": asdict(basis), "clip": asdict(clip), "shelved": len(state.shelf)}
     with replacing(path) as temporary, temporary.open("wb") as file:
         with zipfile.ZipFile(file, "w") as archive:
             archive.writestr("header.json", json.dumps(header))
-            for name, array, decode in _arrays(state):
+            for name, parts, decode in _arrays(state):
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                    _write_array(member, array, decode)
+                    _write_array(member, parts, decode)
         file.flush()
         os.fsync(file.fileno())  # after a power cut, the new name must not point at unwritten data
 
 
-def _arrays(state: TrainingState) -> Iterator[tuple[str, Tensor, Decode]]:
-    for name, words in zip(state.parameters.columns(), state.moments, strict=False):
-        yield f"parameters.{name}", getattr(state.gaussians, name), Tensor.float
-        yield f"first_moments.{name}", words[: state.count], moments.first_of
-        yield f"second_moments.{name}", words[: state.count], moments.second_of
-    yield "statistics", state.statistics[: state.count], Tensor.float
+def _arrays(state: TrainingState) -> Iterator[tuple[str, list[Tensor], Decode]]:
+    """Each in parts: the shelf's rows follow those on the device, which alone have statistics."""
+    parts = [state.rows, *state.shelf.parts()]
+    for index, name in enumerate(state.parameters.columns()):
+        yield f"parameters.{name}", [getattr(part.gaussians, name) for part in parts], Tensor.float
+        yield f"first_moments.{name}", [part.moments[index] for part in parts], moments.first_of
+        yield f"second_moments.{name}", [part.moments[index] for part in parts], moments.second_of
+    yield "statistics", [state.statistics[: state.count]], Tensor.float
     if state.split_sums is not None:
-        yield "split_sums", state.split_sums[: state.count], Tensor.float
-    yield "corrections", state.corrections, Tensor.float
+        yield "split_sums", [state.split_sums[: state.count]], Tensor.float
+    yield "corrections", [state.corrections], Tensor.float
     for name, extra in state.extras.items():
-        yield f"extras.{name}", extra, Tensor.float
+        yield f"extras.{name}", [extra], Tensor.float
 
 
-def _write_array(member: IO[bytes], array: Tensor, decode: Decode) -> None:
+def _write_array(member: IO[bytes], parts: Sequence[Tensor], decode: Decode) -> None:
     """A slab at a time, decoded where it lies, so that saving needs next to no memory."""
-    header = {"descr": "<f4", "fortran_order": False, "shape": tuple(array.shape)}
-    np.lib.format.write_array_header_1_0(member, header)
-    for slab in array.flatten().split(_VALUES_AT_ONCE):
-        member.write(decode(slab).cpu().numpy().astype("<f4", copy=False).data)
+    shape = tuple(parts[0].shape) if len(parts) == 1 else (sum(map(len, parts)), *parts[0].shape[1:])
+    np.lib.format.write_array_header_1_0(member, {"descr": "<f4", "fortran_order": False, "shape": shape})
+    for part in parts:
+        for slab in part.flatten().split(_VALUES_AT_ONCE):
+            member.write(decode(slab).cpu().numpy().astype("<f4", copy=False).data)
 
 
 def read_checkpoint(path: Path) -> Checkpoint:
@@ -135,7 +143,7 @@ def _read(archive: zipfile.ZipFile, header: dict) -> Checkpoint:
     if "basis" in header:
         basis, clip = Basis(**header["basis"]), Clip(**header["clip"])
         parameters = replace(parameters, motion=array("parameters.motion"), basis=basis, clip=clip)
-    beginning, count = Beginning(**header["beginning"]), len(parameters)
+    beginning, count = Beginning(**header["beginning"]), len(parameters) - header.get("shelved", 0)
     statistics, corrections = array("statistics"), array("corrections")
     split_sums = array("split_sums") if "split_sums.npy" in archive.namelist() else None
     if (
@@ -144,11 +152,13 @@ def _read(archive: zipfile.ZipFile, header: dict) -> Checkpoint:
         or corrections.shape != (len(beginning.views), CORRECTION.itemsize // 4)
     ):
         raise ValueError("its arrays differ in length")
-    motion = torch.empty(count, 0, dtype=torch.int32) if parameters.motion is None else words("motion")
-    packed = Columns._make([*map(words, COLUMNS), motion])
+    motion = (
+        torch.empty(len(parameters), 0, dtype=torch.int32) if parameters.motion is None else words("motion")
+    )
+    rows = Rows(parameters, Columns._make([*map(words, COLUMNS), motion]))
+    shelf = Shelf([rows.only(slice(count, None))])
     names = [name.removesuffix(".npy") for name in archive.namelist() if name.startswith("extras.")]
     extras = {name.removeprefix("extras."): array(name) for name in names}
-    state = TrainingState(
-        parameters, packed, statistics, corrections, count, int(header["step"]), split_sums, extras
-    )
+    step, (parameters, packed) = int(header["step"]), rows.only(slice(count))
+    state = TrainingState(parameters, packed, statistics, corrections, count, step, split_sums, extras, shelf)
     return Checkpoint(state, beginning, float(header["train_seconds"]))

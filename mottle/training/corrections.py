@@ -101,10 +101,17 @@ def _motion(row: np.void) -> np.ndarray:
 
 
 class Anchor:
-    """Removes what all corrections share, so that the scene keeps the capture's frame and the photos' mean exposure."""
+    """Removes what all corrections share, so that the scene keeps the capture's frame and the photos' mean exposure.
 
-    def __init__(self, cameras: Sequence[Camera], corrections: Tensor) -> None:
-        self._corrections = corrections
+    It also hands each view the values of its leader in the `plan`.
+    """
+
+    def __init__(
+        self, cameras: Sequence[Camera], corrections: Tensor, plan: np.ndarray | None = None
+    ) -> None:
+        self._corrections, self._leaders = corrections, np.arange(len(cameras))
+        if plan is not None:
+            self._leaders[plan["view"]] = plan["view"] + plan["to_leader"]
         views = np.stack([pack_view(camera).double().numpy() for camera in cameras])
         rotations, arms = views[:, :9].reshape(-1, 3, 3), views[:, 12:15] - views[:, 12:15].mean(axis=0)
         depths = rows_of(corrections)["pivot_depth"].astype(np.float64)[:, None]
@@ -126,7 +133,7 @@ class Anchor:
         self._fit = np.linalg.pinv(weights[:, None] * self._answers, rcond=1e-6) * weights
 
     def apply(self) -> None:
-        values = self._corrections[:, :VALUES].cpu().numpy().astype(np.float64)
+        values = self._corrections[:, :VALUES].cpu().numpy().astype(np.float64)[self._leaders]
         shared = np.einsum("kv,v->k", self._fit, values[:, :POSE_VALUES].ravel())
         values[:, :POSE_VALUES] -= np.einsum("vk,k->v", self._answers, shared).reshape(-1, POSE_VALUES)
         values[:, POSE_VALUES:] -= values[:, POSE_VALUES:].mean(axis=0)

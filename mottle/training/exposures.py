@@ -1,13 +1,13 @@
 """Estimates each photo's exposure and white balance before training, from the colours of the seeds."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from mottle.scene.camera import Camera
-from mottle.training.photo_store import PhotoStore
+from mottle.training.step import Pixels
 
 # Root mean square of the log gains. Smaller differences follow the viewing direction as often as not,
 # and spherical harmonics then predict new views better than per-photo gains do.
@@ -20,11 +20,13 @@ _CELLS = 24  # across a photo; a point much deeper than the nearest in its cell 
 _FEWEST_SAMPLES = 20
 
 
-def uneven_log_gains(cameras: Sequence[Camera], photos: PhotoStore, points: Tensor) -> np.ndarray | None:
+def uneven_log_gains(
+    cameras: Sequence[Camera], photo_of: Callable[[int], Pixels], points: Tensor
+) -> np.ndarray | None:
     """[V, 3] how much brighter each photo shows the points than photos usually do; None if they hardly differ."""
     sample = points[:: len(points) // _MOST_POINTS + 1].cpu().double().numpy()
     some = range(0, len(cameras), len(cameras) // _MOST_VIEWS + 1)
-    logs = np.stack([_log_colors(cameras[view], photos, view, sample) for view in some])
+    logs = np.stack([_log_colors(cameras[view], photo_of(view), sample) for view in some])
     shared = (np.isfinite(logs).sum(axis=0) >= 3).all(axis=1)
     sample, logs = sample[shared], logs[:, shared]
     if len(sample) == 0:
@@ -37,7 +39,7 @@ def uneven_log_gains(cameras: Sequence[Camera], photos: PhotoStore, points: Tens
     if spread < max(_UNEVEN, _TRUSTED * scatter):
         return None
     gains = np.stack(
-        [_typical(_log_colors(camera, photos, view, sample) - usual) for view, camera in enumerate(cameras)]
+        [_typical(_log_colors(camera, photo_of(view), sample) - usual) for view, camera in enumerate(cameras)]
     )
     return gains - gains.mean(axis=0)
 
@@ -47,7 +49,7 @@ def _typical(ratios: np.ndarray) -> np.ndarray:
     return np.array([np.median(each) if len(each) >= _FEWEST_SAMPLES else 0.0 for each in known])
 
 
-def _log_colors(camera: Camera, photos: PhotoStore, view: int, points: np.ndarray) -> np.ndarray:
+def _log_colors(camera: Camera, photo: Pixels, points: np.ndarray) -> np.ndarray:
     """[P, 3], NaN where the point is out of sight or its pixel is dark, clipped, transparent or ignored."""
     pose = camera.camera_from_world.numpy()
     x, y, z = (points @ pose[:3, :3].T + pose[:3, 3]).T
@@ -63,7 +65,7 @@ def _log_colors(camera: Camera, photos: PhotoStore, view: int, points: np.ndarra
     np.minimum.at(nearest, cells[seen], z[seen])
     seen &= z < 1.1 * nearest[cells]
     at = torch.from_numpy(row), torch.from_numpy(column)
-    color, *layers = (None if layer is None else layer[at].cpu().numpy() for layer in photos.photo(view))
+    color, *layers = (None if layer is None else layer[at].cpu().numpy() for layer in photo)
     assert color is not None
     for layer in layers:
         seen &= layer is None or layer == 255

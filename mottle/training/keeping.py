@@ -18,7 +18,8 @@ from mottle.training.settings import TrainSettings
 from mottle.training.trainer import Trainer
 
 _LOCK_FILE = ".lock"
-_FIXED_SETTINGS = ("holdout", "background", "sh_degree", "seed", "masks", "density")  # for the life of a run
+# For the life of a run.
+_FIXED_SETTINGS = ("holdout", "background", "sh_degree", "seed", "masks", "density", "dynamic", "motion")
 _PRESET_SETTINGS = ("steps", "max_gaussians", "max_size")  # chosen anew when the preset changes
 _MACHINE_SETTINGS = ("device", "photo_memory")  # not inherited: a run may resume on another machine
 

@@ -32,6 +32,7 @@ _GAUSSIANS_PER_PIXEL = 2  # of one photo; more have no detail left to fit
 _LARGE_SITE_PIXELS = 200_000_000  # of all photos; beyond it, a GPU's budget grows in proportion
 _FEWEST_GAUSSIANS = 1_000
 _PHOTO_SHARE = 0.4  # of free memory, at most
+_LONG_CLIP_PHOTOS = 320  # room for this many, which is enough to stream them, however long the clip is
 
 
 def preset_limits(
@@ -47,7 +48,7 @@ def preset_limits(
     steps = min(effort.steps * many**0.5 * min(small**0.25, 2), _MOST_VISITS * views)
     steps = max(steps, effort.fewest_visits * views, min(_FEWEST_STEPS, effort.steps))
     gaussians = min(effort.max_gaussians, _GAUSSIANS_PER_PIXEL * max(pixels))
-    if kind == "cuda":
+    if kind == "cuda" and cameras[0].time is None:  # a clip's frames all show the same site
         gaussians = max(gaussians, effort.max_gaussians * sum(pixels) / _LARGE_SITE_PIXELS)
     return Limits(int(round(steps, -2)), max(round(gaussians), _FEWEST_GAUSSIANS), max_size)
 
@@ -60,6 +61,7 @@ def plan_budget(
     *,
     existing: int = 0,
     solid: float = 1.0,
+    long_clip: bool = False,
 ) -> Budget:
     """`free` is in bytes. `existing` Gaussians, of a scene or checkpoint to go on from, must all fit."""
     steps, gaussians, max_size = preset_limits(settings, cameras, device.type, solid)
@@ -71,6 +73,8 @@ def plan_budget(
         )
 
     photo_bytes = int(_PHOTO_SHARE * free if settings.photo_memory is None else settings.photo_memory * 2**30)
+    if long_clip and settings.photo_memory is None:
+        photo_bytes = min(photo_bytes, _LONG_CLIP_PHOTOS * 3 * max(pixels))
     spare = free - min(photo_bytes, 5 * sum(pixels)) - memory.working_bytes(max(pixels))
     fitting = spare // memory.bytes_per_gaussian(settings.sh_degree)
     if fitting < max(existing, min(gaussians, _FEWEST_GAUSSIANS)):

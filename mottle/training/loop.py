@@ -31,7 +31,7 @@ def optimize(state: TrainingState, problem: Problem, step: Step, density: Densit
     At a yield the state is whole, and a loop started from a copy of it takes the same steps as this one.
     """
     steps, stride = len(problem.plan), _STEPS_PER_REPORT[state.parameters.device.type]
-    anchor, mishaps = Anchor(problem.cameras, state.corrections), Mishaps(state, density)
+    anchor, mishaps = Anchor(problem.cameras, state.corrections, problem.plan), Mishaps(state, density)
     loss = 0.0
     while state.step < steps:
         coming = bisect_right(density.event_steps, state.step)

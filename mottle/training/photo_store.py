@@ -1,6 +1,7 @@
 """Keeps photos 8-bit: on the device up to a budget, and the rest on disk, read ahead of their steps."""
 
 import tempfile
+import threading
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
@@ -50,6 +51,7 @@ class PhotoStore:
         self._resident: dict[int, Pixels] = {}
         self._offsets: dict[int, int] = {}  # of view v, in file v % _READERS
         self._files: list[IO[bytes]] = []
+        self._locks = [threading.Lock() for _ in range(_READERS)]
         self._stream: _Stream | None = None
 
         largest = _MOST_PLANES * max(camera.width * camera.height for camera in cameras)
@@ -90,7 +92,7 @@ class PhotoStore:
         return any(shape.alpha for shape in self._shapes)
 
     def photo(self, view: int) -> Pixels:
-        """One photo on the device, for use before training."""
+        """One photo on the device, apart from those that are lent."""
         if view in self._resident:
             return self._resident[view]
         memory = np.empty(self._shapes[view].size, np.uint8)
@@ -160,8 +162,10 @@ class PhotoStore:
 
     def _read(self, view: int, into: np.ndarray) -> None:
         file = self._files[view % _READERS]
-        file.seek(self._offsets[view])
-        if file.readinto(into.data) != into.size:  # type: ignore[attr-defined]
+        with self._locks[view % _READERS]:
+            file.seek(self._offsets[view])
+            size = file.readinto(into.data)  # type: ignore[attr-defined]
+        if size != into.size:
             raise InputError(
                 f"The photo cache in {cache_folder()} was cut short. Check the disk, then --resume."
             )

@@ -35,6 +35,13 @@ class Recipe:
     all_harmonics_by: float = 0.35  # share of the run
     opacity_penalty: float = 0.007
     scale_penalty: float = 0.002  # for scales measured in scene extents
+    parts: int = 1  # that take turns, each with its share of the steps
+
+    # Of motion, in the units that step.py gives. The last two are times the rates of positions and rotations.
+    times_rate: float = 0.02
+    lifetimes_rate: float = 0.02
+    travel_share: float = 1.0
+    turning_share: float = 1.0
 
     # The farthest that a view's correction can move in the whole run, in radians and in log gain.
     pose_travel: float = 0.06
@@ -65,7 +72,7 @@ class Recipe:
     ) -> np.ndarray:
         """[steps] of PLAN_ROW. `size` is the views' longest side."""
         done = np.arange(steps) / max(steps, 1)
-        length = np.interp(math.log(max(steps, 1)), np.log([_SHORT_STEPS, _LONG_STEPS]), [0, 1])
+        length = np.interp(math.log(max(steps / self.parts, 1)), np.log([_SHORT_STEPS, _LONG_STEPS]), [0, 1])
         taken = np.arange(1, steps + 1)
         unbiased = bias_correction(taken)
 
@@ -78,6 +85,10 @@ class Recipe:
         for name, short, long in zip(Rates._fields, self.short_rates, self.long_rates, strict=True):
             plan[f"{name}_rate"] = short ** (1 - length) * long**length * cooled * unbiased
         plan["means_rate"] *= extent * min(self.settling_size / size, 0.2) ** done
+        plan["times_rate"] = self.times_rate * cooled * unbiased
+        plan["lifetimes_rate"] = self.lifetimes_rate * cooled * unbiased
+        plan["travel_rate"] = self.travel_share * plan["means_rate"]
+        plan["turning_rate"] = self.turning_share * plan["rotations_rate"]
         plan["opacity_penalty"] = self.opacity_penalty
         plan["scale_penalty"] = self.scale_penalty / extent
 

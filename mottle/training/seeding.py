@@ -54,11 +54,8 @@ class Seeder:
 
     def sow(self, budget: int, sowing: Sowing) -> tuple[Gaussians, Tensor]:
         """The seeds, on the photos' device, and [P, 3] the surest of their positions, on the CPU."""
-        available = len(self._capture.points) if len(self._capture.points) >= FEWEST_POINTS else 0
-        rows = self._choose(available, max(1, int(sowing.most_share * budget))).cpu().numpy()
-        known = torch.from_numpy(self._capture.points[rows] - np.array(self._origin)).float()
-        points = known.to(self._device)
-        colors = torch.from_numpy(self._capture.point_colors[rows]).to(self._device) / 255
+        points, colors = self.known_points(max(1, int(sowing.most_share * budget)))
+        known = points.cpu()
 
         wanted = min(
             math.ceil(sowing.stereo_share * budget) - len(known), _MOST_STEREO_POINTS[self._device.type]
@@ -72,8 +69,17 @@ class Seeder:
             )
         landmarks, order = known if len(known) else points.cpu(), morton_order(points)
         extent = scene_extent(self._cameras, landmarks)
-        seeds = _gaussians_at(points[order], colors[order], sowing, self._sh_degree, extent)
+        seeds = gaussians_at(points[order], colors[order], sowing, self._sh_degree, extent)
         return replace(seeds, origin=self._origin), landmarks
+
+    def known_points(self, most: int) -> tuple[Tensor, Tensor]:
+        """Positions and colours [P, 3] of the capture's own points, shuffled, on the photos' device."""
+        available = len(self._capture.points) if len(self._capture.points) >= FEWEST_POINTS else 0
+        rows = self._choose(available, most).cpu().numpy()
+        points = torch.from_numpy(self._capture.points[rows] - np.array(self._origin)).float()
+        return points.to(self._device), torch.from_numpy(self._capture.point_colors[rows]).to(
+            self._device
+        ) / 255
 
     def adapt(self, scene: Gaussians) -> Gaussians:
         """An existing scene at this run's origin and degree of harmonics."""
@@ -136,7 +142,7 @@ def _depths_in_view(camera: Camera, points: Tensor) -> tuple[float, float] | Non
     return 0.8 * near, 2 * far
 
 
-def _gaussians_at(points: Tensor, colors: Tensor, sowing: Sowing, sh_degree: int, extent: float) -> Gaussians:
+def gaussians_at(points: Tensor, colors: Tensor, sowing: Sowing, sh_degree: int, extent: float) -> Gaussians:
     scales = sowing.size * neighbour_spacing(points).clamp(1e-4 * extent, 0.5 * extent)
     return Gaussians(
         means=points,

@@ -9,6 +9,7 @@ MOST_STEPS = 10_000_000  # the plan has a row for each
 
 Background = Literal["black", "white"]
 Density = Literal["guided", "mcmc", "steepest", "classic"]
+Motion = Literal["auto", "none", "linear", "polynomial", "fourier"]
 Preset = Literal["fast", "balanced", "quality"]
 Masks = Literal["auto", "inverted", "none"]
 Switch = Literal["auto", "on", "off"]
@@ -24,7 +25,7 @@ class TrainSettings:
     steps: int | None = None
     """Optimisation steps, one photo each."""
     max_gaussians: int | None = None
-    """The scene never has more Gaussians than this."""
+    """The scene never has more Gaussians than this; a long clip, in any stretch of 64 frames."""
     max_size: int | None = None
     """Shrink photos so that their longest side has at most this many pixels."""
     holdout: int | None = None
@@ -35,6 +36,10 @@ class TrainSettings:
     """How much colour may change with the viewing direction, from 0 (not at all) to 3."""
     density: Density = "guided"
     """How Gaussians are added and removed: Mottle's own way, or as in one of three papers."""
+    dynamic: bool = False
+    """Take a plain video, or photos in order, as a moving scene. Captures that record time need no flag."""
+    motion: Motion = "auto"
+    """How Gaussians move in a moving scene. Auto is linear for a rig of cameras, and fourier for one."""
     masks: Masks = "auto"
     """Use the capture's masks with black for what to ignore, with white for it, or not at all."""
     exposure: Switch = "auto"
@@ -67,6 +72,7 @@ class TrainSettings:
             ("preset", Preset),
             ("background", Background),
             ("density", Density),
+            ("motion", Motion),
             ("masks", Masks),
             ("exposure", Switch),
             ("refine_poses", Switch),

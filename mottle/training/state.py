@@ -7,6 +7,7 @@ from torch import Tensor
 
 from mottle.rasterizer.stages import Columns
 from mottle.scene.gaussians import Gaussians
+from mottle.training.shelf import Rows, Shelf
 
 # Columns of the running per-Gaussian sums that guide density control.
 #   pull: sum over pixels of |dL/dx| + |dL/dy| for the splat's centre, in pixels
@@ -37,11 +38,12 @@ class TrainingState:
     extras: dict[str, Tensor] = field(
         default_factory=dict
     )  # float32 of any shape, that a Step needs to resume
+    shelf: Shelf = field(default_factory=Shelf)  # further rows, of a long clip
 
     @staticmethod
     def starting_from(seeds: Gaussians, capacity: int, corrections: Tensor) -> "TrainingState":
         parameters = seeds.map(lambda column: column.new_zeros(capacity, *column.shape[1:]))
-        moments = Columns(*(torch.zeros_like(column, dtype=torch.int32) for column in Columns.of(parameters)))
+        moments = Rows.fresh(parameters).moments
         statistics = seeds.means.new_zeros(capacity, len(STATISTICS))
         state = TrainingState(parameters, moments, statistics, corrections.to(seeds.device), len(seeds))
         state.write(torch.arange(len(seeds), device=seeds.device), seeds)
@@ -62,6 +64,7 @@ class TrainingState:
             self.step,
             None if self.split_sums is None else grown(self.split_sums),
             {name: extra.to(device, copy=True) for name, extra in self.extras.items()},
+            Shelf(self.shelf.parts()),
         )
 
     @property
@@ -72,6 +75,11 @@ class TrainingState:
     def gaussians(self) -> Gaussians:
         """The scene as it stands. It shares memory with the state, so later steps change it."""
         return self.parameters[: self.count]
+
+    @property
+    def rows(self) -> Rows:
+        """Those in use, in the state's own memory."""
+        return Rows(self.parameters, self.moments).only(slice(self.count))
 
     def statistic(self, name: str) -> Tensor:
         return self.statistics[: self.count, STATISTICS.index(name)]
@@ -91,6 +99,16 @@ class TrainingState:
             column[rows] = getattr(gaussians, name)
         for column in (*self.moments, *self._sums()):
             column[rows] = 0
+
+    def append(self, rows: Rows) -> None:
+        """Add rows from any device, with their moments."""
+        places = slice(self.count, self.count + len(rows.gaussians))
+        sources = *Columns.of(rows.gaussians), *rows.moments
+        for column, source in zip((*Columns.of(self.parameters), *self.moments), sources, strict=True):
+            column[places].copy_(source)
+        for sums in self._sums():
+            sums[places] = 0
+        self.count = places.stop
 
     def keep(self, rows: Tensor) -> None:
         """Keep only `rows`, in that order. If memory runs out, nothing has moved."""

@@ -36,6 +36,7 @@ PLAN_ROW = np.dtype(
         ("lifetimes_rate", np.float32),
         ("travel_rate", np.float32),
         ("turning_rate", np.float32),
+        ("to_leader", np.int32),  # the step uses and learns the correction of the view so much farther on
     ]
 )
 

@@ -30,18 +30,33 @@ class Thumbnail(NamedTuple):
     def of(camera: Camera, photo: Pixels, side: int) -> "Thumbnail":
         camera = camera.limited_to(side)
         height, width = camera.height, camera.width
-
-        def shrunk(layer: Tensor | None) -> Tensor:
-            if layer is None:
-                return torch.ones(1, height, width, device=photo.color.device)
-            planes = layer.view(*layer.shape[:2], -1).permute(2, 0, 1)
-            return interpolate(planes[None] / 255, (height, width), mode="area")[0]
-
-        color, alpha, kept = shrunk(photo.color), shrunk(photo.alpha)[0], shrunk(photo.keep)[0] > 0.99
+        color, (alpha,), (keep,) = (shrunk(layer, camera, photo.color.device) for layer in photo)
+        kept = keep > 0.99
         grey = avg_pool2d(pad(color.mean(dim=0, keepdim=True), (3, 3, 3, 3), "replicate"), 3, stride=1)[0]
         ring = [grey[2 + y : 2 + y + height, 2 + x : 2 + x + width] for x, y in _RING]
         looks = torch.stack([*color, *ring])
         return Thumbnail(camera, looks, kept & (alpha > 0.5), kept & (alpha == 0))
+
+
+def shrunk(layer: Tensor | None, camera: Camera, device: torch.device) -> Tensor:
+    """[C, H, W] from 0 to 1: a layer of a photo at the camera's size, or ones if the photo lacks it."""
+    if layer is None:
+        return torch.ones(1, camera.height, camera.width, device=device)
+    planes = layer.view(*layer.shape[:2], -1).permute(2, 0, 1)
+    return interpolate(planes[None] / 255, (camera.height, camera.width), mode="area")[0]
+
+
+def sample_pixels(mask: Tensor, count: int, generator: torch.Generator) -> Tensor:
+    """At most `count` places in the flattened `mask` where it is set, in ascending order."""
+    pixels = mask.flatten().nonzero()[:, 0]
+    order = torch.randperm(len(pixels), generator=generator, device=mask.device)
+    return pixels[order[: max(count, 0)].sort().values]
+
+
+def rays_through(camera: Camera, pixels: Tensor) -> Tensor:
+    """[P, 3] the points at depth 1 in the camera's axes, for places in its flattened image."""
+    x, y = pixels % camera.width + 0.5, pixels // camera.width + 0.5
+    return torch.stack([(x - camera.cx) / camera.fx, (y - camera.cy) / camera.fy, torch.ones_like(x)], dim=1)
 
 
 def partners(poses: Tensor, index: int, near: float, widest: float = math.inf) -> list[int]:
@@ -70,29 +85,26 @@ def sweep(
     Without neighbours nothing tells depths apart, and they are drawn at random.
     """
     camera, device = view.camera, view.looks.device
-    pixels = view.solid.flatten().nonzero()[:, 0]
-    order = torch.randperm(len(pixels), generator=generator, device=device)
-    pixels = pixels[order[: round(count / KEPT_SHARE)].sort().values]
-    x, y = pixels % camera.width + 0.5, pixels // camera.width + 0.5
-    rays = torch.stack([(x - camera.cx) / camera.fx, (y - camera.cy) / camera.fy, torch.ones_like(x)], dim=1)
-    looks, jitter = view.looks.flatten(1)[:, pixels], torch.empty_like(x).uniform_(generator=generator)
+    pixels = sample_pixels(view.solid, round(count / KEPT_SHARE), generator)
+    rays = rays_through(camera, pixels)
+    looks, jitter = view.looks.flatten(1)[:, pixels], rays.new_empty(len(rays)).uniform_(generator=generator)
     farthest, stride = 1 / depths[1], (1 / depths[0] - 1 / depths[1]) / (_PLANES - 1)
 
     if neighbours and len(pixels):
         nearness = farthest + stride * torch.arange(_PLANES, device=device)
-        matchers = [_Matcher(camera, other, rays, looks) for other in neighbours]
+        matchers = [Matcher(camera, other, rays, looks) for other in neighbours]
         parts = range(0, len(pixels), size := _RAYS_AT_ONCE[device.type])
         found = [_best_planes(matchers, slice(first, first + size), nearness) for first in parts]
         best, doubt = map(torch.cat, zip(*found, strict=True))
         planes = (best + jitter - 0.5).clamp(0, _PLANES - 1)
     else:
-        planes, doubt = jitter * (_PLANES - 1), torch.empty_like(x).uniform_(generator=generator)
+        planes, doubt = jitter * (_PLANES - 1), rays.new_empty(len(rays)).uniform_(generator=generator)
     kept = doubt.argsort()[: math.ceil(KEPT_SHARE * len(pixels))]
     points = rays[kept] / (farthest + stride * planes[kept, None])
-    return _turned(points, camera.camera_from_world[:3, :3].T) + camera.position.to(points), looks[:3, kept].T
+    return in_world(camera, points), looks[:3, kept].T
 
 
-class _Matcher:
+class Matcher:
     """Some rays of one view, as a neighbour sees them."""
 
     def __init__(self, camera: Camera, other: Thumbnail, rays: Tensor, looks: Tensor) -> None:
@@ -107,17 +119,17 @@ class _Matcher:
         roll = round(math.atan2(relative[1, 0], relative[0, 0]) / (math.pi / 4))
         self._looks = torch.cat([looks[:3], looks[3:].roll(roll, dims=0)])
 
-    def costs(self, part: slice, nearness: Tensor) -> Tensor:
+    def costs(self, part: slice, nearness: Tensor, unseen: float = _UNSEEN_COST) -> Tensor:
         """[rays, planes] how badly the neighbour matches."""
         x, y, z = self._at_infinity[part].T[..., None] + self._parallax[:, None, None] * nearness
         seen = x.abs().maximum(y.abs()) < z
         z = z.where(seen, torch.inf)
         grid = torch.stack([x / z, y / z], dim=-1)[None]
         theirs = grid_sample(self._other.looks[None], grid, padding_mode="border", align_corners=False)[0]
-        return theirs.sub_(self._looks[:, part, None]).abs_().mean(dim=0).where(seen, _UNSEEN_COST)
+        return theirs.sub_(self._looks[:, part, None]).abs_().mean(dim=0).where(seen, unseen)
 
 
-def _best_planes(matchers: Sequence[_Matcher], part: slice, nearness: Tensor) -> tuple[Tensor, Tensor]:
+def _best_planes(matchers: Sequence[Matcher], part: slice, nearness: Tensor) -> tuple[Tensor, Tensor]:
     """Each ray's plane and its doubt. Only the best two neighbours count: the others may be occluded."""
     lowest = second = matchers[0].costs(part, nearness)
     for index, matcher in enumerate(matchers[1:]):
@@ -142,6 +154,10 @@ def outside_silhouette(view: Thumbnail, points: Tensor) -> Tensor:
 def in_camera(camera: Camera, points: Tensor) -> Tensor:
     pose = camera.camera_from_world
     return _turned(points, pose[:3, :3]) + pose[:3, 3].to(points)
+
+
+def in_world(camera: Camera, points: Tensor) -> Tensor:
+    return _turned(points, camera.camera_from_world[:3, :3].T) + camera.position.to(points)
 
 
 def _turned(vectors: Tensor, matrix: Tensor) -> Tensor:

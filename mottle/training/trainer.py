@@ -3,7 +3,8 @@
 import time
 import weakref
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,21 +18,18 @@ from mottle.files import write_json
 from mottle.gpu.devices import choose_device, device_name
 from mottle.rasterizer.conventions import MIN_ALPHA
 from mottle.scene.camera import Camera
-from mottle.scene.gaussians import Gaussians, Origin
+from mottle.scene.gaussians import Gaussians
 from mottle.scene.ply import read_ply, write_ply
-from mottle.training import corrections, exposures, frame, memory
+from mottle.training import corrections, frame, memory
 from mottle.training.checkpoint import Beginning, Checkpoint
-from mottle.training.density.control import DensityControl
-from mottle.training.density.strategy import Survey
 from mottle.training.evaluation import evaluate
+from mottle.training.kinds import kind_of
 from mottle.training.limits import expected_seconds, plan_budget
-from mottle.training.loop import optimize, step_for
+from mottle.training.loop import optimize
 from mottle.training.photo_store import PhotoStore
-from mottle.training.presets import STRATEGIES
 from mottle.training.progress import Progress
-from mottle.training.recipe import Recipe
 from mottle.training.run_folder import METRICS_FILE, PREVIEW_FOLDER, SCENE_FILE, Run
-from mottle.training.seeding import Seeder, Sowing
+from mottle.training.seeding import Sowing
 from mottle.training.settings import BACKGROUNDS, TrainSettings
 from mottle.training.state import TrainingState
 from mottle.training.step import Problem
@@ -55,23 +53,38 @@ class Trainer:
     ) -> None:
         """`start` takes the place of seeds. `total_seconds` counts from `launched`, a `time.perf_counter()`."""
         self._launched = time.perf_counter() if launched is None else launched
-        self.capture, self.settings = capture, settings or TrainSettings()
+        self.settings = settings or TrainSettings()
         self.settings.check()
-        self.strategy = STRATEGIES[self.settings.density]
-        self.recipe = self.strategy.adapt(Recipe())
         self.device = choose_device(self.settings.device)
-        self.views, self.held_out = capture.split(self.settings.holdout)
         self.background = BACKGROUNDS[self.settings.background]
         checkpoint, scene = (start, start.state.gaussians) if isinstance(start, Checkpoint) else (None, start)
+        wanted = checkpoint.beginning.motion if checkpoint else self.settings.motion
+        self.capture = capture = capture.frozen() if capture.clip and wanted == "none" else capture
+        self.views, self.held_out = capture.split(self.settings.holdout)
+        cameras = [view.camera for view in self.views]
+        kind = kind_of(capture, cameras, wanted, self.settings)
         if checkpoint and checkpoint.beginning.views != [view.name for view in self.views]:
             raise InputError(
                 f"{capture.path} does not have the photos that this run was trained on. Give the same capture, "
                 "or begin a new run from this one's scene with --start-from."
             )
 
-        cameras = [view.camera for view in self.views]
-        free, existing = memory.free_bytes(self.device), len(scene or ())
-        budget = plan_budget(self.settings, cameras, self.device, free, existing=existing)
+        existing = (
+            0
+            if kind.long_clip and not checkpoint and scene and scene.motion is not None
+            else len(scene or ())
+        )
+        free = memory.free_bytes(self.device)
+        budget_for = partial(
+            plan_budget,
+            self.settings,
+            cameras,
+            self.device,
+            free,
+            existing=existing,
+            long_clip=kind.long_clip,
+        )
+        budget = budget_for()
         max_size = budget.limits.max_size
         origin = (
             checkpoint.state.parameters.origin if checkpoint else frame.choose_origin(cameras, capture.points)
@@ -82,41 +95,39 @@ class Trainer:
             self.cameras, (photo for _, photo in layers), self.device, budget.photo_bytes
         )
         weakref.finalize(self, self.photos.close)
-        self.limits, _, self.notes = plan_budget(
-            self.settings, cameras, self.device, free, existing=existing, solid=self.photos.solid_share
+        self.limits, _, self.notes = budget_for(solid=self.photos.solid_share)
+        self.course = kind.course(
+            capture, self.cameras, self.photos, origin, self.settings, self.limits, self.device
         )
+        self.strategy = self.course.strategy()
+        self.recipe = self.strategy.adapt(self.course.recipe())
 
         if checkpoint:
             self.state = checkpoint.state.copy_to(self.device, self.limits.max_gaussians)
             self._beginning, self._train_seconds = checkpoint.beginning, checkpoint.train_seconds
         else:
             began = time.perf_counter()
-            self.state, self._beginning = self._begin(scene, origin)
+            self.state, self._beginning = self._begin(scene, kind.motion)
             self._train_seconds = time.perf_counter() - began
 
-    def _begin(self, scene: Gaussians | None, origin: Origin) -> tuple[TrainingState, Beginning]:
-        seeder = Seeder(self.capture, self.cameras, self.photos, origin, self.settings)
-        if scene is None:
-            seeds, landmarks = seeder.sow(self.limits.max_gaussians, self.sowing)
-        else:
-            seeds = seeder.adapt(scene)
-            landmarks = seeds.means
-        rows, log_gains = corrections.initial_corrections(self.cameras, landmarks), None
-        if self.settings.exposure != "off":
-            log_gains = exposures.uneven_log_gains(self.cameras, self.photos, landmarks)
-        uneven = log_gains is not None
+    def _begin(self, scene: Gaussians | None, motion: str) -> tuple[TrainingState, Beginning]:
+        seeds, landmarks, log_gains = self.course.start(scene, self.sowing)
+        rows, uneven = corrections.initial_corrections(self.cameras, landmarks), log_gains is not None
         if uneven:
             corrections.rows_of(rows)["values"][:, corrections.POSE_VALUES :] = log_gains
-        extent = frame.scene_extent(self.cameras, landmarks)
-        return (
-            TrainingState.starting_from(seeds.to(self.device), self.limits.max_gaussians, rows),
-            Beginning([view.name for view in self.views], extent, len(seeds), scene is not None, uneven),
-        )
+        state, extent = self.course.first_state(seeds, rows), frame.scene_extent(self.cameras, landmarks)
+        names = [view.name for view in self.views]
+        return state, Beginning(names, extent, state.count, scene is not None, uneven, motion)
 
     @property
     def gaussians(self) -> Gaussians:
-        """The live scene, which later steps change."""
-        return self.state.gaussians
+        """The scene as it stands, which later steps may change. That of a long clip is on the CPU."""
+        return self.course.scene(self.state)
+
+    @property
+    def motion(self) -> str:
+        """As in the settings, but never "auto"."""
+        return self._beginning.motion
 
     def expected_seconds(self) -> float:
         pixels = float(np.mean([camera.width * camera.height for camera in self.cameras]))
@@ -130,34 +141,22 @@ class Trainer:
 
     @property
     def refines_poses(self) -> bool:
-        """Photos with transparency are taken to be rendered, with exact poses."""
-        few = 1 < len({view.photo for view in self.views}) <= _MOST_PHOTOS_TO_REFINE
+        """Photos with transparency are taken to be rendered, with exact poses. Motion and pose would blur."""
+        few = not self.capture.clip and 1 < len({view.photo for view in self.views}) <= _MOST_PHOTOS_TO_REFINE
         choice = self.settings.refine_poses
         return choice == "on" or (choice == "auto" and few and not self.photos.transparent)
 
     def run(self) -> Iterator[Progress]:
         """Train. Time that the caller spends between yields is not counted in `train_seconds`."""
         began = time.perf_counter()
-        steps, seed, beginning = self.limits.steps, self.settings.seed, self._beginning
+        course, beginning = self.course, self._beginning
         recipe = self.recipe.for_a_trained_scene() if beginning.from_scene else self.recipe
         recipe = recipe.correcting(exposure=self.learns_exposure, poses=self.refines_poses)
-        size = max(max(camera.width, camera.height) for camera in self.cameras)
-        survey = Survey(beginning.extent, frame.positions_of(self.cameras).float().to(self.device), size)
-        plan = recipe.plan(
-            steps=steps,
-            views=len(self.views),
-            size=size,
-            sh_degree=self.settings.sh_degree,
-            extent=beginning.extent,
-            seed=seed,
-        )
-        problem = Problem(self.cameras, self.photos, self.background, plan)
-        density = DensityControl(
-            self.strategy, self.state, survey, steps=steps, seed_count=beginning.seed_count, seed=seed
-        )
-        for progress in optimize(self.state, problem, step_for(self.state, problem), density):
+        problem = Problem(self.cameras, self.photos, self.background, course.plan(recipe, beginning))
+        density = course.density(self.strategy, self.state, problem, beginning)
+        for progress in optimize(self.state, problem, course.step(self.state, problem, beginning), density):
             self._train_seconds += time.perf_counter() - began
-            yield progress
+            yield replace(progress, gaussians=course.shown(self.state))
             began = time.perf_counter()
 
     def checkpoint(self) -> Checkpoint:

@@ -45,7 +45,7 @@ class CpuStep:
 
     def _step(self, tables: tuple[Table, Table], statistics: np.ndarray, photo: Pixels) -> float:
         planned, space = self._plan[self._state.step], self._space
-        correction = self._corrections[planned["view"]]
+        correction = self._corrections[planned["view"] + planned["to_leader"]]
         view = corrected_view(self._views[planned["view"]], correction)
         height, width, _ = photo.color.shape
         behind = self._background if photo.alpha is None else np.array([*planned["backdrop"], 0], np.float32)

@@ -7,6 +7,7 @@ struct PlanRow {  // training/step.py describes it
   float rates[kHarmonics + 1];  // of the harmonics, only the first coefficient
   float harmonics_rate, opacity_penalty, scale_penalty, pose_rate, gain_rate, backdrop[3];
   float motion_rates[4];  // by MotionPart
+  int to_leader;
 };
 
 enum Fault { kNoFault, kTooManyPairs, kLossNotFinite };

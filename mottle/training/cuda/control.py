@@ -27,9 +27,9 @@ _CONTROL = np.dtype(
         ("fault", np.int32),
         ("loss_sum", np.float32),
         ("most_pairs", np.int64),
-        ("padding", np.int64),
         ("photos", np.int64, (MOST_PHOTOS, 3)),  # not in the struct; here to travel in the same copy
-    ]
+    ],
+    align=True,
 )
 
 

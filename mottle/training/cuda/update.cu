@@ -12,7 +12,7 @@ extern "C" __global__ void begin_step(const PlanRow* plan, const View* views, co
   if (threadIdx.x > 0) return;
   PlanRow row = plan[control->step];
   Pixels pixels = photos[control->step - control->first_step];
-  View view = corrected_view(views[row.view], corrections[row.view]);
+  View view = corrected_view(views[row.view], corrections[row.view + row.to_leader]);
   Vector plain = vector_at(background), behind = pixels.alpha ? vector_at(row.backdrop) : plain;
   control->view = view, control->width = int(view.width), control->height = int(view.height);
   control->plan = row, control->wanted.pixels = pixels, control->loss = 0;
@@ -30,7 +30,8 @@ extern "C" __global__ void end_step(const i64* pairs, i64 capacity, Correction* 
   control->step += 1, control->loss_sum += control->loss;
   const PlanRow& plan = control->plan;
   if (plan.pose_rate > 0 || plan.gain_rate > 0)
-    learn(corrections[plan.view], control->view, control->correction_sums, plan.pose_rate, plan.gain_rate);
+    learn(corrections[plan.view + plan.to_leader], control->view, control->correction_sums, plan.pose_rate,
+          plan.gain_rate);
 }
 
 __device__ inline void add_over_warp(float* sums, Vector a, Vector b, Vector c) {

@@ -7,7 +7,7 @@ from typing import Protocol
 import numpy as np
 import torch
 
-from mottle.scene.neighbours import morton_order
+from mottle.scene.neighbours import drawing_order
 from mottle.training.density.strategy import Change, Event, Strategy, Survey
 from mottle.training.state import TrainingState
 
@@ -80,5 +80,5 @@ class DensityControl:
         used[rows] = True
         rows = used.nonzero()[:, 0]
         state.count = max(state.count, len(rows))  # whole, should the reordering run out of memory
-        # Neighbours in space are drawn and updated together.
-        state.keep(rows[morton_order(state.parameters.means[rows])])
+        # Neighbours are drawn and updated together.
+        state.keep(rows[drawing_order(state.parameters, rows)])

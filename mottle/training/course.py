@@ -1,0 +1,110 @@
+"""What sets kinds of capture apart in training. This is the static kind; rig/ and anchored/ have the moving ones."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mottle.datasets.capture import Capture
+from mottle.errors import InputError
+from mottle.scene.camera import Camera
+from mottle.scene.gaussians import Gaussians, Origin
+from mottle.training import exposures, frame
+from mottle.training.checkpoint import Beginning
+from mottle.training.density.control import Density, DensityControl
+from mottle.training.density.strategy import Strategy, Survey
+from mottle.training.limits import Limits
+from mottle.training.loop import step_for
+from mottle.training.photo_store import PhotoStore
+from mottle.training.presets import STRATEGIES
+from mottle.training.recipe import Recipe
+from mottle.training.seeding import Seeder, Sowing
+from mottle.training.settings import TrainSettings
+from mottle.training.state import TrainingState
+from mottle.training.step import Problem, Step
+
+
+class Start(NamedTuple):
+    seeds: Gaussians
+    landmarks: Tensor  # [P, 3] the surest positions, on the CPU
+    log_gains: np.ndarray | None  # [V, 3] if the photos' exposures clearly differ
+
+
+@dataclass(eq=False)
+class Course:
+    capture: Capture
+    cameras: list[Camera]  # of the training views, relative to `origin`
+    photos: PhotoStore
+    origin: Origin
+    settings: TrainSettings
+    limits: Limits
+    device: torch.device
+
+    @property
+    def size(self) -> int:
+        """The photos' longest side."""
+        return max(max(camera.width, camera.height) for camera in self.cameras)
+
+    @property
+    def seeder(self) -> Seeder:
+        return Seeder(self.capture, self.cameras, self.photos, self.origin, self.settings)
+
+    def strategy(self) -> Strategy:
+        return STRATEGIES[self.settings.density]
+
+    def recipe(self) -> Recipe:
+        return Recipe()
+
+    def start(self, scene: Gaussians | None, sowing: Sowing) -> Start:
+        if scene is None:
+            seeds, landmarks = self.seeder.sow(self.limits.max_gaussians, sowing)
+        elif scene.motion is not None:
+            raise InputError(
+                "The scene to start from moves, and this run is static. "
+                "Freeze it first: mottle export SCENE frame.ply --time 0.5."
+            )
+        else:
+            seeds = self.seeder.adapt(scene)
+            landmarks = seeds.means
+        if self.settings.exposure == "off":
+            return Start(seeds, landmarks, None)
+        return Start(seeds, landmarks, exposures.uneven_log_gains(self.cameras, self.photos.photo, landmarks))
+
+    def first_state(self, seeds: Gaussians, corrections: Tensor) -> TrainingState:
+        return TrainingState.starting_from(seeds.to(self.device), self.limits.max_gaussians, corrections)
+
+    def plan(self, recipe: Recipe, beginning: Beginning, views: int | None = None) -> np.ndarray:
+        return recipe.plan(
+            steps=self.limits.steps,
+            views=views or len(self.cameras),
+            size=self.size,
+            sh_degree=self.settings.sh_degree,
+            extent=beginning.extent,
+            seed=self.settings.seed,
+        )
+
+    def density(
+        self, strategy: Strategy, state: TrainingState, problem: Problem, beginning: Beginning
+    ) -> Density:
+        viewpoints = frame.positions_of(self.cameras).unique(dim=0).float().to(self.device)
+        return DensityControl(
+            strategy,
+            state,
+            Survey(beginning.extent, viewpoints, self.size),
+            steps=len(problem.plan),
+            seed_count=beginning.seed_count,
+            seed=self.settings.seed,
+        )
+
+    def step(self, state: TrainingState, problem: Problem, beginning: Beginning) -> Step:
+        return step_for(state, problem)
+
+    def shown(self, state: TrainingState) -> Gaussians:
+        """What those who watch the run see of the rows on the device."""
+        return state.gaussians
+
+    def scene(self, state: TrainingState) -> Gaussians:
+        """The whole result."""
+        return self.shown(state)
