@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from mottle.errors import DeviceError as DeviceError
     from mottle.errors import InputError as InputError
     from mottle.errors import MottleError as MottleError
+    from mottle.rasterizer.renderer import Renderer as Renderer
     from mottle.rasterizer.rendering import Rendering as Rendering
     from mottle.rasterizer.rendering import render as render
     from mottle.scene.camera import Camera as Camera
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from mottle.scene.edits import transform_camera as transform_camera
     from mottle.scene.framing import estimate_frame as estimate_frame
     from mottle.scene.gaussians import Gaussians as Gaussians
+    from mottle.scene.hierarchy import Hierarchy as Hierarchy
     from mottle.scene.motion import Basis as Basis
     from mottle.scene.motion import Clip as Clip
     from mottle.scene.similarity import Similarity as Similarity
@@ -44,8 +46,10 @@ _HOMES = {
     "DeviceError": "errors",
     "Edits": "compression.preparing",
     "Gaussians": "scene.gaussians",
+    "Hierarchy": "scene.hierarchy",
     "InputError": "errors",
     "MottleError": "errors",
+    "Renderer": "rasterizer.renderer",
     "Rendering": "rasterizer.rendering",
     "Similarity": "scene.similarity",
     "TrainSettings": "training.settings",

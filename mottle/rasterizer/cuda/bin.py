@@ -54,10 +54,7 @@ def list_tiles(
 ) -> Tiles:
     """The lists, in buffers for `capacity` pairs. If `census.pairs` is larger, every list is empty."""
     if capacity > MAX_KEYS:
-        raise InputError(
-            f"This view needs {capacity:,} splat-tile pairs, and the limit is {MAX_KEYS:,}. "
-            "Render a smaller image, or fewer or smaller Gaussians."
-        )
+        raise too_many_pairs(capacity)
     blocks, bits = blocks_for(extent.rows, _THREADS), (extent.tiles - 1).bit_length()
     sizes = 2 * extent.tiles, 2 + blocks, scratch_size(capacity, bits)
     ranges, listed, scratch = census.pairs.new_zeros(sum(sizes)).split_with_sizes(sizes)
@@ -78,3 +75,10 @@ def list_tiles(
     by_tile = sort_pairs(launcher, pairs, scratch, bits=bits, live_count=listed)
     launcher.launch(_FIND_RANGES, blocks_for(capacity, 4 * _THREADS), by_tile.keys, listed, ranges)
     return Tiles(by_tile.values, ranges.view(-1, 2), extent)
+
+
+def too_many_pairs(pairs: int) -> InputError:
+    return InputError(
+        f"This view needs {pairs:,} splat-tile pairs, and the limit is {MAX_KEYS:,}. "
+        "Render a smaller image, or fewer or smaller Gaussians."
+    )

@@ -1,0 +1,49 @@
+from dataclasses import replace
+
+import pytest
+import torch
+
+from mottle import InputError, Renderer
+from mottle.rasterizer.cuda import frames
+from mottle.rasterizer.cuda.backend import CudaBackend
+from tests.scenes import moving_gaussians, random_gaussians, skewed_camera
+
+BACKGROUND = (1.0, 0.5, 0.0)
+
+
+def renderer_on(engine, scene, **options):
+    return Renderer(scene, backend=engine.launcher and CudaBackend(engine.launcher), **options)
+
+
+@pytest.mark.parametrize(
+    "scene", [random_gaussians(0), random_gaussians(150), moving_gaussians(150, degree=1)]
+)
+def test_every_frame_is_what_render_draws(engine, scene):
+    scene = replace(scene, origin=(0.1, 0.0, -0.2)).to(engine.device)
+    far = [skewed_camera(45, 35, position=(9.0 + step, 16.0, 8.0)) for step in range(6)]
+    cameras = [*far, skewed_camera(45, 35), skewed_camera(70, 41), *far]  # more pairs, then another size
+    renderer = renderer_on(engine, scene, background=BACKGROUND)
+    pictures = [renderer.draw(camera, index / 13) for index, camera in enumerate(cameras)]
+    for index, (camera, picture) in enumerate(zip(cameras, pictures, strict=True)):
+        expected = engine.render(scene, camera, time=index / 13, background=BACKGROUND).color
+        torch.testing.assert_close(picture, expected, rtol=0, atol=2e-4)
+
+
+def test_a_view_with_too_many_pairs_is_refused_and_later_ones_are_drawn(cuda_engine, monkeypatch):
+    scene = random_gaussians(150).to(cuda_engine.device)
+    renderer, small = renderer_on(cuda_engine, scene), skewed_camera(8, 8)
+    monkeypatch.setattr(frames, "MAX_KEYS", 150)
+    with pytest.raises(InputError, match="splat-tile pairs"):
+        renderer.draw(skewed_camera(70, 41))
+    torch.testing.assert_close(
+        renderer.draw(small), cuda_engine.render(scene, small).color, rtol=0, atol=2e-4
+    )
+
+
+def test_mistakes_are_named():
+    with pytest.raises(InputError, match="has no time"):
+        Renderer(moving_gaussians(5)).draw(skewed_camera(8, 8))
+    with pytest.raises(InputError, match="give 3 values"):
+        Renderer(random_gaussians(5), background=(0, 1))
+    with pytest.raises(InputError, match="not a dict"):
+        Renderer(random_gaussians(5).columns())
