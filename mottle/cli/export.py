@@ -1,20 +1,15 @@
 """`mottle export`"""
 
-from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import tyro
 
+from mottle.cli.progress import tracked
 from mottle.cli.scenes import open_scene, refuse_to_overwrite
+from mottle.cli.times import Span, check_times, stretch_of
 from mottle.errors import InputError
 from mottle.training.settings import BACKGROUNDS, Background
-
-if TYPE_CHECKING:
-    from mottle.compression.exporting import ExportReport
-    from mottle.compression.preparing import Edits
-    from mottle.compression.scene_file import SceneFile
-    from mottle.scene.camera import Camera
 
 Triple = Annotated[tuple[float, float, float] | None, tyro.conf.arg(metavar="X Y Z")]
 Box = Annotated[tuple[float, float, float, float, float, float] | None, tyro.conf.arg(metavar="X Y Z X Y Z")]
@@ -25,6 +20,10 @@ def command(
     out: Annotated[Path, tyro.conf.arg(metavar="OUT")],
     /,
     *,
+    time: float | None = None,
+    sequence: bool = False,
+    frames: int | None = None,
+    span: Span = None,
     crop: Box = None,
     remove_floaters: bool = False,
     max_gaussians: int | None = None,
@@ -48,6 +47,10 @@ def command(
     Args:
         scene: A run folder or a scene file.
         out: Ends in .ply, .compressed.ply, .splat, .spz, .sog, .glb or .html.
+        time: Write a moving scene as it stands at this time, from 0 (first frame) to 1 (last).
+        sequence: Write a numbered file for each frame of a moving scene: OUT_0000.ply and so on.
+        frames: Write a sequence of so many files, evenly spaced in time.
+        span: Write a sequence of this part of the clip, such as 0.2 0.6.
         crop: Keep what lies between a box's lowest and highest corner, in the coordinates of SCENE.
         remove_floaters: Drop Gaussians that hang in empty space.
         max_gaussians: Keep only so many, the most visible.
@@ -67,12 +70,16 @@ def command(
         device: Where to compute: auto, cpu, cuda or cuda:N. A GPU matters for SOG.
     """
     from mottle.cli.devices import choose_device
-    from mottle.compression.exporting import export_scene, export_suffix
+    from mottle.compression.exporting import Export, export_suffix, format_of, numbered, summary_of
     from mottle.compression.preparing import Edits
     from mottle.scene.similarity import Similarity
 
     if export_suffix(out) != ".html" and offline:
         raise InputError(f"--offline is for pages, and {out} is none. End the name with .html.")
+    check_times(time, span, frames)
+    sequence = sequence or frames is not None or span is not None
+    if sequence and time is not None:
+        raise InputError("--time gives one file. Leave it out for a sequence.")
     if no_upright and (upright or up):
         raise InputError("--no-upright contradicts --upright and --up. Give only one of them.")
     move = None
@@ -91,47 +98,25 @@ def command(
     )
     refuse_to_overwrite(scene, out)
     source, run = open_scene(scene, spz_axes=input_axes)
-    gaussians = source.gaussians.to(choose_device(device))
     cameras = [] if run is None else list(run.cameras.values())
     color = BACKGROUNDS.get(
         background or (run and run.settings.get("background")) or "", BACKGROUNDS["black"]
     )
     if offline:
-        print(_export_offline(replace(source, gaussians=gaussians), out, cameras, edits, color))
+        from mottle.viewer.offline import offline_format
+
+        form = offline_format(color)
+    else:
+        form = format_of(out, color, sog_quality, spz_version, spz_axes)
+    export = Export(source, form, cameras, edits, choose_device(device))
+    stretch = stretch_of(scene, source.gaussians, span, time=time, sequence=sequence or None)
+    if stretch is None or not sequence:
+        print(export.write(out, time))
         return
-    print(
-        export_scene(
-            gaussians,
-            out,
-            cameras=cameras,
-            edits=edits,
-            source=source,
-            background=color,
-            sog_quality=sog_quality,
-            spz_version=spz_version,
-            spz_axes=spz_axes,
-        )
-    )
-
-
-def _export_offline(
-    source: "SceneFile",
-    out: Path,
-    cameras: list["Camera"],
-    edits: "Edits",
-    background: tuple[float, float, float],
-) -> "ExportReport":
-    from mottle.compression.exporting import ExportReport
-    from mottle.compression.preparing import prepare
-    from mottle.compression.pruning import BROWSER_LIMIT
-    from mottle.viewer.offline import write_offline_page
-
-    scene, cameras, dropped = prepare(source, cameras, edits, for_web=True)
-    write_offline_page(out, scene.gaussians, cameras, background=background)
-    if len(scene.gaussians) > BROWSER_LIMIT:
-        dropped.append(
-            f"The page shows the {BROWSER_LIMIT:,} most visible of {len(scene.gaussians):,} Gaussians."
-        )
-    if scene.gaussians.sh_degree > 0:
-        dropped.append("Dropped the view-dependent colour: the offline page has none.")
-    return ExportReport(out, out.stat().st_size, min(len(scene.gaussians), BROWSER_LIMIT), dropped, None)
+    count = frames or round(stretch.frames)
+    files = numbered(out, count)
+    for file in files:
+        refuse_to_overwrite(scene, file)
+    print(summary_of(list(tracked(export.write_frames(files, stretch.spread(count)), count, "Exporting"))))
+    if (left := numbered(out, count + 1)[-1]).exists():
+        print(f"  {left.name} is left from a longer sequence; a player may take it for the next frame.")

@@ -1,6 +1,7 @@
 """`mottle info`."""
 
 from collections import Counter
+from dataclasses import asdict
 from json import dumps
 from pathlib import Path
 from typing import Any
@@ -8,22 +9,24 @@ from typing import Any
 from mottle.errors import InputError
 
 
-def command(path: Path, /, *, json: bool = False) -> None:
+def command(path: Path, /, *, dynamic: bool = False, json: bool = False) -> None:
     """Say what a capture, a run or a scene file holds, and what was assumed in reading it.
 
     Args:
         path: A capture folder, a run folder or a scene file.
+        dynamic: Read a capture that has no times as `mottle train --dynamic` would.
         json: Print one JSON object.
     """
     if not path.exists():
         raise InputError(f"{path} does not exist. Give a capture folder, a run folder or a scene file.")
-    facts = _scene_facts(path) if _is_scene(path) else _capture_facts(path)
+    facts = _scene_facts(path) if _is_scene(path) else _capture_facts(path, dynamic)
     if json:
         print(dumps(facts))
         return
+    width = max(11, *map(len, facts))
     for name, value in facts.items():
         for line in value if name == "notes" else [_as_text(value)]:
-            print(f"{name.replace('_', ' '):<11} {line}")
+            print(f"{name.replace('_', ' '):<{width}} {line}")
 
 
 def _is_scene(path: Path) -> bool:
@@ -39,6 +42,7 @@ def _is_scene(path: Path) -> bool:
 
 def _scene_facts(path: Path) -> dict[str, Any]:
     from mottle.compression.reading import read_scene
+    from mottle.scene.playback import most_at_once
     from mottle.training.run_folder import locate_scene
 
     file, run = locate_scene(path)
@@ -47,17 +51,21 @@ def _scene_facts(path: Path) -> dict[str, Any]:
     facts = {"format": scene.format, "gaussians": len(gaussians), "sh_degree": gaussians.sh_degree}
     facts["origin"] = list(gaussians.origin)
     if len(gaussians):
-        facts |= {"low": gaussians.means.amin(dim=0).tolist(), "high": gaussians.means.amax(dim=0).tolist()}
+        centres = gaussians.centres()
+        facts |= {"low": centres.amin(dim=0).tolist(), "high": centres.amax(dim=0).tolist()}
+    if gaussians.motion is not None:
+        facts |= asdict(gaussians.clip) | {"basis": asdict(gaussians.basis)}
+        facts |= {"still": int(gaussians.still_rows().sum()), "most_at_once": most_at_once(gaussians)}
     if run:
         facts |= {"capture": str(run.capture), "settings": run.settings}
     return facts | {"notes": list(scene.notes)}
 
 
-def _capture_facts(path: Path) -> dict[str, Any]:
+def _capture_facts(path: Path, dynamic: bool) -> dict[str, Any]:
     from mottle.datasets.reading import read_capture
 
-    capture = read_capture(path)
-    return {
+    capture = read_capture(path, dynamic=dynamic)
+    facts: dict[str, Any] = {
         "layout": capture.layout,
         "views": len(capture.views),
         "held_out": len(capture.test_names),
@@ -65,8 +73,10 @@ def _capture_facts(path: Path) -> dict[str, Any]:
             Counter(f"{view.camera.width}x{view.camera.height}" for view in capture.views).most_common()
         ),
         "points": len(capture.points),
-        "notes": capture.notes,
     }
+    if capture.clip is not None:
+        facts |= asdict(capture.clip) | {"cameras": len({view.rig_camera for view in capture.views})}
+    return facts | {"notes": capture.notes}
 
 
 def _as_text(value: Any) -> str:
@@ -74,4 +84,6 @@ def _as_text(value: Any) -> str:
         return ", ".join(f"{name}: {each}" for name, each in value.items())
     if isinstance(value, list):
         return " ".join(f"{each:.8g}" for each in value)
+    if isinstance(value, float):
+        return f"{value:.6g}"
     return f"{value:,}" if isinstance(value, int) else str(value)

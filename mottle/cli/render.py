@@ -8,19 +8,21 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import tyro
 
+from mottle.cli.progress import tracked
+from mottle.cli.times import Span, check_times, stretch_of
 from mottle.errors import InputError
 
 if TYPE_CHECKING:
     import numpy as np
 
     from mottle.scene.camera import Camera
+    from mottle.scene.gaussians import Gaussians
     from mottle.training.run_folder import Run
 
 STILL_SUFFIXES = (".png", ".jpg", ".jpeg")
 DEFAULT_SIZE = (1920, 1080)
-ORBIT_SECONDS = 6
 MAX_SIDE = 16_384
-MAX_FRAMES = 1_000_000
+SPEEDS = (0.001, 1000.0)
 
 Subset = Literal["all", "train", "held-out"]
 
@@ -32,6 +34,10 @@ def command(
     path: Path | None = None,
     cameras: Subset | None = None,
     view: tuple[str, ...] = (),
+    fixed: bool = False,
+    time: float | None = None,
+    span: Span = None,
+    speed: float | None = None,
     data: Path | None = None,
     holdout: int | None = None,
     width: int | None = None,
@@ -45,17 +51,23 @@ def command(
 ) -> None:
     """Write pictures or a video: an orbit, a camera path saved from the viewer, or a capture's cameras.
 
+    A moving scene plays meanwhile. A capture's cameras see it at the times of their photos.
+
     Args:
         scene: A run folder or a scene file.
         out: A video (.mp4, .mov, .mkv, .webm), one picture (.png, .jpg), or a folder for a PNG of each view.
         path: Follow this camera path, saved from the viewer, instead of orbiting.
         cameras: Draw these of the capture's cameras instead of orbiting.
-        view: Draw the cameras of the photos with these names instead of orbiting.
+        view: Draw the cameras of the photos with these names, or in these folders, instead of orbiting.
+        fixed: Keep to the first camera while a moving scene plays once.
+        time: Freeze a moving scene at this time, from 0 (first frame) to 1 (last).
+        span: Play only this part of a moving scene, such as 0.2 0.6.
+        speed: Of a moving scene; 0.25 is slow motion.
         data: The capture that has the cameras. A run knows its own.
         holdout: Count every K-th view as held out, in place of the run's or the capture's split.
         width: In pixels. By default 1920, or that of the cameras. Given alone, the height follows.
         height: In pixels. By default 1080, or that of the cameras. Given alone, the width follows.
-        frames: Of an orbit or a path. By default enough for 6 seconds, or for the path's duration.
+        frames: In place of a duration. A moving scene plays once in them.
         fps: Frames per second.
         background: By default the run's, or black. Transparent needs PNG.
         layer: What to draw.
@@ -65,49 +77,67 @@ def command(
     from mottle.cli.devices import choose_device
     from mottle.cli.scenes import open_scene
     from mottle.scene.paths import orbit, read_camera_path
+    from mottle.scene.playback import player
     from mottle.training.settings import BACKGROUNDS
+    from mottle.viewer.filming import Film
     from mottle.viewer.pictures import Style, draw
     from mottle.viewer.video import check_fps, write_video
     from mottle.viewer.viewpoint import viewing_frame
 
     kind = _kind_of(out)
     check_fps(fps)
-    _check_options(out, kind, path, cameras, view, frames, background)
+    check_times(time, span, frames)
+    _check_playing(fixed, time, speed, frames)
+    _check_options(out, kind, path, cameras, view, background)
     _check_size(width, height)
     target = choose_device(device)
     route = None if path is None else read_camera_path(path)
     file, run = open_scene(scene)
-    known, held_out, photos = _capture_cameras(run, data, holdout)
-    gaussians = (file.in_capture_frame() if known or route else file.gaussians).to(target)
+    known, held_out, photos = _capture_cameras(file.gaussians, run, data, holdout)
+    gaussians = file.in_capture_frame() if known or route else file.gaussians
+    stretch = stretch_of(scene, gaussians, span, fixed=fixed or None, time=time, speed=speed)
+    film = Film(stretch, fps, frames or (1 if kind == "still" else None), time, speed or 1.0)
 
-    if cameras or view:
-        shots = _choose(scene, known, held_out, cameras, view)
+    def orbiting(count: int) -> list["Camera"]:
+        around, size = list(known.values()), _size(*DEFAULT_SIZE, width, height)
+        return orbit(viewing_frame(gaussians, around, up), around, count=count, width=size[0], height=size[1])
+
+    chosen = _choose(scene, known, held_out, cameras, view) if cameras or view else {}
+    if stretch is not None and (fixed or (kind == "video" and len(chosen) == 1 and time is None)):
+        candidates = list(chosen.values()) or (route.key_frames if route else orbiting(1))
+        shots = film.fixed(candidates[0])
+    elif not chosen:
+        shots = film.orbit(orbiting) if route is None else film.along(route)
+    elif frames is not None or (stretch is not None and speed is not None):
+        given, extra = "--cameras" if cameras else "--view", "--speed" if frames is None else "--frames"
+        raise InputError(f"{given} draws one frame per camera. Leave out {extra}.")
     else:
-        seconds = ORBIT_SECONDS if route is None else route.seconds
-        count = frames or (1 if kind == "still" else min(max(1, round(seconds * fps)), MAX_FRAMES))
-        if route is None:
-            around = list(known.values())
-            size = _size(*DEFAULT_SIZE, width, height)
-            moving = orbit(
-                viewing_frame(gaussians, around, up), around, count=count, width=size[0], height=size[1]
-            )
-        else:
-            moving = route.cameras(count)
-        shots = {f"{number:0{max(4, len(str(count)))}}": camera for number, camera in enumerate(moving)}
+        shots = film.of_photos(chosen, in_order=cameras is not None)
     if kind == "still" and len(shots) > 1:
         raise InputError(f"{out} holds one picture, not {len(shots)}. Give --out a folder or a video.")
 
     background = background or (run.settings.get("background", "black") if run else "black")
     style = Style(layer, BACKGROUNDS.get(background), antialiased=file.antialiased)
     sized = _sized(list(shots.values()), width, height, for_video=kind == "video")
-    pictures = (draw(gaussians, camera, style) for camera in _with_progress(sized))
+    active = player(gaussians, target)
+    pictures = (
+        draw(active(camera.time or 0.0), camera, style) for camera in tracked(sized, len(sized), "Rendering")
+    )
     if kind == "video":
         write_video(out, pictures, fps)
     else:
         _write_stills([out] if kind == "still" else _files(out, shots), pictures, photos)
-    noun = ("frame" if kind == "video" else "picture") + "s" * (len(sized) > 1)
-    sizes = {f" of {camera.width}x{camera.height}" for camera in sized}
-    print(f"Wrote {len(sized)} {noun}{sizes.pop() if len(sizes) == 1 else ''} to {out}")
+    print(_report(out, sized, "frame" if kind == "video" else "picture", moving=stretch is not None))
+
+
+def _report(out: Path, cameras: list["Camera"], noun: str, *, moving: bool) -> str:
+    sizes = {f" of {camera.width}x{camera.height}" for camera in cameras}
+    size = sizes.pop() if len(sizes) == 1 else ""
+    report = f"Wrote {len(cameras)} {noun}{'s' * (len(cameras) > 1)}{size} to {out}"
+    if not moving:
+        return report
+    first, last = (pick(camera.time or 0.0 for camera in cameras) for pick in (min, max))
+    return report + (f", at time {first:.3g}" if first == last else f", over times {first:.3g} to {last:.3g}")
 
 
 def _kind_of(out: Path) -> Literal["still", "video", "folder"]:
@@ -130,18 +160,26 @@ def _check_options(
     path: Path | None,
     cameras: Subset | None,
     view: tuple[str, ...],
-    frames: int | None,
     background: str | None,
 ) -> None:
     given = [name for name, value in (("--path", path), ("--cameras", cameras), ("--view", view)) if value]
     if len(given) > 1:
         raise InputError(f"{' and '.join(given)} each choose the cameras. Give only one of them.")
-    if frames is not None and (cameras or view):
-        raise InputError(f"{given[0]} draws one frame per camera. Leave out --frames.")
-    if frames is not None and not 1 <= frames <= MAX_FRAMES:
-        raise InputError(f"--frames {frames} is out of range. Give 1 to {MAX_FRAMES:,}.")
     if background == "transparent" and kind != "folder" and out.suffix.lower() != ".png":
         raise InputError(f"{out} cannot be transparent. Write PNG, or choose another --background.")
+
+
+def _check_playing(fixed: bool, time: float | None, speed: float | None, frames: int | None) -> None:
+    if time is not None and (fixed or speed is not None):
+        raise InputError(
+            f"--time holds time still, and {'--fixed' if fixed else '--speed'} lets it run. Give one."
+        )
+    if speed is not None and frames is not None:
+        raise InputError("--frames plays the clip once, which sets its speed. Leave out --speed.")
+    if speed is not None and not SPEEDS[0] <= speed <= SPEEDS[1]:
+        raise InputError(
+            f"--speed {speed:g} is out of range. Give {SPEEDS[0]:g} to {SPEEDS[1]:g}, such as 0.5."
+        )
 
 
 def _check_size(*sides: int | None) -> None:
@@ -153,15 +191,15 @@ def _check_size(*sides: int | None) -> None:
 
 
 def _capture_cameras(
-    run: "Run | None", data: Path | None, holdout: int | None
+    gaussians: "Gaussians", run: "Run | None", data: Path | None, holdout: int | None
 ) -> tuple[dict[str, "Camera"], set[str], Path | None]:
     """The cameras by name, the names that are held out, and the folder of the photos."""
-    from mottle.datasets.reading import read_capture
+    from mottle.cli.scenes import capture_for
 
     if holdout is not None and holdout < 2:
         raise InputError(f"--holdout {holdout} holds out every view or none. Use 2 or more, such as 8.")
     if data is not None:
-        capture = read_capture(data)
+        capture = capture_for(gaussians, data)
         cameras = {view.name: view.camera for view in capture.views}
         held_out, folder = set(run.held_out if run else capture.test_names), data
     elif run is not None:
@@ -181,7 +219,7 @@ def _choose(
     if not cameras:
         raise InputError(f"{scene} has no cameras of its own. Give its capture with --data.")
     if subset is None:
-        return {name: cameras[name] for name in (_full_name(name, cameras) for name in names)}
+        return {each: cameras[each] for name in names for each in _full_names(name, cameras)}
     wanted = {
         "all": cameras.keys(),
         "train": cameras.keys() - held_out,
@@ -192,17 +230,20 @@ def _choose(
     return {name: cameras[name] for name in sorted(wanted[subset])}
 
 
-def _full_name(name: str, cameras: dict[str, "Camera"]) -> str:
-    """The view that `name` stands for, with or without its folder and suffix."""
+def _full_names(name: str, cameras: dict[str, "Camera"]) -> list[str]:
+    """The view that `name` stands for, with or without its folder and suffix, or else those in that folder."""
     if name in cameras:
-        return name
+        return [name]
     matches = [
         each
         for each, path in ((each, PurePosixPath(each)) for each in cameras)
         if name in (path.name, path.stem, each.removesuffix(path.suffix))
     ]
     if len(matches) == 1:
-        return matches[0]
+        return matches
+    inside = [each for each in cameras if f"/{PurePosixPath(each).parent}".endswith(f"/{name.strip('/')}")]
+    if inside and not matches:
+        return sorted(inside, key=lambda each: (cameras[each].time or 0.0, each))
     problem = "Several views are" if matches else "No view is"
     raise InputError(
         f"{problem} named {name}. Give a name such as {' or '.join((matches or [*cameras])[:2])}."
@@ -226,14 +267,6 @@ def _sized(
             side + side % 2 for side in _size(cameras[0].width, cameras[0].height, width, height)
         )
     return [reframed(camera, *_size(camera.width, camera.height, width, height)) for camera in cameras]
-
-
-def _with_progress(cameras: list["Camera"]) -> Iterator["Camera"]:
-    from rich.console import Console
-    from rich.progress import track
-
-    console = Console(stderr=True)
-    yield from track(cameras, "Rendering", console=console, transient=True, disable=not console.is_terminal)
 
 
 def _files(folder: Path, names: Iterable[str]) -> list[Path]:

@@ -1,6 +1,7 @@
 """Opens the SCENE argument that most commands take."""
 
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -8,6 +9,8 @@ from mottle.errors import InputError
 
 if TYPE_CHECKING:
     from mottle.compression.scene_file import SceneFile
+    from mottle.datasets.capture import Capture
+    from mottle.scene.gaussians import Gaussians
     from mottle.training.run_folder import Run
 
 
@@ -26,6 +29,20 @@ def open_scene(
     for note in scene.notes:
         print(f"{file}: {note}", file=sys.stderr)
     return scene, run
+
+
+def capture_for(gaussians: "Gaussians", data: Path) -> "Capture":
+    """The capture at `data`. If it has no times and a photo for each frame, it is read as with --dynamic."""
+    from mottle.datasets.reading import read_capture
+    from mottle.datasets.sequence import as_sequence
+
+    capture = read_capture(data)
+    if gaussians.motion is not None and capture.clip is None:
+        with suppress(InputError):
+            sequence = as_sequence(capture)
+            if sequence.clip is not None and sequence.clip.frames == gaussians.clip.frames:
+                return sequence
+    return capture
 
 
 def refuse_to_overwrite(scene: Path, out: Path) -> None:

@@ -1,6 +1,7 @@
 """Writes a scene in the format that a file name asks for."""
 
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -8,17 +9,20 @@ from pathlib import Path
 import torch
 
 from mottle.compression.formats import compressed_ply, gltf, native, page, ply, sog, splat, spz
-from mottle.compression.preparing import Edits, prepare
+from mottle.compression.frames import prepare_frames
+from mottle.compression.preparing import Edits, Prepared, prepare
 from mottle.compression.pruning import BROWSER_LIMIT
 from mottle.compression.scene_file import SceneFile
 from mottle.errors import InputError
 from mottle.rasterizer.conventions import MIN_QUATERNION_NORM2
 from mottle.scene.camera import Camera
 from mottle.scene.gaussians import Gaussians
+from mottle.scene.motion import check_time
 from mottle.scene.ply import OPAQUE_LOGIT
 from mottle.scene.similarity import Similarity
 
 EXPORT_SUFFIXES = (".ply", ".compressed.ply", ".splat", ".spz", ".sog", ".glb", ".html")
+MOVING_SUFFIXES = (".ply",)  # those that keep motion
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +43,54 @@ class ExportReport:
         return "\n  ".join(lines)
 
 
+@dataclass(frozen=True)
+class Format:
+    write: Callable[[Path, SceneFile, Sequence[Camera]], list[str]]  # returns what was lost
+    for_web: bool = True  # whether scenes come out upright, with unit rotations
+    keeps_motion: bool = False
+    most: int | None = None  # Gaussians in a file
+    records: bool = True  # whether a file says how its scene was moved
+
+
+@dataclass(frozen=True, eq=False)
+class Export:
+    """A scene on its way into a format."""
+
+    scene: SceneFile
+    format: Format
+    cameras: Sequence[Camera]
+    edits: Edits
+    device: torch.device  # where to compute
+
+    def write(self, path: Path, time: float | None = None) -> ExportReport:
+        gaussians = self.scene.gaussians
+        if gaussians.motion is None or (time is None and self.format.keeps_motion):
+            scene = replace(self.scene, gaussians=gaussians.to(self.device))
+            return self._write(path, prepare(scene, self.cameras, self.edits, for_web=self.format.for_web))
+        [report] = self.write_frames([path], [0.0 if time is None else check_time(time)])
+        if time is None:
+            report.dropped.append(
+                f"This format has no motion, so it holds the first of {gaussians.clip.frames:,} frames. "
+                "`mottle export` takes --time T for another, and --sequence for a file of each."
+            )
+        return report
+
+    def write_frames(self, paths: Sequence[Path], times: Sequence[float]) -> Iterator[ExportReport]:
+        frames = prepare_frames(
+            self.scene, self.cameras, self.edits, times, for_web=self.format.for_web, device=self.device
+        )
+        return map(self._write, paths, frames)
+
+    def _write(self, path: Path, prepared: Prepared) -> ExportReport:
+        scene, cameras, dropped = prepared
+        if self.format.for_web:
+            scene = replace(scene, gaussians=with_unit_rotations(scene.gaussians))
+        dropped += self.format.write(path, scene, cameras)
+        count = min(len(scene.gaussians), self.format.most or len(scene.gaussians))
+        recorded = scene.file_from_capture if self.format.records else None
+        return ExportReport(path, path.stat().st_size, count, dropped, recorded)
+
+
 def export_scene(
     gaussians: Gaussians,
     path: Path | str,
@@ -50,8 +102,10 @@ def export_scene(
     sog_quality: sog.Quality = "normal",
     spz_version: int = 3,
     spz_axes: spz.Axes = "rub",
+    time: float | None = None,
+    device: torch.device | str | None = None,
 ) -> ExportReport:
-    """Write `gaussians` in the format that the suffix of `path` names. The work is done on their device.
+    """Write `gaussians` in the format that the suffix of `path` names.
 
     Args:
         cameras: The capture's, in the frame of `gaussians`. They show the subject and which way is up.
@@ -61,14 +115,25 @@ def export_scene(
         sog_quality: "high" takes finer steps and a larger palette of view-dependent colours.
         spz_version: 3, or 4, which fewer programs read.
         spz_axes: "rub" as SPZ specifies, or "rdf" for programs that expect a PLY's axes in it.
+        time: Write a moving scene as it stands then, from 0 to 1. Without it, a format that has no motion
+            gets the first frame.
+        device: Where to compute; by default where the Gaussians are.
     """
     path = Path(path)
-    suffix = export_suffix(path)
+    form = format_of(path, background, sog_quality, spz_version, spz_axes)
     gaussians = gaussians.map(lambda column: column.detach().float())
     scene = SceneFile(gaussians) if source is None else replace(source, gaussians=gaussians)
-    scene, cameras, dropped = prepare(scene, cameras, edits or Edits(), for_web=suffix != ".ply")
-    if suffix != ".ply":
-        scene = replace(scene, gaussians=with_unit_rotations(scene.gaussians))
+    export = Export(scene, form, cameras, edits or Edits(), torch.device(device or gaussians.device))
+    return export.write(path, time)
+
+
+def format_of(
+    path: Path, background: Sequence[float], sog_quality: sog.Quality, spz_version: int, spz_axes: spz.Axes
+) -> Format:
+    suffix = export_suffix(path)
+    keeps_motion = suffix in MOVING_SUFFIXES
+    if suffix == ".html":
+        return Format(partial(page.write, background=background), True, keeps_motion, BROWSER_LIMIT)
     writers: dict[str, Callable[[Path, SceneFile], list[str]]] = {
         ".ply": ply.write,
         ".compressed.ply": compressed_ply.write,
@@ -76,11 +141,36 @@ def export_scene(
         ".spz": partial(spz.write, version=spz_version, axes=spz_axes),
         ".sog": partial(sog.write, quality=sog_quality),
         ".glb": gltf.write,
-        ".html": partial(page.write, cameras=cameras, background=background),
     }
-    dropped += writers[suffix](path, scene)
-    count = min(len(scene.gaussians), BROWSER_LIMIT) if suffix == ".html" else len(scene.gaussians)
-    return ExportReport(path, path.stat().st_size, count, dropped, scene.file_from_capture)
+    return Format(lambda path, scene, _: writers[suffix](path, scene), suffix != ".ply", keeps_motion)
+
+
+def numbered(path: Path, count: int) -> list[Path]:
+    """ball_0000.ply, ball_0001.ply and so on, for ball.ply."""
+    cut, digits = len(export_suffix(path)), max(4, len(str(count - 1)))
+    stem, suffix = path.name[:-cut], path.name[-cut:]
+    return [path.with_name(f"{stem}_{number:0{digits}}{suffix}") for number in range(count)]
+
+
+def summary_of(reports: Sequence[ExportReport]) -> str:
+    """Of a sequence. A loss is told once, for the first frame that has it."""
+    first, counts = reports[0], [report.gaussians for report in reports]
+    if len(reports) == 1:
+        return str(first)
+    count = f"{min(counts):,}" + f" to {max(counts):,}" * (min(counts) < max(counts))
+    size = size_in_words(sum(report.bytes for report in reports))
+    losses: dict[str, str] = {}  # by their wording, without the numbers
+    for report in reports:
+        for loss in report.dropped:
+            losses.setdefault(re.sub(r"[\d,.]", "", loss), f"First in {report.path.name}: {loss}")
+    lines = [
+        f"Wrote {len(reports):,} files, {first.path} to {reports[-1].path.name}: "
+        f"{count} Gaussians each, {size} in all.",
+        *losses.values(),
+    ]
+    if first.file_from_capture is not None:
+        lines.append("All were moved alike from their capture's frame, and the transform is recorded.")
+    return "\n  ".join(lines)
 
 
 def size_in_words(size: float) -> str:
@@ -102,8 +192,13 @@ def with_unit_rotations(gaussians: Gaussians) -> Gaussians:
     lengths2 = gaussians.rotations.double().square().sum(dim=1, keepdim=True)
     drawn = lengths2 > MIN_QUATERNION_NORM2
     unit = (gaussians.rotations / lengths2.sqrt()).float()
+    motion = None
+    if gaussians.motion is not None:  # what is added to a rotation over time shrinks with it
+        moves, lengths = gaussians.moves, lengths2.sqrt().where(drawn, 1)
+        motion = moves._replace(turning=moves.turning / lengths[:, None].to(moves.turning)).joined()
     return replace(
         gaussians,
+        motion=motion,
         rotations=torch.where(drawn, unit, unit.new_tensor([1, 0, 0, 0])),
         opacity_logits=gaussians.opacity_logits.where(drawn[:, 0], -OPAQUE_LOGIT),
     )

@@ -5,6 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
+from mottle.compression.exporting import Format
+from mottle.compression.pruning import BROWSER_LIMIT
+from mottle.compression.scene_file import SceneFile
 from mottle.files import write_bytes
 from mottle.scene.camera import Camera
 from mottle.scene.gaussians import Gaussians
@@ -23,6 +26,19 @@ window.Worker = class extends Worker {
   }
 };
 </script>"""
+
+
+def offline_format(background: Color) -> Format:
+    def write(path: Path, scene: SceneFile, cameras: Sequence[Camera]) -> list[str]:
+        gaussians, lost = scene.gaussians, []
+        write_offline_page(path, gaussians, cameras, background=background)
+        if len(gaussians) > BROWSER_LIMIT:
+            lost.append(f"The page shows the {BROWSER_LIMIT:,} most visible of {len(gaussians):,} Gaussians.")
+        if gaussians.sh_degree > 0:
+            lost.append("Dropped the view-dependent colour: the offline page has none.")
+        return lost
+
+    return Format(write, most=BROWSER_LIMIT, records=False)
 
 
 def write_offline_page(

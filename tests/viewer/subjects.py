@@ -13,10 +13,11 @@ import torch
 from mottle import Camera
 from mottle.datasets.photos import write_image
 from mottle.datasets.reading import read_capture
+from mottle.scene.motion import Clip
 from mottle.scene.ply import write_ply
 from mottle.training.run_folder import Run
 from mottle.viewer.pictures import Style, draw, psnr
-from tests.scenes import random_gaussians
+from tests.scenes import moving_gaussians, random_gaussians
 
 PATIENCE = 120  # seconds; only a failing test waits this long
 PHOTO_BLUE = (0.0, 0.0, 1.0)  # behind the scene in the photos, which tells a photo from a render
@@ -25,6 +26,12 @@ PHOTO_BLUE = (0.0, 0.0, 1.0)  # behind the scene in the photos, which tells a ph
 def subject(count=300, *, degree=1, seed=0):
     gaussians = random_gaussians(count, degree=degree, seed=seed, scale=0.07)
     return replace(gaussians, opacity_logits=gaussians.opacity_logits.abs())
+
+
+def mover(count=300, *, degree=1, lifetime=0.08, **options):
+    """11 frames in a second. Every fifth Gaussian is still."""
+    gaussians = moving_gaussians(count, degree=degree, scale=0.09, lifetime=lifetime, **options)
+    return replace(gaussians, opacity_logits=gaussians.opacity_logits.abs(), clip=Clip(11, 1.0))
 
 
 def ring(count=6, *, arc=2 * math.pi, center=(0.0, 0.0, 0.0)):
@@ -36,11 +43,27 @@ def ring(count=6, *, arc=2 * math.pi, center=(0.0, 0.0, 0.0)):
 
 def write_capture(folder, gaussians, *, background=PHOTO_BLUE):
     """Returns its views, whose photos are images/0.png and so on."""
+    shots = {f"images/{number}.png": camera for number, camera in enumerate(ring())}
+    return _write_shots(folder, gaussians, shots, background)
+
+
+def write_moving_capture(folder, gaussians):
+    """Three cameras at three times. Returns the views: 0/0.png, 0/10.png, 0/5.png, 1/0.png and so on."""
+    shots = {
+        f"{number}/{frame}.png": replace(camera, time=frame / 10)
+        for number, camera in enumerate(ring()[:3])
+        for frame in (0, 5, 10)
+    }
+    return _write_shots(folder, gaussians, shots, PHOTO_BLUE)
+
+
+def _write_shots(folder, gaussians, shots, background):
     frames = []
-    for number, camera in enumerate(ring()):
-        write_image(folder / f"images/{number}.png", draw(gaussians, camera, Style(background=background)))
+    for name, camera in shots.items():
+        write_image(folder / name, draw(gaussians, camera, Style(background=background)))
         matrix = camera.camera_from_world.inverse() * torch.tensor([1, -1, -1, 1])
-        frames.append({"file_path": f"images/{number}.png", "transform_matrix": matrix.tolist()})
+        timed = {} if camera.time is None else {"time": camera.time, "camera": name[0]}
+        frames.append({"file_path": name, "transform_matrix": matrix.tolist(), **timed})
     lens = {"fl_x": camera.fx, "fl_y": camera.fy, "cx": camera.cx, "cy": camera.cy, "w": 64, "h": 48}
     (folder / "transforms.json").write_text(json.dumps({**lens, "frames": frames}))
     return read_capture(folder).views
