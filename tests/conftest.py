@@ -41,3 +41,13 @@ def tiny_capture(tmp_path_factory):
     from tests.training.captures import write_tiny_capture
 
     return write_tiny_capture(tmp_path_factory.mktemp("tiny") / "capture")
+
+
+@pytest.fixture(scope="session")
+def tiny_rig(tmp_path_factory):
+    """The folder of a moving demo capture: 12 frames from 8 cameras and 2 held out, 64x48 with alpha."""
+    from mottle.datasets.demo import write_moving_demo_capture
+
+    folder = tmp_path_factory.mktemp("rig") / "capture"
+    write_moving_demo_capture(folder, frames=12, cameras=8, width=64, height=48, points=600)
+    return folder

@@ -12,11 +12,16 @@ _SETTINGS = {
     "cpu": TrainSettings(steps=1_200, max_gaussians=20_000, background="white"),
     "cuda": TrainSettings(steps=5_000, max_gaussians=40_000, background="white"),
 }
+_MOVING_SETTINGS = {
+    "cpu": TrainSettings(steps=5_000, max_gaussians=40_000, background="white"),
+    "cuda": TrainSettings(steps=15_000, max_gaussians=60_000, background="white"),
+}
 
 
 def command(
     *,
     out: Path | None = None,
+    dynamic: bool = False,
     viewer: bool = True,
     device: str = "auto",
     steps: int | None = None,
@@ -27,6 +32,7 @@ def command(
 
     Args:
         out: The run folder to write; by default runs/demo, numbered if that is taken.
+        dynamic: Film a moving scene with a rig of cameras.
         viewer: Only train and save.
         device: auto, cpu, cuda or cuda:N.
         steps: Optimisation steps; by default as many as suit the device.
@@ -35,12 +41,12 @@ def command(
     """
     from mottle.cli.devices import choose_device
     from mottle.cli.training_run import train_and_report
-    from mottle.datasets.demo import write_demo_capture
+    from mottle.datasets.demo import write_demo_capture, write_moving_demo_capture
     from mottle.training.keeping import claimed, inspect_folder
     from mottle.training.run_folder import CAPTURE_FOLDER
 
     chosen = choose_device(device)
-    settings = replace(_SETTINGS[chosen.type], device=str(chosen))
+    settings = replace((_MOVING_SETTINGS if dynamic else _SETTINGS)[chosen.type], device=str(chosen))
     if steps is not None:
         settings = replace(settings, steps=steps)
     settings.check()
@@ -53,5 +59,5 @@ def command(
         raise InputError(f"{capture} exists already. Choose another --out, or pass --overwrite.")
     with claimed(out):
         print(f"Ray-tracing a capture into {capture}", flush=True)
-        write_demo_capture(capture)
+        (write_moving_demo_capture if dynamic else write_demo_capture)(capture)
     train_and_report(capture, out, settings, RunOptions(overwrite=overwrite, viewer=viewer, port=port))

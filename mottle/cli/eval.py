@@ -52,7 +52,8 @@ def command(
             )
         data = run.capture
     trained = run.settings if run else {}
-    capture = read_capture(data, masks=masks or trained.get("masks", "auto"))
+    moves = opened.gaussians.motion is not None
+    capture = read_capture(data, masks=masks or trained.get("masks", "auto"), dynamic=moves)
     for note in capture.notes:
         print(f"{data}: {note}", file=sys.stderr)
 

@@ -24,6 +24,10 @@ def describe(trainer: Trainer) -> str:
         f"{len(trainer.held_out)} held out, for {limits.steps:,} steps with up to {limits.max_gaussians:,} Gaussians.",
         f"Expect roughly {_duration(trainer.expected_seconds())} on {device_name(trainer.device)}.",
     ]
+    if clip := trainer.capture.clip:
+        lines.append(
+            f"The scene moves: {clip.frames:,} frames in {clip.seconds:.3g} s, with --motion {trainer.motion}."
+        )
     if trainer.state.step:
         lines.append(f"Resuming at step {trainer.state.step:,} with {trainer.state.count:,} Gaussians.")
     shrunk = any(max(view.camera.width, view.camera.height) > limits.max_size for view in trainer.views)

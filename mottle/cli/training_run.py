@@ -66,7 +66,13 @@ def _source(data: Path | None, out: Path, previous: Run | None) -> Path:
 def _solve(data: Path, out: Path, settings: TrainSettings, options: RunOptions) -> Capture:
     from mottle.cli.poses import solve_with_progress
 
-    solve_with_progress(data, out / CAPTURE_FOLDER, frames=options.frames, overwrite=options.overwrite)
+    solve_with_progress(
+        data,
+        out / CAPTURE_FOLDER,
+        frames=options.frames,
+        overwrite=options.overwrite,
+        dynamic=settings.dynamic,
+    )
     return read_capture(out / CAPTURE_FOLDER, masks=settings.masks, dynamic=settings.dynamic)
 
 

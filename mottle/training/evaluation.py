@@ -36,6 +36,11 @@ def evaluate(
     held-out views are always drawn as the capture has them.
     A few views are written to the folder `previews`, the render beside the photo.
     """
+    if gaussians.motion is not None and capture.clip is None:
+        raise InputError(
+            f"The scene moves, and {capture.path} has no times. Read it with dynamic=True, or score one "
+            "instant: mottle export SCENE frame.ply --time 0.5."
+        )
     train, held_out = capture.split(holdout)
     views = held_out or train
     color = BACKGROUNDS[background]

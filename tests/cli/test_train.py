@@ -188,6 +188,20 @@ def test_the_demo_takes_a_new_folder_each_time_and_its_run_can_move(mottle, monk
     assert json.loads(mottle("eval", moved, "--json")[1])["scored_on"] == "holdout"
 
 
+def test_the_moving_demo_trains_resumes_and_scores(mottle, monkeypatch, tiny_rig, tmp_path):
+    monkeypatch.setattr(demo, "write_moving_demo_capture", partial(shutil.copytree, tiny_rig))
+    code, out, _ = mottle("demo", "--dynamic", "--no-viewer", "--steps", 20, "--out", tmp_path / "run")
+    assert code == 0 and "12 frames in 1 s, with --motion linear" in out
+    code, _, error = mottle("train", "--out", tmp_path / "run", "--resume", "--motion", "fourier")
+    assert code == 2 and "cannot change to fourier" in error
+    assert mottle("train", "--out", tmp_path / "run", "--resume", "--steps", 40)[0] == 0
+    metrics = json.loads((tmp_path / "run" / "metrics.json").read_text())
+    scores = json.loads(mottle("eval", tmp_path / "run", "--json")[1])
+    assert (scores["views"], metrics["steps"]) == (24, 40) and scores["psnr"] == pytest.approx(
+        metrics["psnr"]
+    )
+
+
 def test_help_does_not_import_torch():
     script = """
 import atexit, sys

@@ -228,6 +228,18 @@ def test_corrections_are_applied_and_get_their_gradient(engine):
     assert not state.corrections[1, :28].any()
 
 
+def test_a_view_uses_and_learns_the_correction_of_its_leader(engine):
+    led, alone = make_state(engine.device), make_state(engine.device)
+    alone.corrections[0, :9] = torch.linspace(-0.02, 0.05, 9)
+    led.corrections.copy_(alone.corrections.flip(0))
+    problem = make_problem(engine.device, 1, corrected=True)
+    make_step(engine, alone, problem).advance(1)
+    problem.plan["to_leader"] = 1
+    make_step(engine, led, problem).advance(1)
+    torch.testing.assert_close(led.corrections, alone.corrections.flip(0))
+    assert_same_movement(led, alone, random_gaussians(150), 1e-3)
+
+
 def test_statistics_are_sums_over_pixels(engine):
     state, problem = make_state(engine.device, count=40, degree=0), make_problem(engine.device, 1, degree=0)
     make_step(engine, state, problem).advance(1)

@@ -62,7 +62,8 @@ class Temporal(Guided):
 def split_in_time(parents: Gaussians) -> tuple[Gaussians, Gaussians]:
     """Two briefer Gaussians on the parent's path, which together fade about as it did."""
     apart = 0.6 * parents.moves.log_lifetimes.exp().clamp_max(0.5)
-    children = retimed(parents, -apart), retimed(parents, apart)
+    fainter = replace(parents, opacity_logits=(0.85 * parents.opacities).logit(eps=1e-6))
+    children = retimed(fainter, -apart), retimed(fainter, apart)
     for child in children:
         child.moves.log_lifetimes.add_(math.log(0.65))
     return children
