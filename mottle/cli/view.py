@@ -12,6 +12,7 @@ from mottle.errors import InputError
 
 if TYPE_CHECKING:
     from mottle.datasets.capture import View
+    from mottle.scene.gaussians import Gaussians
     from mottle.training.run_folder import Run
 
 
@@ -25,7 +26,7 @@ def command(
     up: Annotated[tuple[float, float, float] | None, tyro.conf.arg(metavar="X Y Z")] = None,
     device: str = "auto",
 ) -> None:
-    """Look around a scene in the browser, crop it and export it.
+    """Look around a scene in the browser, play it if it moves, crop it and export it.
 
     Args:
         scene: A run folder or a scene file.
@@ -38,15 +39,16 @@ def command(
     """
     from mottle.cli.devices import choose_device
     from mottle.cli.scenes import open_scene
+    from mottle.scene.playback import kept_for
     from mottle.training.settings import BACKGROUNDS
     from mottle.viewer.server import Viewer
 
     target = choose_device(device)
     file, run = open_scene(scene)
-    views = _views(run, data)
+    views = _views(file.gaussians, run, data)
     if views:
         file = replace(file, gaussians=file.in_capture_frame(), file_from_capture=None)
-    file = replace(file, gaussians=file.gaussians.to(target))
+    file = replace(file, gaussians=kept_for(file.gaussians, target))
     cameras = run.cameras.values() if run else ()
     with (
         Viewer(
@@ -62,6 +64,7 @@ def command(
             max_size=max((max(camera.width, camera.height) for camera in cameras), default=None),
             source=file,
             up=up,
+            device=target,
         ) as viewer,
         suppress(KeyboardInterrupt),
     ):
@@ -69,18 +72,19 @@ def command(
         viewer.wait()
 
 
-def _views(run: "Run | None", data: Path | None) -> list["View"]:
+def _views(gaussians: "Gaussians", run: "Run | None", data: Path | None) -> list["View"]:
+    from mottle.cli.scenes import capture_for
     from mottle.datasets.capture import View
     from mottle.datasets.reading import read_capture
 
     if data is not None:
-        return read_capture(data).views
+        return capture_for(gaussians, data).views
     if run is None:
         return []
     try:
         views = read_capture(run.capture).views
         if {view.name for view in views} >= run.cameras.keys():
-            return [view for view in views if view.name in run.cameras]
+            return [view.at(run.cameras[view.name].time) for view in views if view.name in run.cameras]
     except InputError:
         pass
     print(

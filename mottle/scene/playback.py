@@ -34,6 +34,10 @@ class Stretch:
     def seconds(self) -> float:
         return self.frames * self.clip.seconds / self.clip.frames
 
+    def seconds_at(self, time: float) -> float:
+        """How long it plays until `time` shows."""
+        return (time - self.start) / self.clip.interval / self.frames * self.seconds
+
     def after(self, seconds: float) -> float:
         """The time that shows after playing in a loop for so long."""
         # Rounded, so that a whole number of loops ends on the first frame and not just short of it.
@@ -67,6 +71,12 @@ def most_at_once(gaussians: Gaussians) -> int:
     starts, ends = (each[starts <= ends].sort().values for each in (starts, ends))
     begun = torch.arange(1, len(starts) + 1, device=starts.device)
     return int((begun - torch.searchsorted(ends, starts)).max()) if len(starts) else 0
+
+
+def kept_for(gaussians: Gaussians, device: torch.device, *, copy: bool = False) -> Gaussians:
+    """Where a scene waits to be drawn on `device`: there if it is static, and else in host memory."""
+    home = device if gaussians.motion is None else torch.device("cpu")
+    return gaussians.map(lambda column: column.detach().to(home, copy=copy))
 
 
 def player(gaussians: Gaussians, device: torch.device) -> Player:

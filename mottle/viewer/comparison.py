@@ -7,7 +7,7 @@ from PIL import Image
 
 from mottle.scene.camera import Camera
 from mottle.scene.gaussians import Gaussians
-from mottle.viewer.exhibit import Look
+from mottle.viewer.exhibit import Look, Piece
 from mottle.viewer.pictures import draw
 from mottle.viewer.stage import Eye
 
@@ -16,9 +16,13 @@ MARGIN_GREY = 24
 
 @dataclass(frozen=True, eq=False)
 class Comparison:
-    eye: Eye  # it is shown for as long as the client stands here
+    eye: Eye
     camera: Camera
     photo: np.ndarray  # [H, W, 3] uint8
+
+    def holds(self, eye: Eye, piece: Piece, look: Look) -> bool:
+        """Whether the client still stands where, and when, the photo was taken."""
+        return eye.stands_at(self.eye) and (piece.whole.motion is None or self.camera.time == look.time)
 
     def draw(self, gaussians: Gaussians, look: Look, width: int, height: int) -> np.ndarray:
         """uint8 [height, width, 3]: as large as fits, the photo left of a line and the scene right of it."""

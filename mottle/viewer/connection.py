@@ -55,20 +55,26 @@ class PrivateServer(viser.ViserServer):
             if getattr(task.get_coro(), "__name__", "") in ("_handle_incoming_message", "_deliver"):
                 task.cancel()
 
-    def send_frame(self, client: viser.ClientHandle, jpeg: bytes) -> Future[float]:
-        """Fill the client's window with `jpeg`. The result is the seconds that it took to arrive there.
+    def resend(self, control: Any) -> None:
+        """Tell every client a control's value. Assigning it sends nothing, if it is the one held here."""
+        message = _messages.GuiUpdateMessage(control._impl.uuid, {"value": control.value})
+        self._websock_server.queue_message(message)
+
+    def send_frame(self, client: viser.ClientHandle, jpeg: bytes | None) -> Future[float]:
+        """Fill the client's window with `jpeg`, if any. The result is the seconds until all has arrived there.
 
         Viser's own call would encode the image itself, and would not tell when it has arrived.
         """
         return asyncio.run_coroutine_threadsafe(self._deliver(client, jpeg), self.get_event_loop())
 
-    async def _deliver(self, client: viser.ClientHandle, jpeg: bytes) -> float:
+    async def _deliver(self, client: viser.ClientHandle, jpeg: bytes | None) -> float:
         start = time.perf_counter()
         websocket = self._websock_server._live_connections.get(client.client_id)
         outbox = client._websock_connection.get_message_buffer()
         if websocket is None or outbox.done:
             return 0.0
-        outbox.push(_messages.BackgroundImageMessage(format="jpeg", rgb_data=jpeg, depth_data=None))
+        if jpeg is not None:
+            outbox.push(_messages.BackgroundImageMessage(format="jpeg", rgb_data=jpeg, depth_data=None))
         while outbox.message_from_id and not outbox.done:
             outbox.flush()
             await asyncio.sleep(0.001)

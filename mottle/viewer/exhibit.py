@@ -10,9 +10,10 @@ from typing import Any
 import torch
 
 from mottle.scene.gaussians import Gaussians
+from mottle.scene.playback import Player, most_at_once, player
 from mottle.scene.rotations import matrix_from_quaternion
 from mottle.viewer.pictures import Style
-from mottle.viewer.splats import BrowserSplats
+from mottle.viewer.splats import BrowserSplats, Reel
 from mottle.viewer.stage import Stage
 
 
@@ -38,6 +39,7 @@ class Look:
     style: Style
     adaptive: bool = True  # whether resolution may drop while the camera moves
     wipe: float = 0.5  # the share of a comparison, from the left, that shows the photo
+    time: float = 0.0  # of a moving scene
 
     @property
     def drawn_by_browser(self) -> bool:
@@ -48,8 +50,9 @@ class Look:
 class Piece:
     """A scene and its edits. The cached forms belong to the painter's thread and its CUDA stream."""
 
-    whole: Gaussians
+    whole: Gaussians  # in host memory if it moves, and else on `device`
     stage: Stage
+    device: torch.device  # that draws
     crop: Box | None = None
     splat_scale: float = 1.0
 
@@ -67,8 +70,23 @@ class Piece:
         return self.cropped_and_scaled()
 
     @cached_property
+    def active(self) -> Player:
+        """What the device holds of `shown`, for a time."""
+        return player(self.shown, self.device)
+
+    @cached_property
+    def at_once(self) -> int:
+        """The most Gaussians that show at one time."""
+        return len(self.shown) if self.shown.motion is None else most_at_once(self.shown)
+
+    @cached_property
+    def reel(self) -> Reel | None:
+        return None if self.shown.motion is None else Reel(self.shown, self.stage)
+
+    @cached_property
     def for_browser(self) -> BrowserSplats:
-        return BrowserSplats.of(self.shown, self.stage)
+        """All that does not move."""
+        return BrowserSplats.of(self.shown, self.stage) if self.reel is None else self.reel.still
 
 
 class Exhibit:

@@ -38,7 +38,10 @@ class Pace:
 
 class Feed:
     def __init__(
-        self, encoders: Executor, deliver: Callable[[bytes], Future[float]], on_room: Callable[[], None]
+        self,
+        encoders: Executor,
+        deliver: Callable[[bytes | None], Future[float]],
+        on_room: Callable[[], None],
     ) -> None:
         self.pace = Pace()
         self._encoders, self._deliver, self._on_room = encoders, deliver, on_room
@@ -53,6 +56,11 @@ class Feed:
         """Queue uint8 `picture` [H, W, 3]. If `drawing` gives the seconds that it took, it sets the pace."""
         self._submitted += 1
         self._encoders.submit(self._encode, self._submitted, picture, draft, drawing)
+
+    def count_in(self) -> None:
+        """Let what has just been sent another way take up a frame's room, until it has arrived."""
+        self._submitted += 1
+        self._deliver(None).add_done_callback(lambda _: self._finish())
 
     def _encode(self, number: int, picture: np.ndarray, draft: bool, drawing: float | None) -> None:
         start, pixels = time.perf_counter(), picture.shape[0] * picture.shape[1]

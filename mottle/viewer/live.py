@@ -17,6 +17,7 @@ from mottle.datasets.photos import load_photos
 from mottle.errors import InputError
 from mottle.scene.camera import Camera
 from mottle.scene.gaussians import Gaussians
+from mottle.scene.playback import kept_for
 from mottle.training.progress import Progress
 from mottle.viewer.connection import sendable
 from mottle.viewer.exhibit import Exhibit
@@ -62,9 +63,12 @@ class Probe:
             return list(load_photos(self._views, max_size=self._max_size, background=self._background))
         return []
 
-    def measure(self, gaussians: Gaussians) -> float:
-        style = Style(background=self._background)
-        return float(np.mean([psnr(draw(gaussians, camera, style), photo) for camera, photo in self.photos]))
+    def measure(self, gaussians: Gaussians, device: torch.device | None = None) -> float:
+        style, scores = Style(background=self._background), []
+        for camera, photo in self.photos:
+            frame = gaussians.at(camera.time or 0.0).to(device or gaussians.device)
+            scores.append(psnr(draw(frame, camera, style), photo))
+        return float(np.mean(scores))
 
 
 class Live:
@@ -75,7 +79,7 @@ class Live:
         self._step = 0
         self._refreshing = threading.Event()
 
-    def follow(self, progress: Progress, save: Callable[[], Path]) -> None:
+    def follow(self, progress: Progress, save: Callable[[], Path], scene: Callable[[], Gaussians]) -> None:
         panel, self._step = self._panel, progress.step
         panel.record(progress)
         if self._painter.sessions:
@@ -83,10 +87,10 @@ class Live:
                 panel.update()
                 self._panel_time.spend(0.0)
             if self._scene_time.ready and not self._refreshing.is_set():
-                self._refresh(progress)
+                self._refresh(progress.step, scene)
         self._save_if_asked(save)
         if panel.paused:
-            self._refresh(progress)
+            self._refresh(progress.step, scene)
             panel.update(halted=True)
             with _at_ctrl_c(self.release):
                 while panel.paused:
@@ -108,11 +112,11 @@ class Live:
             with reporting(client, "Not saved"):
                 client.add_notification("Saved", sendable(str(save())), auto_close_seconds=10)
 
-    def _refresh(self, progress: Progress) -> None:
+    def _refresh(self, step: int, scene: Callable[[], Gaussians]) -> None:
         """Copy the scene here, on the training thread, and leave all else to the painter."""
-        start, step = time.perf_counter(), progress.step
+        start = time.perf_counter()
         try:
-            snapshot = settled(progress.gaussians.map(lambda column: column.detach().clone()))
+            snapshot = settled(kept_for(scene(), self._exhibit.piece.device, copy=True))
         except torch.OutOfMemoryError:  # a stale view is better than a lost run
             self._scene_time.spend(time.perf_counter() - start)
             return
@@ -135,7 +139,8 @@ class Live:
     def _measure(self, step: int, gaussians: Gaussians) -> None:
         if self._probe.photos:
             start = time.perf_counter()
-            self._panel.record_psnr(step, self._probe.measure(gaussians), len(self._probe.photos))
+            score = self._probe.measure(gaussians, self._exhibit.piece.device)
+            self._panel.record_psnr(step, score, len(self._probe.photos))
             self._psnr_time.spend(time.perf_counter() - start)
 
 

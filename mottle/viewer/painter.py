@@ -59,7 +59,7 @@ class Painter:
 
     def _run(self) -> None:
         due = None
-        with own_stream(self._exhibit.piece.whole.device):
+        with own_stream(self._exhibit.piece.device):
             while True:
                 self._awake.wait(None if due is None else max(0.0, due - time.perf_counter()))
                 self._awake.clear()

@@ -9,11 +9,14 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Literal, Self, get_args
 
+import torch
+
 from mottle.compression.scene_file import SceneFile
 from mottle.datasets.capture import View
 from mottle.errors import InputError
 from mottle.scene.camera import Vector
 from mottle.scene.gaussians import Gaussians
+from mottle.scene.playback import kept_for
 from mottle.scene.similarity import Similarity
 from mottle.training.progress import Progress
 from mottle.viewer.connection import LOOPBACK, PrivateServer, sendable
@@ -26,6 +29,7 @@ from mottle.viewer.panels.display import add_display_panel
 from mottle.viewer.panels.downloads import DownloadsPanel
 from mottle.viewer.panels.inputs import as_text
 from mottle.viewer.panels.path import PathPanel
+from mottle.viewer.panels.timeline import Timeline
 from mottle.viewer.panels.training import TrainingPanel
 from mottle.viewer.pictures import Color, Style
 from mottle.viewer.splats import pruning_notice
@@ -46,10 +50,12 @@ class Viewer:
         views: The capture's, to stand at and to compare with. Their photos are read only when needed.
             With `follow`, give those that are trained on: the plotted PSNR is taken from them.
         port: The first to try; 0 takes any free one.
-        mode: Who draws at first. "auto" is exact for Gaussians on a GPU, and else the browser.
+        mode: Who draws at first. "auto" is exact on a GPU, and else the browser.
         max_size: The longest side at which photos are compared and scored. Give that of training.
         source: The file that the Gaussians were read from, so that what it has recorded carries over.
         up: The direction that is up, in place of the estimate.
+        device: The one that draws; by default that of the Gaussians. A moving scene waits in host memory,
+            and only its active segments go there.
     """
 
     def __init__(
@@ -65,14 +71,16 @@ class Viewer:
         max_size: int | None = None,
         source: SceneFile | None = None,
         up: Vector | None = None,
+        device: torch.device | str | None = None,
     ) -> None:
         if mode not in get_args(Mode):
             raise InputError(f"The viewer has no mode {mode!r}. Choose from {', '.join(get_args(Mode))}.")
-        exact = mode == "exact" or (mode == "auto" and gaussians.device.type == "cuda")
+        device = torch.device(device or gaussians.device)
+        exact = mode == "exact" or (mode == "auto" and device.type == "cuda")
         style = Style(background=background, antialiased=source is not None and source.antialiased)
-        gaussians, max_size = settled(gaussians), min(max_size or PHOTO_SIZE, MAX_SIDE)
+        gaussians, max_size = settled(kept_for(gaussians, device)), min(max_size or PHOTO_SIZE, MAX_SIDE)
         stage = Stage(gaussians, [view.camera for view in views], up)
-        self.exhibit = Exhibit(Piece(gaussians, stage), Look(exact, style))
+        self.exhibit = Exhibit(Piece(gaussians, stage, device), Look(exact, style))
         self._probe = Probe(views, max_size, background)
         self._live: Live | None = None
         self._closed = threading.Event()
@@ -80,6 +88,7 @@ class Viewer:
         self.server = PrivateServer(host, port)
         stage.set_first_view(self.server)
         self._summary = self.server.gui.add_html("")
+        self._timeline = Timeline(self.server, self.exhibit)
         self._painter = Painter(self.server, self.exhibit, self._summarize)
         self._add_panels(title, views, max_size, source)
 
@@ -95,12 +104,12 @@ class Viewer:
             add_crop_panel(server, exhibit)
         if views:
             with tabs.add_tab("Photos"):
-                CamerasPanel(server, exhibit, self._painter, views, max_size)
+                CamerasPanel(server, exhibit, self._painter, self._timeline, views, max_size)
         with tabs.add_tab("Path"):
             moved = source.file_from_capture if source else None
-            PathPanel(server, exhibit.stage, Similarity() if moved is None else moved.inverse())
+            PathPanel(server, exhibit, self._timeline, Similarity() if moved is None else moved.inverse())
         with tabs.add_tab("Export"):
-            DownloadsPanel(gui, exhibit, title, [view.camera for view in views], source)
+            DownloadsPanel(gui, exhibit, self._timeline, title, [view.camera for view in views], source)
 
     @property
     def url(self) -> str:
@@ -116,22 +125,25 @@ class Viewer:
             )
         else:
             lines.append(f"It listens on {host} with no password: whoever reaches it can download the scene.")
-        if self.exhibit.look.drawn_by_browser and (notice := pruning_notice(len(self.exhibit.piece.whole))):
+        if self.exhibit.look.drawn_by_browser and (notice := pruning_notice(self.exhibit.piece.at_once)):
             lines.append(notice)
         return "\n".join(lines)
 
-    def follow(self, progress: Progress, *, save: Callable[[], Path]) -> None:
+    def follow(
+        self, progress: Progress, *, save: Callable[[], Path], scene: Callable[[], Gaussians] | None = None
+    ) -> None:
         """Call on the training thread with every `Progress`. It returns only once training is not paused.
 
         `save` is called from here when a client asks, and returns the file that it wrote.
+        `scene` returns the whole of a long clip, of which `progress` has only the stretch being trained.
         """
         if self._live is None:
             self._live = Live(TrainingPanel(self.server.gui), self.exhibit, self._painter, self._probe)
-        self._live.follow(progress, save)
+        self._live.follow(progress, save, scene or (lambda: progress.gaussians))
 
     def show(self, gaussians: Gaussians) -> None:
         """Replace the scene with one that will not change any more."""
-        gaussians = settled(gaussians)
+        gaussians = settled(kept_for(gaussians, self.exhibit.piece.device))
         # Through the painter, so that no older snapshot can land after it.
         self._painter.submit(lambda: self.exhibit.change_piece(whole=gaussians))
         if self._live is not None:
@@ -166,8 +178,9 @@ class Viewer:
     def _summarize(self, piece: Piece, look: Look) -> None:
         shown, whole = len(piece.shown), len(piece.whole)
         count = f"{whole:,}" if piece.crop is None else f"{shown:,} of {whole:,}"
-        notice = pruning_notice(shown) if look.drawn_by_browser else None
+        notice = pruning_notice(piece.at_once) if look.drawn_by_browser else None
         lines = [f"{count} Gaussians, SH degree {piece.whole.sh_degree}", *filter(None, [notice])]
+        self._timeline.fit(piece.whole)
         self._summary.content = as_text(*lines)
 
 

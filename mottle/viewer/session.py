@@ -9,10 +9,36 @@ from mottle.viewer.comparison import Comparison
 from mottle.viewer.exhibit import Look, Piece
 from mottle.viewer.feed import Feed
 from mottle.viewer.pictures import Color, draw
+from mottle.viewer.splats import BrowserSplats
 from mottle.viewer.stage import UP, Eye
 
 SETTLE_SECONDS = 0.15  # of stillness, after which a draft is replaced by the full picture
 HELPERS = "/helpers"  # the scene node under which cameras, key frames and the crop box are drawn
+
+
+class SplatNode:
+    """Splats in one client's scene."""
+
+    def __init__(self, client: viser.ClientHandle, name: str) -> None:
+        self._client, self._name = client, name
+        self._handle: viser.GaussianSplatHandle | None = None
+        self._sent: BrowserSplats | None = None
+
+    def show(self, splats: BrowserSplats) -> bool:
+        """Returns whether they had to be sent."""
+        some = len(splats.centers) > 0  # viser cannot take an empty set
+        fresh, self._sent = some and splats is not self._sent, splats
+        if fresh and self._handle is None:
+            self._handle = splats.add_to(self._client.scene, self._name)
+        elif fresh and self._handle is not None:
+            self._handle.set_gaussians(*splats)
+        if self._handle is not None:
+            self._handle.visible = some
+        return fresh
+
+    def hide(self) -> None:
+        if self._handle is not None:
+            self._handle.visible = False
 
 
 class Session:
@@ -25,8 +51,7 @@ class Session:
         self._framed: Piece | None = None
         self._refine_at: float | None = None  # set while the last frame is a draft
         self._backdrop: Color | None = None  # set while the last frame is one flat colour
-        self._splats: viser.GaussianSplatHandle | None = None
-        self._handed_over: Piece | None = None
+        self._still, self._moving = SplatNode(client, "/splats"), SplatNode(client, "/moving-splats")
         self._curtain: viser.FrameHandle | None = None
 
     def paint(self, piece: Piece, look: Look) -> float | None:
@@ -35,14 +60,14 @@ class Session:
         if eye is None or not self.feed.has_room:
             return None
         comparison = self.comparison
-        if comparison is not None and not eye.stands_at(comparison.eye):
+        if comparison is not None and not comparison.holds(eye, piece, look):
             comparison = None
         self._hide_helpers(comparison is not None)
         if look.drawn_by_browser and comparison is None:
-            self._hand_over(piece, look.style.background)
+            self._hand_over(piece, look.style.background, look.time)
             return None
-        if self._splats is not None:
-            self._splats.visible = False
+        self._still.hide()
+        self._moving.hide()
         self._send_frame(piece, look, eye, comparison)
         return self._refine_at
 
@@ -56,27 +81,24 @@ class Session:
         if draft and look.adaptive:
             eye = eye.scaled(self.feed.pace.scale_for(eye.width, eye.height))
         if comparison is None:
-            picture = draw(piece.shown, piece.stage.camera_of(eye), look.style)
+            picture = draw(piece.active(look.time), piece.stage.camera_of(eye, look.time), look.style)
         else:
-            picture = comparison.draw(piece.shown, look, eye.width, eye.height)
+            picture = comparison.draw(piece.active(look.time), look, eye.width, eye.height)
         end = time.perf_counter()
         self.feed.send(picture, draft=draft, drawing=end - start)
         if draft:
             self._refine_at = end + SETTLE_SECONDS
 
-    def _hand_over(self, piece: Piece, background: Color | None) -> None:
+    def _hand_over(self, piece: Piece, background: Color | None, moment: float) -> None:
         self._request = self._framed = None
         if background != self._backdrop:
             self._backdrop = background
             self.feed.send(np.full((8, 8, 3), np.round(255 * np.array(background)), np.uint8))
-        fresh, self._handed_over = piece is not self._handed_over, piece
-        if fresh and len(piece.for_browser.centers):  # viser cannot take an empty set
-            if self._splats is None:
-                self._splats = piece.for_browser.add_to(self.client.scene)
-            else:
-                self._splats.set_gaussians(*piece.for_browser)
-        if self._splats is not None:
-            self._splats.visible = len(piece.for_browser.centers) > 0
+        self._still.show(piece.for_browser)
+        if piece.reel is None:
+            self._moving.hide()
+        elif self._moving.show(piece.reel.at(moment)):
+            self.feed.count_in()
 
     def _hide_helpers(self, hidden: bool) -> None:
         # For one client, its own node stands in for the shared node of the same name.

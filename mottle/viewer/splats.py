@@ -1,15 +1,19 @@
 """Gaussians as viser draws them in the browser: base colour only, with half-precision covariances."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import torch
 import viser
+from torch import Tensor
 
 from mottle.compression.pruning import BROWSER_LIMIT, keep_most_visible
 from mottle.rasterizer.conventions import MIN_QUATERNION_NORM2
+from mottle.scene.edits import lower_sh_degree
 from mottle.scene.gaussians import Gaussians
 from mottle.scene.harmonics import base_colors
+from mottle.scene.playback import lives, most_at_once
 from mottle.scene.rotations import matrix_from_quaternion
 from mottle.viewer.stage import Stage
 
@@ -29,8 +33,10 @@ class BrowserSplats(NamedTuple):
     @torch.no_grad()
     def of(gaussians: Gaussians, stage: Stage) -> "BrowserSplats":
         gaussians = keep_most_visible(gaussians, BROWSER_LIMIT)
-        drawn = gaussians.finite_rows() & (gaussians.rotations.square().sum(dim=1) >= MIN_QUATERNION_NORM2)
-        gaussians = gaussians[drawn]
+        return BrowserSplats.row_for_row(gaussians[_drawn(gaussians)], stage)
+
+    @staticmethod
+    def row_for_row(gaussians: Gaussians, stage: Stage) -> "BrowserSplats":
         deviations = (gaussians.scales * (stage.stage_from_world.scale * MAGNIFICATION)).clamp_max(
             LARGEST_DEVIATION
         )
@@ -44,11 +50,66 @@ class BrowserSplats(NamedTuple):
         )
         return BrowserSplats(*(column.contiguous().cpu().numpy() for column in columns))
 
-    def add_to(self, scene: viser.SceneApi) -> viser.GaussianSplatHandle:
-        return scene.add_gaussian_splats("/splats", *self, scale=1 / MAGNIFICATION)
+    def add_to(self, scene: viser.SceneApi, name: str = "/splats") -> viser.GaussianSplatHandle:
+        return scene.add_gaussian_splats(name, *self, scale=1 / MAGNIFICATION)
+
+
+class Reel:
+    """A moving scene for the browser: what is still, sent once, and the rest at one time after another.
+
+    Viser draws new splats in the depth order of the old ones until it has sorted them, and draws nothing
+    if their number differs. So the number is fixed, and each Gaussian keeps one slot for as long as it shows.
+    """
+
+    def __init__(self, gaussians: Gaussians, stage: Stage) -> None:
+        gaussians = lower_sh_degree(gaussians, 0)
+        starts, ends = lives(gaussians)
+        gaussians = gaussians[gaussians.finite_rows() & (starts <= ends)]
+        count = most_at_once(gaussians)
+        while count > BROWSER_LIMIT:
+            gaussians = keep_most_visible(gaussians, len(gaussians) * BROWSER_LIMIT // count)
+            count = most_at_once(gaussians)
+        still = gaussians.still_rows()
+        self.still = BrowserSplats.of(replace(gaussians[still], motion=None), stage)
+        self._moving, self._stage = gaussians[~still], stage
+        self._starts, self._ends = lives(self._moving)
+        self._size = most_at_once(self._moving)
+        self._slots = _slots(self._starts, self._ends, self._size)
+        self._last: tuple[float, BrowserSplats] | None = None
+
+    @torch.no_grad()
+    def at(self, time: float) -> BrowserSplats:
+        """Those that move. A slot that is not in use is clear."""
+        if self._last is None or self._last[0] != time:
+            alive = (self._starts <= time) & (time <= self._ends)
+            frame = self._moving[alive].sliced(time)
+            drawn = _drawn(frame)
+            slots, columns = self._slots[alive][drawn].numpy(), []
+            for column in BrowserSplats.row_for_row(frame[drawn], self._stage):
+                columns.append(np.zeros((self._size, *column.shape[1:]), column.dtype))
+                columns[-1][slots] = column
+            self._last = time, BrowserSplats(*columns)
+        return self._last[1]
+
+
+def _drawn(gaussians: Gaussians) -> Tensor:
+    return gaussians.finite_rows() & (gaussians.rotations.square().sum(dim=1) >= MIN_QUATERNION_NORM2)
+
+
+def _slots(starts: Tensor, ends: Tensor, size: int) -> Tensor:
+    """[N] from 0 to `size`, the most lives that overlap, such that those in one slot never do.
+
+    The first `size` to begin take a slot each, and every later one that of the next to have ended.
+    """
+    ranks = starts.argsort(stable=True).argsort()
+    follows = torch.cat([torch.arange(size), ranks[ends.argsort(stable=True)]])[: len(ranks)]
+    while (follows >= size).any():
+        follows = follows[follows]
+    return follows[ranks]
 
 
 def pruning_notice(count: int) -> str | None:
+    """For a scene that shows up to `count` Gaussians at once."""
     if count <= BROWSER_LIMIT:
         return None
     return f"The browser draws a pruned copy: the {BROWSER_LIMIT:,} most visible of {count:,} Gaussians."

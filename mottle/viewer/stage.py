@@ -96,19 +96,19 @@ class Stage:
         fov = math.radians(vertical_fov_degrees(camera))
         return Eye(tuple(wxyz.tolist()), tuple(staged.position.tolist()), fov, camera.width, camera.height)
 
-    def camera_of(self, eye: Eye) -> Camera:
+    def camera_of(self, eye: Eye, time: float | None = None) -> Camera:
         """The camera in the scene's world that sees what `eye` sees."""
         pose, axes = np.eye(4), eye.axes
         pose[:3, :3], pose[:3, 3] = axes, -axes @ eye.position
         focal = eye.height / 2 / math.tan(eye.fov / 2)
-        lens = (focal, focal, eye.width / 2, eye.height / 2, eye.width, eye.height, NEAR_IN_RADII)
+        lens = (focal, focal, eye.width / 2, eye.height / 2, eye.width, eye.height, NEAR_IN_RADII, time)
         return transform_camera(Camera(torch.from_numpy(pose), *lens), self._world_from_stage)
 
     def place(self, gaussians: Gaussians) -> torch.Tensor:
-        """[N, 3] the centres on the stage, as float32."""
+        """[N, 3] the centres on the stage, as float32; each at its own time."""
         linear = self.stage_from_world.matrix[:3, :3].to(gaussians.means)
         center = (self._world_from_stage.translation - as_float64(gaussians.origin)).to(gaussians.means)
-        return (gaussians.means - center) @ linear.T
+        return (gaussians.centres() - center) @ linear.T
 
     def set_first_view(self, server: viser.ViserServer) -> None:
         camera = server.initial_camera

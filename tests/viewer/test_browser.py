@@ -17,7 +17,7 @@ from mottle.viewer.offline import write_offline_page
 from mottle.viewer.pictures import Style, draw
 from mottle.viewer.stage import Eye, Stage
 from tests.browser import browser  # noqa: F401
-from tests.viewer.subjects import PATIENCE, alike, decoded, ring, subject, until
+from tests.viewer.subjects import PATIENCE, alike, decoded, mover, ring, subject, until
 
 DECIBELS = 38  # both modes reach 47 on this scene; a stale or unsorted picture stays far below
 CANVAS = "canvas[data-engine]"
@@ -26,9 +26,9 @@ NO_NOTICES = ".mantine-Notifications-root { display: none }"
 both_modes = pytest.mark.parametrize("mode", ["exact", "browser"])
 
 
-def plain(seed=0):
+def plain(seed=0, make=subject):
     """Both modes can draw it: it has no view-dependent colour, and none brighter than white."""
-    gaussians = subject(degree=0, seed=seed)
+    gaussians = make(degree=0, seed=seed)
     return replace(gaussians, sh=sh_from_colors(base_colors(gaussians.sh).clamp(0, 1)))
 
 
@@ -217,6 +217,30 @@ def test_training_is_plotted_paused_and_resumed(serve, new_page, views, train):
     window.page.get_by_text(f"Paused: step {paused_at:,} of").wait_for()
     window.click("button", "Resume")
     until(lambda: training.step > paused_at)
+
+
+def test_a_moving_scene_is_scrubbed_played_and_paused_in_both_modes(serve, new_page):
+    scene = plain(make=mover)
+    viewer = serve(scene, mode="browser")
+    window = Window(new_page(), viewer)
+    frame = window.page.locator(".mantine-NumberInput-input").first  # the box beside the timeline's slider
+    until(lambda: window.shows(scene.at(0)))
+    with window.changing():
+        frame.fill("7")
+    until(lambda: window.shows(scene.at(0.7)))
+    assert not window.shows(scene.at(0))
+
+    window.click("button", "Play clip")
+    until(lambda: frame.input_value() != "7")
+    window.click("button", "Pause clip")
+    window.page.get_by_role("button", name="Play clip").wait_for()
+    paused = viewer.exhibit.look.time
+    until(lambda: frame.input_value() == f"{10 * paused:g}" and window.shows(scene.at(paused)))
+
+    window.choose("Mode", "Exact")
+    with window.changing():
+        frame.fill("2" if paused > 0.5 else "8")
+    until(lambda: window.shows(scene.at(0.2 if paused > 0.5 else 0.8)))
 
 
 def test_the_offline_page_draws_the_scene_with_no_server(new_page, tmp_path):

@@ -41,3 +41,14 @@ def download(client, name):
         return None
 
     return until(whole)
+
+
+def state_of(client, label):
+    """The properties and the value of the control that first had this label, as the server has last told them."""
+    messages = list(client.messages)
+    [first] = [each for each in messages if each.get("props", {}).get("label") == label]
+    state = first["props"] | {"value": first.get("value")}
+    for message in messages:
+        if message["type"] == "GuiUpdateMessage" and message["uuid"] == first["uuid"]:
+            state |= message["updates"]
+    return state

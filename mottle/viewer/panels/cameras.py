@@ -15,6 +15,7 @@ from mottle.viewer.connection import sendable
 from mottle.viewer.exhibit import Exhibit
 from mottle.viewer.painter import Painter, reporting
 from mottle.viewer.panels.inputs import assign, bounded
+from mottle.viewer.panels.timeline import Timeline
 from mottle.viewer.pictures import draw, psnr
 from mottle.viewer.session import HELPERS, move
 from mottle.viewer.stage import Eye
@@ -47,14 +48,18 @@ class CamerasPanel:
         server: viser.ViserServer,
         exhibit: Exhibit,
         painter: Painter,
+        timeline: Timeline,
         views: Sequence[View],
         max_size: int,
     ) -> None:
         self._server, self._exhibit, self._painter, self._max_size = server, exhibit, painter, max_size
+        self._timeline = timeline
         self._views = {sendable(view.name): view for view in views}
         self._group = server.scene.add_frame(f"{HELPERS}/cameras", show_axes=False, visible=False)
         self._frusta_added = False
-        self._wanted: dict[int, str] = {}  # by client: only its latest wish is served
+        self._wanted: dict[
+            int, tuple[str, float]
+        ] = {}  # by client, a photo and a time: only the latest is served
 
         gui = server.gui
         self._shown = gui.add_checkbox("Show cameras", False, hint="Click one to go there.")
@@ -80,16 +85,28 @@ class CamerasPanel:
         self._group.visible = self._shown.value
         if not self._frusta_added:
             self._frusta_added = True
-            for number, name in enumerate([*self._views][:: math.ceil(len(self._views) / MAX_FRUSTA)]):
-                self._add_frustum(number, name)
+            places = self._places()
+            for number, names in enumerate(places[:: math.ceil(len(places) / MAX_FRUSTA)]):
+                self._add_frustum(number, names)
 
-    def _add_frustum(self, number: int, name: str) -> None:
-        eye = self._exhibit.stage.eye_of(self._views[name].camera)
+    def _places(self) -> list[list[str]]:
+        """The names of the photos, with those together that a camera took without moving."""
+        places: dict[object, list[str]] = {}
+        for name, view in self._views.items():
+            pose = tuple(view.camera.camera_from_world.flatten().tolist())
+            places.setdefault(name if view.camera.time is None else pose, []).append(name)
+        return list(places.values())
+
+    def _add_frustum(self, number: int, names: list[str]) -> None:
+        eye = self._exhibit.stage.eye_of(self._views[names[0]].camera)
         frustum = add_frustum(self._server.scene, f"{self._group.name}/{number}", eye, (90, 170, 255))
-        frustum.on_click(partial(self._click, name))
+        frustum.on_click(partial(self._click, names))
 
-    async def _click(self, name: str, event: viser.SceneNodePointerEvent) -> None:
-        self._visit(event.client, name)
+    async def _click(self, names: list[str], event: viser.SceneNodePointerEvent) -> None:
+        now = self._exhibit.look.time
+        self._visit(
+            event.client, min(names, key=lambda name: abs((self._views[name].camera.time or 0.0) - now))
+        )
 
     async def _choose(self, event: viser.GuiEvent) -> None:
         self._visit(event.client, self._choice.value)
@@ -105,16 +122,19 @@ class CamerasPanel:
             return
         if name not in self._views:
             name = NO_VIEW
+        else:
+            taken = self._views[name].camera.time
+            self._timeline.go_to(self._exhibit.look.time if taken is None else taken)
         assign(self._choice, name)
-        self._wanted[session.client.client_id] = name
+        self._wanted[session.client.client_id] = name, self._exhibit.look.time
         self._painter.submit(lambda: self._compare(session.client))
 
     def _compare(self, client: viser.ClientHandle) -> None:
-        name, session = self._wanted.pop(client.client_id, None), self._painter.sessions.get(client.client_id)
+        wish, session = self._wanted.pop(client.client_id, None), self._painter.sessions.get(client.client_id)
         window = Eye.of(client.camera)
-        if name is None or session is None or window is None:
+        if wish is None or session is None or window is None:
             return
-        session.comparison = None
+        (name, time), session.comparison = wish, None
         if (view := self._views.get(name)) is None:
             return
         eye = self._exhibit.stage.eye_of(view.camera)
@@ -125,7 +145,8 @@ class CamerasPanel:
             [(camera, photo)] = load_photos(
                 [view], max_size=self._max_size, background=style.background or (0, 0, 0)
             )
+            camera = replace(camera, time=time)
             session.comparison = Comparison(eye, camera, photo)
-            score = psnr(draw(self._exhibit.piece.shown, camera, style), photo)
+            score = psnr(draw(self._exhibit.piece.active(time), camera, style), photo)
             body = f"Photo left, scene right. PSNR {score:.2f} dB at {camera.width}x{camera.height}."
             client.add_notification(sendable(view.name), body, auto_close_seconds=5)

@@ -11,7 +11,7 @@ from pathlib import Path
 import viser
 from PIL import Image
 
-from mottle.compression.exporting import EXPORT_SUFFIXES, export_scene
+from mottle.compression.exporting import EXPORT_SUFFIXES, MOVING_SUFFIXES, export_scene
 from mottle.compression.preparing import Edits
 from mottle.compression.scene_file import SceneFile
 from mottle.errors import InputError
@@ -19,6 +19,7 @@ from mottle.scene.camera import Camera
 from mottle.viewer.exhibit import Exhibit
 from mottle.viewer.painter import reporting
 from mottle.viewer.panels.inputs import as_text
+from mottle.viewer.panels.timeline import Timeline
 from mottle.viewer.pictures import draw
 from mottle.viewer.stage import Eye
 from mottle.viewer.streams import own_stream
@@ -29,6 +30,7 @@ class DownloadsPanel:
         self,
         gui: viser.GuiApi,
         exhibit: Exhibit,
+        timeline: Timeline,
         title: str,
         cameras: Sequence[Camera],
         source: SceneFile | None,
@@ -37,6 +39,12 @@ class DownloadsPanel:
         stem = re.sub(r"(\.compressed)?\.[a-z]+$", "", title)
         self._stem = re.sub(r"[^\w-]+", "-", stem)[:60].strip("-") or "scene"
         self._format = gui.add_dropdown("Format", EXPORT_SUFFIXES, initial_value=".spz")
+        self._motion = gui.add_checkbox(
+            "Keep motion",
+            True,
+            hint=f"In {' and '.join(MOVING_SUFFIXES)}. Any other file holds the frame that is shown.",
+        )
+        timeline.only_if_moving(self._motion)
         self._add_button(gui, "Download scene", self._export)
         gui.add_html(as_text("With the crop and the SH degree applied. All but plain PLY come out upright."))
         self._add_button(gui, "Screenshot", self._screenshot)
@@ -46,7 +54,7 @@ class DownloadsPanel:
         button, busy = gui.add_button(label), threading.Lock()
 
         def work(client: viser.ClientHandle) -> None:
-            with reporting(client, f"{label} failed"), own_stream(self._exhibit.piece.whole.device):
+            with reporting(client, f"{label} failed"), own_stream(self._exhibit.piece.device):
                 job(client)
             busy.release()
             button.disabled = False
@@ -69,22 +77,33 @@ class DownloadsPanel:
             raise InputError("There are no Gaussians to export. Move or enlarge the crop box.")
         up = None if suffix == ".ply" else self._exhibit.stage.up
         edits = Edits(sh_degree=self._exhibit.look.style.sh_degree, up=up)
+        moves, shown = gaussians.motion is not None, self._exhibit.look.time
+        time = shown if moves and not (self._motion.value and suffix in MOVING_SUFFIXES) else None
         notice = client.add_notification("Exporting", name, loading=True)
         try:
             with tempfile.TemporaryDirectory(prefix="mottle-") as folder:
                 report = export_scene(
-                    gaussians, Path(folder, name), cameras=self._cameras, edits=edits, source=self._source
+                    gaussians,
+                    Path(folder, name),
+                    cameras=self._cameras,
+                    edits=edits,
+                    source=self._source,
+                    time=time,
+                    device=self._exhibit.piece.device,
                 )
                 for file in sorted(Path(folder).iterdir()):  # a .splat comes with a second file
                     client.send_file_download(file.name, file.read_bytes(), save_immediately=True)
         finally:
             notice.remove()
+        if time is not None:
+            report.dropped.append(f"It holds the frame at time {time:.4g}, with no motion.")
         client.add_notification("Exported", str(replace(report, path=Path(name))), auto_close_seconds=15)
 
     def _screenshot(self, client: viser.ClientHandle) -> None:
-        eye, piece = Eye.of(client.camera), self._exhibit.piece
+        eye, piece, look = Eye.of(client.camera), self._exhibit.piece, self._exhibit.look
         if eye is None:
             raise InputError("The window shows nothing. Reset the view.")
-        picture = draw(piece.cropped_and_scaled(), piece.stage.camera_of(eye), self._exhibit.look.style)
+        frame = piece.cropped_and_scaled().at(look.time).to(piece.device)
+        picture = draw(frame, piece.stage.camera_of(eye), look.style)
         Image.fromarray(picture).save(png := io.BytesIO(), "PNG")
         client.send_file_download(f"{self._stem}.png", png.getvalue(), save_immediately=True)

@@ -10,25 +10,32 @@ import viser
 
 from mottle.scene.edits import transform_camera
 from mottle.scene.paths import MAX_SECONDS, CameraPath
+from mottle.scene.playback import key_frame_times
 from mottle.scene.similarity import Similarity
+from mottle.viewer.exhibit import Exhibit
 from mottle.viewer.panels.cameras import add_frustum
 from mottle.viewer.panels.inputs import as_text, bounded
+from mottle.viewer.panels.timeline import Timeline
 from mottle.viewer.session import HELPERS, move
-from mottle.viewer.stage import Eye, Stage
+from mottle.viewer.stage import Eye
 
 FILE_NAME = "camera-path.json"
 MAX_KEY_FRAMES = 200
 SHORTEST_SECONDS = 0.5
 COLOR = (255, 110, 150)
 PREVIEW_FPS = 30
+PLAYS, KEYED = "Plays", "Keyed"
 
 
 class PathPanel:
     """Its callbacks are coroutines, so they run in order on the server's thread."""
 
-    def __init__(self, server: viser.ViserServer, stage: Stage, capture_from_world: Similarity) -> None:
-        self._server, self._stage, self._capture_from_world = server, stage, capture_from_world
-        self._key_frames: list[Eye] = []
+    def __init__(
+        self, server: viser.ViserServer, exhibit: Exhibit, timeline: Timeline, capture_from_world: Similarity
+    ) -> None:
+        self._server, self._stage, self._capture_from_world = server, exhibit.stage, capture_from_world
+        self._exhibit, self._timeline = exhibit, timeline
+        self._key_frames: list[tuple[Eye, float]] = []  # where and when
         self._markers: list[viser.SceneNodeHandle] = []
         self._playing: dict[int, object] = {}  # by client, a token of the preview that it is watching
         self._group = server.scene.add_frame(f"{HELPERS}/path", show_axes=False)
@@ -38,6 +45,12 @@ class PathPanel:
         self._removal = gui.add_button_group("Remove", ("Last", "All"))
         self._seconds = gui.add_number("Seconds", 8.0, min=SHORTEST_SECONDS, max=MAX_SECONDS, step=0.5)
         self._loop = gui.add_checkbox("Loop", False)
+        self._timing = gui.add_dropdown(
+            "Time",
+            (PLAYS, KEYED),
+            hint="Plays: at the clip's own pace. Keyed: from the time of each key frame to that of the next.",
+        )
+        timeline.only_if_moving(self._timing)
         self._shown = gui.add_checkbox("Show path", True)
         self._play_button = gui.add_button("Play or stop")
         self._save_button = gui.add_button("Save path")
@@ -52,7 +65,8 @@ class PathPanel:
     def _path(self) -> CameraPath | None:
         if len(self._key_frames) < 2:
             return None
-        cameras = [self._stage.camera_of(eye) for eye in self._key_frames]
+        keyed = self._timeline.moves and self._timing.value == KEYED
+        cameras = [self._stage.camera_of(eye, when if keyed else None) for eye, when in self._key_frames]
         return CameraPath(
             cameras, bounded(self._seconds.value, SHORTEST_SECONDS, MAX_SECONDS), self._loop.value
         )
@@ -60,19 +74,19 @@ class PathPanel:
     async def _add(self, event: viser.GuiEvent) -> None:
         eye = None if event.client is None else Eye.of(event.client.camera)
         if eye is not None and len(self._key_frames) < MAX_KEY_FRAMES:
-            self._key_frames.append(replace(eye, width=1920, height=1080))
+            self._key_frames.append((replace(eye, width=1920, height=1080), self._exhibit.look.time))
             await self._redraw(event)
 
     async def _remove(self, event: viser.GuiEvent) -> None:
         del self._key_frames[0 if self._removal.value == "All" else -1 :]
         await self._redraw(event)
 
-    async def _redraw(self, _: viser.GuiEvent) -> None:
+    async def _redraw(self, event: viser.GuiEvent) -> None:
         scene, group = self._server.scene, self._group.name
         for marker in self._markers:
             marker.remove()
         self._markers = [
-            add_frustum(scene, f"{group}/{n}", eye, COLOR) for n, eye in enumerate(self._key_frames)
+            add_frustum(scene, f"{group}/{n}", eye, COLOR) for n, (eye, _) in enumerate(self._key_frames)
         ]
         if path := self._path():
             cameras = path.at(np.linspace(0, 1, 16 * len(self._key_frames)))
@@ -104,6 +118,8 @@ class PathPanel:
         start, share = time.perf_counter(), 0.0
         while self._playing.get(client.client_id) is token:
             move(client, self._stage.eye_of(path.at([share])[0]))
+            times = key_frame_times(path, np.array([share]))
+            self._timeline.go_to(times[0] if times else self._timeline.stretch.after(share * path.seconds))
             if share == 1 or client.client_id not in self._server.get_clients():
                 del self._playing[client.client_id]
             await asyncio.sleep(1 / PREVIEW_FPS)
