@@ -47,7 +47,7 @@ def command(
     refuse_to_overwrite(scene, out)
     chosen = choose_device(device)
     source, run = open_scene(scene)
-    capture = _capture(data, run, masks)
+    capture = _capture(data, run, masks, moves=source.gaussians.motion is not None)
     against = f"the photos of {capture.path}" if capture else "renders of the scene, for want of photos"
     print(
         f"Weighing {len(source.gaussians):,} Gaussians against {against}, on {device_name(chosen)}.",
@@ -65,7 +65,7 @@ def command(
     print(dumps(report.to_json()) if json else report)
 
 
-def _capture(data: Path | None, run: "Run | None", masks: Masks | None) -> "Capture | None":
+def _capture(data: Path | None, run: "Run | None", masks: Masks | None, *, moves: bool) -> "Capture | None":
     from mottle.datasets.reading import read_capture
 
     if data is None and run is not None:
@@ -78,7 +78,9 @@ def _capture(data: Path | None, run: "Run | None", masks: Masks | None) -> "Capt
         data = run.capture
     if data is None:
         return None
-    capture = read_capture(data, masks=masks or (run.settings if run else {}).get("masks", "auto"))
+    capture = read_capture(
+        data, masks=masks or (run.settings if run else {}).get("masks", "auto"), dynamic=moves
+    )
     for note in capture.notes:
         print(f"{data}: {note}", file=sys.stderr)
     return capture

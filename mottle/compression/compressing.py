@@ -9,7 +9,13 @@ from typing import Any
 import torch
 
 from mottle.compression import footage
-from mottle.compression.exporting import EXPORT_SUFFIXES, size_in_words, with_unit_rotations
+from mottle.compression.exporting import (
+    EXPORT_SUFFIXES,
+    MOVING_SUFFIXES,
+    export_suffix,
+    size_in_words,
+    with_unit_rotations,
+)
 from mottle.compression.formats import native
 from mottle.compression.reading import read_scene
 from mottle.compression.scene_file import SceneFile
@@ -20,7 +26,8 @@ from mottle.datasets.capture import Capture
 from mottle.errors import InputError
 from mottle.files import write_bytes
 from mottle.scene.gaussians import Gaussians
-from mottle.scene.neighbours import morton_order
+from mottle.scene.motion import FOREVER, LASTING
+from mottle.scene.neighbours import drawing_order
 from mottle.training.run_folder import Run
 
 _WILDEST_COLOR = 1e3
@@ -37,6 +44,8 @@ class CompressReport:
     # `scored_on` "renders" of the scene as it came. Empty for an empty scene.
     scores: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    # Of a .mottle file's "still" and "moving" part: its "gaussians", and about the bytes of each attribute.
+    parts: dict[str, dict[str, int]] = field(default_factory=dict)
 
     @property
     def ratio(self) -> float:
@@ -44,7 +53,7 @@ class CompressReport:
 
     def to_json(self) -> dict[str, Any]:
         sizes = {name: getattr(self, name) for name in ("bytes", "gaussians", "gaussians_before", "ratio")}
-        return self.scores | sizes | {"notes": self.notes}
+        return self.scores | sizes | {"notes": self.notes} | ({"parts": self.parts} if self.parts else {})
 
     def __str__(self) -> str:
         lines = [
@@ -86,6 +95,11 @@ def compress_scene(
     path, settings = Path(path), settings or CompressSettings()
     settings.check()
     is_native = is_native_path(path)
+    if gaussians.motion is not None and not is_native and export_suffix(path) not in MOVING_SUFFIXES:
+        raise InputError(
+            f"{path} cannot hold motion. End the name with {' or '.join((native.SUFFIX, *MOVING_SUFFIXES))}, "
+            "or first freeze the scene: mottle export SCENE frame.ply --time 0.5."
+        )
     _check_writable(path)
     scene, notes = _sound(gaussians, source)
     before = len(gaussians), 4 * sum(map(torch.numel, gaussians.columns().values()))
@@ -101,14 +115,16 @@ def compress_scene(
     if scene.antialiased and steps:
         steps = 0
         notes.append("Skipped fine-tuning, which cannot train a scene that is drawn antialiased.")
+    settings, parts = replace(settings, steps=steps), {}
     if capture:
         shot = footage.from_capture(scene, capture, run, settings)
     else:
         shot = footage.from_renders(scene, run, settings)
     with closing(shot):
-        task = Task(scene, shot, replace(settings, steps=steps), watch or (lambda progress, _: progress))
+        task = Task(scene, shot, settings, watch or (lambda progress, _: progress))
         if is_native:
-            data = task.code()
+            data, coded, draft = task.code()
+            parts = coded.spending(draft)
             check_size(len(data), settings, path)
             write_bytes(path, data)
         else:
@@ -117,7 +133,9 @@ def compress_scene(
         scores = shot.score(written) | ({} if shot.rendered else {"psnr_before": shot.score(scene)["psnr"]})
     if settings.target_mb and size < 0.95e6 * settings.target_mb:
         notes.append("The file is well under --target-mb, as the scene has no use for more.")
-    return CompressReport(path, size, len(written.gaussians), *before, scores=scores, notes=notes)
+    return CompressReport(
+        path, size, len(written.gaussians), *before, scores=scores, notes=notes, parts=parts
+    )
 
 
 def is_native_path(path: Path) -> bool:
@@ -142,10 +160,15 @@ def _check_writable(path: Path) -> None:
 
 
 def _sound(gaussians: Gaussians, source: SceneFile | None) -> tuple[SceneFile, list[str]]:
-    """The scene without what cannot be drawn, and in Morton order, in which it is drawn fastest."""
+    """The scene without what cannot be drawn, and in the order in which it is drawn fastest: still rows first."""
     gaussians = gaussians.map(lambda column: column.detach().float())
     kept = gaussians[gaussians.finite_rows() & (gaussians.sh.abs().amax(dim=(1, 2)) < _WILDEST_COLOR)]
     lost = len(gaussians) - len(kept)
     notes = [f"Dropped {lost:,} Gaussians with non-finite or wild values."] if lost else []
-    kept = with_unit_rotations(kept[morton_order(kept.means)])
+    kept = kept[drawing_order(kept)]
+    if kept.motion is not None:  # `kept` is a copy
+        kept.moves.log_lifetimes.copy_(
+            kept.moves.log_lifetimes.clamp_max(LASTING).where(~kept.still_rows(), FOREVER)
+        )
+    kept = with_unit_rotations(kept)
     return SceneFile(kept) if source is None else replace(source, gaussians=kept), notes

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from mottle.compression.importance import Audience
+from mottle.compression.sampling import spread, views_needed
 from mottle.compression.scene_file import SceneFile
 from mottle.compression.settings import CompressSettings
 from mottle.compression.viewpoints import cameras_around
@@ -31,16 +32,22 @@ from mottle.training.settings import BACKGROUNDS
 LARGEST_PHOTO = 1600  # pixels, unless a run or the user says otherwise
 RENDERED_VIEWS = {"cpu": 160, "cuda": 320}
 RENDERED_SIZE = 1200
+JURY_VIEWS = {
+    "cpu": 400,
+    "cuda": 2000,
+}  # of a clip, unless its length needs more; no more than these are scored
 SCORED_EVERY = 10  # of the rendered views, which are used for nothing else
 _PHOTO_SHARE = 0.3  # of the free memory
 _ELSEWHERE_IF_GUESSED = 0.2
 _ERROR_VIEWS = 8
+_NO_ORIGIN = (0.0, 0.0, 0.0)
 _UNKNOWN_ERROR = 1e-3  # 30 dB, a typical scene's distance from its photos
 
 
 @dataclass(frozen=True, eq=False)
 class Footage:
     audience: Audience
+    jury: Audience  # those by whom importance is measured: all of them, unless the scene moves
     device: torch.device
     pictures: Callable[[Sequence[int]], Iterable[Photo]]  # of some of the audience's cameras
     score: Callable[[SceneFile], dict[str, Any]]  # as `evaluate` does
@@ -87,11 +94,24 @@ def from_capture(scene: SceneFile, capture: Capture, run: Run | None, settings: 
         raise InputError(
             f"{capture.path} has only photos that are held out. Give the capture that was trained on."
         )
+    if scene.gaussians.motion is not None and capture.clip is None:
+        raise InputError(
+            f"The scene moves, and {capture.path} has no times. Give the capture that was trained on, "
+            "or compress without photos."
+        )
     cameras = [
         replace(view.camera, camera_from_world=refined.get(view.name, view.camera).camera_from_world)
         for view in views
     ]
     color, device = BACKGROUNDS[background], scene.gaussians.device
+    placed = _placed(scene, cameras, max_size)
+    used, jury = _chosen(scene.gaussians, placed, settings)
+    views, audience = (
+        [views[index] for index in used],
+        Audience([placed[index] for index in used], color, scene.antialiased),
+    )
+    if scene.gaussians.motion is not None:
+        capture, holdout = _for_scoring(capture, holdout, JURY_VIEWS[device.type]), None
 
     def pictures(chosen: Sequence[int]) -> Iterator[Photo]:
         layers = load_layers([views[index] for index in chosen], max_size=max_size, background=color)
@@ -108,21 +128,20 @@ def from_capture(scene: SceneFile, capture: Capture, run: Run | None, settings: 
             refined=refined,
         )
 
-    audience = Audience(_placed(scene, cameras, max_size), color, scene.antialiased)
     log_gains = torch.tensor([gains.get(view.name, [1.0] * 3) for view in views]).log()
-    return Footage(audience, device, pictures, score, log_gains)
+    return Footage(audience, audience._replace(cameras=jury), device, pictures, score, log_gains)
 
 
 def from_renders(scene: SceneFile, run: Run | None, settings: CompressSettings) -> Footage:
     """Renders from a run's training cameras or, without a run, from cameras placed around the scene."""
     gaussians, color = scene.gaussians, BACKGROUNDS[_background(run, settings)]
-    if run:
+    if run and (gaussians.motion is None or all(each.time is not None for each in run.cameras.values())):
         cameras = _placed(scene, run.cameras.values(), settings.max_size)
         held = [name in run.held_out for name in run.cameras]
     else:
         cameras = cameras_around(
             gaussians,
-            RENDERED_VIEWS[gaussians.device.type],
+            views_needed(gaussians, RENDERED_VIEWS[gaussians.device.type]),
             settings.max_size or RENDERED_SIZE,
             settings.seed,
         )
@@ -130,6 +149,10 @@ def from_renders(scene: SceneFile, run: Run | None, settings: CompressSettings) 
     used, scored = (
         [each for each, out in zip(cameras, held, strict=True) if out == side] for side in (False, True)
     )
+    chosen, jury = _chosen(gaussians, used, settings)
+    scored, used = scored or used[::SCORED_EVERY], [used[index] for index in chosen]
+    if gaussians.motion is not None:
+        scored = [scored[index] for index in spread(scored, JURY_VIEWS[gaussians.device.type])]
     audience = Audience(used, color, scene.antialiased, any_background=not (run or settings.background))
     if not run:
         audience = audience._replace(elsewhere=_ELSEWHERE_IF_GUESSED)
@@ -140,7 +163,7 @@ def from_renders(scene: SceneFile, run: Run | None, settings: CompressSettings) 
     def score(file: SceneFile) -> dict[str, Any]:
         other = file.in_capture_frame().to(gaussians.device)
         scores = []
-        for camera in scored or used[::SCORED_EVERY]:
+        for camera in scored:
             in_world = camera.relative_to([-value for value in gaussians.origin])
             if scene.file_from_capture is not None:
                 in_world = transform_camera(in_world, scene.file_from_capture.inverse())
@@ -152,7 +175,30 @@ def from_renders(scene: SceneFile, run: Run | None, settings: CompressSettings) 
         mean_psnr, mean_ssim = torch.tensor(scores, dtype=torch.float64).mean(dim=0).tolist()
         return {"psnr": mean_psnr, "ssim": mean_ssim, "scored_on": "renders", "views": len(scores)}
 
-    return Footage(audience, gaussians.device, pictures, score, rendered=True)
+    return Footage(
+        audience, audience._replace(cameras=jury), gaussians.device, pictures, score, rendered=True
+    )
+
+
+def _chosen(
+    gaussians: Gaussians, cameras: list[Camera], settings: CompressSettings
+) -> tuple[list[int], list[Camera]]:
+    """The views whose pictures fine-tuning needs, and the cameras of the jury."""
+    if gaussians.motion is None:
+        return list(range(len(cameras))), cameras
+    jury = spread(cameras, views_needed(gaussians, JURY_VIEWS[gaussians.device.type]))
+    visited = len(cameras) if settings.steps is None else max(settings.steps, _ERROR_VIEWS)
+    return sorted(spread(cameras, visited)), [cameras[index] for index in jury]
+
+
+def _for_scoring(capture: Capture, holdout: int | None, most: int) -> Capture:
+    """With a split of its own, of which at most so many views are scored."""
+    train, held_out = capture.split(holdout)
+    scored = held_out or train
+    scored = [scored[index] for index in sorted(spread([view.camera for view in scored], most))]
+    if not held_out:
+        return replace(capture, views=scored, test_names=frozenset())
+    return replace(capture, views=[*train, *scored], test_names=frozenset(view.name for view in scored))
 
 
 def _background(run: Run | None, settings: CompressSettings) -> str:
@@ -170,14 +216,17 @@ def _placed(scene: SceneFile, cameras: Iterable[Camera], max_size: int | None) -
 def _draw(gaussians: Gaussians, camera: Camera, audience: Audience) -> Tensor:
     """`camera` is relative to the scene's origin."""
     drawn = render(
-        gaussians.columns(), camera, background=audience.background, antialiased=audience.antialiased
+        replace(gaussians, origin=_NO_ORIGIN),
+        camera,
+        background=audience.background,
+        antialiased=audience.antialiased,
     )
     return drawn.color.clamp(0, 1)
 
 
 def _photograph(gaussians: Gaussians, camera: Camera, audience: Audience) -> Photo:
     """With alpha, so that fine-tuning keeps the scene right over any background."""
-    drawn = render(gaussians.columns(), camera, background=audience.background)
+    drawn = render(replace(gaussians, origin=_NO_ORIGIN), camera, background=audience.background)
     color, alpha = (
         (255 * image.clamp(0, 1)).round().byte().cpu().numpy() for image in (drawn.color, drawn.alpha)
     )

@@ -1,10 +1,12 @@
 """Measures how much each Gaussian, and each of its values, matters to a set of views.
 
-Every figure is a mean squared error over all views, pixels and channels.
+Every figure is a mean squared error over all views, pixels and channels. A moving scene is taken at each view's
+time, and only the rows that show by then cost any work.
 """
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import torch
@@ -15,6 +17,7 @@ from mottle.rasterizer.backends import backend_for
 from mottle.rasterizer.stages import GEOMETRY, Backend, Columns, Layers, Options, Splats, pack_view
 from mottle.scene.camera import Camera
 from mottle.scene.gaussians import Gaussians
+from mottle.scene.motion import REACH
 from mottle.scene.rotations import matrix_from_quaternion, multiply_quaternions
 
 MOST_VIEWPOINTS = 48  # cameras are pooled into so many; harmonics cannot tell nearer ones apart
@@ -24,7 +27,7 @@ _DEPTH = GEOMETRY.index("depth")
 class Audience(NamedTuple):
     """Who looks at the scene."""
 
-    cameras: Sequence[Camera]  # relative to the scene's origin
+    cameras: Sequence[Camera]  # relative to the scene's origin; of a moving scene, best in order of time
     background: tuple[float, float, float]
     antialiased: bool = False
     any_background: bool = False  # it is not known, so every second view has its opposite
@@ -47,14 +50,21 @@ class Sensitivity:
     pixel_sizes: Tensor  # [N] of a pixel at the Gaussian, in the views that show most of it
     elsewhere: float  # the audience's
 
-    def __getitem__(self, rows: Tensor) -> "Sensitivity":
+    def __getitem__(self, rows: Tensor | slice) -> "Sensitivity":
         shared = ("viewpoints", "elsewhere")
         return replace(
             self, **{name: value[rows] for name, value in vars(self).items() if name not in shared}
         )
 
 
+class _Instant(NamedTuple):
+    rows: Tensor | slice  # of the whole scene
+    scene: Gaussians  # those rows as they stand, static
+    views: list[int]
+
+
 class _Sight(NamedTuple):
+    number: int  # of the view
     view: Tensor
     splats: Splats
     tiles: Any
@@ -67,14 +77,19 @@ class _Sight(NamedTuple):
 def removal_errors(gaussians: Gaussians, audience: Audience, backend: Backend | None = None) -> Tensor:
     """[N] exactly how much the pictures change if each Gaussian alone is left out."""
     errors = torch.zeros_like(gaussians.opacity_logits)
-    for sight in _sights(gaussians, audience, backend or backend_for(gaussians.device)):
-        errors.add_(sight.statistics[:, 0], alpha=sight.share)
+    for instant in _instants(gaussians, audience):
+        theirs = errors[instant.rows]
+        for sight in _sights(instant, audience, backend or backend_for(gaussians.device)):
+            theirs.add_(sight.statistics[:, 0], alpha=sight.share)
+        errors[instant.rows] = theirs
     return errors
 
 
-def blend_weights(gaussians: Gaussians, audience: Audience) -> Iterator[Tensor]:
-    """For each view in turn, [N] how many pixels' worth of it each Gaussian paints."""
-    return (sight.statistics[:, 2] for sight in _sights(gaussians, audience, backend_for(gaussians.device)))
+def blend_weights(gaussians: Gaussians, audience: Audience) -> Iterator[tuple[Tensor | slice, Tensor]]:
+    """For each view in turn, the rows that may show in it and how many pixels' worth of it each paints."""
+    for instant in _instants(gaussians, audience):
+        for sight in _sights(instant, audience, backend_for(gaussians.device)):
+            yield instant.rows, sight.statistics[:, 2]
 
 
 def sensitivity(gaussians: Gaussians, audience: Audience, backend: Backend | None = None) -> Sensitivity:
@@ -86,31 +101,35 @@ def sensitivity(gaussians: Gaussians, audience: Audience, backend: Backend | Non
     backend, device = backend or backend_for(gaussians.device), gaussians.device
     positions = torch.stack([camera.position for camera in audience.cameras]).float()
     viewpoints, pools = kmeans(positions, torch.ones(len(positions)), MOST_VIEWPOINTS)
-    shapes = Columns.of(gaussians)._replace(sh=gaussians.sh[:, :0].contiguous())
     options = Options(0, antialiased=audience.antialiased)
-    to_own_frame = _own_frames(gaussians.rotations)
     generator = torch.Generator(device).manual_seed(0)
 
-    removal, finest = torch.zeros_like(shapes.opacities), torch.zeros_like(shapes.opacities)
+    removal, finest = torch.zeros_like(gaussians.opacity_logits), torch.zeros_like(gaussians.opacity_logits)
     squares, colors = removal.new_zeros(len(removal), 3, 3), removal.new_zeros(len(viewpoints), len(removal))
-    sights = _sights(gaussians, audience, backend)
-    for camera, pool, sight in zip(audience.cameras, pools.tolist(), sights, strict=True):
-        splats, (color, alpha, _) = sight.splats, sight.layers
-        errors, squared_weights, _ = sight.statistics.unbind(dim=1)
-        removal.add_(errors, alpha=sight.share)
-        colors[pool].add_(squared_weights, alpha=sight.share)
-        density = camera.fx * camera.fy / splats.geometry[:, _DEPTH].clamp_min(camera.near).square()
-        finest.addcmul_(squared_weights, density, value=sight.share)
+    for instant in _instants(gaussians, audience):
+        here, scene, _ = instant
+        shapes = Columns.of(scene)._replace(sh=scene.sh[:, :0].contiguous())
+        to_own_frame = _own_frames(gaussians.rotations[here], scene.rotations)
+        its_removal, its_finest, its_squares = removal[here], finest[here], squares[here]
+        for sight in _sights(instant, audience, backend):
+            camera, pool = audience.cameras[sight.number], colors[int(pools[sight.number])]
+            splats, (color, alpha, _) = sight.splats, sight.layers
+            errors, squared_weights, _ = sight.statistics.unbind(dim=1)
+            its_removal.add_(errors, alpha=sight.share)
+            pool[here] = pool[here].add_(squared_weights, alpha=sight.share)
+            density = camera.fx * camera.fy / splats.geometry[:, _DEPTH].clamp_min(camera.near).square()
+            its_finest.addcmul_(squared_weights, density, value=sight.share)
 
-        signs = torch.empty_like(color).bernoulli_(generator=generator).mul_(2).sub_(1)
-        probe = Layers(signs, -(signs @ sight.background), torch.zeros_like(alpha))
-        splat_grads = backend.blend_grad(splats.geometry, splats.colors, sight.tiles, sight.layers, probe)
-        grad, _ = backend.project_grad(shapes, sight.view, options, splats, *splat_grads, pose=False)
-        rows = errors.nonzero()[:, 0]
-        world = torch.cat([grad.means[rows], grad.rotations[rows]], dim=1)
-        terms = to_own_frame[rows] * world[:, :, None]
-        own = torch.stack([terms[:, :3].sum(dim=1), grad.scales[rows], terms[:, 3:].sum(dim=1)], dim=1)
-        squares.index_add_(0, rows, own.square(), alpha=sight.share)
+            signs = torch.empty_like(color).bernoulli_(generator=generator).mul_(2).sub_(1)
+            probe = Layers(signs, -(signs @ sight.background), torch.zeros_like(alpha))
+            splat_grads = backend.blend_grad(splats.geometry, splats.colors, sight.tiles, sight.layers, probe)
+            grad, _ = backend.project_grad(shapes, sight.view, options, splats, *splat_grads, pose=False)
+            rows = errors.nonzero()[:, 0]
+            world = torch.cat([grad.means[rows], grad.rotations[rows]], dim=1)
+            terms = to_own_frame[rows] * world[:, :, None]
+            own = torch.stack([terms[:, :3].sum(dim=1), grad.scales[rows], terms[:, 3:].sum(dim=1)], dim=1)
+            its_squares.index_add_(0, rows, own.square(), alpha=sight.share)
+        removal[here], finest[here], squares[here] = its_removal, its_finest, its_squares
 
     pixel_sizes = (colors.sum(dim=0) / finest).sqrt().nan_to_num(0, 0)
     shifts, stretches, turns = squares.nan_to_num(0).unbind(dim=1)
@@ -119,16 +138,34 @@ def sensitivity(gaussians: Gaussians, audience: Audience, backend: Backend | Non
     )
 
 
-def _own_frames(rotations: Tensor) -> Tensor:
-    """[N, 7, 3] how the mean (3) and the quaternion (4) change with a shift along, or turn about, each axis."""
-    halves = torch.eye(4, device=rotations.device)[1:] / 2
-    turned = multiply_quaternions(rotations[:, None], halves).mT
-    return torch.cat([matrix_from_quaternion(rotations), turned], dim=1)
+def _own_frames(stored: Tensor, present: Tensor) -> Tensor:
+    """[N, 7, 3] how the mean (3) and the quaternion (4) change with a shift along, or turn about, each axis.
+
+    A shift keeps the direction of the `stored` rotation's axis, however the Gaussian turns.
+    """
+    halves = torch.eye(4, device=stored.device)[1:] / 2
+    turned = multiply_quaternions(present[:, None], halves).mT
+    return torch.cat([matrix_from_quaternion(stored), turned], dim=1)
 
 
-def _sights(gaussians: Gaussians, audience: Audience, backend: Backend) -> Iterator[_Sight]:
+def _instants(gaussians: Gaussians, audience: Audience) -> Iterator[_Instant]:
+    """The views in their order, in runs that see the same scene."""
+    views = range(len(audience.cameras))
+    if gaussians.motion is None:
+        yield _Instant(slice(None), gaussians, list(views))
+        return
+    times, reaches = gaussians.moves.times.contiguous(), REACH * gaussians.moves.log_lifetimes.exp()
+    for time, together in groupby(views, lambda view: audience.cameras[view].time or 0.0):
+        rows = ((times - time).abs() <= reaches).nonzero()[:, 0]
+        scene = gaussians if len(rows) == len(gaussians) else gaussians[rows]
+        yield _Instant(rows, scene.sliced(time), list(together))
+
+
+def _sights(instant: _Instant, audience: Audience, backend: Backend) -> Iterator[_Sight]:
+    gaussians = instant.scene
     columns, options = Columns.of(gaussians), Options(gaussians.sh_degree, antialiased=audience.antialiased)
-    for index, camera in enumerate(audience.cameras):
+    for index in instant.views:
+        camera = audience.cameras[index]
         background = columns.means.new_tensor(audience.behind(index))
         view = pack_view(camera).to(gaussians.device)
         splats = backend.project(columns, view, options)
@@ -139,5 +176,12 @@ def _sights(gaussians: Gaussians, audience: Audience, backend: Backend) -> Itera
             picture = torch.addcmul(picture, 1 - layers.alpha[..., None], background)
         statistics = backend.blend_statistics(splats.geometry, splats.colors, tiles, picture).nan_to_num_(0)
         yield _Sight(
-            view, splats, tiles, layers, background, statistics, 1 / (picture.numel() * len(audience.cameras))
+            index,
+            view,
+            splats,
+            tiles,
+            layers,
+            background,
+            statistics,
+            1 / (picture.numel() * len(audience.cameras)),
         )

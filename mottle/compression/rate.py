@@ -2,7 +2,7 @@
 
 The codec's own predictions are the entropy model, and are refreshed now and then. The term needs no view,
 so its gradient is applied for several steps at once, scaled by Adam's second moments like the image's.
-That leaves the fused steps, and their CUDA graph, as they are.
+That leaves the fused steps, and their CUDA graph, as they are. Motion is left out of the term.
 """
 
 import math
@@ -41,10 +41,10 @@ class _Bell(NamedTuple):
 
 
 class EntropyModel:
-    """What one encoding expects of each Gaussian, in the rows of the scene that was encoded."""
+    """What one encoding expects of each Gaussian, in some `rows` of the scene that was encoded."""
 
-    def __init__(self, encoder: Encoder, shapes: Section, looks: Section, price: float) -> None:
-        self.price = price
+    def __init__(self, rows: slice, encoder: Encoder, shapes: Section, looks: Section, price: float) -> None:
+        self.rows, self.price = rows, price
         coded_rows, morton_rows = encoder.rows.argsort(), encoder.morton_rows.argsort()
 
         def bell(section: Section, *columns: Column) -> _Bell:
@@ -67,12 +67,12 @@ class EntropyModel:
 
 
 class RateStep:
-    """A `Step` that adds the rate term to another's loss, once it has a `model`."""
+    """A `Step` that adds the rate term to another's loss, once it has `models`."""
 
     def __init__(self, state: TrainingState, problem: Problem, inner: Step) -> None:
         self._state, self._plan, self._inner = state, problem.plan, inner
         self._loss = 0.0  # a running mean
-        self.model: EntropyModel | None = None
+        self.models: list[EntropyModel] = []
 
     def advance(self, until: int) -> float:
         state, total, first = self._state, 0.0, self._state.step
@@ -83,12 +83,12 @@ class RateStep:
                 raise MottleError("Fine-tuning diverged. Compress without it: --steps 0.") from error
             total += loss * (state.step - start)
             self._loss = 0.8 * self._loss + 0.2 * loss if self._loss else loss
-            if self.model and self._loss > 0:
-                self._pull(self.model, start)
+            for model in self.models if self._loss > 0 else ():
+                self._pull(model, start)
         return total / max(until - first, 1)
 
     def _pull(self, model: EntropyModel, start: int) -> None:
-        state, gaussians = self._state, self._state.gaussians
+        state, (gaussians, moments) = self._state, self._state.rows.only(model.rows)
         worth = EXCHANGE * model.price / self._loss
 
         def rate(name: str) -> float:
@@ -96,12 +96,16 @@ class RateStep:
 
         def moves(name: str, words: Tensor, away: Tensor, slopes: Tensor, most: float = 1.0) -> Tensor:
             """Never past the centre, and no faster than Adam moves anything."""
-            gain = rate(name) * worth / (unpack(words[: state.count])[1].sqrt() + EPSILON)
+            gain = rate(name) * worth / (unpack(words)[1].sqrt() + EPSILON)
+            if (
+                gaussians.motion is not None
+            ):  # a row whose time has not come up yet has nothing to hold it back
+                gain *= words != 0
             return (slopes * gain).clamp_max_(most).mul_(away).clamp_(-rate(name), rate(name))
 
         if rate("scales"):
             ordered, axes = gaussians.log_scales.sort(dim=1, descending=True)
-            words = state.moments.scales[: state.count].gather(1, axes)
+            words = moments.scales.gather(1, axes)
             gaussians.log_scales.scatter_(
                 1, axes, ordered - moves("scales", words, *model.scales.slopes(ordered))
             )
@@ -109,11 +113,11 @@ class RateStep:
         column = colors.opacity_column(gaussians.opacity_logits)[:, None] / ONE
         away, slopes = model.opacities.slopes(column)
         per_logit = column.square() / (1 + column.square())
-        words = state.moments.opacities[:, None]
+        words = moments.opacities[:, None]
         gaussians.opacity_logits.sub_(moves("opacities", words, away * per_logit, slopes)[:, 0])
 
         # One second moment stands for all of a Gaussian's colour coefficients, which see the same pixels.
-        words, base = state.moments.sh[:, 0, 1:2], gaussians.sh[:, 0] @ model.mixes.T
+        words, base = moments.sh[:, 0, 1:2], gaussians.sh[:, 0] @ model.mixes.T
         if model.harmonics:
             rest = gaussians.sh.flatten(1)[:, 3:]
             weights = rest @ model.analysis.T

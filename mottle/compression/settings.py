@@ -7,7 +7,7 @@ from mottle.errors import InputError
 from mottle.training.settings import MOST_STEPS, Background, require_at_least
 
 Quality = Literal["low", "medium", "high"]
-Scorer = Literal["error", "spectral"]
+Scorer = Literal["error", "variation", "weight", "spectral"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,7 +21,8 @@ class CompressSettings:
     max_gaussians: int | None = None
     """Keep at most so many. Given alone, it is the only pruning."""
     scorer: Scorer = "error"
-    """Prune by the error that each Gaussian's removal makes, or by a graph filter on their positions."""
+    """Prune by the error that each Gaussian's removal makes, by its spatial-temporal variation score, by its summed
+    blend weight, or by a graph filter on the positions."""
     steps: int | None = None
     """Steps of fine-tuning, one view each; 0 for none. By default 15,000 on a GPU and 1,000 on a CPU."""
     max_size: int | None = None

@@ -53,8 +53,8 @@ class Task:
         self._mending = tuning.mending(footage, self._steps)
         self._target = None if settings.target_mb is None else int(1e6 * settings.target_mb)
 
-    def code(self) -> bytes:
-        gaussians, audience = self._scene.gaussians, self._footage.audience
+    def code(self) -> coding.Packed:
+        gaussians, audience = self._scene.gaussians, self._footage.jury
         if self._target is None:
             ranking = Ranking(removal_errors(gaussians, audience), self._mending)
             count, price = self._by_quality(ranking)
@@ -71,7 +71,7 @@ class Task:
 
     def prune_into(self, path: Path, cameras: Sequence[Camera]) -> list[str]:
         """Returns what the format lost. `cameras`, of the audience, show it which way is up."""
-        gaussians, audience, target = self._scene.gaussians, self._footage.audience, self._target
+        gaussians, audience, target = self._scene.gaussians, self._footage.jury, self._target
         cameras = [camera.relative_to([-value for value in gaussians.origin]) for camera in cameras]
         export = partial(export_scene, cameras=cameras, source=self._scene, background=audience.background)
         ranking = Ranking(removal_errors(gaussians, audience), self._mending)
@@ -116,7 +116,7 @@ class Task:
         count = min(count, self._most)
         damage = ranking.added_error(max(price, ranking.price_at(count))) / self._own_error
         tuner = Tuner(gaussians, footage, self._steps, settings.seed, tuning.pace_for(footage, damage))
-        return tuner, thinning.rounds(tuner.state, footage.audience, settings.scorer, ranking.errors, count)
+        return tuner, thinning.rounds(tuner.state, footage.jury, settings.scorer, ranking.errors, count)
 
     def _run(self, steps: Iterator[Progress]) -> None:
         for _ in self._watch(steps, self._steps):

@@ -10,6 +10,7 @@ from mottle.compression.searching import search
 from mottle.compression.settings import Quality, Scorer
 from mottle.compression.spectral import spectral_scores
 from mottle.compression.tuning import Job
+from mottle.compression.variation import summed_weights, variation_scores
 from mottle.training.state import TrainingState
 
 ROUNDS = 3
@@ -63,7 +64,7 @@ def rounds(state: TrainingState, audience: Audience, scorer: Scorer, errors: Ten
 
     Of two Gaussians that stand in for each other, either seems free to go. So each round measures anew.
     """
-    start = max(int((errors > 0).sum()), count) if scorer == "error" else state.count
+    start = max(int((errors > 0).sum()), count) if scorer != "spectral" else state.count
 
     def prune(kept: int, scores: Callable[[], Tensor]) -> None:
         if kept < state.count:
@@ -71,7 +72,11 @@ def rounds(state: TrainingState, audience: Audience, scorer: Scorer, errors: Ten
 
     def measure() -> Tensor:
         if scorer == "spectral":
-            return spectral_scores(state.gaussians.means)
+            return spectral_scores(state.gaussians.centres())
+        if scorer != "error":
+            return {"variation": variation_scores, "weight": summed_weights}[scorer](
+                state.gaussians, audience
+            )
         return (
             errors
             if state.count == len(errors) and not state.step

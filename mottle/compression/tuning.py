@@ -1,5 +1,6 @@
 """Fine-tuning through the one training loop, with jobs such as pruning at set points on the way."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
@@ -14,7 +15,7 @@ from mottle.training.state import TrainingState
 from mottle.training.step import PLAN_ROW, Problem
 
 DEFAULT_STEPS = {"cuda": 15_000, "cpu": 1_000}
-# For a run of _SHORT_STEPS. That of the means is in median scales.
+# For a run of _SHORT_STEPS. Those of the means and of travel are in median scales.
 RATES = {
     "means": 0.04,
     "scales": 2e-2,
@@ -23,7 +24,10 @@ RATES = {
     "base_color": 1e-2,
     "harmonics": 1e-3,
 }
-_GEOMETRY = ("means", "scales", "rotations")
+# Waves are left alone. They come from motion that neighbours share, which rows on their own would lose.
+MOTION_RATES = {"times": 0.02, "lifetimes": 0.02, "travel": 0.04, "turning": 6e-3}
+_GEOMETRY = ("means", "scales", "rotations", *MOTION_RATES)
+_SHORTEST_LIFE = 0.5  # frames; any shorter would leave gaps between them in slow motion
 _SHORT_STEPS = 600
 FINAL_SHARE = 0.1
 _FULL_DAMAGE = 0.1
@@ -53,13 +57,26 @@ class Tuner:
         """Take the steps, and do `jobs` in their order. With no steps, that is all."""
         agenda = _Agenda(self.state, [(round(share * self._steps), job) for share, job in jobs])
         if self._steps:
-            audience, plan = self._footage.audience, self._plan(round(geometry_until * self._steps))
+            geometry_steps = round(geometry_until * self._steps)
+            audience, plan = self._footage.audience, self._plan(geometry_steps)
             problem = Problem(audience.cameras, self._footage.photos, audience.background, plan)
             self.step = RateStep(self.state, problem, step_for(self.state, problem))
         agenda.adjust()
         if self.step:
-            yield from optimize(self.state, problem, self.step, agenda)
+            shortest = self._shortest_life()
+            for progress in optimize(self.state, problem, self.step, agenda):
+                if shortest is not None and progress.step < geometry_steps:
+                    self.state.gaussians.moves.log_lifetimes.clamp_(min=shortest)
+                yield progress
         self.step = None
+
+    def _shortest_life(self) -> float | None:
+        gaussians = self.state.gaussians
+        if gaussians.motion is None:
+            return None
+        return min(
+            math.log(_SHORTEST_LIFE * gaussians.clip.interval), float(gaussians.moves.log_lifetimes.min())
+        )
 
     def _plan(self, geometry_steps: int) -> np.ndarray:
         steps, views, gaussians = self._steps, len(self._footage.audience.cameras), self.state.gaussians
@@ -69,10 +86,12 @@ class Tuner:
         plan["sh_degree"], plan["backdrop"] = gaussians.sh_degree, random.random((steps, 3))
         pace = bias_correction(taken) * np.minimum(taken / _WARM_UP, 1)
         pace *= self._pace * min(_SHORT_STEPS / steps, 1) ** 0.25
-        for name, rate in RATES.items():
+        trains_motion = gaussians.motion is not None and gaussians.basis.kind == "polynomial"
+        for name, rate in (RATES | MOTION_RATES if trains_motion else RATES).items():
             end = max(geometry_steps, 1) if name in _GEOMETRY else steps
             plan[f"{name}_rate"][:end] = (rate * pace * FINAL_SHARE ** ((taken / end) ** 2).clip(max=1))[:end]
-        plan["means_rate"] *= float(gaussians.log_scales.median(dim=1).values.median().exp())
+        for name in ("means_rate", "travel_rate"):
+            plan[name] *= float(gaussians.log_scales.median(dim=1).values.median().exp())
         return plan
 
 

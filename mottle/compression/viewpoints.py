@@ -3,31 +3,54 @@
 Candidates stand at all distances around the subject, inside it and outside, and each faces one of the
 Gaussians. From small pictures of them, those are chosen that together show the most Gaussians best. That
 passes over any that stand in a wall or face a blur, and assumes nothing about which way is up.
+In a moving scene each candidate has a time, at which the Gaussian that it faces shows.
 """
 
 from dataclasses import replace
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from mottle.compression.importance import Audience, blend_weights
+from mottle.compression.sampling import time_of
 from mottle.scene.camera import Camera
 from mottle.scene.framing import estimate_frame
 from mottle.scene.gaussians import Gaussians
+from mottle.scene.motion import REACH
 
 CANDIDATES_PER_VIEW = 3
 NEAREST, FARTHEST = 0.3, 3.0  # from the centre, in radii of the subject
 FOV_DEGREES = 45.0
 TRIAL_SIZE = 240
 _SAMPLE_SIZE = 50_000
+_VIEWS_AT_ONCE = 80  # of a clip, which is taken stretch by stretch
 
 
 def cameras_around(gaussians: Gaussians, count: int, size: int, seed: int) -> list[Camera]:
-    """`count` cameras in the order of their worth, relative to the scene's origin, `size` pixels wide."""
-    candidates = _candidates(gaussians, CANDIDATES_PER_VIEW * count, size, seed)
+    """`count` cameras `size` pixels wide, relative to the scene's origin.
+
+    They are in the order of their worth, or for a moving scene in that of their times.
+    """
+    if gaussians.motion is None:
+        return _best(gaussians, _candidates(gaussians, CANDIDATES_PER_VIEW * count, size, seed), count)
+    candidates = sorted(_candidates(gaussians, CANDIDATES_PER_VIEW * count, size, seed), key=time_of)
+    times, reaches, chosen = gaussians.moves.times, REACH * gaussians.moves.log_lifetimes.exp(), []
+    for first in range(0, len(candidates), CANDIDATES_PER_VIEW * _VIEWS_AT_ONCE):
+        some = candidates[first : first + CANDIDATES_PER_VIEW * _VIEWS_AT_ONCE]
+        present = (times + reaches >= time_of(some[0])) & (times - reaches <= time_of(some[-1]))
+        chosen += _best(gaussians[present], some, len(some) // CANDIDATES_PER_VIEW)
+    return sorted(chosen, key=time_of)
+
+
+def _best(gaussians: Gaussians, candidates: list[Camera], count: int) -> list[Camera]:
     trials = Audience([camera.limited_to(TRIAL_SIZE) for camera in candidates], (0.0, 0.0, 0.0))
     stride = len(gaussians) // _SAMPLE_SIZE + 1
-    shown = torch.stack([weights[::stride].clone() for weights in blend_weights(gaussians, trials)])
+    painted = torch.zeros_like(gaussians.opacity_logits)
+    shown = painted.new_empty(len(candidates), len(painted[::stride]))
+    for sample, (rows, weights) in zip(shown, blend_weights(gaussians, trials), strict=True):
+        painted.zero_()[rows] = weights
+        sample.copy_(painted[::stride])
     seen, taken, chosen = torch.zeros_like(shown[0]), torch.zeros_like(shown[:, 0]), []
     for _ in range(count):
         best = int(((seen + shown).sqrt_().sum(dim=1) + taken).argmax())  # a second look is worth less
@@ -48,7 +71,9 @@ def _candidates(gaussians: Gaussians, count: int, size: int, seed: int) -> list[
     )
     positions = center + distances * directions / directions.norm(dim=1, keepdim=True)
     rows = torch.from_numpy(random.integers(len(gaussians), size=count))
-    targets = gaussians.means[rows.to(gaussians.device)].cpu().double()
+    faced = gaussians[rows.to(gaussians.device)].to("cpu")
+    times = _moments(faced, random)
+    targets = faced.sliced(times).means.double()
     height = max(2 * size // 3, 1)
     cameras = [
         Camera.look_at(position, target, up=up, width=size, height=height, fov_degrees=FOV_DEGREES)
@@ -56,4 +81,17 @@ def _candidates(gaussians: Gaussians, count: int, size: int, seed: int) -> list[
             positions, targets, random.normal(size=(count, 3)).tolist(), strict=True
         )
     ]
-    return [replace(camera, near=0.05 * radius) for camera in cameras]
+    return [
+        replace(camera, near=0.05 * radius, time=None if gaussians.motion is None else time)
+        for camera, time in zip(cameras, times.tolist(), strict=True)
+    ]
+
+
+def _moments(gaussians: Gaussians, random: np.random.Generator) -> Tensor:
+    """[N] a frame's time at which each shows, or any time if the scene is static."""
+    if gaussians.motion is None:
+        return torch.zeros(len(gaussians))
+    times, lifetimes = gaussians.moves.times, gaussians.moves.log_lifetimes.exp()
+    start, end = (times - lifetimes).clamp(0, 1), (times + lifetimes).clamp(0, 1)
+    moments = start + (end - start) * torch.from_numpy(random.random(len(times))).float()
+    return (moments / gaussians.clip.interval).round() * gaussians.clip.interval

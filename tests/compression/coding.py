@@ -7,11 +7,14 @@ from dataclasses import replace
 
 import torch
 
-from mottle import Camera
-from mottle.compression.codec.encoder import Encoder
-from mottle.compression.formats import native
+from mottle import Camera, render
 from mottle.compression.importance import Audience, sensitivity
+from mottle.compression.parts import Parts
 from mottle.compression.scene_file import SceneFile
+from mottle.scene.motion import LASTING
+from mottle.scene.neighbours import drawing_order
+from mottle.scene.rotations import multiply_quaternions
+from tests.compression.comparing import psnr
 from tests.scenes import random_gaussians
 
 FINEST = 1e-20  # as a price: every step is as small as the format allows
@@ -38,11 +41,36 @@ def landscape(count, *, degree=3, seed=0):
 
 def encode(gaussians, price, *, audience=None, tools=None):
     """The file, the scene that the encoder expects of it, and the row of `gaussians` behind each of its rows."""
-    encoder = Encoder(gaussians, sensitivity(gaussians, audience or ring()), tools)
-    shapes = encoder.geometry(price)
-    looks = encoder.looks(shapes, price)
-    coded = native.Coded(len(gaussians), encoder.layout.cube, shapes.writer.finish(), looks.writer.finish())
-    return native.pack(SceneFile(gaussians), coded), encoder.decoded(looks), encoder.morton_rows
+    order = torch.arange(len(gaussians)) if gaussians.motion is None else drawing_order(gaussians).cpu()
+    gaussians = gaussians[order]
+    parts = Parts(gaussians, sensitivity(gaussians, audience or ring()), tools)
+    draft = parts.draft(price)
+    return parts.pack(SceneFile(gaussians), draft), parts.decoded(draft), order[parts.file_rows.cpu()]
+
+
+def filming(count=48, size=48):
+    """A ring whose views come one after another, in strides that take it around many times."""
+    audience = ring(count, size)
+    times = [index / (count - 1) for index in range(count)]
+    return audience._replace(
+        cameras=[replace(audience.cameras[7 * at % count], time=time) for at, time in enumerate(times)]
+    )
+
+
+def swaying(count, basis, *, seed=0):
+    """A landscape that lasts, and bends in two ways that are smooth in space."""
+    still, generator = landscape(count, degree=0, seed=seed), torch.Generator().manual_seed(seed)
+    ways = 0.15 * torch.randn(2, basis.width - 2, generator=generator) / basis.terms**0.5
+    motion = torch.cat(
+        [torch.tensor([0.5, LASTING]).expand(count, 2), still.means[:, :2].sin() @ ways], dim=1
+    )
+    turning = multiply_quaternions(basis.split(motion).turning, still.rotations[:, None])
+    return replace(still, motion=basis.split(motion)._replace(turning=turning).joined(), basis=basis)
+
+
+def fitted(first, second, audience):
+    """The PSNR of one scene against the other."""
+    return psnr(*(render(each, audience.cameras).color for each in (first, second)))
 
 
 def resealed(data):

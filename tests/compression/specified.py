@@ -88,17 +88,17 @@ class Stream:
         return [256 * bias + sum(map(int.__mul__, weights, features)) >> 8 for features in rows_of_features]
 
 
-def read_octree(stream):
-    """The path of octants to each Gaussian's cell, in Morton order."""
-    children, nodes, leaves = {}, [()], []
+def read_octree(stream, slabs):
+    """For each Gaussian in Morton order, its slab and then the path of octants to its cell."""
+    children, nodes, leaves = {}, [(slab,) for slab in range(slabs)], []
 
     def count_above(node, generations):
-        return len(children[node[:-generations]]) if len(node) >= generations else 0
+        return len(children[node[:-generations]]) if len(node) > generations else 0
 
     def beside(node):
-        return sum(1 << axis for axis in range(3) if node and node[-1] ^ 1 << axis in children[node[:-1]])
+        return sum(1 << axis for axis in range(3) if node[1:] and node[-1] ^ 1 << axis in children[node[:-1]])
 
-    while nodes and len(nodes[0]) < 40:
+    while nodes and len(nodes[0]) <= 40:
         counts = stream.batch(
             "octree children", [count_above(node, 1) + 9 * count_above(node, 2) for node in nodes]
         )
@@ -107,7 +107,9 @@ def read_octree(stream):
         )
         for node, count, rank in zip(nodes, counts, ranks, strict=True):
             mask = [each for each in range(256) if each.bit_count() == count][rank]
-            children[node] = sorted(bit ^ (node[-1] if node else 0) for bit in range(8) if mask >> bit & 1)
+            children[node] = sorted(
+                bit ^ (node[-1] if node[1:] else 0) for bit in range(8) if mask >> bit & 1
+            )
         leaves += [node for node in nodes if not children[node]]
         nodes = [(*node, octant) for node in nodes for octant in children[node]]
     if nodes:
@@ -117,7 +119,8 @@ def read_octree(stream):
 
 
 class Scene:
-    def __init__(self, paths):
+    def __init__(self, leaves):
+        self.slabs, paths = [leaf[0] for leaf in leaves], [leaf[1:] for leaf in leaves]
         self.rows = range(len(paths))
         self.centers = [
             [
@@ -126,6 +129,9 @@ class Scene:
                 for axis in range(3)
             ]
             for path in paths
+        ]
+        self.places = [
+            [x + (slab << 41), y, z] for (x, y, z), slab in zip(self.centers, self.slabs, strict=True)
         ]
         self.values = {"depth": [1024 * len(path) for path in paths]}
         self.levels = [
@@ -137,7 +143,7 @@ class Scene:
         last = self.rows[:: 2 * stride][-1]
         others = [clamp(row + stride * away, 0, last) for away in (-5, -3, -1, 1, 3, 5)]
         distances = [
-            1 + sum(abs(a - b) for a, b in zip(self.centers[row], self.centers[other], strict=True))
+            1 + sum(abs(a - b) for a, b in zip(self.places[row], self.places[other], strict=True))
             for other in others
         ]
         running = [0, *accumulate((16 * min(distances) // distance) ** 2 for distance in distances)]
@@ -223,15 +229,75 @@ def read_harmonics(stream, scene, coefficients):
     return expand(read_rows(stream, "sh", width, contexts), log_steps) + shared[np.array(scene.rows) // 32]
 
 
+def read_track(stream, scene, name, shape, fourier):
+    """[N, K, C] coefficients, and each row's speed."""
+    (count,), exponents, values = stream.parameters(1), stream.parameters(shape[0]), scene.values
+    scene.column(stream, "gear", ["life"])
+    gears = np.array([clamp(gear + 512 >> 10, 0, 31) for gear in values["gear"]])
+    values["grain"] = scene.log_steps(stream, [*BODY, "life", "briefness", "gear"])
+    values["unrest"], misfits = [0] * len(gears), [0] * len(gears)
+    sums, sizes = np.zeros((len(gears), *shape), int), np.zeros_like(gears)
+    for _ in range(count):
+        (shift,), entries = stream.parameters(1), stream.parameters(shape[0] * shape[1])
+        scene.column(stream, name, ["grain", "life", "level", "unrest"], [])
+        for stride, rows in scene.levels:
+            for row in rows:
+                around = scene.mean(values[name], row, stride) if stride else 0
+                misfits[row] = misfits[row] + abs(values[name][row] - around) >> 1
+                values["unrest"][row] = log2(misfits[row] + (exp2(values["grain"][row]) >> 1) + 1)
+        sums += np.multiply.outer(values[name], np.reshape(entries, shape) << shift)
+        sizes += np.abs(values[name])
+    powers = [int(order == 1) if fourier else order for order in range(1, shape[0] + 1)]
+    stretches = np.minimum(np.outer(np.array(values["briefness"]) // 1024, powers), 60)
+    speeds = [
+        log2(size + 64) + 1024 * gear for size, gear in zip(sizes.tolist(), gears.tolist(), strict=True)
+    ]
+    return np.float32(np.ldexp(sums, (stretches + exponents + gears[:, None])[..., None])), speeds
+
+
+def read_motion(stream, scene, basis, briefest, slab_times, quaternions):
+    values, fourier = scene.values, basis["kind"] == "fourier"
+    scene.column(stream, "lifetime", BODY, ["weight"])
+    values["life"] = [min(value, 0) for value in values["lifetime"]]
+    values["briefness"] = [1024 * clamp(-life * 1477 >> 20, 1, briefest) for life in values["life"]]
+    levels = {row: 1024 * level for level, (_, rows) in enumerate(scene.levels) for row in rows}
+    values["level"] = [levels[row] for row in scene.rows]
+    travel, values["speed"] = read_track(stream, scene, "travel", (basis["terms"], 3), fourier)
+    parts = [travel]
+    if basis["turns"]:
+        turning, _ = read_track(stream, scene, "turning", (basis["turns"], 4), fourier)
+        s, u, w, v = turning[..., :1], turning[..., 1:], quaternions[:, None, :1], quaternions[:, None, 1:]
+        x, y, z = np.split(u * v, 3, axis=2)
+        parts.append(np.concatenate([s * w - (x + y + z), s * v + w * u + np.cross(u, v)], axis=2))
+    scene.column(stream, "time", [*BODY, "life", "briefness", "speed"], [])
+    time, briefness, lifetime = scene.array("time", "briefness", "lifetime")
+    times = np.array(slab_times)[scene.slabs] / 2**20 + time / 2.0 ** (10 + briefness // 1024)
+    parts = [times, np.minimum(lifetime / 1024, 8), *parts]
+    return np.concatenate([np.float32(part).reshape(len(times), -1) for part in parts], axis=1)
+
+
 def decode(data):
     """The columns of a file with one or more Gaussians, as float32 arrays by name."""
     sections, at = {}, 20
     while at < len(data) - 4:
         name, length = struct.unpack_from("<4sQ", data, at)
         sections[name], at = data[at + 12 : at + 12 + length], at + 12 + length
-    head, shapes, looks = json.loads(sections[b"HEAD"]), Stream(sections[b"GEOM"]), Stream(sections[b"LOOK"])
+    head, parts = json.loads(sections[b"HEAD"]), []
+    if head["gaussians"]:
+        parts.append(read_part(Stream(sections[b"GEOM"]), Stream(sections[b"LOOK"]), head, None))
+        if basis := head.get("basis"):
+            still = [0.5, 16] + [0] * (3 * basis["terms"] + 4 * basis["turns"])
+            parts[0]["motion"] = np.float32([still] * head["gaussians"])
+    if "moving" in head and head["moving"]["gaussians"]:
+        streams = Stream(sections[b"MOVE"]), Stream(sections[b"SHOW"])
+        parts.append(read_part(*streams, head | head["moving"], head["basis"]))
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
-    scene = Scene(read_octree(shapes))
+
+def read_part(shapes, looks, head, basis):
+    briefest, slabs = shapes.parameters(2) if basis else (None, 1)
+    slab_times = shapes.parameters(slabs if basis else 0)
+    scene = Scene(read_octree(shapes, slabs))
     for index, name in enumerate(BODY):
         scene.column(shapes, name, BODY[:index], BODY[:index])
     gaps = abs(np.diff(scene.array(*BODY[1:]), axis=0)).T.tolist()
@@ -253,9 +319,12 @@ def decode(data):
     scene.column(looks, "luma", SHOWING, ["weight", "opacity"])
     scene.column(looks, "orange", [*SHOWING, "luma"], ["luma"])
     scene.column(looks, "green", [*SHOWING, "luma", "orange"], ["luma", "orange"])
+    columns = floats(scene, head) | {"sh": sh}
+    if basis:
+        columns["motion"] = read_motion(shapes, scene, basis, briefest, slab_times, columns["rotations"])
     assert not any(stream.state or stream.words or stream.values for stream in (shapes, looks))
     sh[:, 0] += np.float32(scene.array("luma", "orange", "green").T @ MIXES / 2**22)
-    return floats(scene, head) | {"sh": sh}
+    return columns
 
 
 def floats(scene, head):

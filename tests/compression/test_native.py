@@ -11,13 +11,20 @@ import pytest
 
 from mottle import InputError
 from mottle.compression.reading import read_scene
+from mottle.scene.motion import Basis, Clip
 from tests.compression import specified
-from tests.compression.coding import FINEST, encode, landscape, resealed
+from tests.compression.coding import FINEST, encode, filming, landscape, resealed
+from tests.scenes import BASES, moving_gaussians
 
 
 @pytest.fixture(scope="module")
 def data():
     return encode(landscape(100, degree=1), 1e-7)[0]
+
+
+@pytest.fixture(scope="module")
+def moving_data():
+    return encode(moving_gaussians(30, basis=Basis("fourier", 2, 1), degree=0), 1e-6, audience=filming(8))[0]
 
 
 @pytest.fixture
@@ -85,13 +92,52 @@ def test_a_false_header_is_refused_before_memory_is_spent_on_it(data, read, chan
         tracemalloc.stop()
 
 
+def test_a_damaged_moving_file_is_refused(moving_data, read):
+    choices, refused = random.Random(0), 0
+    for _ in range(40):
+        damaged, at = (
+            bytearray(moving_data),
+            choices.randrange(moving_data.index(b"MOVE"), len(moving_data) - 4),
+        )
+        damaged[at] ^= choices.randrange(1, 256)
+        for each in (bytes(damaged), moving_data[:at]):
+            with pytest.raises(InputError, match=r"scene\.mottle is a damaged"):
+                read(each)
+        try:
+            assert len(read(resealed(bytes(damaged))).gaussians) == 30
+        except InputError:
+            refused += 1
+    assert refused > 35
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"moving": {"gaussians": 0}}, "more Gaussians than it declares"),
+        ({"gaussians": 0}, "more Gaussians than it declares"),
+        ({"moving": {"gaussians": 50_000_000}}, "decompression bomb"),
+        ({"moving": {"gaussians": 24}}, "'corner' is missing"),
+        ({"moving": None}, "is a damaged"),
+        ({"basis": {"kind": "splines", "terms": 2, "turns": 1}}, "basis of motion"),
+        ({"basis": {"kind": "fourier", "terms": 10**9, "turns": 1}}, "basis of motion"),
+        ({"basis": {"kind": "fourier", "terms": 2.0, "turns": 1}}, "whole numbers"),
+        ({"basis": {"kind": "fourier", "terms": 3, "turns": 1}}, "is a damaged"),
+        ({"basis": {"kind": "fourier", "terms": 2, "turns": 0}}, "is a damaged"),
+        ({"clip": {"frames": 5, "seconds": float("nan")}}, "its clip"),
+    ],
+)
+def test_a_false_header_of_motion_is_refused(moving_data, read, changes, message):
+    with pytest.raises(InputError, match=message):
+        read(with_head(moving_data, **changes))
+
+
 def test_later_additions_are_skipped_or_refused_as_their_name_says(data, read):
     scene = read(with_section(with_head(data, duration=2.5), b"move", b"anything"))
     assert len(scene.gaussians) == 100 and "'move'" in scene.notes[0]
     with pytest.raises(InputError, match=r"'MOVE'.*Upgrade"):
         read(with_section(data, b"MOVE", b"anything"))
-    with pytest.raises(InputError, match=r"version 2.*Upgrade"):
-        read(resealed(data[:8] + struct.pack("<I", 2) + data[12:]))
+    with pytest.raises(InputError, match=r"version 3.*Upgrade"):
+        read(resealed(data[:8] + struct.pack("<I", 3) + data[12:]))
 
 
 @pytest.mark.parametrize(("count", "degree", "price"), [(1, 3, 1e-6), (70, 0, FINEST), (300, 2, 1e-8)])
@@ -101,16 +147,33 @@ def test_files_are_as_specified(read, count, degree, price):
     assert_as_specified(data := encode(gaussians, price)[0], read(data).gaussians)
 
 
+@pytest.mark.parametrize("basis", BASES.values(), ids=BASES)
+def test_moving_files_are_as_specified(read, basis):
+    gaussians = moving_gaussians(45, basis=basis, degree=0, lifetime=0.06)
+    assert_as_specified(data := encode(gaussians, 1e-9, audience=filming(16))[0], read(data).gaussians)
+
+
+def digest(gaussians):
+    values = b"".join((column + 0).numpy().tobytes() for column in gaussians.columns().values())  # no -0
+    return hashlib.sha256(values).hexdigest()
+
+
 def test_a_file_of_version_1_decodes_as_it_always_has():
     """Never replace this file or this digest: users have such files."""
     path = Path(__file__).with_name("version-1.mottle")
     gaussians = read_scene(path).gaussians
-    values = b"".join((column + 0).numpy().tobytes() for column in gaussians.columns().values())  # no -0
-    assert (
-        hashlib.sha256(values).hexdigest()
-        == "57d8a0984fce426f8abbf121038bb10546d3b76dc96e0a23aa606187d9c01dfc"
-    )
+    assert digest(gaussians) == "57d8a0984fce426f8abbf121038bb10546d3b76dc96e0a23aa606187d9c01dfc"
     assert (len(gaussians), gaussians.origin) == (330, (4e6, -0.25, 0.0))
+    assert_as_specified(path.read_bytes(), gaussians)
+
+
+def test_a_file_of_version_2_decodes_as_it_always_has():
+    """Never replace this file or this digest: users have such files."""
+    path = Path(__file__).with_name("version-2.mottle")
+    gaussians = read_scene(path).gaussians
+    assert digest(gaussians) == "4cb1ef3ac63999c7d4cac676d3f49e8c83a3fb2568f85cef8693d5b21d190669"
+    assert (len(gaussians), int(gaussians.still_rows().sum())) == (200, 40)
+    assert (gaussians.basis, gaussians.clip) == (Basis("fourier", 3, 2), Clip(50, 2.0))
     assert_as_specified(path.read_bytes(), gaussians)
 
 

@@ -5,41 +5,48 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from mottle.compression.codec import colors, columns, geometry, groups, harmonics, octree
+from mottle.compression.codec import colors, columns, geometry, groups, harmonics, motion, octree
 from mottle.compression.codec.columns import Known
 from mottle.compression.codec.entropy import Reader
 from mottle.compression.codec.fixed import ONE
 from mottle.compression.codec.geometry import Cube
 from mottle.compression.codec.harmonics import Harmonics
+from mottle.compression.codec.motion import Paths, Slabs
 from mottle.compression.codec.neighbours import Neighbours
 from mottle.compression.codec.octree import Cells
 from mottle.scene.gaussians import Gaussians
 from mottle.scene.harmonics import coefficient_count
+from mottle.scene.motion import LINEAR, Basis
 
 
 class Layout(NamedTuple):
     """What follows from the octree alone."""
 
     cube: Cube
-    cells: Cells  # in coding order
+    cells: Cells  # in coding order, within the cube
     neighbours: Neighbours
+    slabs: Tensor  # [N] the tree that each is in
 
     @staticmethod
     def of(cube: Cube, cells: Cells) -> "Layout":
         """`cells` are in Morton order."""
         neighbours = Neighbours(cells.centers)
-        return Layout(
-            cube, Cells(*(part.index_select(0, neighbours.morton_rows) for part in cells)), neighbours
-        )
+        centers, depths = (part.index_select(0, neighbours.morton_rows) for part in cells)
+        slabs = centers[:, 0] >> octree.DEPTH + 1
+        centers[:, 0] -= slabs << octree.DEPTH + 1
+        return Layout(cube, Cells(centers, depths), neighbours, slabs)
 
     def known(self) -> Known:
         return Known(self.neighbours, {"depth": self.cells.depths * ONE})
 
 
-def decode(shapes: bytes, looks: bytes, cube: Cube, count: int, sh_degree: int) -> Gaussians:
-    """`count` Gaussians, one or more, in Morton order."""
+def decode(
+    shapes: bytes, looks: bytes, cube: Cube, count: int, sh_degree: int, basis: Basis | None = None
+) -> Gaussians:
+    """`count` Gaussians, one or more, in Morton order. With a `basis` they move."""
     reader = Reader(shapes)
-    layout = Layout.of(cube, octree.read(reader, count))
+    slabs = Slabs.read(reader, count) if basis else None
+    layout = Layout.of(cube, octree.read(reader, count, len(slabs.times) if slabs else 1))
     known = layout.known()
     for column in (geometry.WEIGHT, *geometry.SCALES):
         columns.read(reader, known, column)
@@ -48,15 +55,29 @@ def decode(shapes: bytes, looks: bytes, cube: Cube, count: int, sh_degree: int) 
         geometry.add_gaps(known)
         for column in (*geometry.SWINGS, geometry.TWIST, *geometry.OFFSETS):
             columns.read(reader, known, column)
+        paths = motion.read(reader, known, basis, slabs) if basis and slabs else None
         reader.close()
-        return Gaussians(*shape_columns(layout, known), *coming.result())
+        return gaussians_of(shape_columns(layout, known, paths), coming.result(), basis)
 
 
-def shape_columns(layout: Layout, known: Known) -> tuple[Tensor, Tensor, Tensor]:
-    """Means, log scales and rotations."""
-    ordered, rotations = layout.neighbours.in_morton_order, geometry.rotations(known)
-    means = geometry.means(known, layout.cells, layout.cube, rotations)
-    return ordered(means), ordered(geometry.log_scales(known)), ordered(rotations)
+def gaussians_of(shapes: list[Tensor], looks: tuple[Tensor, Tensor], basis: Basis | None) -> Gaussians:
+    means, log_scales, rotations, *moves = shapes
+    return Gaussians(
+        means, log_scales, rotations, *looks, motion=moves[0] if moves else None, basis=basis or LINEAR
+    )
+
+
+def shape_columns(layout: Layout, known: Known, paths: Paths | None) -> list[Tensor]:
+    """Means, log scales and rotations, and with `paths` motion."""
+    rotations = geometry.rotations(known)
+    shapes = [
+        geometry.means(known, layout.cells, layout.cube, rotations),
+        geometry.log_scales(known),
+        rotations,
+    ]
+    if paths:
+        shapes.append(motion.column(known, paths, layout.slabs, rotations))
+    return [layout.neighbours.in_morton_order(each) for each in shapes]
 
 
 def look_columns(known: Known, coded: Harmonics | None) -> tuple[Tensor, Tensor]:

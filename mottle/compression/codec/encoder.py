@@ -5,7 +5,6 @@ rounded to steps of sqrt(6 price / (F ln 2)). Geometry and looks are coded apart
 be trained further on the geometry as it decodes.
 """
 
-import math
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
@@ -15,10 +14,13 @@ from torch import Tensor
 
 from mottle.compression.codec import colors, columns, geometry, groups, harmonics, octree
 from mottle.compression.codec.columns import Column, Forecast, Known
-from mottle.compression.codec.decoder import Layout, look_columns, shape_columns
+from mottle.compression.codec.decoder import Layout, gaussians_of, look_columns, shape_columns
 from mottle.compression.codec.entropy import Writer
+from mottle.compression.codec.fitting import best_steps
 from mottle.compression.codec.fixed import ONE
 from mottle.compression.codec.harmonics import Harmonics
+from mottle.compression.codec.motion import Paths
+from mottle.compression.codec.motion_fit import MotionFit, choose_slabs
 from mottle.compression.codec.sparse_fit import SparseFit
 from mottle.compression.codec.tools import Tools
 from mottle.compression.importance import Sensitivity
@@ -43,6 +45,7 @@ class Section(NamedTuple):
     known: Known
     forecasts: dict[str, Forecast]
     harmonics: Harmonics | None = None
+    paths: Paths | None = None
 
     def write(self, column: Column, targets: Tensor, ideal_steps: Tensor, tools: Tools) -> None:
         self.forecasts[column.name] = columns.write(
@@ -51,19 +54,26 @@ class Section(NamedTuple):
 
 
 class Encoder:
-    """For one or more finite Gaussians. It holds what does not depend on the price."""
+    """For one or more finite Gaussians, either static or all moving. It holds what does not depend on the price."""
 
     def __init__(self, gaussians: Gaussians, sensitivity: Sensitivity, tools: Tools | None = None) -> None:
         self._tools, self._tree = tools or Tools(), Writer()
         cube = geometry.Cube.around(gaussians.means)
         means = gaussians.means.double()
+        slabs, trees = None, None
+        if gaussians.motion is not None:
+            slabs, trees = choose_slabs(gaussians.moves, self._tools)
+            self._tree.parameters(slabs.parameters())
         # The given rows as a decoder orders them, and then in coding order.
         self.morton_rows, cells = octree.write(
-            self._tree, (means - means.new_tensor(cube.corner)) / cube.side
+            self._tree, (means - means.new_tensor(cube.corner)) / cube.side, trees
         )
         self.layout = Layout.of(cube, cells)
         self.rows = self.morton_rows[self.layout.neighbours.morton_rows]
         self.gaussians, self._sensitivity = gaussians, sensitivity
+        self._motion_fit = slabs and MotionFit(
+            gaussians[self.rows], sensitivity[self.rows], slabs, self.layout.slabs, self._tools
+        )
 
     def recolor(self, gaussians: Gaussians) -> None:
         """Take opacities and colours from the same rows of `gaussians` from now on."""
@@ -72,7 +82,8 @@ class Encoder:
 
     @cached_property
     def sparse_fit(self) -> SparseFit:
-        return SparseFit(self.gaussians[self.morton_rows], self._sensitivity[self.morton_rows], self._tools)
+        seen = replace(self.gaussians, means=self.gaussians.centres(), motion=None)
+        return SparseFit(seen[self.morton_rows], self._sensitivity[self.morton_rows], self._tools)
 
     def geometry(self, price: float) -> Section:
         rows, tools, cells, cube = self.rows, self._tools, self.layout.cells, self.layout.cube
@@ -87,7 +98,7 @@ class Encoder:
             widest: Tensor | float,
             unit: Tensor | float = ONE,
         ) -> None:
-            section.write(column, targets, unit * _ideal_steps(sensitivities, price, widest), tools)
+            section.write(column, targets, unit * best_steps(sensitivities, price, widest), tools)
 
         weights = (sensitivity.removal[rows] / price).clamp(16, 2**40).log2() / 2
         section.write(
@@ -120,13 +131,15 @@ class Encoder:
         extents = log_scales.clamp(-30, 30).exp().hypot(sensitivity.pixel_sizes[rows, None] / 2)
         for column, targets, shift, extent in zip(geometry.OFFSETS, offsets, shifts, extents.T, strict=True):
             write(column, targets, shift, WIDEST_OFFSET_STEP * extent, unit)
+        if self._motion_fit:
+            return section._replace(paths=self._motion_fit.write(section.writer, known, price))
         return section
 
     def looks(self, shapes: Section, price: float) -> Section:
         """Opacity and colour, for the section that `geometry` made."""
         rows, tools, sensitivity = self.rows, self._tools, self._sensitivity
-        section = Section(Writer(), shapes.known.copy(), {})
-        steps = ONE * _ideal_steps(sensitivity.removal[rows], price, WIDEST_OPACITY_STEP)
+        section = Section(Writer(), shapes.known.copy(), {}, paths=shapes.paths)
+        steps = ONE * best_steps(sensitivity.removal[rows], price, WIDEST_OPACITY_STEP)
         section.write(
             colors.OPACITY, colors.opacity_column(self.gaussians.opacity_logits[rows]), steps, tools
         )
@@ -137,15 +150,18 @@ class Encoder:
             base = self.gaussians.sh[rows, 0] @ colors.CHANNELS_FROM_RGB.T.to(rows.device)
         else:
             section, base = self._with_harmonics(section, seen, price)
-        steps = ONE * _ideal_steps(C0**2 * seen, price, WIDEST_COLOR_STEP)
+        steps = ONE * best_steps(C0**2 * seen, price, WIDEST_COLOR_STEP)
         for column, targets in zip(colors.CHANNELS, base.T, strict=True):
             section.write(column, ONE * targets, steps, tools)
         return section
 
     def decoded(self, looks: Section) -> Gaussians:
         """What a decoder makes of the sections, in the order of `morton_rows`."""
-        shapes = shape_columns(self.layout, looks.known)
-        return Gaussians(*shapes, *look_columns(looks.known, looks.harmonics), self.gaussians.origin)
+        columns = (
+            shape_columns(self.layout, looks.known, looks.paths),
+            look_columns(looks.known, looks.harmonics),
+        )
+        return replace(gaussians_of(*columns, self.gaussians.basis), origin=self.gaussians.origin)
 
     def _write_hint(self, section: Section, name: str, ratios: Tensor) -> None:
         """`ratios` are of sensitivities, so half their logarithm is one of steps."""
@@ -154,7 +170,7 @@ class Encoder:
 
     def _with_harmonics(self, section: Section, seen: Tensor, price: float) -> tuple[Section, Tensor]:
         fit, neighbours = self.sparse_fit, self.layout.neighbours
-        steps = ONE * _ideal_steps(fit.stiffness[neighbours.morton_rows], price, WIDEST_COLOR_STEP)
+        steps = ONE * best_steps(fit.stiffness[neighbours.morton_rows], price, WIDEST_COLOR_STEP)
         self._write_hint(section, harmonics.SWEEP, fit.stiffness[neighbours.morton_rows] / seen)
         features = section.known.features(harmonics.GIVEN)
         log_steps = neighbours.in_morton_order(
@@ -165,7 +181,3 @@ class Encoder:
         coded = Harmonics(fit.basis, anchors, members)
         harmonics.write(section.writer, coded, ANCHOR_SHIFT, self._tools)
         return section._replace(harmonics=coded), base[neighbours.morton_rows]
-
-
-def _ideal_steps(sensitivities: Tensor, price: float, widest: Tensor | float) -> Tensor:
-    return (sensitivities * (math.log(2) / (6 * price)) + widest**-2).rsqrt()

@@ -59,3 +59,8 @@ def fit_log(features: Sequence[Tensor], sizes: Tensor, power: float = 1.0) -> Mo
         ratios = (logs - middle - slopes @ design.matrix).exp().clamp_max(_WILDEST)
         middle, slopes = middle + ratios.mean().log(), slopes + inverse @ (ratios / ratios.mean())
     return design.model(middle * power / math.log(2), slopes * power / math.log(2))
+
+
+def best_steps(sensitivities: Tensor, price: float, widest: Tensor | float) -> Tensor:
+    """Those at which one more bit would save just its `price`, eased into the `widest` that are allowed."""
+    return (sensitivities * (math.log(2) / (6 * price)) + widest**-2).rsqrt()

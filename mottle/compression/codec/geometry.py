@@ -116,11 +116,11 @@ def means(known: Known, cells: Cells, cube: Cube, quaternions: Tensor) -> Tensor
     offsets = [known.values[column.name] for column in OFFSETS]
     own = [offset.float() / OFFSET_UNIT for offset in pole_last(known, offsets)]
     w, *axis = quaternions.T.contiguous()
-    twice = [2 * part for part in _cross(axis, own)]
-    turned = [v + w * t + c for v, t, c in zip(own, twice, _cross(axis, twice), strict=True)]
+    twice = [2 * part for part in cross(axis, own)]
+    turned = [v + w * t + c for v, t, c in zip(own, twice, cross(axis, twice), strict=True)]
     centers, sides = cell_boxes(cells, cube)
     return centers.add_(torch.stack(turned, dim=1).double().mul_(sides[:, None])).float()
 
 
-def _cross(a: list[Tensor], b: list[Tensor]) -> list[Tensor]:
+def cross(a: list[Tensor], b: list[Tensor]) -> list[Tensor]:
     return [a[(i + 1) % 3] * b[(i + 2) % 3] - a[(i + 2) % 3] * b[(i + 1) % 3] for i in range(3)]

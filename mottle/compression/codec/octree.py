@@ -1,7 +1,7 @@
 """Coarse positions: an octree that is split until each Gaussian is alone in its cell.
 
 That is all the precision that ordering them gives for free. What more a Gaussian needs is an offset
-along its own axes, which is coded with its shape.
+along its own axes, which is coded with its shape. There may be several trees, as if side by side along x.
 """
 
 from collections.abc import Callable
@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from mottle.compression.codec.entropy import Reader, Writer
 
@@ -58,12 +59,16 @@ class _Nodes(NamedTuple):
     beside: Tensor
 
 
-def write(writer: Writer, shares: Tensor) -> tuple[Tensor, Cells]:
-    """Code float64 positions `shares` [N, 3] of the unit cube. Returns their Morton order, and their cells."""
+def write(writer: Writer, shares: Tensor, trees: Tensor | None = None) -> tuple[Tensor, Cells]:
+    """Code float64 positions `shares` [N, 3] of the unit cube. Returns their Morton order, and their cells.
+
+    `trees` [N] says which tree each is in. None of them may be empty.
+    """
     device = shares.device
     points = (shares * 2**DEPTH).long().clamp(0, 2**DEPTH - 1)
     rows = torch.arange(len(points), device=device)
-    homes = torch.zeros_like(rows)  # the node of each of `rows`, counted within its level
+    # The node of each of `rows`, counted within its level.
+    homes = torch.zeros_like(rows) if trees is None else trees
     leaves, earlier = torch.zeros_like(rows), 0  # the last node of every row, counted through all levels
 
     def masks_of(depth: int, nodes: _Nodes) -> Tensor:
@@ -88,11 +93,11 @@ def write(writer: Writer, shares: Tensor) -> tuple[Tensor, Cells]:
         writer.symbols("octree crowds", crowds.int() - 1, torch.zeros_like(nodes.octants))
         return crowds
 
-    starts, cells = _grow(len(shares), device, masks_of, crowds_of)
+    starts, cells = _grow(len(shares), int(homes.max()) + 1, device, masks_of, crowds_of)
     return starts[leaves].argsort(stable=True), cells
 
 
-def read(reader: Reader, count: int) -> Cells:
+def read(reader: Reader, count: int, trees: int = 1) -> Cells:
     def masks_of(_: int, nodes: _Nodes) -> Tensor:
         counts = reader.symbols("octree children", nodes.crowding)
         if counts.max() > 8:
@@ -105,18 +110,19 @@ def read(reader: Reader, count: int) -> Cells:
     def crowds_of(nodes: _Nodes) -> Tensor:
         return reader.symbols("octree crowds", torch.zeros_like(nodes.octants)).long() + 1
 
-    return _grow(count, torch.device("cpu"), masks_of, crowds_of)[1]
+    return _grow(count, trees, torch.device("cpu"), masks_of, crowds_of)[1]
 
 
 def _grow(
     count: int,
+    trees: int,
     device: torch.device,
     masks_of: Callable[[int, _Nodes], Tensor],
     crowds_of: Callable[[_Nodes], Tensor],
 ) -> tuple[Tensor, Cells]:
     """Build the tree level by level. Returns the first row below every node, and the cells."""
-    zero = torch.zeros(1, dtype=torch.int32, device=device)
-    nodes = _Nodes(torch.zeros(1, 3, dtype=torch.int64, device=device), zero, zero, zero)
+    zero = torch.zeros(trees, dtype=torch.int32, device=device)
+    nodes = _Nodes(pad(torch.arange(trees, device=device)[:, None], (0, 2)), zero, zero, zero)
     levels: list[
         tuple[Tensor, Tensor, Tensor]
     ] = []  # corners, Gaussians of their own, the next level's parents
@@ -151,7 +157,7 @@ def _flatten(levels: list[tuple[Tensor, Tensor, Tensor]], count: int) -> tuple[T
     below = [levels[-1][1]]
     for _, own, parents in reversed(levels[:-1]):
         below.insert(0, own.index_add(0, parents, below[0]))
-    starts = [below[0].new_zeros(1)]
+    starts = [below[0].cumsum(dim=0) - below[0]]
     for (_, own, parents), here, there in zip(levels, below, below[1:], strict=False):
         passed = here - own
         starts.append(

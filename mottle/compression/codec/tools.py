@@ -11,3 +11,5 @@ class Tools(NamedTuple):
     transform: bool = True  # principal components of the harmonics; else the harmonics themselves
     sh_anchors: bool = True  # harmonics that a group shares
     hyperprior: bool = True  # each group's hints, and how busy its harmonics are
+    slabs: bool = True  # of a few lifetimes each; else as long as the range of the time column allows
+    components: bool = True  # principal components of travel and turning; else the coefficients themselves

@@ -4,8 +4,10 @@ import json
 import math
 import struct
 import zlib
+from collections.abc import Sequence
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
@@ -14,18 +16,19 @@ from mottle.compression.codec.geometry import Cube
 from mottle.compression.limits import MAX_METADATA_BYTES, check_count
 from mottle.compression.scene_file import SceneFile
 from mottle.errors import InputError
-from mottle.scene.gaussians import Gaussians
+from mottle.scene.gaussians import Gaussians, concatenate
 from mottle.scene.harmonics import MAX_DEGREE, coefficient_count
+from mottle.scene.motion import Basis, Clip
 
 SUFFIX = ".mottle"
 MAGIC = b"\x89MOTTLE\n"
-VERSION = 1
+STATIC_VERSION, VERSION = 1, 2  # only a moving scene needs the newest
 
 _HEADER = struct.Struct("<8sIQ")  # magic, version, the file's length
 _SECTION = struct.Struct("<4sQ")  # name, length
 _CHECKSUM = struct.Struct("<I")
 # A reader must know a section whose name starts with a capital, and skips any other.
-_HEAD, _SHAPES, _LOOKS = b"HEAD", b"GEOM", b"LOOK"
+_HEAD, _STILL, _MOVING = b"HEAD", (b"GEOM", b"LOOK"), (b"MOVE", b"SHOW")
 
 
 class Coded(NamedTuple):
@@ -37,21 +40,30 @@ class Coded(NamedTuple):
     looks: bytes
 
 
-def pack(scene: SceneFile, coded: Coded | None) -> bytes:
-    """The file. `scene` gives its origin, SH degree and record; None stands for no Gaussians."""
-    head = {"gaussians": coded.gaussians if coded else 0, "sh_degree": scene.gaussians.sh_degree}
+def pack(scene: SceneFile, coded: Coded | None, moving: Coded | None = None) -> bytes:
+    """The file of still and of `moving` Gaussians; None stands for none. `scene` gives all else about them."""
+    gaussians = scene.gaussians
+    head: dict[str, Any] = {"gaussians": coded.gaussians if coded else 0, "sh_degree": gaussians.sh_degree}
     head |= (coded.cube._asdict() if coded else {}) | scene.record()
+    if gaussians.motion is not None:
+        head |= {"basis": asdict(gaussians.basis), "clip": asdict(gaussians.clip)}
+        head["moving"] = (
+            {"gaussians": moving.gaussians, **moving.cube._asdict()} if moving else {"gaussians": 0}
+        )
     sections = {_HEAD: json.dumps(head, separators=(",", ":")).encode()}
-    if coded:
-        sections |= {_SHAPES: coded.shapes, _LOOKS: coded.looks}
+    for names, part in ((_STILL, coded), (_MOVING, moving)):
+        if part:
+            sections.update(zip(names, (part.shapes, part.looks), strict=True))
     body = b"".join(_SECTION.pack(name, len(content)) + content for name, content in sections.items())
-    data = _HEADER.pack(MAGIC, VERSION, _HEADER.size + len(body) + _CHECKSUM.size) + body
+    version = STATIC_VERSION if gaussians.motion is None else VERSION
+    data = _HEADER.pack(MAGIC, version, _HEADER.size + len(body) + _CHECKSUM.size) + body
     return data + _CHECKSUM.pack(zlib.crc32(data))
 
 
 def read(path: Path) -> SceneFile:
-    sections, notes = _sections(path), []
-    for name in sorted(sections.keys() - {_HEAD, _SHAPES, _LOOKS}):
+    (version, sections), notes = _sections(path), []
+    moves = version > STATIC_VERSION
+    for name in sorted(sections.keys() - {_HEAD, *_STILL, *_MOVING * moves}):
         shown = ascii(name.decode("latin-1"))
         if name[:1].isupper():
             raise InputError(f"{path} has a section {shown}, from a newer Mottle. Upgrade Mottle to open it.")
@@ -59,24 +71,59 @@ def read(path: Path) -> SceneFile:
     if len(sections[_HEAD]) > MAX_METADATA_BYTES:
         raise ValueError("its header is too long")
     head = json.loads(sections[_HEAD])
-    count, degree = head["gaussians"], head["sh_degree"]
-    check_count(path, count, sum(map(len, sections.values())))
+    counts, degree = [head["gaussians"], head["moving"]["gaussians"] if moves else 0], head["sh_degree"]
+    for count in counts:
+        check_count(path, count, sum(map(len, sections.values())))
+    check_count(path, sum(counts), sum(map(len, sections.values())))
     if degree not in range(MAX_DEGREE + 1):
         raise ValueError(f"its SH degree is {degree!r:.40}")
-    if count == 0:
-        shapes = (3,), (3,), (4,), (), (coefficient_count(degree), 3)
-        means, log_scales, rotations, opacity_logits, sh = (torch.zeros(0, *shape) for shape in shapes)
-        gaussians = Gaussians(means, log_scales, rotations, opacity_logits, sh)
-    else:
-        x, y, z, side = map(float, (*head["corner"], head["side"]))
+
+    def part(fields: dict[str, Any], names: tuple[bytes, bytes], basis: Basis | None) -> Gaussians:
+        if fields["gaussians"] == 0:
+            if sections.keys() & names:
+                raise ValueError("it holds more Gaussians than it declares")
+            shapes = (3,), (3,), (4,), (), (coefficient_count(degree), 3)
+            means, log_scales, rotations, opacity_logits, sh = (torch.zeros(0, *shape) for shape in shapes)
+            return Gaussians(means, log_scales, rotations, opacity_logits, sh)
+        x, y, z, side = map(float, (*fields["corner"], fields["side"]))
         if not (math.isfinite(x + y + z + side) and side > 0):
             raise ValueError("its bounds are not a cube")
-        gaussians = decode(sections[_SHAPES], sections[_LOOKS], Cube((x, y, z), side), count, degree)
-    return SceneFile(gaussians, f"Mottle v{VERSION}", notes).with_record(head)
+        return decode(
+            sections[names[0]], sections[names[1]], Cube((x, y, z), side), fields["gaussians"], degree, basis
+        )
+
+    if moves:
+        basis, clip = _timing(head)
+        gaussians = joined([part(head, _STILL, None), part(head["moving"], _MOVING, basis)], basis, clip)
+    else:
+        gaussians = part(head, _STILL, None)
+    return SceneFile(gaussians, f"Mottle v{version}", notes).with_record(head)
 
 
-def _sections(path: Path) -> dict[bytes, bytes]:
-    """Nothing is believed until the checksum holds. Later versions keep the header and the checksum."""
+def joined(parts: Sequence[Gaussians], basis: Basis, clip: Clip) -> Gaussians:
+    """One moving scene of decoded parts. Those without motion become its still rows."""
+    motions = (basis.still(part.means) if part.motion is None else part.motion for part in parts)
+    return concatenate(
+        [
+            replace(part, motion=motion, basis=basis, clip=clip)
+            for part, motion in zip(parts, motions, strict=True)
+        ]
+    )
+
+
+def _timing(head: dict[str, Any]) -> tuple[Basis, Clip]:
+    basis, clip = head["basis"], head["clip"]
+    terms, turns, frames = basis["terms"], basis["turns"], clip["frames"]
+    if not all(type(count) is int for count in (terms, turns, frames)):
+        raise ValueError("its terms, turns and frames are not all whole numbers")
+    try:
+        return Basis(basis["kind"], terms, turns), Clip(frames, float(clip["seconds"]))
+    except InputError as error:
+        raise ValueError("its basis of motion or its clip is impossible") from error
+
+
+def _sections(path: Path) -> tuple[int, dict[bytes, bytes]]:
+    """With the version. Nothing is believed until the checksum holds; later versions keep it and the header."""
     with path.open("rb") as stream:
         _, version, length = _HEADER.unpack(stream.read(_HEADER.size))
         if (size := path.stat().st_size) != length:
@@ -86,7 +133,7 @@ def _sections(path: Path) -> dict[bytes, bytes]:
     data, (checksum,) = data[: -_CHECKSUM.size], _CHECKSUM.unpack(data[-_CHECKSUM.size :])
     if zlib.crc32(data) != checksum:
         raise ValueError("its checksum does not match")
-    if version != VERSION:
+    if version not in (STATIC_VERSION, VERSION):
         raise InputError(
             f"{path} has format version {version}, from a newer Mottle. Upgrade Mottle to open it."
         )
@@ -97,4 +144,4 @@ def _sections(path: Path) -> dict[bytes, bytes]:
         if at > len(data) or name in sections:
             raise ValueError("its sections overlap or repeat")
         sections[name] = bytes(data[at - length : at])
-    return sections
+    return version, sections
