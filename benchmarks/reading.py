@@ -1,6 +1,6 @@
 """Times the reading of large captures, which it writes to a temporary folder (about 3 GB). Linux only.
 
-python benchmarks/reading.py [--points 30000000]
+python benchmarks/reading.py [--points 30000000] [--only models|videos]
 """
 
 import argparse
@@ -9,11 +9,14 @@ import multiprocessing
 import re
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 
+import av
 import numpy as np
 from PIL import Image
 
+from mottle.datasets.photos import load_photos
 from mottle.datasets.reading import read_capture
 
 BLOCK = 1_000_000
@@ -54,38 +57,89 @@ def write_points(path: Path, blocks: int) -> None:
         file.writelines([header, *[block] * blocks])
 
 
+def write_rig(folder: Path, cameras: int, frames: int) -> None:
+    """Neural 3D Video of a drifting texture. Its one key frame makes every seek start from the beginning."""
+    folder.mkdir()
+    noise = Image.fromarray(np.random.default_rng(0).integers(0, 256, (60, 80, 3), np.uint8))
+    texture = np.asarray(noise.resize((640, 480)))
+    with av.open(str(first := folder / "cam01.mp4"), "w") as container:
+        options = {"g": str(frames), "sc_threshold": "0", "preset": "superfast"}
+        stream = container.add_stream("libx264", 30, options, width=640, height=480)
+        for frame in range(frames):
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(np.roll(texture, frame, axis=1))))
+        container.mux(stream.encode())
+    for camera in range(2, cameras + 1):
+        (folder / f"cam{camera:02}.mp4").hardlink_to(first)
+    rows = [[0, 1, 0, x, 480, 1, 0, 0, 0, 640, 0, 0, -1, 0, 500, 1, 9] for x in range(cameras)]
+    np.save(folder / "poses_bounds.npy", np.array(rows, float))
+
+
+def read(folder: Path) -> str:
+    capture = read_capture(folder)
+    return f"{len(capture.views):,} views, {len(capture.points):,} points"
+
+
+def load(folder: Path) -> str:
+    """As training does: every view, in the capture's order."""
+    photos = load_photos(read_capture(folder).views, max_size=None, background=(0, 0, 0))
+    return f"{sum(1 for _ in photos):,} frames"
+
+
+def decode(folder: Path) -> str:
+    """The baseline: PyAV alone, with its quicker and rougher conversion to RGB."""
+    count = 0
+    for video in folder.glob("*.mp4"):
+        with av.open(str(video)) as container:
+            count += sum(frame.to_ndarray(format="rgb24").size > 0 for frame in container.decode(video=0))
+    return f"{count:,} frames"
+
+
 def memory(key: str) -> int:
     return int(re.findall(rf"{key}:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024
 
 
-def measure(label: str, folder: Path) -> None:
+def measure(label: str, folder: Path, work: Callable[[Path], str]) -> None:
     before, began, began_cpu = memory("VmRSS"), time.perf_counter(), time.process_time()
-    capture = read_capture(folder)
+    found = work(folder)
     seconds = f"{time.perf_counter() - began:6.1f} s{time.process_time() - began_cpu:6.1f} s of CPU"
-    found = f"{len(capture.views):,} views, {len(capture.points):,} points"
     print(f"{label:36}{seconds}{(memory('VmHWM') - before) / 1e6:7.0f} MB  {found}", flush=True)
 
 
-def measure_apart(label: str, folder: Path) -> None:
+def measure_apart(label: str, folder: Path, work: Callable[[Path], str] = read) -> None:
     """In a new process, whose peak memory is its own."""
-    process = multiprocessing.get_context("spawn").Process(target=measure, args=(label, folder))
+    process = multiprocessing.get_context("spawn").Process(target=measure, args=(label, folder, work))
     process.start()
     process.join()
+
+
+def measure_models(root: Path, blocks: int) -> None:
+    for photos, own_lenses in ((1_000, False), (4_000, False), (16_000, False), (4_000, True)):
+        write_model(folder := root / f"{photos}-{own_lenses}", photos, own_lenses=own_lenses)
+        measure_apart(f"{photos:,} photos" + ", a lens each" * own_lenses, folder)
+    write_model(folder := root / "points", 10)
+    for suffix in (".bin", ".txt", ".ply"):
+        write_points(path := folder / f"points3D{suffix}", blocks)
+        measure_apart(f"{blocks} million points, {path.name}", folder)
+        path.unlink()
+
+
+def measure_videos(root: Path) -> None:
+    for cameras, frames, works in ((20, 300, [read]), (2, 150, [load, decode]), (2, 1_500, [load, decode])):
+        write_rig(folder := root / f"{cameras}x{frames}", cameras, frames)
+        for work in works:
+            measure_apart(f"{cameras} videos of {frames:,} frames, {work.__name__}", folder, work)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--points", type=int, default=30_000_000)
-    blocks = max(1, parser.parse_args().points // BLOCK)
+    parser.add_argument("--only", choices=["models", "videos"])
+    options = parser.parse_args()
     with tempfile.TemporaryDirectory() as root:
-        for photos, own_lenses in ((1_000, False), (4_000, False), (16_000, False), (4_000, True)):
-            write_model(folder := Path(root, f"{photos}-{own_lenses}"), photos, own_lenses=own_lenses)
-            measure_apart(f"{photos:,} photos" + ", a lens each" * own_lenses, folder)
-        write_model(folder := Path(root, "points"), 10)
-        for suffix in (".bin", ".txt", ".ply"):
-            write_points(path := folder / f"points3D{suffix}", blocks)
-            measure_apart(f"{blocks} million points, {path.name}", folder)
-            path.unlink()
+        if options.only != "videos":
+            measure_models(Path(root), max(1, options.points // BLOCK))
+        if options.only != "models":
+            measure_videos(Path(root))
 
 
 if __name__ == "__main__":

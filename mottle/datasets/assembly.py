@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from mottle.datasets.capture import Mask, View
-from mottle.datasets.finding import PhotoFile
+from mottle.datasets.finding import PhotoFile, portable
 from mottle.datasets.images import same_shape
 from mottle.datasets.lens import Calibration, reach
 from mottle.datasets.notes import counted, listed
@@ -117,7 +117,7 @@ def _plan(shot: Shot, turned: bool, source: Path) -> Plan:
 
 def _views(shot: Shot, plan: Plan, turned: bool, *, rig: bool) -> Iterable[View]:
     stem, suffix = posixpath.splitext(shot.name)
-    rig_camera = shot.rig_camera if rig else None
+    rig_camera = portable(shot.rig_camera) if rig and shot.rig_camera else None
     lens = None if plan.lens.is_pinhole else plan.lens
     for pinhole in plan.pinholes:
         pose, c = shot.camera_from_world.copy(), pinhole.calibration

@@ -11,6 +11,7 @@ from mottle.datasets.finding import (
     PhotoFile,
     natural,
     photos_under,
+    portable,
     refuse_too_many,
     videos_in,
 )
@@ -49,17 +50,15 @@ def read_multiview(path: Path) -> Capture:
             f"The rows of {path.name} are paired with the videos as LLFF sorts them: {listed(list(files))}. "
             "If they are in the order of the numbers, pad those with zeros."
         )
-    headers = most_of(files, lambda v: (read_index(v), first_still(v).picture().size), "video", notes)
+    headers = most_of(files, lambda v: (read_index(v), first_still(v).size), "video", notes)
     refuse_too_many(sum(len(index.times) for index, _ in headers.values()), path.parent)
     shots: list[Shot] = []
     for video, row in zip(videos, rows, strict=True):
         if video.name in headers:
-            index, size = headers[video.name]
+            (index, size), camera = headers[video.name], portable(video.stem)
             shot = shot_of(row, video.name, PhotoFile(video, *size, sideways=False), path)
             shots += [
-                replace(
-                    shot, name=f"{video.stem}/{frame:06}.png", time=time, rig_camera=video.stem, frame=frame
-                )
+                replace(shot, name=f"{camera}/{frame:06}.png", time=time, rig_camera=camera, frame=frame)
                 for frame, time in enumerate(index.instants())
             ]
     if cut := [name for name, (index, _) in headers.items() if index.cut_short]:

@@ -5,7 +5,8 @@ from typing import TypeVar
 
 from mottle.errors import InputError
 
-Item, Read = TypeVar("Item"), TypeVar("Read")
+Item = TypeVar("Item")
+Read = TypeVar("Read")
 
 
 def counted(count: int, noun: str) -> str:

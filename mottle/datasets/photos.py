@@ -7,6 +7,7 @@ from collections.abc import Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, replace
+from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -99,12 +100,8 @@ def _by_photo(views: list[View]) -> list[list[View]]:
 
 
 def _are_siblings(one: View, other: View) -> bool:
-    return (one.path, one.frame, one.lens, one.mask) == (
-        other.path,
-        other.frame,
-        other.lens,
-        other.mask,
-    ) and one.aim != other.aim
+    source = attrgetter("path", "frame", "lens", "mask")
+    return source(one) == source(other) and one.aim != other.aim
 
 
 def _load_photo(
@@ -118,12 +115,18 @@ def _load_photo(
     longest = longest_side(first.lens) if first.lens and first.cut_from else own
     shrink = 1.0 if limit is None else min(1.0, limit / longest)
     needed = max(1, round(size[0] * shrink)), max(1, round(size[1] * shrink))
-    with images.opened(first.path) if still is None else still.picture() as file:
-        stored, facing = images.stored_size(file), images.orientation(file)
-        _check_size(first, stored[::-1] if first.turned else stored)
-        # A JPEG can be decoded at a half, a quarter or an eighth of its size, for that much less work.
-        draft = None if first.turned else file.draft(None, needed)
-        image = images.decode(file, turned=first.turned)
+    cameras = [view.camera.limited_to(max_size) for view in views]
+    if still is None:
+        with images.opened(first.path) as file:
+            stored, facing = images.stored_size(file), images.orientation(file)
+            _check_size(first, stored[::-1] if first.turned else stored)
+            # A JPEG can be decoded at a half, a quarter or an eighth of its size, for that much less work.
+            draft = None if first.turned else file.draft(None, needed)
+            image = images.decode(file, turned=first.turned)
+    else:
+        stored, facing, draft = still.size, 1, None
+        _check_size(first, stored)
+        image = still.picture(needed if first.lens else (cameras[0].width, cameras[0].height))
     # Compositing is linear, so doing it first equals resizing premultiplied colours.
     layers = _Layers(
         images.over(image, background),
@@ -136,7 +139,6 @@ def _load_photo(
         layers = layers.resized(needed)
         pinholes = tuple(_pinhole(view, limit) for view in views)
         sources = [layers.warped(warp) for warp in warps(first.lens, pinholes)]
-    cameras = [view.camera.limited_to(max_size) for view in views]
     return [
         (camera, source.resized((camera.width, camera.height)).photo(background))
         for camera, source in zip(cameras, sources, strict=True)

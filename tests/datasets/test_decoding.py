@@ -6,12 +6,15 @@ import random
 import av
 import numpy as np
 import pytest
+from PIL import Image
 
 from mottle.datasets.photos import MAX_THREADS, load_photos
 from mottle.datasets.reading import read_capture
 from mottle.datasets.video import decoding
 from mottle.errors import InputError
+from tests.datasets.captures import HEIGHT, WIDTH, load
 from tests.datasets.films import shown, times_of, write_multiview
+from tests.datasets.poses import room
 from tests.datasets.test_damage import refusals
 
 
@@ -92,6 +95,18 @@ def test_more_cameras_than_may_be_open_take_turns(tmp_path, work, monkeypatch):
     views = sorted(read_capture(write_multiview(tmp_path, [4] * 4)).views, key=lambda view: view.frame)
     assert shown(views) == [(camera, frame) for frame in range(4) for camera in range(4)]
     assert (work.most_open, work.open) == (2, 0)
+
+
+@pytest.mark.parametrize("max_size", [None, 32, 27])
+@pytest.mark.parametrize("turned", [False, True])
+def test_a_frame_is_set_upright_and_shrunk_as_a_photo_is(tmp_path, max_size, turned):
+    photo = room.photograph(room.pose(0, 0)).resize((WIDTH, HEIGHT))
+    stored = photo.transpose(Image.Transpose.ROTATE_90) if turned else photo
+    room.write_clip(write_multiview(tmp_path, [2]) / "cam00.mp4", [stored] * 2, rotation=-90 * turned)
+    camera, pixels = load(read_capture(tmp_path).views[0], max_size)
+    expected = np.asarray(photo.resize((camera.width, camera.height), Image.Resampling.BICUBIC), float)
+    error, shifted = (np.abs(pixels - each).mean() for each in (expected, np.roll(expected, 1, axis=1)))
+    assert camera.width == (max_size or WIDTH) and error < shifted / 3
 
 
 def packet_places(path):

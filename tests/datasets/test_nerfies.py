@@ -57,6 +57,11 @@ def test_two_cameras_share_unsorted_times(tmp_path):
     assert [view.rig_camera for view in capture.views] == ["0", "1"] * 3
 
 
+def test_a_camera_id_that_is_no_text_can_be_printed(tmp_path):
+    edit(write_nerfies(tmp_path) / "metadata.json", lambda ids: ids["000000"].update(camera_id="\ud800"))
+    assert "Not every camera shows all 6 instants: ? has 1, 0 has 5." in read_capture(tmp_path).notes
+
+
 def test_without_a_split_the_interpolation_test_is_used(tmp_path):
     edit(write_nerfies(tmp_path, 12, held=()) / "dataset.json", lambda document: document.pop("train_ids"))
     capture = read_capture(tmp_path)

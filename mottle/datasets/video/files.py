@@ -45,18 +45,26 @@ class Still:
     def is_hdr(self) -> bool:
         return self.frame.color_trc in (PQ, HLG)
 
-    def picture(self) -> Image.Image:
-        """Upright sRGB with square pixels."""
-        frame = self.frame
-        width = round(frame.width * self.aspect) if 0.25 <= self.aspect <= 4 else frame.width
-        # Not the frame's own reformatter, since several threads may be given the same frame.
+    @property
+    def size(self) -> tuple[int, int]:
+        """Upright, with square pixels."""
+        width = round(self.frame.width * self.aspect) if 0.25 <= self.aspect <= 4 else self.frame.width
+        return self._turned((width, self.frame.height))
+
+    def picture(self, size: tuple[int, int] | None = None) -> Image.Image:
+        """Upright sRGB. Shrinking it here is quicker than later, since fewer pixels are converted."""
+        frame, (width, height) = self.frame, self._turned(size or self.size)
+        # Frames are converted on threads of their own, which may share a frame but not its reformatter.
         rgb = VideoReformatter().reformat(
-            frame, width, frame.height, "rgb48le" if self.is_hdr else "rgb24", interpolation=_EXACT
+            frame, width, height, "rgb48le" if self.is_hdr else "rgb24", interpolation=_EXACT, threads=1
         )
         pixels = rgb.to_ndarray()
         if self.is_hdr:
             pixels = tone_map(pixels, frame.color_trc, wide_gamut=frame.color_primaries != _BT709)
         return Image.fromarray(np.rot90(pixels, round(frame.rotation / 90)))
+
+    def _turned(self, size: tuple[int, int]) -> tuple[int, int]:
+        return size[::-1] if round(self.frame.rotation / 90) % 2 else size
 
 
 @contextmanager
