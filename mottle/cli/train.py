@@ -18,7 +18,7 @@ class RunOptions:
     overwrite: bool = False
     """Replace a run that is already there."""
     start_from: Path | None = None
-    """Begin from this scene file or run, in place of seed points."""
+    """Begin from this scene file or run, in place of seed points. With --optimizer lm it is only refined."""
     frames: int | None = None
     """How many frames to take from video; by default it depends on the length."""
     tensorboard: bool = False

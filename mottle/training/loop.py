@@ -25,10 +25,13 @@ def step_for(state: TrainingState, problem: Problem) -> Step:
     return CpuStep(state, problem)
 
 
-def optimize(state: TrainingState, problem: Problem, step: Step, density: Density) -> Iterator[Progress]:
+def optimize(
+    state: TrainingState, problem: Problem, step: Step, density: Density, *, correcting: bool = True
+) -> Iterator[Progress]:
     """Train to the end of the plan, yielding now and then.
 
     At a yield the state is whole, and a loop started from a copy of it takes the same steps as this one.
+    Unless `correcting`, the views' corrections stay exactly as they are.
     """
     steps, stride = len(problem.plan), _STEPS_PER_REPORT[state.parameters.device.type]
     anchor, mishaps = Anchor(problem.cameras, state.corrections, problem.plan), Mishaps(state, density)
@@ -37,8 +40,9 @@ def optimize(state: TrainingState, problem: Problem, step: Step, density: Densit
         coming = bisect_right(density.event_steps, state.step)
         next_event = density.event_steps[coming] if coming < len(density.event_steps) else steps
         with mishaps.during_steps():
-            loss = step.advance(min(state.step + stride, next_event))
-        anchor.apply()
+            loss = step.advance(min(state.step + stride, next_event, steps))
+        if correcting:
+            anchor.apply()
         if state.step == next_event and state.step in density.event_steps:
             with mishaps.during_growth():
                 density.adjust()

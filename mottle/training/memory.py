@@ -25,9 +25,13 @@ def free_bytes(device: torch.device) -> int:
     return max(free, 0)
 
 
-def bytes_per_gaussian(sh_degree: int) -> int:
-    """Values and packed moments, one more copy while rows are split or saved, and a step's buffers."""
-    return 3 * 4 * (11 + 3 * coefficient_count(sh_degree)) + 300
+def bytes_per_gaussian(sh_degree: int, optimizer: str = "adam") -> int:
+    """Values and packed moments, one more copy while rows are split or saved, and a step's buffers.
+
+    Levenberg-Marquardt has six vectors in place of that copy, and a row's worth of further buffers.
+    """
+    copies = 9 if optimizer == "lm" else 3
+    return copies * 4 * (11 + 3 * coefficient_count(sh_degree)) + 300
 
 
 def working_bytes(pixels: int) -> int:

@@ -1,6 +1,6 @@
 """What a user can choose about training. Each field is also a flag of `mottle train`. Imports no torch."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Literal, get_args
 
 from mottle.errors import InputError
@@ -10,6 +10,9 @@ MOST_STEPS = 10_000_000  # the plan has a row for each
 Background = Literal["black", "white"]
 Density = Literal["guided", "mcmc", "steepest", "classic"]
 Motion = Literal["auto", "none", "linear", "polynomial", "fourier"]
+Optimizer = Literal["adam", "lm"]
+LmOnly = Literal["all", "appearance", "colors"]
+LmLoss = Literal["auto", "l1-ssim", "l2"]
 Preset = Literal["fast", "balanced", "quality"]
 Masks = Literal["auto", "inverted", "none"]
 Switch = Literal["auto", "on", "off"]
@@ -36,6 +39,16 @@ class TrainSettings:
     """How much colour may change with the viewing direction, from 0 (not at all) to 3."""
     density: Density = "guided"
     """How Gaussians are added and removed: Mottle's own way, or as in one of three papers."""
+    optimizer: Optimizer = "adam"
+    """With lm, Levenberg-Marquardt takes the last tenth of the steps, or all of them with --start-from."""
+    lm_only: LmOnly = "all"
+    """What Levenberg-Marquardt may change. Appearance is colours and opacities."""
+    lm_loss: LmLoss = "auto"
+    """What it minimises. Auto is l2 for colours alone, and otherwise l1-ssim, as for Adam."""
+    lm_memory: float = 1.0
+    """GiB for its cache of views. Those that fit are solved together, and more at once make better steps."""
+    lm_pixels: float = 1.0
+    """The share of each photo that it solves for, drawn at random."""
     dynamic: bool = False
     """Take a plain video, or photos in order, as a moving scene. Captures that record time need no flag."""
     motion: Motion = "auto"
@@ -63,7 +76,7 @@ class TrainSettings:
             raise InputError(f"--seed {self.seed} is too large; use one below 2^63.")
         if self.sh_degree not in range(4):
             raise InputError(f"--sh-degree {self.sh_degree} is not supported; use 0, 1, 2 or 3.")
-        for name in ("photo_memory", "checkpoint_seconds"):
+        for name in ("photo_memory", "checkpoint_seconds", "lm_memory"):
             if not 0 <= (getattr(self, name) or 0) < 1e9:
                 raise InputError(
                     f"{_flag(name)} {getattr(self, name)} is not usable; give a number from 0 up."
@@ -72,6 +85,9 @@ class TrainSettings:
             ("preset", Preset),
             ("background", Background),
             ("density", Density),
+            ("optimizer", Optimizer),
+            ("lm_only", LmOnly),
+            ("lm_loss", LmLoss),
             ("motion", Motion),
             ("masks", Masks),
             ("exposure", Switch),
@@ -83,6 +99,13 @@ class TrainSettings:
                 )
         if (self.steps or 0) > MOST_STEPS:
             raise InputError(f"--steps {self.steps} is too large; use at most {MOST_STEPS:,}.")
+        if not 0 < self.lm_pixels <= 1:
+            raise InputError(f"--lm-pixels {self.lm_pixels} is not a share; give one above 0 and up to 1.")
+        for field in fields(self) if self.optimizer == "adam" else ():
+            if field.name.startswith("lm_") and getattr(self, field.name) != field.default:
+                raise InputError(
+                    f"{_flag(field.name)} has no effect on Adam. Add --optimizer lm, or leave it out."
+                )
 
 
 def require_at_least(name: str, value: int | None, least: int) -> None:

@@ -25,6 +25,7 @@ from mottle.training.checkpoint import Beginning, Checkpoint
 from mottle.training.evaluation import evaluate
 from mottle.training.kinds import kind_of
 from mottle.training.limits import expected_seconds, plan_budget
+from mottle.training.lm import finishing
 from mottle.training.loop import optimize
 from mottle.training.photo_store import PhotoStore
 from mottle.training.progress import Progress
@@ -60,6 +61,11 @@ class Trainer:
         checkpoint, scene = (start, start.state.gaussians) if isinstance(start, Checkpoint) else (None, start)
         wanted = checkpoint.beginning.motion if checkpoint else self.settings.motion
         self.capture = capture = capture.frozen() if capture.clip and wanted == "none" else capture
+        if capture.clip and self.settings.optimizer == "lm":
+            raise InputError(
+                f"{capture.path} is a moving scene, and --optimizer lm fits static ones only. "
+                "Leave --optimizer out, or pass --motion none."
+            )
         self.views, self.held_out = capture.split(self.settings.holdout)
         cameras = [view.camera for view in self.views]
         kind = kind_of(capture, cameras, wanted, self.settings)
@@ -109,6 +115,8 @@ class Trainer:
             began = time.perf_counter()
             self.state, self._beginning = self._begin(scene, kind.motion)
             self._train_seconds = time.perf_counter() - began
+        if self._only_lm and "on" in (self.settings.exposure, self.settings.refine_poses):
+            self.notes.append("Only Adam learns exposures and poses, and it takes no step in this run.")
 
     def _begin(self, scene: Gaussians | None, motion: str) -> tuple[TrainingState, Beginning]:
         seeds, landmarks, log_gains = self.course.start(scene, self.sowing)
@@ -131,33 +139,54 @@ class Trainer:
 
     def expected_seconds(self) -> float:
         pixels = float(np.mean([camera.width * camera.height for camera in self.cameras]))
-        steps = max(self.limits.steps - self.state.step, 0)
+        steps = finishing.adam_equivalent(self.lm_bounds, len(self.cameras), self.state.step)
         return expected_seconds(steps, self.limits.max_gaussians, pixels, self.device)
 
     @property
+    def lm_bounds(self) -> list[int]:
+        """The steps at which iterations of Levenberg-Marquardt begin, and the run's end."""
+        if self.settings.optimizer == "adam":
+            return [self.limits.steps]
+        return finishing.iteration_bounds(self.limits.steps, len(self.cameras), refining=self._only_lm)
+
+    @property
+    def _only_lm(self) -> bool:
+        return self.settings.optimizer == "lm" and self._beginning.from_scene
+
+    @property
     def learns_exposure(self) -> bool:
-        choice = self.settings.exposure
+        choice = "off" if self._only_lm else self.settings.exposure
         return choice == "on" or (choice == "auto" and self._beginning.uneven_exposure)
 
     @property
     def refines_poses(self) -> bool:
         """Photos with transparency are taken to be rendered, with exact poses. Motion and pose would blur."""
         few = not self.capture.clip and 1 < len({view.photo for view in self.views}) <= _MOST_PHOTOS_TO_REFINE
-        choice = self.settings.refine_poses
+        choice = "off" if self._only_lm else self.settings.refine_poses
         return choice == "on" or (choice == "auto" and few and not self.photos.transparent)
 
     def run(self) -> Iterator[Progress]:
         """Train. Time that the caller spends between yields is not counted in `train_seconds`."""
         began = time.perf_counter()
-        course, beginning = self.course, self._beginning
-        recipe = self.recipe.for_a_trained_scene() if beginning.from_scene else self.recipe
-        recipe = recipe.correcting(exposure=self.learns_exposure, poses=self.refines_poses)
-        problem = Problem(self.cameras, self.photos, self.background, course.plan(recipe, beginning))
-        density = course.density(self.strategy, self.state, problem, beginning)
-        for progress in optimize(self.state, problem, course.step(self.state, problem, beginning), density):
+        for progress in self._optimize():
             self._train_seconds += time.perf_counter() - began
-            yield replace(progress, gaussians=course.shown(self.state))
+            yield replace(progress, steps=self.limits.steps, gaussians=self.course.shown(self.state))
             began = time.perf_counter()
+
+    def problem(self) -> Problem:
+        recipe = self.recipe.for_a_trained_scene() if self._beginning.from_scene else self.recipe
+        recipe = recipe.correcting(exposure=self.learns_exposure, poses=self.refines_poses)
+        return Problem(self.cameras, self.photos, self.background, self.course.plan(recipe, self._beginning))
+
+    def _optimize(self) -> Iterator[Progress]:
+        course, state, beginning = self.course, self.state, self._beginning
+        problem, bounds = self.problem(), self.lm_bounds
+        if self.settings.optimizer == "adam" or state.step < bounds[0]:
+            density = course.density(self.strategy, state, problem, beginning)
+            for_adam = problem._replace(plan=problem.plan[: bounds[0]])
+            yield from optimize(state, for_adam, course.step(state, for_adam, beginning), density)
+        if self.settings.optimizer == "lm":
+            yield from finishing.finish(state, problem, self.settings, bounds)
 
     def checkpoint(self) -> Checkpoint:
         """It shares memory with the live state."""

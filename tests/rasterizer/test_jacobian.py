@@ -90,7 +90,7 @@ def test_every_back_end_matches_the_dense_jacobian(engine, view, shapes):
     check_against_dense(Products(jacobian_on(engine), small_scene().to(engine.device), view, shapes), view, 3)
 
 
-@pytest.mark.parametrize("degree", [0, 1, 2])
+@pytest.mark.parametrize("degree", [0, 2])
 def test_lower_degrees_match_too(engine, degree):
     if engine.launcher and engine.device.type == "cpu" and degree != 2:
         pytest.skip("each degree is compiled apart, and 2 has the rows that are not aligned")

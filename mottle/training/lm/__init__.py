@@ -1,0 +1,1 @@
+"""Levenberg-Marquardt: a second `Step`, which finishes or refines a static scene."""

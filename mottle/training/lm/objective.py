@@ -1,0 +1,55 @@
+"""What is minimised: the loss of every training view, from its corrected camera."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mottle.rasterizer.jacobian import Jacobian, Sight, jacobian_for
+from mottle.rasterizer.stages import Columns, pack_view
+from mottle.training.corrections import corrected_view, rows_of
+from mottle.training.lm.residuals import PhotometricResiduals, Residuals, SquaredResiduals, Target
+from mottle.training.step import Problem
+
+
+class Objective:
+    """One fixed function of the scene, so that losses compare from one iteration to the next."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        corrections: Tensor,
+        *,
+        squared: bool,
+        backdrops: np.ndarray | None = None,
+        jacobian: Jacobian | None = None,
+    ) -> None:
+        """The loss is L2 if `squared`, and otherwise Adam's. Photos with alpha are fitted over `backdrops` [V, 3]."""
+        self.jacobian = jacobian or jacobian_for(corrections.device)
+        self.residuals: Residuals = (SquaredResiduals if squared else PhotometricResiduals)(self.jacobian)
+        self._problem = problem
+        pairs = zip(problem.cameras, rows_of(corrections), strict=True)
+        views = np.stack([corrected_view(pack_view(camera).numpy(), row) for camera, row in pairs])
+        self._views = torch.from_numpy(views).to(corrections.device)
+        self._background = np.array(problem.background, np.float32)
+        self._backdrops = np.tile(self._background, (len(views), 1)) if backdrops is None else backdrops
+
+    def __len__(self) -> int:
+        return len(self._views)
+
+    def sights(self, scene: Columns, order: np.ndarray) -> Iterator[tuple[Sight, Target]]:
+        """A target is valid until the next is asked for."""
+        like, done = scene.means, 0
+        while done < len(order):
+            for photo in self._problem.photos.lend(order, done, len(order)):
+                view = int(order[done])
+                behind = self._background if photo.alpha is None else self._backdrops[view]
+                height, width, _ = photo.color.shape
+                sight = self.jacobian.draw(
+                    scene, self._views[view].to(like), like.new_tensor(behind), width, height
+                )
+                yield sight, Target(photo, behind - self._background)
+                done += 1
+            if like.is_cuda:  # the next photos may be read into the memory of these
+                torch.cuda.current_stream(like.device).synchronize()
