@@ -16,9 +16,8 @@ from typing import Any
 
 import tyro
 
-from mottle.cli.scenes import open_scene
+from mottle.cli.scenes import capture_for, open_scene
 from mottle.datasets.capture import Capture
-from mottle.datasets.reading import read_capture
 from mottle.gpu.devices import choose_device, device_name
 from mottle.training.settings import TrainSettings
 from mottle.training.trainer import Trainer
@@ -51,7 +50,7 @@ def main(
     if record is None:
         sys.exit(f"{run} is not a run folder.")
     gaussians = file.gaussians.to(choose_device(device))
-    capture = read_capture(data or record.capture)
+    capture = capture_for(gaussians, data or record.capture)
     print(f"{len(gaussians):,} Gaussians on {device_name(gaussians.device)}", flush=True)
 
     with Viewer(gaussians, title=run.name, views=capture.views, port=0, mode="exact") as viewer:
@@ -90,6 +89,7 @@ def train_watched(capture: Capture, settings: TrainSettings) -> tuple[float, dic
         max_size=settings.max_size,
         port=0,
         mode="exact",
+        device=trainer.device,
     ) as viewer:
         client = subprocess.Popen([*CLIENT, viewer.url], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         if client.stdout is None or client.stdout.readline().strip() != b"ready":
@@ -105,7 +105,7 @@ def steps_per_second(trainer: Trainer, viewer: Viewer | None = None) -> float:
     for progress in trainer.run():
         marks.append((progress.step, time.perf_counter()))
         if viewer is not None:
-            viewer.follow(progress, save=Path)
+            viewer.follow(progress, save=Path, scene=lambda: trainer.gaussians)
     return (marks[-1][0] - marks[0][0]) / (marks[-1][1] - marks[0][1])
 
 

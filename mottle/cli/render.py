@@ -76,13 +76,12 @@ def command(
     """
     from mottle.cli.devices import choose_device
     from mottle.cli.scenes import open_scene
-    from mottle.scene.paths import orbit, read_camera_path
+    from mottle.scene.paths import read_camera_path
     from mottle.scene.playback import player
     from mottle.training.settings import BACKGROUNDS
-    from mottle.viewer.filming import Film
+    from mottle.viewer.filming import Film, orbit_of
     from mottle.viewer.pictures import Style, draw
     from mottle.viewer.video import check_fps, write_video
-    from mottle.viewer.viewpoint import viewing_frame
 
     kind = _kind_of(out)
     check_fps(fps)
@@ -99,8 +98,7 @@ def command(
     film = Film(stretch, fps, frames or (1 if kind == "still" else None), time, speed or 1.0)
 
     def orbiting(count: int) -> list["Camera"]:
-        around, size = list(known.values()), _size(*DEFAULT_SIZE, width, height)
-        return orbit(viewing_frame(gaussians, around, up), around, count=count, width=size[0], height=size[1])
+        return orbit_of(gaussians, list(known.values()), up, count, _size(*DEFAULT_SIZE, width, height))
 
     chosen = _choose(scene, known, held_out, cameras, view) if cameras or view else {}
     if stretch is not None and (fixed or (kind == "video" and len(chosen) == 1 and time is None)):

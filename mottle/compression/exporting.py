@@ -22,7 +22,7 @@ from mottle.scene.ply import OPAQUE_LOGIT
 from mottle.scene.similarity import Similarity
 
 EXPORT_SUFFIXES = (".ply", ".compressed.ply", ".splat", ".spz", ".sog", ".glb", ".html")
-MOVING_SUFFIXES = (".ply",)  # those that keep motion
+MOVING_SUFFIXES = (".ply", ".html")  # those that keep motion
 
 
 @dataclass(frozen=True, eq=False)

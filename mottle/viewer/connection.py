@@ -7,7 +7,7 @@ import asyncio
 import errno
 import socket
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
 from typing import Any, NoReturn
@@ -33,7 +33,7 @@ class PrivateServer(viser.ViserServer):
     """Opens no share tunnel, takes no uploads, talks to no other site's page and prints nothing."""
 
     def __init__(self, host: str = LOOPBACK, port: int = 0) -> None:
-        port = _free_port(host, port)
+        port, self._stopping = _free_port(host, port), False
         with _quiet():
             super().__init__(host=host, port=port, verbose=False)
         for message in (*_SHARING, *_UPLOADS):
@@ -50,7 +50,12 @@ class PrivateServer(viser.ViserServer):
         with _quiet():
             super().stop()
 
+    def later(self, seconds: float, action: Callable[[], None]) -> asyncio.TimerHandle:
+        """From the server's thread, have it run `action` then, unless it is stopping."""
+        return self.get_event_loop().call_later(seconds, lambda: None if self._stopping else action())
+
     async def _cancel_callbacks(self) -> None:
+        self._stopping = True
         for task in asyncio.all_tasks():
             if getattr(task.get_coro(), "__name__", "") in ("_handle_incoming_message", "_deliver"):
                 task.cancel()

@@ -7,13 +7,25 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mottle.errors import InputError
-from mottle.scene.camera import Camera
-from mottle.scene.paths import CameraPath
+from mottle.scene.camera import Camera, Vector
+from mottle.scene.clearance import clearance
+from mottle.scene.gaussians import Gaussians
+from mottle.scene.paths import CameraPath, orbit
 from mottle.scene.playback import MAX_FRAMES, Stretch, key_frame_times
+from mottle.viewer.viewpoint import viewing_frame
 
 ORBIT_SECONDS = 6
 
 Shots = dict[str, Camera]  # by the name of the picture
+
+
+def orbit_of(
+    gaussians: Gaussians, cameras: Sequence[Camera], up: Vector | None, count: int, size: tuple[int, int]
+) -> list[Camera]:
+    frame = viewing_frame(gaussians, cameras, up)
+    views = orbit(frame, cameras, count=count, width=size[0], height=size[1])
+    near = clearance(frame, cameras) * float((views[0].position - frame.center).norm())
+    return [replace(view, near=max(view.near, near)) for view in views]
 
 
 @dataclass(frozen=True)
@@ -34,9 +46,13 @@ class Film:
     def along(self, path: CameraPath) -> Shots:
         """At the times of its key frames, if it has them and no other stretch or speed is asked for."""
         count, times = self._count(path.seconds), None
+        shares = np.linspace(0, 1, count, endpoint=not path.loop)
         if self.stretch is not None and (self.stretch.start, self.stretch.end, self.speed) == (0, 1, 1):
-            times = key_frame_times(path, np.linspace(0, 1, count, endpoint=not path.loop))
-        return self._numbered(path.cameras(count), times)
+            times = key_frame_times(path, shares)
+        keys = [camera.near for camera in (*path.key_frames, *path.key_frames[: path.loop])]
+        nears = np.interp(shares, np.linspace(0, 1, len(keys)), keys).tolist()
+        cameras = [replace(camera, near=near) for camera, near in zip(path.at(shares), nears, strict=True)]
+        return self._numbered(cameras, times)
 
     def fixed(self, camera: Camera) -> Shots:
         return self._numbered([camera] * self._count(self._once))

@@ -1,5 +1,6 @@
 """Keeps one client's window up to date."""
 
+import math
 import time
 
 import numpy as np
@@ -52,6 +53,7 @@ class Session:
         self._refine_at: float | None = None  # set while the last frame is a draft
         self._backdrop: Color | None = None  # set while the last frame is one flat colour
         self._still, self._moving = SplatNode(client, "/splats"), SplatNode(client, "/moving-splats")
+        self._near: float | None = None
         self._curtain: viser.FrameHandle | None = None
 
     def paint(self, piece: Piece, look: Look) -> float | None:
@@ -64,6 +66,7 @@ class Session:
             comparison = None
         self._hide_helpers(comparison is not None)
         if look.drawn_by_browser and comparison is None:
+            self._set_near(piece.stage.near(eye))
             self._hand_over(piece, look.style.background, look.time)
             return None
         self._still.hide()
@@ -99,6 +102,10 @@ class Session:
             self._moving.hide()
         elif self._moving.show(piece.reel.at(moment)):
             self.feed.count_in()
+
+    def _set_near(self, near: float) -> None:
+        if not math.isclose(near, self._near or 0.0, rel_tol=0.05):  # the client answers each change
+            self._near = self.client.camera.near = near
 
     def _hide_helpers(self, hidden: bool) -> None:
         # For one client, its own node stands in for the shared node of the same name.

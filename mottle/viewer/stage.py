@@ -12,6 +12,7 @@ import torch
 import viser
 
 from mottle.scene.camera import Camera, Vector
+from mottle.scene.clearance import clearance
 from mottle.scene.edits import transform_camera
 from mottle.scene.gaussians import Gaussians
 from mottle.scene.paths import NEAR_IN_RADII, orbit, vertical_fov_degrees
@@ -78,6 +79,7 @@ class Stage:
     ) -> None:
         frame = viewing_frame(gaussians, cameras, up)
         self.up = frame.up  # in the world
+        self._clearance = clearance(frame, cameras)
         rotation = torch.stack([torch.linalg.cross(frame.forward, frame.up), frame.forward, frame.up])
         self.stage_from_world = Similarity(
             rotation, -rotation @ frame.center / frame.radius, 1 / frame.radius
@@ -101,8 +103,12 @@ class Stage:
         pose, axes = np.eye(4), eye.axes
         pose[:3, :3], pose[:3, 3] = axes, -axes @ eye.position
         focal = eye.height / 2 / math.tan(eye.fov / 2)
-        lens = (focal, focal, eye.width / 2, eye.height / 2, eye.width, eye.height, NEAR_IN_RADII, time)
+        lens = (focal, focal, eye.width / 2, eye.height / 2, eye.width, eye.height, self.near(eye), time)
         return transform_camera(Camera(torch.from_numpy(pose), *lens), self._world_from_stage)
+
+    def near(self, eye: Eye) -> float:
+        """The near plane, on the stage."""
+        return max(NEAR_IN_RADII, self._clearance * math.hypot(*eye.position))
 
     def place(self, gaussians: Gaussians) -> torch.Tensor:
         """[N, 3] the centres on the stage, as float32; each at its own time."""
@@ -114,3 +120,4 @@ class Stage:
         camera = server.initial_camera
         camera.position, camera.look_at = np.array(self.first_view.position), self.first_view.look_at()
         camera.up, camera.fov = np.array(UP), self.first_view.fov
+        camera.near = self.near(self.first_view)

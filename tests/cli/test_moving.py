@@ -13,7 +13,7 @@ from mottle.cli.main import main
 from mottle.compression.exporting import EXPORT_SUFFIXES, MOVING_SUFFIXES
 from mottle.compression.reading import read_scene
 from mottle.scene.edits import crop
-from mottle.scene.motion import Clip
+from mottle.scene.motion import CUBIC, Basis, Clip
 from mottle.scene.paths import CameraPath
 from mottle.scene.ply import write_ply
 from mottle.training.run_folder import Run
@@ -127,6 +127,19 @@ def test_a_capture_without_times_gets_them_if_it_has_a_photo_for_each_frame(film
         assert [camera.time for camera in cameras] == pytest.approx(times)
 
 
+@pytest.mark.parametrize("line", ["plain-run", "six.ply --data plain"])
+def test_the_viewer_gets_the_times_of_a_capture_that_was_trained_as_dynamic(line, monkeypatch):
+    views, times, served = write_capture(Path("plain"), subject()), np.linspace(0, 1, 6).tolist(), []
+    for name in ("six.ply", "plain-run/scene.ply"):
+        write_ply(Path(name), replace(SCENE, clip=Clip(6, 0.2)))
+    cameras = {view.name: view.at(time).camera for view, time in zip(views, times, strict=True)}
+    Run(Path("plain").resolve(), {"dynamic": True}, cameras, []).write(Path("plain-run"))
+    monkeypatch.setattr("mottle.viewer.server.Probe", lambda views, *_: served.extend(views))
+    monkeypatch.setattr("mottle.viewer.server.Viewer.wait", lambda _: None)
+    mottle(f"view {line} --port 0")
+    assert [view.camera.time for view in served] == pytest.approx(times)
+
+
 def looks_as_at(file, time, decibels):
     scene, camera = read_scene(file).in_capture_frame(), replace(ring()[0], time=time)
     return alike(draw(scene, camera, Style(sh_degree=0)), draw(SCENE, camera, Style(sh_degree=0)), decibels)
@@ -148,6 +161,55 @@ def test_every_format_takes_a_time_and_a_sequence_and_says_if_it_lost_the_motion
     assert ("holds the first of 11 frames" in capsys.readouterr().out) != kept
     assert looks_as_at(f"whole{suffix}", 0, 30)
     assert looks_as_at(f"whole{suffix}", 0.6, 30) == kept
+
+
+@pytest.mark.parametrize("basis", [CUBIC, Basis("fourier", 4, 2)])
+@pytest.mark.parametrize("rows", [slice(None), slice(0, None, 5)], ids=["mixed", "still"])
+def test_a_page_gives_back_its_motion(basis, rows):
+    scene = replace(mover(basis=basis)[rows], origin=(1e7, 0.0, 0.0))
+    write_ply(Path("a.ply"), scene)
+    mottle("export a.ply a.html")
+    back = read_scene("a.html").in_capture_frame()
+    assert (back.basis, back.clip, int(back.still_rows().sum())) == (basis, scene.clip, 60)
+    for time in (0.1, 0.8):
+        camera = replace(ring(center=scene.origin)[0], time=time)
+        assert alike(draw(back, camera, Style()), draw(scene, camera, Style()), 38)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ('"rows": 240', '"rows": 239'),
+        ('"rows": 240', '"rows": 999'),
+        ('"terms"', '"t"'),
+        ('"terms": 1', '"terms": 0'),
+        ('stream">eJ', 'stream">AA'),
+        ('id="motion"', ""),
+    ],
+)
+def test_a_page_with_damaged_motion_is_refused(old, new, capsys):
+    mottle("export run a.html")
+    page = Path("a.html").read_text(encoding="utf-8")
+    Path("a.html").write_text(page.replace(old, new), encoding="utf-8")
+    with pytest.raises(SystemExit, match="2"):
+        mottle("info a.html")
+    assert "a.html" in capsys.readouterr().err
+
+
+def test_the_offline_page_holds_one_frame_and_says_so(capsys):
+    mottle("export run a.html --offline")
+    assert f"{len(SCENE.at(0))} Gaussians" in (out := capsys.readouterr().out)
+    assert "holds the first of 11 frames" in out
+
+
+def test_an_orbit_and_a_path_see_past_the_wall_of_a_rig_as_its_cameras_do(film):
+    cameras = {str(number): replace(camera, near=1.0) for number, camera in enumerate(ring())}
+    Run(Path("capture").resolve(), {}, cameras, []).write(Path("run"))
+    assert [camera.near for camera in next(film("run --frames 2 --out a.mp4"))] == pytest.approx([1, 1])
+    key_frames = [cameras["0"], replace(cameras["1"], near=0.2)]
+    Path("path.json").write_text(json.dumps(CameraPath(key_frames, 1).to_json()))
+    along = next(film("run --path path.json --frames 3 --out a.mp4"))
+    assert [camera.near for camera in along] == pytest.approx([1, 0.6, 0.2])
 
 
 def test_frames_line_up_with_each_other_and_with_the_whole(capsys):

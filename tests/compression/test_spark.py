@@ -19,17 +19,19 @@ from mottle.compression.preparing import Edits
 from mottle.compression.reading import read_scene
 from mottle.compression.scene_file import SceneFile
 from mottle.scene.edits import lower_sh_degree, transform_camera
+from mottle.scene.motion import CUBIC, LINEAR, Basis
 from mottle.scene.similarity import Similarity
 from tests.browser import browser  # noqa: F401
 from tests.compression.comparing import psnr
 from tests.node_tools import package
-from tests.scenes import random_gaussians
+from tests.scenes import moving_gaussians, random_gaussians
 from tests.viewer.subjects import until
 
 WIDTH, HEIGHT = 200, 150
 CAMERA = Camera.look_at((2.6, -2.4, 1.3), (0, 0, 0), width=WIDTH, height=HEIGHT)
 SCENE = random_gaussians(1500, scale=0.04)
 MIN_PSNR = 30
+MOVING_PSNR = 36  # of a page, whose options match Mottle's conventions
 
 # Draws any file with Spark's own loaders, from a pose given in three.js's camera axes.
 DRAW = """async ({ name, data, pose, fov, width, height }) => {
@@ -147,6 +149,27 @@ def test_the_page_opens_at_the_first_camera_with_view_dependent_colour(
     tab.mouse.move(90, 70)
     tab.mouse.up()
     screenshot(tab, lambda orbited: orbited.mean() > 0.1 and psnr(orbited, drawn) < 20)
+
+
+@pytest.mark.parametrize("basis", [LINEAR, CUBIC, Basis("fourier", 4, 2)], ids=["linear", "cubic", "fourier"])
+def test_a_page_plays_a_moving_scene(tab, tmp_path, basis):
+    scene = moving_gaussians(300, basis=basis, degree=0, scale=0.1, lifetime=0.4)
+    scene.moves.turning.mul_(4)
+    path = export_scene(scene, tmp_path / "a.html", cameras=[CAMERA]).path
+    assert open_page(tab, path) == ""
+    slider, button = tab.get_by_role("slider"), tab.get_by_role("button")
+    until(lambda: slider.input_value() != "0")
+    slider.evaluate("slider => { slider.value = 35; slider.dispatchEvent(new Event('input')) }")
+    assert button.text_content() == "Play"
+    tab.add_style_tag(content="#timeline { opacity: 0 }")
+    ours = render(scene, CAMERA, time=35 / 49).color
+    screenshot(tab, lambda shot: psnr(shot, ours) >= MOVING_PSNR)
+    assert psnr(ours, render(scene, CAMERA, time=25 / 49).color) < MOVING_PSNR - 3
+    if basis.turns:
+        scene.moves.turning.zero_()
+        assert psnr(ours, render(scene, CAMERA, time=35 / 49).color) < MOVING_PSNR - 1
+    button.click()
+    until(lambda: slider.input_value() != "35")
 
 
 def test_a_pruned_page_says_so(tab, tmp_path, monkeypatch):

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import threading
 from concurrent.futures import Future
 from dataclasses import replace
 
@@ -161,7 +162,7 @@ def test_downloads_keep_the_motion_or_hold_the_frame_that_is_shown(serve, connec
         client.set("Download scene")
         (file := tmp_path / f"copy{suffix}").write_bytes(download(client, f"subject{suffix}"))
         said = "the frame at time 0.3" in notice(client, "Exported")
-        until(lambda: not state_of(client, "Download scene")["disabled"])
+        until(lambda: "viewer-download" not in [thread.name for thread in threading.enumerate()])
         return read_scene(file).in_capture_frame(), said
 
     client = connect(viewer)
@@ -230,6 +231,18 @@ def test_a_client_that_falls_behind_is_sent_no_more_splats(serve, connect, monke
     scrub(viewer, client, 9)
     arrivals[0].set_result(0.0)
     until(lambda: len(arrivals) == IN_FLIGHT + 1)
+
+
+def test_the_wall_of_a_rig_is_hidden_as_from_its_cameras_and_the_subject_can_be_neared(serve, connect, rig):
+    walled = [replace(view, camera=replace(view.camera, near=1.0)) for view in rig]
+    viewer = serve(SCENE, views=walled, mode="browser")
+    stage, client = viewer.exhibit.stage, connect(viewer)
+    first = stage.first_view
+    assert stage.camera_of(first).near == pytest.approx(1)
+    assert Stage(SCENE, [view.camera for view in rig]).camera_of(first).near < 0.05
+    client.orbit_to(0, 160, 120, position=[each / 10 for each in first.position])
+    near = pytest.approx(stage.near(first) / 10)
+    until(lambda: any(message["near"] == near for message in client.of_type("SetCameraNearMessage")))
 
 
 def rows_of(*parts):

@@ -14,13 +14,14 @@ from typing import Any
 
 import torch
 
-from mottle.compression.formats import spz
+from mottle.compression.formats import page_motion, spz
 from mottle.compression.formats.axes import SIGNS
 from mottle.compression.pruning import BROWSER_LIMIT, keep_most_visible
 from mottle.compression.scene_file import SceneFile
 from mottle.errors import InputError
 from mottle.files import write_bytes
 from mottle.scene.camera import Camera
+from mottle.scene.clearance import clearance
 from mottle.scene.framing import estimate_frame
 from mottle.scene.similarity import as_float64
 
@@ -59,7 +60,10 @@ def write(path: Path, scene: SceneFile, cameras: Sequence[Camera], background: S
     caption = ""
     if len(shown) < len(scene.gaussians):
         caption = f"The page shows the {len(shown):,} most visible of {len(scene.gaussians):,} Gaussians."
-    data, notes = spz.encode(replace(scene, gaussians=shown))
+    moves = shown.motion is not None
+    shown = page_motion.moving_first(shown) if moves else shown
+    data, notes = spz.encode(replace(scene, gaussians=replace(shown, motion=None)))
+    notes += [page_motion.NOTE] * moves
     settings = {
         "view": _first_view(scene, cameras),
         "background": list(map(float, background)),
@@ -75,6 +79,7 @@ def write(path: Path, scene: SceneFile, cameras: Sequence[Camera], background: S
         import_map=json.dumps({"imports": IMPORTS, "integrity": INTEGRITY}, indent=2),
         preloads="\n".join(preloads),
         settings=json.dumps(settings),
+        timeline=page_motion.encode(shown) if moves else "",
         scene=base64.b64encode(data).decode(),
     )
     write_bytes(path, text.encode(errors="replace"))
@@ -95,15 +100,16 @@ def _first_view(scene: SceneFile, cameras: Sequence[Camera]) -> dict[str, Any]:
         position = target + backward * frame.radius / math.sin(math.radians(fov / 2))
     origin, signs = as_float64(scene.gaussians.origin), as_float64(SIGNS["rub"])
     vectors = {"position": position - origin, "target": target - origin, "up": frame.up}
-    return {"fov": fov, "radius": frame.radius} | {
+    return {"fov": fov, "radius": frame.radius, "clearance": clearance(frame, cameras)} | {
         name: (each * signs).tolist() for name, each in vectors.items()
     }
 
 
 def read(path: Path) -> SceneFile:
-    embedded = _SCENE.search(path.read_bytes())
+    embedded = _SCENE.search(page := path.read_bytes())
     if embedded is None:
         raise InputError(
             f"{path} is a web page without a whole scene that Mottle can read. Give the scene file itself."
         )
-    return replace(spz.decode(path, base64.b64decode(embedded[1])), format="HTML")
+    scene = spz.decode(path, base64.b64decode(embedded[1]))
+    return replace(scene, gaussians=page_motion.with_motion(scene.gaussians, page), format="HTML")

@@ -87,7 +87,7 @@ class Timeline:
             self._pause_on_frame()
 
     def _schedule(self, played: float, now: float) -> None:
-        self._next_tick = asyncio.get_running_loop().call_later(1 / TICKS_PER_SECOND, self._tick, played, now)
+        self._next_tick = self._server.later(1 / TICKS_PER_SECOND, lambda: self._tick(played, now))
 
     def _tick(self, played: float, then: float) -> None:
         """`played` is the seconds into the clip that it had reached `then`."""
@@ -106,4 +106,4 @@ class Timeline:
         # A frame number that was on its way to the client may have replaced the one that it chose.
         if self._echo is not None:
             self._echo.cancel()
-        self._echo = asyncio.get_running_loop().call_later(QUIET_SECONDS, self._server.resend, self._frame)
+        self._echo = self._server.later(QUIET_SECONDS, lambda: self._server.resend(self._frame))
