@@ -1,10 +1,14 @@
 """Measure .mottle files of several sizes beside SOG and SPZ files of the same Gaussians.
 
     python benchmarks/compression.py RUN --target-mb 3 5 7 16 --out garden.json
+    python benchmarks/compression.py RUN --target-mb 2 4 8 --out basketball.json
 
 Every score is of the decoded file on the run's held-out views. SOG and SPZ are pruned to the count of each
 .mottle file, with the same fine-tuning. Last, the run's bare PLY is compressed with neither its photos nor
 its cameras. compression_plot.py draws the result.
+
+SOG and SPZ hold no motion, so a moving scene is measured beside its PLY alone. Each .mottle file's loss is
+printed, and the bytes that a Gaussian takes for each attribute.
 """
 
 import tempfile
@@ -44,7 +48,11 @@ def main(
         device: Where to encode and to draw.
     """
     source, record = open_scene(run)
-    gaussians, capture = source.gaussians.to(choose_device(device)), read_capture(record.capture)
+    moves = source.gaussians.motion is not None
+    gaussians, capture = (
+        source.gaussians.to(choose_device(device)),
+        read_capture(record.capture, dynamic=moves),
+    )
     score = footage.from_capture(SceneFile(gaussians), capture, record, CompressSettings()).score
     ply_bytes = (run / "scene.ply").stat().st_size
     results: dict[str, Any] = {
@@ -55,10 +63,12 @@ def main(
     }
     print(results["title"], results["device"], results["ply"], sep="; ")
 
-    def measure(name: str, path: Path, began: float) -> int:
+    def measure(name: str, path: Path, began: float, parts: dict[str, Any] | None = None) -> int:
         seconds, decoded = time.perf_counter() - began, read_scene(path)
-        row = {"mb": path.stat().st_size / 1e6, "seconds": seconds} | score(decoded)
-        scores = f"{row['psnr']:8.3f} dB  SSIM {row['ssim']:.3f}"
+        row = {"mb": path.stat().st_size / 1e6, "seconds": seconds, "parts": parts} | score(decoded)
+        scores = (
+            f"{row['psnr']:8.3f} dB ({row['psnr'] - results['ply']['psnr']:+.2f})  SSIM {row['ssim']:.3f}"
+        )
         print(f"{name:8}{row['mb']:8.3f} MB{row['gaussians']:10,}{scores}{seconds:7.1f} s", flush=True)
         results[name].append(row)
         write_json(out, results)
@@ -68,10 +78,14 @@ def main(
         coded, pruned = Path(folder, "scene.mottle"), Path(folder, "pruned.ply")
         for size in target_mb:
             began = time.perf_counter()
-            compress_scene(
-                gaussians, coded, CompressSettings(target_mb=size, steps=steps), capture=capture, run=record
+            settings = CompressSettings(target_mb=size, steps=steps)
+            report = compress_scene(gaussians, coded, settings, capture=capture, run=record)
+            settings = CompressSettings(
+                max_gaussians=measure(".mottle", coded, began, report.parts), steps=steps
             )
-            settings = CompressSettings(max_gaussians=measure(".mottle", coded, began), steps=steps)
+            print_parts(report.parts)
+            if moves:
+                continue
             compress_scene(gaussians, pruned, settings, capture=capture, run=record)
             for suffix in (".sog", ".spz"):
                 began, path = time.perf_counter(), coded.with_suffix(suffix)
@@ -89,10 +103,18 @@ def main(
             compress_scene(gaussians, coded, settings)
             measure("bare", coded, began)
 
-    for suffix in (".sog", ".spz"):
+    for suffix in filter(results.get, (".sog", ".spz")):
         for psnr in sorted(row["psnr"] for row in results[".mottle"] + results[suffix]):
             if np.isfinite(share := size_at(psnr, results[".mottle"]) / size_at(psnr, results[suffix])):
                 print(f"At {psnr:.2f} dB, .mottle takes {share:.0%} of the size of {suffix}.")
+
+
+def print_parts(parts: dict[str, dict[str, int]]) -> None:
+    for name, part in parts.items():
+        count = part["gaussians"]
+        each = {attribute: size / count for attribute, size in part.items() if attribute != "gaussians"}
+        listed = ", ".join(f"{attribute} {size:.2f}" for attribute, size in each.items())
+        print(f"    {count:,} {name}, {sum(each.values()):.2f} bytes each: {listed}")
 
 
 def size_at(psnr: float, rows: list[dict[str, Any]]) -> float:

@@ -8,7 +8,6 @@ judged at one size, by the score on the held-out photos.
 """
 
 import math
-import re
 import tempfile
 from collections import Counter
 from contextlib import nullcontext
@@ -22,10 +21,12 @@ import tyro
 from mottle import Camera, CompressSettings, Gaussians, compress_scene, read_capture, render
 from mottle.cli.scenes import open_scene
 from mottle.compression import coding, footage, rate, thinning
-from mottle.compression.codec.encoder import Encoder
 from mottle.compression.codec.tools import Tools
 from mottle.compression.importance import Audience, sensitivity
+from mottle.compression.parts import Parts
+from mottle.compression.sampling import spread
 from mottle.gpu.devices import choose_device
+from mottle.scene.neighbours import drawing_order
 from mottle.training.losses import psnr
 
 
@@ -39,11 +40,16 @@ def main(
     device: str = "auto",
 ) -> None:
     source, record = open_scene(run)
-    gaussians, capture = source.gaussians.to(choose_device(device)), read_capture(record.capture)
+    gaussians = source.gaussians.to(choose_device(device))
+    capture = read_capture(record.capture, dynamic=gaussians.motion is not None)
     if codec:
-        audience = footage.from_capture(source, capture, record, CompressSettings()).audience
+        audience = footage.from_capture(source, capture, record, CompressSettings()).jury
+        held_out = [record.cameras[name] for name in record.held_out]
         codec_parts(
-            gaussians, audience, [record.cameras[name] for name in record.held_out], int(1e6 * target_mb)
+            gaussians[drawing_order(gaussians)],
+            audience,
+            [held_out[view] for view in spread(held_out, 24)],
+            int(1e6 * target_mb),
         )
     if not tuning:
         return
@@ -77,27 +83,27 @@ def codec_parts(gaussians: Gaussians, audience: Audience, cameras: list[Camera],
     def pictures(scene: Gaussians) -> list[torch.Tensor]:
         return [render(scene, camera, background=audience.background).color.clamp(0, 1) for camera in cameras]
 
-    def trial(encoder: Encoder, price: float) -> tuple[float, Counter[str]]:
-        shapes = encoder.geometry(price)
-        looks, sizes = encoder.looks(shapes, price), Counter()
-        for section in (shapes, looks):
-            for name, size in section.writer.sizes().items():
-                sizes[re.sub(r" \d+$", "", name)] += size
-        pairs = zip(pictures(encoder.decoded(looks)), wanted, strict=True)
+    def trial(parts: Parts, price: float) -> tuple[float, Counter[str]]:
+        draft = parts.draft(price)
+        sizes = sum(map(Counter, parts.spending(draft).values()), Counter())
+        del sizes["gaussians"]
+        pairs = zip(pictures(parts.decoded(draft)), wanted, strict=True)
         return float(np.mean([float(psnr(*pair)) for pair in pairs])), sizes
 
     wanted = pictures(kept)
-    score, sizes = trial(Encoder(kept, measured), price)
+    score, sizes = trial(Parts(kept, measured), price)
     print(
         f"{count:,} Gaussians, {sizes.total() / 1e6:.3f} MB, {score:.2f} dB from the pruned scene. Bits each:"
     )
     print(", ".join(f"{name} {8 * size / count:.2f}" for name, size in sizes.items()))
     for name in Tools._fields:
-        encoder = Encoder(kept, measured, Tools(**{name: False}))
-        trials, its_price = [trial(encoder, price)], price
+        if kept.motion is None and name in ("slabs", "components"):
+            continue
+        without = Parts(kept, measured, Tools(**{name: False}))
+        trials, its_price = [trial(without, price)], price
         while (trials[-1][0] > score) == (trials[0][0] > score):  # until two trials lie on either side
             its_price *= 1.5 if trials[0][0] > score else 1 / 1.5
-            trials.append(trial(encoder, its_price))
+            trials.append(trial(without, its_price))
         scores, logs = zip(
             *sorted((each, math.log(parts.total())) for each, parts in trials[-2:]), strict=True
         )

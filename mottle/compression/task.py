@@ -50,7 +50,7 @@ class Task:
                 "they do not show it as it is placed. Check --data and --background, or compress without photos."
             )
         self._most = min(len(scene.gaussians), settings.max_gaussians or len(scene.gaussians))
-        self._mending = tuning.mending(footage, self._steps)
+        self._mending = tuning.mending(scene.gaussians, footage, self._steps)
         self._target = None if settings.target_mb is None else int(1e6 * settings.target_mb)
 
     def code(self) -> coding.Packed:

@@ -7,6 +7,7 @@ import numpy as np
 
 from mottle.compression.footage import Footage
 from mottle.compression.rate import RateStep
+from mottle.compression.sampling import presence
 from mottle.scene.gaussians import Gaussians
 from mottle.training.loop import optimize, step_for
 from mottle.training.progress import Progress
@@ -31,20 +32,28 @@ _SHORTEST_LIFE = 0.5  # frames; any shorter would leave gaps between them in slo
 _SHORT_STEPS = 600
 FINAL_SHARE = 0.1
 _FULL_DAMAGE = 0.1
+_FULL_PRESENCE = 0.1
 _TRUST_IN_RENDERS = 0.3  # fitting them harder harms the views that they leave out
 _WARM_UP = 20  # steps; Adam's first moves are all of full size, whatever the gradient
 
 Job = tuple[float, Callable[[], None]]  # due once this share of the steps is taken
 
 
-def mending(footage: Footage, steps: int) -> float:
+def mending(gaussians: Gaussians, footage: Footage, steps: int) -> float:
     """From 0 to 1: how well so many steps fill the holes that pruning leaves."""
-    return min(steps / _SHORT_STEPS, 1) ** 0.5 * (_TRUST_IN_RENDERS if footage.rendered else 1)
+    return min(steps * _attention(gaussians) / _SHORT_STEPS, 1) ** 0.5 * (
+        _TRUST_IN_RENDERS if footage.rendered else 1
+    )
 
 
 def pace_for(footage: Footage, damage: float) -> float:
     """Scales the rates for the `damage` to be mended, a share of the scene's own error. Steps add noise too."""
     return min(damage / _FULL_DAMAGE, 1) ** 0.5 * (_TRUST_IN_RENDERS if footage.rendered else 1)
+
+
+def _attention(gaussians: Gaussians) -> float:
+    """Under 1 if the Gaussians are so brief that each gets little from the steps."""
+    return min(presence(gaussians) / _FULL_PRESENCE, 1)
 
 
 class Tuner:

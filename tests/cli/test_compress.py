@@ -50,6 +50,15 @@ def test_every_command_opens_what_it_writes(mottle):
     assert len(read_scene("again/scene.ply").gaussians) > 0.9 * report["gaussians"]
 
 
+def test_a_moving_run_stays_moving(mottle, tiny_rig):
+    trained(read_capture(tiny_rig), steps=20, sh_degree=0).save(Path("rig"))
+    shutil.copytree(tiny_rig, "frames")
+    report = json.loads(mottle("compress rig a.mottle --steps 0 --scorer variation --json").out)
+    assert report["parts"]["moving"]["time"] > 0
+    assert json.loads(mottle("info a.mottle --json").out)["format"] == "Mottle v2"
+    assert json.loads(mottle("eval a.mottle frames --background white --json").out)["psnr"] == report["psnr"]
+
+
 def test_a_bare_file_takes_its_capture_from_the_flags(mottle):
     printed = mottle(
         "compress bare.ply a.spz --data data --holdout 4 --background white --steps 0 --max-gaussians 200"
