@@ -1,28 +1,36 @@
 """Training on one moving camera: its first state, its step and its density control."""
 
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from mottle.errors import InputError
+from mottle.rasterizer.conventions import MIN_ALPHA
 from mottle.scene.gaussians import Gaussians
-from mottle.training import corrections
+from mottle.training import frame
 from mottle.training.anchored.anchoring import Anchoring
 from mottle.training.anchored.baking import baked
 from mottle.training.anchored.control import AnchorControl, follow
-from mottle.training.anchored.keyframes import Keyframes, basis_for
+from mottle.training.anchored.keyframes import MIDDLE, Keyframes, basis_for
+from mottle.training.anchored.priming import prime
+from mottle.training.anchored.search import missing_points, widening_views
 from mottle.training.anchored.skeleton import Skeleton
 from mottle.training.anchored.step import AnchoredStep
 from mottle.training.anchored.ties import tie
 from mottle.training.checkpoint import Beginning
-from mottle.training.course import Course
+from mottle.training.corrections import POSE_VALUES, rows_of
+from mottle.training.course import Course, Start
 from mottle.training.density.control import Density
 from mottle.training.density.strategy import Strategy
-from mottle.training.recipe import Recipe
+from mottle.training.rig import plates
+from mottle.training.seeding import Sowing, gaussians_at
 from mottle.training.state import TrainingState
 from mottle.training.step import Problem, Step
+
+_FOUND_SOWING = Sowing(opacity=0.7)  # they must hide what is behind them before they can be followed
 
 
 @dataclass(eq=False)
@@ -32,48 +40,73 @@ class AnchoredCourse(Course):
     _skeleton: Skeleton | None = field(default=None, init=False)
 
     @cached_property
+    def times(self) -> np.ndarray:
+        return np.array([camera.time or 0.0 for camera in self.cameras])
+
+    @cached_property
     def keyframes(self) -> Keyframes:
-        return Keyframes(basis_for(self.motion, len({camera.time for camera in self.cameras})), self.device)
+        return Keyframes(basis_for(self.motion, len(np.unique(self.times))), self.device)
 
     def skeleton(self, state: TrainingState) -> Skeleton:
         if self._skeleton is None or self._skeleton.anchors is not state.extras["anchors"]:
             self._skeleton = Skeleton(state.extras, self.keyframes, self.anchoring)
         return self._skeleton
 
-    def first_state(self, seeds: Gaussians, rows: Tensor) -> TrainingState:
-        state = super().first_state(
-            tie(seeds, torch.zeros_like(seeds.opacity_logits, dtype=torch.bool)), rows
-        )
-        half_widths = [
-            max(camera.width / camera.fx, camera.height / camera.fy) / 2 for camera in self.cameras
-        ]
-        span = float(np.median(corrections.rows_of(rows)["pivot_depth"] * half_widths))
-        centre, seed = state.gaussians.means.median(dim=0).values, self.settings.seed
-        state.extras = Skeleton.first_extras(centre, span, self.keyframes, self.anchoring, seed)
-        follow(state, self.skeleton(state), torch.Generator(self.device).manual_seed(seed))
-        return state
+    def start(self, scene: Gaussians | None, sowing: Sowing) -> Start:
+        if scene is None or scene.motion is None:
+            return super().start(scene, sowing)
+        scene = self.seeder.adapt(scene)
+        scene = scene[scene.sliced(MIDDLE).opacities >= MIN_ALPHA]
+        if len(scene) == 0:
+            raise InputError(
+                "The scene to start from shows nothing in the middle of its clip. "
+                "Give another, or leave out --start-from."
+            )
+        return super().start(scene.sliced(MIDDLE), sowing)._replace(seeds=scene)
 
-    def plan(self, recipe: Recipe, beginning: Beginning, views: int | None = None) -> np.ndarray:
-        plan, a = super().plan(recipe, beginning), self.anchoring
-        if a.first_window < 1:
-            away = np.abs(np.array([camera.time for camera in self.cameras]) - 0.5)
-            order, random = np.argsort(away), np.random.default_rng(self.settings.seed)
-            n = int(a.whole_clip_by * len(plan))
-            opened = np.linspace(a.first_window, 1, n) * len(order)
-            u = random.random(n)
-            u = np.where(random.random(n) < 0.5, u, 1 - 0.2 * u)
-            plan["view"][:n] = order[np.minimum((opened * u).astype(int), len(order) - 1)]
-        return plan
+    def first_state(self, seeds: Gaussians, corrections: Tensor) -> TrainingState:
+        """Moving `seeds` are taken as they are in the middle of the clip, and the network learns their paths."""
+        seeds, seed = seeds.to(self.device), self.settings.seed
+        still = None if seeds.motion is None else seeds.still_rows()
+        primes = still is not None and not still.all()
+        state = super().first_state(tie(seeds.sliced(MIDDLE), still if primes else None), corrections)
+
+        half_widths = [max(each.width / each.fx, each.height / each.fy) / 2 for each in self.cameras]
+        span = float(np.median(rows_of(corrections)["pivot_depth"] * half_widths))
+        centre = state.gaussians.means.cpu().median(dim=0).values.to(self.device)
+        state.extras = Skeleton.first_extras(centre, span, self.keyframes, self.anchoring, seed)
+        generator = torch.Generator(self.device).manual_seed(seed)
+        follow(state, self.skeleton(state), generator)
+        if primes:
+            prime(self.skeleton(state), seeds, generator)
+        return state
 
     def density(
         self, strategy: Strategy, state: TrainingState, problem: Problem, beginning: Beginning
     ) -> Density:
         density = super().density(strategy, state, problem, beginning)
-        return AnchorControl(density, state, problem, self.skeleton(state), self.settings.seed)
+        search = None if self.skeleton(state).primed else partial(self._missing, state, problem)
+        return AnchorControl(density, state, problem, self.skeleton(state), search, self.settings.seed)
 
     def step(self, state: TrainingState, problem: Problem, beginning: Beginning) -> Step:
-        return AnchoredStep(state, problem, self.skeleton(state))
+        plan = problem.plan.copy()
+        if not self.skeleton(state).primed:
+            first, end = (
+                round(share * len(plan)) for share in (self.anchoring.search_at, self.anchoring.whole_clip_by)
+            )
+            plan["view"][first:end] = widening_views(self.times, end - first, self.settings.seed)
+        return AnchoredStep(state, problem._replace(plan=plan), self.skeleton(state))
 
     def shown(self, state: TrainingState) -> Gaussians:
         assert self.capture.clip
         return baked(state.gaussians, self.skeleton(state), self.capture.clip)
+
+    def _missing(
+        self, state: TrainingState, problem: Problem, most: int, generator: torch.Generator
+    ) -> Gaussians:
+        view, depth = int(abs(self.times - MIDDLE).argmin()), frame.typical_depth(self.cameras)
+        shot = plates.everything(self.cameras[view], self.photos.photo(view))
+        gains = np.exp(rows_of(state.corrections)[view]["values"][POSE_VALUES:])
+        shot = shot._replace(color=(shot.color / shot.color.new_tensor(gains)[:, None, None]).clamp_max(1))
+        points, colors = missing_points(self.shown(state), shot, problem.background, depth, most, generator)
+        return gaussians_at(points, colors, _FOUND_SOWING, self.settings.sh_degree, depth)

@@ -10,7 +10,7 @@ from torch.nn.functional import linear
 _OCTAVES = 7
 _WIDTH = 96
 _HIDDEN_LAYERS = 3
-_FALL = 0.7
+_FALL = 0.6  # in strength, from one octave to the next
 
 
 def encode(places: Tensor) -> Tensor:

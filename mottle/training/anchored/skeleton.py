@@ -5,14 +5,17 @@ from torch import Tensor
 
 from mottle.training.anchored import network
 from mottle.training.anchored.anchoring import Anchoring
-from mottle.training.anchored.keyframes import Keyframes
+from mottle.training.anchored.keyframes import MIDDLE, Keyframes
 from mottle.training.anchored.skinning import NEAREST, Binding, displacements, nearest, poses_of
-from mottle.training.step import EPSILON
 
 _BETA1, _BETA2 = 0.9, 0.99
 _POINTS_PER_ANCHOR = 12  # that it is placed by
-_SHIFT_UNIT, _TURN_UNIT = 0.05, 0.1  # for an output of 1, in spans and in half radians
-_REF = 1
+_EPSILON = 1e-12
+_FLOOR = (
+    1e-18  # added to gradients, so that the moments of unused weights never become denormal, which is slow
+)
+_UNIT = 0.2  # what an output of 1 stands for, in spans and in half radians
+_FALL = 1.25  # the k-th wave in time counts 1 / k to this power, so that slow motion is learned first
 _ROUNDED_BELOW = 1e-3  # spans; a length has no slope at zero
 
 
@@ -22,12 +25,12 @@ class Skeleton:
         self.anchors, self.weights = extras["anchors"], extras["network"]
         self._centre, self.span = extras["stage"][:3], float(extras["stage"][3])
 
-        orders = torch.arange(1, len(keyframes.times), dtype=torch.float64)
-        waves = (torch.pi * orders * keyframes.times[:, None]).cos()
-        if _REF == 1:
-            waves = waves - (torch.pi * orders / 2).cos()
-        units = torch.tensor([_SHIFT_UNIT * self.span] * 3 + [_TURN_UNIT] * 3)
-        self._waves = (units[:, None, None] * waves / orders**anchoring.roughness).to(self.anchors)
+        # The network gives the strength of a trend and of waves. All are zero in the middle of the clip.
+        times, orders = keyframes.times[:, None], torch.arange(keyframes.basis.terms)
+        waves = (torch.pi * orders * times).sin() - (torch.pi * orders * MIDDLE).sin()
+        waves[:, :1] = 3 * (times - MIDDLE)
+        units = torch.tensor([_UNIT * self.span] * 3 + [_UNIT] * 3)
+        self._waves = (units[:, None, None] * waves / (orders + 1) ** _FALL).to(self.anchors)
         self._bound: tuple[Tensor, Binding] | None = None
         self._survey()
 
@@ -42,7 +45,17 @@ class Skeleton:
             "anchors": centre.repeat(max(anchoring.anchors, NEAREST + 1), 1),
             "network": weights.to(centre.device),
             "network_moments": centre.new_zeros(2, len(weights)),
+            "primed": centre.new_zeros(1),
         }
+
+    @property
+    def primed(self) -> bool:
+        """Whether the run began with a motion."""
+        return bool(self._extras["primed"])
+
+    def mark_primed(self) -> None:
+        self._extras["primed"].fill_(1)
+        self._extras["network_moments"].zero_()
 
     def scatter(self, points: Tensor, chances: Tensor, generator: torch.Generator) -> None:
         """Spread the anchors evenly among `points`, drawn by their `chances`. The motion stays in the network."""
@@ -73,15 +86,16 @@ class Skeleton:
         """The mean distance, in spans, from where `poses` [16, A] put an anchor to where its neighbours would."""
         theirs = poses[:12].index_select(1, self._neighbours.flatten()).view(12, *self._neighbours.shape)
         gaps = displacements(theirs - poses[:12, None], self._places[:, None]) / self.span
-        return (gaps.square().sum(dim=0) + _ROUNDED_BELOW**2).sqrt().mean()
+        return lengths(gaps).mean()
 
     def learn(self, grad: Tensor, rate: float, taken: int) -> None:
         """The `taken`-th step of Adam."""
         first, second = self._extras["network_moments"]
+        grad = grad + _FLOOR
         first.lerp_(grad, 1 - _BETA1)
         second.lerp_(grad.square(), 1 - _BETA2)
         rate *= (1 - _BETA2**taken) ** 0.5 / (1 - _BETA1**taken)
-        self.weights.addcdiv_(first, second.sqrt().add_(EPSILON), value=-rate)
+        self.weights.addcdiv_(first, second.sqrt().add_(_EPSILON), value=-rate)
 
     def _survey(self) -> None:
         self._places = self.anchors.T.contiguous()
@@ -89,3 +103,8 @@ class Skeleton:
         count = min(self.anchoring.neighbours + 1, len(self.anchors))
         self._neighbours = nearest(self.anchors, self.anchors, count)[1][:, 1:].T.contiguous()
         self._bound = None
+
+
+def lengths(vectors: Tensor) -> Tensor:
+    """Of `vectors` [3, ...] in spans, for a loss."""
+    return (vectors.square().sum(dim=0) + _ROUNDED_BELOW**2).sqrt()

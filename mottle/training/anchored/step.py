@@ -22,7 +22,6 @@ from mottle.training.state import TrainingState
 from mottle.training.step import BETA1, BETA2, EPSILON, Problem, Step
 
 _PARTS = (3, 4, 1)  # of a moving row's values: centre, rotation and mobility
-_WARM_STEPS = 50  # Adam's first steps move every weight alike, which would throw the scene about
 
 
 class AnchoredStep:
@@ -40,15 +39,12 @@ class AnchoredStep:
             moments=state.moments._replace(motion=state.moments.motion.new_empty(state.capacity, 0)),
         )
         self._fused = fused(self._posed, problem)
-        self._blends = skeleton.keyframes.weights(torch.tensor([camera.time for camera in problem.cameras]))
-
-        anchoring, taken = skeleton.anchoring, np.arange(1, len(self._plan) + 1)
-        done = taken / max(len(taken), 1)
-        cooled = np.interp(done, [0.3, 1], [1, anchoring.final_share])
-        self._network_rates = anchoring.network_rate * cooled * np.minimum(taken / _WARM_STEPS, 1)
-        mobility = (
-            anchoring.mobility_rate * cooled * bias_correction(taken) * (done >= anchoring.mobility_from)
+        self._blends = skeleton.keyframes.weights(
+            torch.tensor([camera.time or 0.0 for camera in problem.cameras])
         )
+
+        self._network_rates, mobility = skeleton.anchoring.rates(len(self._plan), skeleton.primed)
+        mobility = mobility * bias_correction(np.arange(1, len(self._plan) + 1))
         rates = np.stack([self._plan["means_rate"], self._plan["rotations_rate"], mobility], axis=1)
         self._rates = torch.from_numpy(rates.repeat(_PARTS, axis=1)[..., None]).to(self._blends)
 
@@ -84,10 +80,12 @@ class AnchoredStep:
 
         grad = movers.posed_grad()
         by_blended, by_placements = changes_grad(blended, placements, mobility * grad)
-        by_poses = movers.binding.collect(by_blended)
+        by_poses = movers.binding.collect(by_blended).nan_to_num(
+            0, 0, 0
+        )  # one wild row must not stop the network
         with torch.enable_grad():  # as one number: given output gradients, torch would import sympy
             (by_weights,) = torch.autograd.grad((poses * by_poses).sum() + strain, weights)
-        skeleton.learn(by_weights.nan_to_num_(0, 0, 0), float(self._network_rates[step]), step + 1)
+        skeleton.learn(by_weights, float(self._network_rates[step]), step + 1)
         movers.learn(
             torch.cat([grad + by_placements, (grad * change).sum(dim=0, keepdim=True)]), self._rates[step]
         )

@@ -26,13 +26,14 @@ class Ties(NamedTuple):
 
     @staticmethod
     def of(tied: Gaussians) -> "Ties":
-        rows = slice(int(tied.still_rows().sum()), len(tied))
+        rows = slice(int(tied.still_rows().cumprod(dim=0).sum()), len(tied))
         _, mobility, homes, _ = tied[rows].moves
         return Ties(rows, mobility, homes[:, 0])
 
 
-def tie(static: Gaussians, still: Tensor) -> Gaussians:
+def tie(static: Gaussians, still: Tensor | None = None) -> Gaussians:
     """With the `still` [N] rows first, and the others fully mobile."""
+    still = torch.zeros_like(static.opacity_logits, dtype=torch.bool) if still is None else still
     tied = replace(static, motion=LINEAR.still(static.means), basis=LINEAR, clip=Clip())
     _, mobility, homes, _ = tied.moves
     mobility[~still], homes[~still, 0] = 1, static.means[~still]

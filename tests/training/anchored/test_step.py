@@ -30,7 +30,7 @@ def assert_near(actual, expected, name):
 
 @pytest.mark.parametrize("basis", BASES)
 def test_loss_and_gradients_are_those_of_the_baked_scene(engine, basis):
-    state, skeleton = puppet(engine.device, BASES[basis], rigidity=0, laziness=0)
+    state, skeleton = puppet(engine.device, BASES[basis], rigidity=0)
     for words in state.moments:
         words.zero_()
     problem = make_problem(engine.device, 1, degree=1)
