@@ -16,6 +16,7 @@ from torch.nn.functional import embedding_bag, pad
 from mottle.scene.rotations import multiply_quaternions
 
 NEAREST = 4
+_LONGEST_RUN = 256  # that one thread of a GPU sums; an anchor at the edge may carry a whole background
 _DISTANCES_AT_ONCE = {"cuda": 2**26, "cpu": 2**18}  # for the one's launches, and for the other's cache
 
 
@@ -44,14 +45,19 @@ class Binding:
 
     def collect(self, values: Tensor) -> Tensor:
         """[C, A] from the points' [C, N]: the transpose of `blend`, and so its gradient."""
-        rows, starts, weights = self._by_anchor
-        return embedding_bag(rows, values.T.contiguous(), starts, per_sample_weights=weights, mode="sum").T
+        rows, weights, runs, first_runs = self._by_anchor
+        sums = embedding_bag(rows, values.T.contiguous(), runs, per_sample_weights=weights, mode="sum")
+        return embedding_bag(torch.arange(len(runs), device=runs.device), sums, first_runs, mode="sum").T
 
     @cached_property
-    def _by_anchor(self) -> tuple[Tensor, Tensor, Tensor]:
+    def _by_anchor(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """Rows and weights in the anchors' order, where each run of them starts, and each anchor's first run."""
         anchors, order = self._rows.flatten().sort(stable=True)
         starts = torch.searchsorted(anchors, torch.arange(self._anchor_count, device=anchors.device))
-        return order // NEAREST, starts, self._weights.flatten()[order]
+        runs = (
+            torch.cat([starts, torch.arange(0, len(order), _LONGEST_RUN, device=starts.device)]).sort().values
+        )
+        return order // NEAREST, self._weights.flatten()[order], runs, torch.searchsorted(runs, starts)
 
 
 def nearest(points: Tensor, anchors: Tensor, count: int) -> tuple[Tensor, Tensor]:

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from scipy.ndimage import binary_dilation
 
 from mottle import InputError, evaluate, read_capture, render
 from mottle.datasets.photos import load_layers, write_image
@@ -127,10 +128,8 @@ def test_what_a_mask_hides_is_not_sought(capture, tmp_path):
     for view, (_, photo) in zip(
         capture.views, load_layers(capture.views, max_size=None, background=(0, 0, 0)), strict=True
     ):
-        write_image(
-            tmp_path / "film" / "masks" / view.name,
-            255 * np.uint8(photo.color.max(axis=2) < 130)[..., None].repeat(3, axis=2),
-        )
+        ball = binary_dilation(photo.color.max(axis=2) > 130, iterations=2)  # the floor is darker
+        write_image(tmp_path / "film" / "masks" / view.name, 255 * np.uint8(np.stack(3 * [~ball], axis=2)))
     counts = []
     for each in (capture, read_capture(tmp_path / "film")):
         trainer = Trainer(each, TrainSettings(**FILM))

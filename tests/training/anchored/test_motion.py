@@ -62,6 +62,19 @@ def test_blending_is_continuous_where_the_nearest_anchors_change():
     assert blended.diff().abs().max() < 0.02 * (blended.max() - blended.min())
 
 
+def test_collecting_is_the_transpose_of_blending_with_crowded_and_unused_anchors():
+    generator = torch.Generator().manual_seed(0)
+    anchors = torch.rand(12, 3, generator=generator)
+    anchors[[0, 5, 6, 11]] += 50
+    binding, values = (
+        Binding(torch.rand(3000, 3, generator=generator), anchors),
+        torch.rand(2, 3000, generator=generator),
+    )
+    torch.testing.assert_close(
+        binding.collect(values), values @ binding.blend(torch.eye(12)).T, rtol=1e-4, atol=0
+    )
+
+
 def test_the_basis_grows_with_the_clip_and_never_outnumbers_its_frames():
     assert [basis_for("fourier", frames).terms for frames in (1, 2, 5, 20, 150, 9000)] == [1, 1, 4, 6, 18, 32]
 
