@@ -83,7 +83,7 @@ def stopped(trainer: Trainer, out: Path) -> str:
     return f"Stopped and saved at step {trainer.state.step:,}. To go on: mottle train --out {_quoted(out)} --resume"
 
 
-def finished(metrics: dict[str, Any], out: Path) -> str:
+def finished(metrics: dict[str, Any], out: Path, moves: bool = False) -> str:
     views = "held-out" if metrics["scored_on"] == "holdout" else "training"
     lines = [
         f"{metrics['psnr']:.2f} dB, SSIM {metrics['ssim']:.3f} on {metrics['views']} {views} views; "
@@ -94,6 +94,8 @@ def finished(metrics: dict[str, Any], out: Path) -> str:
         f"  A small file:    mottle export {_quoted(out)} {_quoted(out / 'scene.sog')}",
         f"  The smallest:    mottle compress {_quoted(out)} {_quoted(out / 'scene.mottle')}",
     ]
+    if moves:
+        lines[4] = f"  A video:         mottle render {_quoted(out)} --out {_quoted(out / 'scene.mp4')}"
     if metrics["gaussians"] == 0:
         lines[2:] = [
             "No Gaussian is left: the photos match the bare background, or the poses do not match the photos."

@@ -88,6 +88,7 @@ def _train(trainer: Trainer, out: Path, options: RunOptions, resumed: bool, stac
                 views=trainer.views,
                 background=trainer.background,
                 max_size=trainer.limits.max_size,
+                device=trainer.device,
                 host=options.host,
                 port=options.port,
             )
@@ -106,7 +107,7 @@ def _train(trainer: Trainer, out: Path, options: RunOptions, resumed: bool, stac
                 log.add(progress)
             if viewer and not stop.signal:
                 with stop.at_once():  # it may be paused; the state is whole here
-                    viewer.follow(progress, save=keeper.save)
+                    viewer.follow(progress, save=keeper.save, scene=lambda: trainer.gaussians)
             if stop.signal:
                 break
         if stop.signal and trainer.state.step < trainer.limits.steps:
@@ -116,7 +117,7 @@ def _train(trainer: Trainer, out: Path, options: RunOptions, resumed: bool, stac
         metrics = keeper.finish()
     if log:
         log.add_scores(metrics)
-    print(training_report.finished(metrics, out), flush=True)
+    print(training_report.finished(metrics, out, moves=trainer.motion != "none"), flush=True)
     if viewer and not stop.signal:
         viewer.show(trainer.gaussians)
         print(f"The scene is at {viewer.url}. Press Ctrl-C to close the viewer.", flush=True)

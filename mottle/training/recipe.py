@@ -38,10 +38,10 @@ class Recipe:
     parts: int = 1  # that take turns, each with its share of the steps
 
     # Of motion, in the units that step.py gives. The last two are times the rates of positions and rotations.
-    times_rate: float = 0.02
-    lifetimes_rate: float = 0.02
-    travel_share: float = 1.0
-    turning_share: float = 1.0
+    times_rate: float = 0.003
+    lifetimes_rate: float = 0.01
+    travel_share: float = 0.7
+    turning_share: float = 0.4
 
     # The farthest that a view's correction can move in the whole run, in radians and in log gain.
     pose_travel: float = 0.06
@@ -51,10 +51,15 @@ class Recipe:
     final_correction_share: float = 0.05
     poses_from: float = 0.04  # share of the run; before it the scene is too vague to align with
 
+    def with_positions_at(self, share: float) -> "Recipe":
+        short, long = (
+            each._replace(means=share * each.means) for each in (self.short_rates, self.long_rates)
+        )
+        return replace(self, short_rates=short, long_rates=long)
+
     def for_a_trained_scene(self) -> "Recipe":
         """Gentler on positions, and with all harmonics from the first step."""
-        short, long = (rates._replace(means=rates.means / 4) for rates in (self.short_rates, self.long_rates))
-        return replace(self, short_rates=short, long_rates=long, all_harmonics_by=0.0)
+        return replace(self.with_positions_at(0.25), all_harmonics_by=0.0)
 
     def correcting(self, *, exposure: bool, poses: bool) -> "Recipe":
         """Harmonics can imitate exposure, so they wait and move slowly while gains are being learned."""

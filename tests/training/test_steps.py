@@ -117,12 +117,14 @@ def plain_step(engine, state, problem, draw):
 
 
 def motion_rates(gaussians, row):
-    """A term moves at its rate a lifetime away, or half a clip."""
+    """A term moves at its rate a lifetime away, or half a clip. Higher powers move slower."""
     basis, rates = gaussians.basis, torch.empty_like(gaussians.motion)
     lifetimes, parts = gaussians.moves.log_lifetimes.exp().clamp_max(0.5), basis.split(rates)
     sizes = basis.functions(0.0, -lifetimes)[..., None]
     if basis.kind == "fourier":
         sizes[:, 1:] = 1
+    else:
+        sizes *= 5.0 ** torch.arange(basis.terms, device=sizes.device)[:, None]
     parts.times.copy_(float(row["times_rate"]) * lifetimes)
     parts.log_lifetimes.fill_(float(row["lifetimes_rate"]))
     parts.travel.copy_(float(row["travel_rate"]) / sizes)

@@ -123,7 +123,7 @@ def write_motion_grad(
         if moving.fourier:
             term, slope, unit = lanes(moving.waves[order]), lanes(0.0), lanes(1.0)
         else:
-            term, slope, unit = term * away, (order + 2) * term, unit * briefness
+            term, slope, unit = term * away, (order + 2) * term, 0.2 * unit * briefness
     _write_column(grads, width, 0, where(drawn, time_grad, 0.0))
     _write_column(units, width, 0, where(moves, 1.0 / briefness, 0.0))
     _write_column(grads, width, 1, where(drawn, log_opacity_grad * lifetimes * lifetimes, 0.0))

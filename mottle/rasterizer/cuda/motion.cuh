@@ -11,7 +11,7 @@ enum MotionPart { kTime, kLifetime, kTravel, kTurning };
 
 struct Term {
   float value, slope;  // the slope is by the distance from the Gaussian's own time
-  float unit;          // the coefficient at which the term is worth 1, a lifetime away
+  float unit;          // of its coefficient's rate; see training/step.py
 };
 
 struct Slice {
@@ -42,7 +42,7 @@ struct Slice {
       float next = sine * step_cosine + cosine * step_sine;
       cosine = cosine * step_cosine - sine * step_sine, sine = next;
       term = kFourier ? Term{sine, 0, 1}
-                      : Term{term.value * away, (k + 2) * term.value, term.unit * briefness()};
+                      : Term{term.value * away, (k + 2) * term.value, 0.2f * term.unit * briefness()};
     }
   }
 

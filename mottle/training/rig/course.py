@@ -64,7 +64,7 @@ class RigCourse(Course):
         return Temporal(schedule, shares=_LONG_CLIP_SHARES if self.stretch_count > 1 else None)
 
     def recipe(self) -> Recipe:
-        return Recipe(parts=self.stretch_count)
+        return Recipe(parts=self.stretch_count).with_positions_at(0.5)  # their velocities move them too
 
     def start(self, scene: Gaussians | None, sowing: Sowing) -> Start:
         generator = torch.Generator(self.device).manual_seed(self.settings.seed)
