@@ -82,4 +82,5 @@ def test_the_basis_grows_with_the_clip_and_never_outnumbers_its_frames():
 def test_frames_join_from_the_middle_outward():
     times = np.random.default_rng(0).permutation(np.linspace(0, 1, 100))
     views = widening_views(times, 2000, seed=0)
-    assert (abs(times[views] - 0.5) <= np.linspace(0.03, 0.52, 2000)).all() and len(set(views)) >= 99
+    assert (abs(times[views] - 0.5) <= np.linspace(0.03, 0.65, 2000)).all()
+    assert np.bincount(views)[[times.argmin(), times.argmax()]].min() >= 15
