@@ -21,7 +21,7 @@ from mottle.compression.reading import read_scene
 from mottle.compression.scene_file import SceneFile
 from mottle.compression.settings import CompressSettings
 from mottle.compression.task import Task, Watcher, check_size
-from mottle.compression.tuning import DEFAULT_STEPS
+from mottle.compression.tuning import default_steps
 from mottle.datasets.capture import Capture
 from mottle.errors import InputError
 from mottle.files import write_bytes
@@ -111,7 +111,7 @@ def compress_scene(
         write_bytes(path, data)
         return CompressReport(path, len(data), 0, *before, notes=notes)
 
-    steps = DEFAULT_STEPS.get(gaussians.device.type, 0) if settings.steps is None else settings.steps
+    steps = default_steps(scene.gaussians) if settings.steps is None else settings.steps
     if scene.antialiased and steps:
         steps = 0
         notes.append("Skipped fine-tuning, which cannot train a scene that is drawn antialiased.")

@@ -39,4 +39,6 @@ def presence(gaussians: Gaussians) -> float:
     log_lifetimes = gaussians.moves.log_lifetimes[~gaussians.still_rows()]
     if len(log_lifetimes) == 0:
         return 1.0
-    return min(math.sqrt(2 * math.pi) * float(log_lifetimes.median().exp()), 1.0)
+    return min(
+        max(math.sqrt(2 * math.pi) * float(log_lifetimes.median().exp()), gaussians.clip.interval), 1.0
+    )

@@ -12,6 +12,7 @@ from mottle.scene.gaussians import Gaussians
 from mottle.training.loop import optimize, step_for
 from mottle.training.progress import Progress
 from mottle.training.recipe import bias_correction, view_order
+from mottle.training.settings import MOST_STEPS
 from mottle.training.state import TrainingState
 from mottle.training.step import PLAN_ROW, Problem
 
@@ -32,11 +33,18 @@ _SHORTEST_LIFE = 0.5  # frames; any shorter would leave gaps between them in slo
 _SHORT_STEPS = 600
 FINAL_SHARE = 0.1
 _FULL_DAMAGE = 0.1
-_FULL_PRESENCE = 0.1
+_FULL_PRESENCE = 0.08  # a share of the clip; about four frames in fifty
 _TRUST_IN_RENDERS = 0.3  # fitting them harder harms the views that they leave out
 _WARM_UP = 20  # steps; Adam's first moves are all of full size, whatever the gradient
 
 Job = tuple[float, Callable[[], None]]  # due once this share of the steps is taken
+
+
+def default_steps(gaussians: Gaussians) -> int:
+    """The device's, or for a long clip so many that each stretch gets what a CPU would give a short one."""
+    if (steps := DEFAULT_STEPS.get(gaussians.device.type)) is None:
+        return 0
+    return min(max(steps, round(DEFAULT_STEPS["cpu"] / _attention(gaussians))), MOST_STEPS)
 
 
 def mending(gaussians: Gaussians, footage: Footage, steps: int) -> float:
@@ -93,8 +101,11 @@ class Tuner:
         plan = np.zeros(steps, PLAN_ROW)
         plan["view"] = view_order(steps, views, random)
         plan["sh_degree"], plan["backdrop"] = gaussians.sh_degree, random.random((steps, 3))
-        pace = bias_correction(taken) * np.minimum(taken / _WARM_UP, 1)
-        pace *= self._pace * min(_SHORT_STEPS / steps, 1) ** 0.25
+        met = taken * _attention(
+            gaussians
+        )  # a brief Gaussian's moments build up only in the steps that draw it
+        pace = bias_correction(met) * np.minimum(met / _WARM_UP, 1)
+        pace *= self._pace * min(_SHORT_STEPS / float(met[-1]), 1) ** 0.25
         trains_motion = gaussians.motion is not None and gaussians.basis.kind == "polynomial"
         for name, rate in (RATES | MOTION_RATES if trains_motion else RATES).items():
             end = max(geometry_steps, 1) if name in _GEOMETRY else steps

@@ -11,6 +11,7 @@ from mottle import CompressSettings, InputError, compress_scene, read_capture, r
 from mottle.compression import footage, sampling, variation
 from mottle.compression.importance import removal_errors
 from mottle.compression.scene_file import SceneFile
+from mottle.compression.tuning import default_steps
 from mottle.compression.viewpoints import cameras_around
 from mottle.scene.gaussians import concatenate
 from mottle.scene.motion import FOREVER, Basis, Clip
@@ -211,3 +212,12 @@ def test_what_would_lose_the_motion_is_refused(compress, capture):
         compress("a.spz")
     with pytest.raises(InputError, match="has no times"):
         compress(capture=capture.frozen())
+
+
+def test_a_long_clip_gets_steps_for_each_stretch():
+    short = replace(moving_gaussians(50, lifetime=0.1), clip=Clip(50, 2.0))
+    longer, longest = (
+        replace(moving_gaussians(50, lifetime=5 / frames), clip=Clip(frames, 20.0)) for frames in (500, 5000)
+    )
+    assert default_steps(short) == default_steps(short.sliced(0.5)) == 1000 < default_steps(longer)
+    assert default_steps(longest) == pytest.approx(10 * default_steps(longer), rel=0.01)
