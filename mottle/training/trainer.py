@@ -147,7 +147,9 @@ class Trainer:
         """The steps at which iterations of Levenberg-Marquardt begin, and the run's end."""
         if self.settings.optimizer == "adam":
             return [self.limits.steps]
-        return finishing.iteration_bounds(self.limits.steps, len(self.cameras), refining=self._only_lm)
+        return finishing.iteration_bounds(
+            self.limits.steps, len(self.cameras), refining=self._only_lm, only=self.settings.lm_only
+        )
 
     @property
     def _only_lm(self) -> bool:

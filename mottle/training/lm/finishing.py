@@ -30,11 +30,13 @@ class Settled:
         pass
 
 
-def iteration_bounds(steps: int, views: int, *, refining: bool) -> list[int]:
+def iteration_bounds(steps: int, views: int, *, refining: bool, only: str = "all") -> list[int]:
     """The steps at which iterations begin, and the end. Adam takes those before, and none when `refining`."""
     first = 0 if refining else math.floor(ADAM_SHARE * steps)
     left = steps - first
-    count = min(max(round(left / (STEPS_PER_VIEW * views)), _FEWEST_ITERATIONS), left)
+    # Colours alone are a nearly linear problem, and further iterations only learn the photos by heart.
+    bought = 0 if only == "colors" else round(left / (STEPS_PER_VIEW * views))
+    count = min(max(bought, _FEWEST_ITERATIONS), left)
     return [first + left * done // count for done in range(count)] + [steps]
 
 
