@@ -32,6 +32,7 @@ _GAUSSIANS_PER_PIXEL = 2  # of one photo; more have no detail left to fit
 _LARGE_SITE_PIXELS = 200_000_000  # of all photos; beyond it, a GPU's budget grows in proportion
 _FEWEST_GAUSSIANS = 1_000
 _PHOTO_SHARE = 0.4  # of free memory, at most
+_MOTION_BYTES = 400  # of one Gaussian, with the widest basis that training uses
 _LONG_CLIP_PHOTOS = 320  # room for this many, which is enough to stream them, however long the clip is
 
 
@@ -76,7 +77,8 @@ def plan_budget(
     if long_clip and settings.photo_memory is None:
         photo_bytes = min(photo_bytes, _LONG_CLIP_PHOTOS * 3 * max(pixels))
     spare = free - min(photo_bytes, 5 * sum(pixels)) - memory.working_bytes(max(pixels))
-    fitting = spare // memory.bytes_per_gaussian(settings.sh_degree)
+    each = memory.bytes_per_gaussian(settings.sh_degree, settings.optimizer)
+    fitting = spare // (each if cameras[0].time is None else each + _MOTION_BYTES)
     if fitting < max(existing, min(gaussians, _FEWEST_GAUSSIANS)):
         raise InputError(
             f"{device} has {free / 2**30:.2f} GiB free, too little for photos of {max_size} px and "
