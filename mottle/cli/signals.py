@@ -2,8 +2,11 @@
 
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import TypeVar
+
+Result = TypeVar("Result")
 
 
 class _Woken(BaseException):
@@ -26,6 +29,21 @@ class Stop:
             pass
         finally:
             self._waiting = False
+
+    def uncut(self, function: Callable[[], Result]) -> Callable[[], Result]:
+        """For a call inside `at_once` that must run to its end, such as one that other ranks take part in."""
+
+        def call() -> Result:
+            waiting, self._waiting = self._waiting, False
+            try:
+                result = function()
+            finally:
+                self._waiting = waiting
+            if waiting and self.signal:
+                raise _Woken
+            return result
+
+        return call
 
     def handle(self, number: int, _: object) -> None:
         if self.signal == number == signal.SIGINT:  # a second Ctrl-C does not wait

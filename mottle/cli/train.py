@@ -19,6 +19,8 @@ class RunOptions:
     """Replace a run that is already there."""
     start_from: Path | None = None
     """Begin from this scene file or run, in place of seed points. With --optimizer lm it is only refined."""
+    gpus: int = 1
+    """Spread the scene over so many GPUs of this machine, or with --device cpu so many processes."""
     frames: int | None = None
     """How many frames to take from video; by default it depends on the length."""
     tensorboard: bool = False

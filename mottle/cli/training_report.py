@@ -24,12 +24,15 @@ def describe(trainer: Trainer) -> str:
         f"{len(trainer.held_out)} held out, for {limits.steps:,} steps with up to {limits.max_gaussians:,} Gaussians.",
         f"Expect roughly {_duration(trainer.expected_seconds())} on {device_name(trainer.device)}.",
     ]
+    if (ranks := trainer.ranks.size) > 1:
+        lines[-1] = f"The scene is spread over {ranks} ranks; the first is on {device_name(trainer.device)}."
+    if trainer.state.step:
+        among = f"{trainer.state.count:,} Gaussians{' on the first rank' if ranks > 1 else ''}"
+        lines.append(f"Resuming at step {trainer.state.step:,} with {among}.")
     if clip := trainer.capture.clip:
         lines.append(
             f"The scene moves: {clip.frames:,} frames in {clip.seconds:.3g} s, with --motion {trainer.motion}."
         )
-    if trainer.state.step:
-        lines.append(f"Resuming at step {trainer.state.step:,} with {trainer.state.count:,} Gaussians.")
     shrunk = any(max(view.camera.width, view.camera.height) > limits.max_size for view in trainer.views)
     chosen = " ".join(
         f"--{name.replace('_', '-')} {value}"
@@ -45,7 +48,7 @@ def describe(trainer: Trainer) -> str:
         lines.append("Learning each photo's exposure and white balance.")
     if trainer.refines_poses:
         lines.append("Refining the cameras' poses.")
-    if trainer.photos.streamed:
+    if trainer.photos.streamed and ranks == 1:
         lines.append(
             f"{trainer.photos.streamed:,} photos do not fit in --photo-memory, and stream from disk."
         )
@@ -70,7 +73,7 @@ def with_bar(training: Iterator[Progress], first_step: int, steps: int) -> Itera
         for progress in training:
             for note in progress.notes:
                 console.print(note)
-            status = f"loss {progress.loss:.4f}, {len(progress.gaussians):,} Gaussians"
+            status = f"loss {progress.loss:.4f}, {progress.total:,} Gaussians"
             new_tenth = 10 * progress.step // steps > 10 * task.completed // steps
             bar.update(task.id, completed=progress.step, description=status)
             if new_tenth and not console.is_terminal:

@@ -1,7 +1,9 @@
 """Runs a training for `train` and `demo`, from the folder's checks to the last report."""
 
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from mottle.cli import LAUNCHED, training_report
@@ -12,15 +14,41 @@ from mottle.cli.train import RunOptions
 from mottle.datasets.capture import Capture
 from mottle.datasets.reading import NoPosesError, read_capture
 from mottle.errors import InputError
+from mottle.files import write_bytes
 from mottle.training import keeping
+from mottle.training.distributed import launching
+from mottle.training.distributed.group import Group
+from mottle.training.distributed.trainer import ShardedTrainer
 from mottle.training.logs import TensorBoardLog
-from mottle.training.run_folder import CAPTURE_FOLDER, LOG_FOLDER, SCENE_FILE, Run
-from mottle.training.settings import TrainSettings
+from mottle.training.ranks import ALONE
+from mottle.training.run_folder import CAPTURE_FOLDER, CHECKPOINT_FILE, LOG_FOLDER, SCENE_FILE, Run
+from mottle.training.settings import TrainSettings, require_at_least
 from mottle.training.trainer import Trainer
+
+_LAUNCHER_FILE = ".launcher"
 
 
 def train_and_report(data: Path | None, out: Path, settings: TrainSettings, options: RunOptions) -> None:
     choose_device(settings.device)  # an unusable GPU is the first thing to say
+    require_at_least("gpus", options.gpus, 1)
+    if options.gpus == launching.launched_ranks() == 1:
+        _lead(data, out, settings, _restarted(out, options), None)
+        return
+    with launching.joined(settings.device, options.gpus) as group:
+        _lead(data, out, settings, _restarted(out, options), group)
+
+
+def _restarted(out: Path, options: RunOptions) -> RunOptions:
+    """What torchrun starts again goes on with the run that it began."""
+    with suppress(OSError):
+        if (out / _LAUNCHER_FILE).read_text(errors="replace") == launching.launcher_identity():
+            return replace(options, resume=True, overwrite=False)
+    return options
+
+
+def _lead(
+    data: Path | None, out: Path, settings: TrainSettings, options: RunOptions, group: Group | None
+) -> None:
     previous = keeping.inspect_folder(out, resume=options.resume, overwrite=options.overwrite)
     if previous:
         settings = keeping.resumed_settings(settings, previous)
@@ -39,11 +67,12 @@ def train_and_report(data: Path | None, out: Path, settings: TrainSettings, opti
         capture = capture or _solve(data, out, settings, options)
         for note in capture.notes:
             print(f"{capture.path}: {note}", file=sys.stderr)
-        checkpoint = keeping.last_checkpoint(out, settings) if options.resume else None
+        checkpoint = keeping.last_checkpoint(out, settings, group or ALONE) if options.resume else None
         if previous and checkpoint is None and (out / SCENE_FILE).exists():
             print(f"{out} has no checkpoint, so the schedule begins again from its scene.", file=sys.stderr)
             scene = open_scene(out)[0].gaussians
-        trainer = Trainer(capture, settings, start=checkpoint or scene, launched=LAUNCHED)
+        begin = partial(ShardedTrainer, group, checkpoint_file=out / CHECKPOINT_FILE) if group else Trainer
+        trainer = begin(capture, settings, start=checkpoint or scene, launched=LAUNCHED)
         resumed, checkpoint, scene = checkpoint is not None, None, None  # the trainer has its own copy
         print(training_report.describe(trainer), flush=True)
         _train(trainer, out, options, resumed, stack)
@@ -83,7 +112,7 @@ def _train(trainer: Trainer, out: Path, options: RunOptions, resumed: bool, stac
 
         viewer = stack.enter_context(
             Viewer(
-                trainer.gaussians,
+                trainer.shown(),
                 title=out.resolve().name,
                 views=trainer.views,
                 background=trainer.background,
@@ -102,12 +131,14 @@ def _train(trainer: Trainer, out: Path, options: RunOptions, resumed: bool, stac
 
     with deferred_stop() as stop:
         keeper = keeping.Keeper(trainer, out, resumed=resumed)
+        if identity := launching.launcher_identity():
+            write_bytes(out / _LAUNCHER_FILE, identity.encode())
         for progress in training_report.with_bar(keeper.run(), trainer.state.step, trainer.limits.steps):
             if log:
                 log.add(progress)
             if viewer and not stop.signal:
                 with stop.at_once():  # it may be paused; the state is whole here
-                    viewer.follow(progress, save=keeper.save, scene=lambda: trainer.gaussians)
+                    viewer.follow(progress, save=stop.uncut(keeper.save), scene=stop.uncut(trainer.shown))
             if stop.signal:
                 break
         if stop.signal and trainer.state.step < trainer.limits.steps:
@@ -119,6 +150,6 @@ def _train(trainer: Trainer, out: Path, options: RunOptions, resumed: bool, stac
         log.add_scores(metrics)
     print(training_report.finished(metrics, out, moves=trainer.motion != "none"), flush=True)
     if viewer and not stop.signal:
-        viewer.show(trainer.gaussians)
+        viewer.show(trainer.shown())
         print(f"The scene is at {viewer.url}. Press Ctrl-C to close the viewer.", flush=True)
         viewer.wait()

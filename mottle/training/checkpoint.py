@@ -7,6 +7,7 @@ import json
 import os
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import IO, Any
@@ -22,10 +23,11 @@ from mottle.scene.gaussians import COLUMNS, Gaussians
 from mottle.scene.motion import Basis, Clip
 from mottle.training import moments
 from mottle.training.corrections import CORRECTION
+from mottle.training.ranks import ALONE, Ranks
 from mottle.training.shelf import Rows, Shelf
 from mottle.training.state import SPLIT_SUMS, STATISTICS, TrainingState
 
-FORMAT_VERSION = 2  # 1 has neither motion nor extras, and is written when there are none
+FORMAT_VERSION = 3  # 2 has no shards, and 1 neither motion nor extras; the oldest that suffices is written
 _VALUES_AT_ONCE = 2**20
 
 Decode = Callable[[Tensor], Tensor]  # to float32
@@ -50,16 +52,24 @@ class Checkpoint:
     train_seconds: float
 
 
-def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
+def shard_path(path: Path, name: str, rank: int) -> Path:
+    """Where a rank other than the leader keeps its part of the checkpoint at `path`."""
+    return path.parent / f"{path.stem}.shards" / f"{name}-{rank}.npz"
+
+
+def write_checkpoint(path: Path, checkpoint: Checkpoint, shards: tuple[str, int] | None = None) -> None:
+    """`shards` are the name of the other ranks' files, which must exist by now, and the number of ranks."""
     state = checkpoint.state
     plain = checkpoint.beginning.motion == "none" and not state.extras
     header: dict[str, Any] = {
-        "version": 1 if plain else FORMAT_VERSION,
+        "version": 3 if shards else 1 if plain else 2,
         "step": state.step,
         "origin": state.parameters.origin,
         "train_seconds": checkpoint.train_seconds,
         "beginning": asdict(checkpoint.beginning),
     }
+    if shards:
+        header["shards"] = shards
     if plain:
         del header["beginning"]["motion"]
     if state.parameters.motion is not None:
@@ -73,6 +83,12 @@ def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
                     _write_array(member, parts, decode)
         file.flush()
         os.fsync(file.fileno())  # after a power cut, the new name must not point at unwritten data
+    folder = shard_path(path, "", 0).parent
+    with suppress(OSError):  # there is usually none, and it goes only once it is empty
+        for stale in folder.iterdir():
+            if stale.suffix == ".npz" and not (shards and stale.name.startswith(f"{shards[0]}-")):
+                stale.unlink()
+        folder.rmdir()
 
 
 def _arrays(state: TrainingState) -> Iterator[tuple[str, list[Tensor], Decode]]:
@@ -99,15 +115,33 @@ def _write_array(member: IO[bytes], parts: Sequence[Tensor], decode: Decode) -> 
             member.write(decode(slab).cpu().numpy().astype("<f4", copy=False).data)
 
 
-def read_checkpoint(path: Path) -> Checkpoint:
-    """The checkpoint, on the CPU, with no rows to spare."""
+def read_checkpoint(path: Path, ranks: Ranks = ALONE) -> Checkpoint:
+    """This rank's part of the checkpoint, on the CPU, with no rows to spare. Any number of ranks can read it."""
+    first, shards = _read_file(path)
+    files = [path, *(shard_path(path, shards[0], rank) for rank in range(1, shards[1]))] if shards else [path]
+    if len(files) == ranks.size:
+        return _read_file(files[ranks.rank])[0] if ranks.rank else first
+    parts, passed = [], 0
+    for file in files:
+        state = (first if file == path else _read_file(file)[0]).state
+        parts.append(state.only(torch.arange(state.count)[(ranks.rank - passed) % ranks.size :: ranks.size]))
+        for rows in state.shelf.parts():
+            parts[-1].shelf.put(rows.only(slice(ranks.rank, None, ranks.size)))
+        passed += state.count
+    return replace(first, state=TrainingState.joined(parts))
+
+
+def _read_file(path: Path) -> tuple[Checkpoint, tuple[str, int] | None]:
     try:
         with zipfile.ZipFile(path) as archive:
             if any(member.compress_type != zipfile.ZIP_STORED for member in archive.infolist()):
                 raise ValueError("it is compressed")
             header = json.loads(archive.read("header.json"))
             if header["version"] <= FORMAT_VERSION:
-                return _read(archive, header)
+                name, count = header.get("shards", ("0", 1))
+                if not (str(name).isalnum() and 1 <= int(count) <= 2**16):
+                    raise ValueError("its shards have no usable name")
+                return _read(archive, header), (name, int(count)) if count > 1 else None
     except (
         OSError,
         EOFError,

@@ -1,6 +1,6 @@
 """What sets kinds of capture apart in training. This is the static kind; rig/ and anchored/ have the moving ones."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -9,19 +9,23 @@ from torch import Tensor
 
 from mottle.datasets.capture import Capture
 from mottle.errors import InputError
+from mottle.rasterizer.stages import pack_view
 from mottle.scene.camera import Camera
 from mottle.scene.gaussians import Gaussians, Origin
 from mottle.training import exposures, frame
 from mottle.training.checkpoint import Beginning
 from mottle.training.density.control import Density, DensityControl
 from mottle.training.density.strategy import Strategy, Survey
+from mottle.training.distributed.strips import StripCanvas
 from mottle.training.limits import Limits
 from mottle.training.loop import step_for
 from mottle.training.photo_store import PhotoStore
 from mottle.training.presets import STRATEGIES
+from mottle.training.ranks import ALONE, Ranks
 from mottle.training.recipe import Recipe
 from mottle.training.seeding import Seeder, Sowing
 from mottle.training.settings import TrainSettings
+from mottle.training.staged import StagedStep, WholeCanvas, parts_for
 from mottle.training.state import TrainingState
 from mottle.training.step import Problem, Step
 
@@ -41,6 +45,7 @@ class Course:
     settings: TrainSettings
     limits: Limits
     device: torch.device
+    ranks: Ranks = field(default=ALONE, kw_only=True)
 
     @property
     def size(self) -> int:
@@ -73,7 +78,10 @@ class Course:
         return Start(seeds, landmarks, exposures.uneven_log_gains(self.cameras, self.photos.photo, landmarks))
 
     def first_state(self, seeds: Gaussians, corrections: Tensor) -> TrainingState:
-        return TrainingState.starting_from(seeds.to(self.device), self.limits.max_gaussians, corrections)
+        capacity = self.ranks.capacity_for(self.limits.max_gaussians)
+        state = TrainingState.starting_from(seeds.to(self.device), capacity, corrections)
+        state.ranks = self.ranks
+        return state
 
     def plan(self, recipe: Recipe, beginning: Beginning, views: int | None = None) -> np.ndarray:
         return recipe.plan(
@@ -96,10 +104,25 @@ class Course:
             steps=len(problem.plan),
             seed_count=beginning.seed_count,
             seed=self.settings.seed,
+            budget=self.limits.max_gaussians if self.ranks.size > 1 else None,
         )
 
     def step(self, state: TrainingState, problem: Problem, beginning: Beginning) -> Step:
-        return step_for(state, problem)
+        if self.ranks is ALONE and self.settings.batch == 1:
+            return step_for(state, problem)
+        parts = parts_for(state)
+        canvas = (
+            WholeCanvas(problem, parts) if self.ranks is ALONE else StripCanvas(problem, parts, self.ranks)
+        )
+        return StagedStep(state, problem, parts, canvas, self.settings.batch)
+
+    def picture(self, state: TrainingState, problem: Problem, camera: Camera) -> Tensor:
+        """[H, W, 3] of the rows on all ranks' devices. `camera` is relative to `origin`."""
+        parts, behind = parts_for(state), np.array(problem.background, np.float32)
+        splats = parts.project(pack_view(camera).numpy(), state.parameters.sh_degree)
+        if self.ranks is ALONE:
+            return parts.draw(splats, camera.width, camera.height, behind).image
+        return StripCanvas(problem, parts, self.ranks).picture(splats, camera.width, camera.height, behind)
 
     def shown(self, state: TrainingState) -> Gaussians:
         """What those who watch the run see of the rows on the device."""

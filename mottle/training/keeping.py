@@ -11,8 +11,9 @@ import filelock
 
 from mottle.errors import InputError, MottleError
 from mottle.files import remove_leftovers
-from mottle.training.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
+from mottle.training.checkpoint import Checkpoint, read_checkpoint
 from mottle.training.progress import Progress
+from mottle.training.ranks import ALONE, Ranks
 from mottle.training.run_folder import CHECKPOINT_FILE, METRICS_FILE, RUN_FILE, SCENE_FILE, Run, read_run
 from mottle.training.settings import TrainSettings
 from mottle.training.trainer import Trainer
@@ -83,10 +84,10 @@ def claimed(folder: Path) -> Iterator[None]:
         lock.release()
 
 
-def last_checkpoint(folder: Path, settings: TrainSettings) -> Checkpoint | None:
+def last_checkpoint(folder: Path, settings: TrainSettings, ranks: Ranks = ALONE) -> Checkpoint | None:
     if not (folder / CHECKPOINT_FILE).exists():
         return None
-    checkpoint = read_checkpoint(folder / CHECKPOINT_FILE)
+    checkpoint = read_checkpoint(folder / CHECKPOINT_FILE, ranks)
     if settings.steps is not None and settings.steps < checkpoint.state.step:
         raise InputError(
             f"{folder} is at step {checkpoint.state.step:,} already. Give more --steps to extend it."
@@ -119,14 +120,14 @@ class Keeper:
             if time.monotonic() - self._saved_at >= self._trainer.settings.checkpoint_seconds:
                 try:
                     self.checkpoint()
-                except MottleError as error:
+                except InputError as error:
                     progress = replace(progress, notes=(*progress.notes, f"No checkpoint was saved. {error}"))
                 self._saved_at = time.monotonic()
             yield progress
 
     def checkpoint(self) -> None:
         if self._saved_step != self._trainer.state.step:
-            write_checkpoint(self._folder / CHECKPOINT_FILE, self._trainer.checkpoint())
+            self._trainer.write_checkpoint(self._folder / CHECKPOINT_FILE)
             self._saved_step = self._trainer.state.step
 
     def save(self) -> Path:
@@ -141,7 +142,7 @@ class Keeper:
     def _checkpoint_or_scene(self) -> None:
         try:
             self.checkpoint()
-        except MottleError:
+        except InputError:
             with suppress(MottleError):  # a third of the size, so it may still fit
                 self._trainer.save(self._folder)
             raise

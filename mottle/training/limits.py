@@ -9,6 +9,7 @@ from mottle.errors import InputError
 from mottle.scene.camera import Camera
 from mottle.training import memory
 from mottle.training.presets import PRESETS
+from mottle.training.ranks import ALONE, Ranks
 from mottle.training.settings import TrainSettings
 
 
@@ -63,8 +64,9 @@ def plan_budget(
     existing: int = 0,
     solid: float = 1.0,
     long_clip: bool = False,
+    ranks: Ranks = ALONE,
 ) -> Budget:
-    """`free` is in bytes. `existing` Gaussians, of a scene or checkpoint to go on from, must all fit."""
+    """`free` is in bytes, of one rank. `existing` Gaussians, of a scene or checkpoint to go on from, must all fit."""
     steps, gaussians, max_size = preset_limits(settings, cameras, device.type, solid)
     pixels = _pixels(cameras, max_size)
     gaussians = settings.max_gaussians or max(gaussians, existing)
@@ -76,9 +78,12 @@ def plan_budget(
     photo_bytes = int(_PHOTO_SHARE * free if settings.photo_memory is None else settings.photo_memory * 2**30)
     if long_clip and settings.photo_memory is None:
         photo_bytes = min(photo_bytes, _LONG_CLIP_PHOTOS * 3 * max(pixels))
+    if ranks.size > 1 and settings.photo_memory is None:
+        photo_bytes = 0  # a step reads just the rows of its strip
     spare = free - min(photo_bytes, 5 * sum(pixels)) - memory.working_bytes(max(pixels))
     each = memory.bytes_per_gaussian(settings.sh_degree, settings.optimizer)
-    fitting = spare // (each if cameras[0].time is None else each + _MOTION_BYTES)
+    each += (cameras[0].time is not None) * _MOTION_BYTES + (settings.batch > 1) * each // 3
+    fitting = ranks.budget_for(spare // each)
     if fitting < max(existing, min(gaussians, _FEWEST_GAUSSIANS)):
         raise InputError(
             f"{device} has {free / 2**30:.2f} GiB free, too little for photos of {max_size} px and "

@@ -28,7 +28,7 @@ class TensorBoardLog:
 
     def add(self, progress: Progress) -> None:
         self._writer.add_scalar("train/loss", progress.loss, progress.step)
-        self._writer.add_scalar("train/gaussians", len(progress.gaussians), progress.step)
+        self._writer.add_scalar("train/gaussians", progress.total, progress.step)
 
     def add_scores(self, metrics: dict[str, Any]) -> None:
         for name in ("psnr", "ssim"):

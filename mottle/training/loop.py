@@ -1,5 +1,6 @@
 """The one training loop."""
 
+import math
 from bisect import bisect_right
 from collections.abc import Iterator
 
@@ -26,14 +27,23 @@ def step_for(state: TrainingState, problem: Problem) -> Step:
 
 
 def optimize(
-    state: TrainingState, problem: Problem, step: Step, density: Density, *, correcting: bool = True
+    state: TrainingState,
+    problem: Problem,
+    step: Step,
+    density: Density,
+    *,
+    correcting: bool = True,
+    batch: int = 1,
 ) -> Iterator[Progress]:
     """Train to the end of the plan, yielding now and then.
 
     At a yield the state is whole, and a loop started from a copy of it takes the same steps as this one.
-    Unless `correcting`, the views' corrections stay exactly as they are.
+    Unless `correcting`, the views' corrections stay exactly as they are. No yield cuts a `batch` short.
     """
-    steps, stride = len(problem.plan), _STEPS_PER_REPORT[state.parameters.device.type]
+    steps, stride = (
+        len(problem.plan),
+        batch * math.ceil(_STEPS_PER_REPORT[state.parameters.device.type] / batch),
+    )
     anchor, mishaps = Anchor(problem.cameras, state.corrections, problem.plan), Mishaps(state, density)
     loss = 0.0
     while state.step < steps:

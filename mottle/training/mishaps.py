@@ -36,8 +36,7 @@ class Mishaps:
                 raise
             self._skip_step()
         except (MemoryError, RuntimeError) as error:
-            if not is_out_of_memory(error):
-                raise
+            self._raise_unless_bearable(error)
             self._starved += 1
             if self._starved > MOST_MISHAPS:
                 raise DeviceError(
@@ -50,14 +49,21 @@ class Mishaps:
         try:
             yield
         except (MemoryError, RuntimeError) as error:
-            if not is_out_of_memory(error):
-                raise
+            self._raise_unless_bearable(error)
             self._stop_growth()
+
+    def _raise_unless_bearable(self, error: BaseException) -> None:
+        if not is_out_of_memory(error):
+            raise error
+        if self._state.ranks.size > 1:  # the others are in the middle of an exchange
+            raise DeviceError(
+                f"Rank {self._state.ranks.rank} ran out of memory. --resume with more ranks or a lower --max-size."
+            ) from error
 
     def _skip_step(self) -> None:
         state, gaussians = self._state, self._state.gaussians
         sound = gaussians.finite_rows() & (gaussians.sh.abs().amax(dim=(1, 2)) < _WILD_COLOR)
-        removed = state.count - int(sound.sum())
+        removed = state.total(~sound)
         state.keep(sound.nonzero()[:, 0])
         state.step += 1
         self._notes.append(

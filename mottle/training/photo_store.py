@@ -99,6 +99,18 @@ class PhotoStore:
         self._read(view, memory)
         return self._shapes[view].unpack(torch.from_numpy(memory).to(self._device))
 
+    def rows(self, view: int, first: int, end: int) -> Pixels:
+        if view in self._resident:
+            return self._resident[view].rows(first, end)
+        whole = self._shapes[view]
+        part = whole._replace(height=end - first)
+        memory, plane = np.empty(part.size, np.uint8), 0
+        for depth in (3, *(1,) * (whole.alpha + whole.keep)):
+            into = memory.reshape(-1, part.height * part.width)[plane : plane + depth].ravel()
+            self._read(view, into, (plane * whole.height + depth * first) * whole.width)
+            plane += depth
+        return part.unpack(torch.from_numpy(memory).to(self._device))
+
     def lend(self, order: np.ndarray, start: int, stop: int) -> Sequence[Pixels]:
         stream = self._stream
         if stream is None:
@@ -160,10 +172,10 @@ class PhotoStore:
                 "Set MOTTLE_CACHE to a folder with room, raise --photo-memory or lower --max-size."
             ) from error
 
-    def _read(self, view: int, into: np.ndarray) -> None:
+    def _read(self, view: int, into: np.ndarray, offset: int = 0) -> None:
         file = self._files[view % _READERS]
         with self._locks[view % _READERS]:
-            file.seek(self._offsets[view])
+            file.seek(self._offsets[view] + offset)
             size = file.readinto(into.data)  # type: ignore[attr-defined]
         if size != into.size:
             raise InputError(

@@ -14,3 +14,8 @@ class Progress:
     loss: float  # mean photometric loss since the last report
     gaussians: Gaussians  # the live scene: valid until the loop goes on, so clone what must last
     notes: tuple[str, ...] = ()  # mishaps since the last report, for the user
+    count: int | None = None  # of all ranks' Gaussians, if `gaussians` has only this one's
+
+    @property
+    def total(self) -> int:
+        return len(self.gaussians) if self.count is None else self.count

@@ -6,6 +6,7 @@ from typing import Literal, get_args
 from mottle.errors import InputError
 
 MOST_STEPS = 10_000_000  # the plan has a row for each
+MOST_BATCH = 32  # growth may come every 50 steps, and ends a batch
 
 Background = Literal["black", "white"]
 Density = Literal["guided", "mcmc", "steepest", "classic"]
@@ -39,6 +40,8 @@ class TrainSettings:
     """How much colour may change with the viewing direction, from 0 (not at all) to 3."""
     density: Density = "guided"
     """How Gaussians are added and removed: Mottle's own way, or as in one of three papers."""
+    batch: int = 1
+    """Photos whose gradients Adam averages in one update. Steps still count photos."""
     optimizer: Optimizer = "adam"
     """With lm, Levenberg-Marquardt takes the last tenth of the steps, or all of them with --start-from."""
     lm_only: LmOnly = "all"
@@ -70,8 +73,17 @@ class TrainSettings:
 
     def check(self) -> None:
         """Raise for a value that cannot be used."""
-        for name, least in (("steps", 0), ("max_gaussians", 1), ("max_size", 1), ("holdout", 2), ("seed", 0)):
+        for name, least in (
+            ("steps", 0),
+            ("max_gaussians", 1),
+            ("max_size", 1),
+            ("holdout", 2),
+            ("seed", 0),
+            ("batch", 1),
+        ):
             require_at_least(name, getattr(self, name), least)
+        if self.batch > MOST_BATCH:
+            raise InputError(f"--batch {self.batch} is too large; use at most {MOST_BATCH}.")
         if self.seed >= 2**63:
             raise InputError(f"--seed {self.seed} is too large; use one below 2^63.")
         if self.sh_degree not in range(4):

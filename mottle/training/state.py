@@ -1,12 +1,14 @@
 """What training changes: the Gaussians, Adam's moments and the statistics, in rows that move together."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor
 
 from mottle.rasterizer.stages import Columns
 from mottle.scene.gaussians import Gaussians
+from mottle.training.ranks import ALONE, Ranks
 from mottle.training.shelf import Rows, Shelf
 
 # Columns of the running per-Gaussian sums that guide density control.
@@ -39,6 +41,7 @@ class TrainingState:
         default_factory=dict
     )  # float32 of any shape, that a Step needs to resume
     shelf: Shelf = field(default_factory=Shelf)  # further rows, of a long clip
+    ranks: Ranks = ALONE  # that hold the scene's other rows
 
     @staticmethod
     def starting_from(seeds: Gaussians, capacity: int, corrections: Tensor) -> "TrainingState":
@@ -65,11 +68,38 @@ class TrainingState:
             None if self.split_sums is None else grown(self.split_sums),
             {name: extra.to(device, copy=True) for name, extra in self.extras.items()},
             Shelf(self.shelf.parts()),
+            self.ranks,
+        )
+
+    def only(self, rows: Tensor) -> "TrainingState":
+        """A copy of `rows`, with an empty shelf and no room to spare."""
+        parameters, moments = self.rows.only(rows)
+        split_sums = None if self.split_sums is None else self.split_sums[rows]
+        sums = self.statistics[rows], self.corrections, len(rows), self.step, split_sums
+        return TrainingState(parameters, moments, *sums, self.extras)
+
+    @staticmethod
+    def joined(parts: Sequence["TrainingState"]) -> "TrainingState":
+        """Of shards with no room to spare. What they all share comes from the first."""
+        parameters, moments = Rows.joined([part.rows for part in parts])
+        statistics, *split_sums = map(torch.cat, zip(*(part._sums() for part in parts), strict=True))
+        return replace(
+            parts[0],
+            parameters=parameters,
+            moments=moments,
+            statistics=statistics,
+            count=len(parameters),
+            split_sums=split_sums[0] if split_sums else None,
+            shelf=Shelf([rows for part in parts for rows in part.shelf.parts()]),
         )
 
     @property
     def capacity(self) -> int:
         return len(self.parameters)
+
+    def total(self, rows: Tensor | None = None) -> int:
+        """How many rows are in use on all ranks, or how many of them are True in `rows` [count]."""
+        return self.ranks.total(self.count if rows is None else rows.sum())
 
     @property
     def gaussians(self) -> Gaussians:

@@ -49,6 +49,9 @@ class Pixels(NamedTuple):
     alpha: Tensor | None = None  # [H, W]; None if opaque
     keep: Tensor | None = None  # [H, W], zero where the loss ignores the photo; None to keep all
 
+    def rows(self, first: int, end: int) -> "Pixels":
+        return Pixels._make(None if layer is None else layer[first:end] for layer in self)
+
 
 class PhotoSource(Protocol):
     @property
@@ -57,6 +60,9 @@ class PhotoSource(Protocol):
 
     def lend(self, order: np.ndarray, start: int, stop: int) -> Sequence[Pixels]:
         """The photos of `order[start:stop]`, or of a nonempty first part of it. Valid until the next call."""
+
+    def rows(self, view: int, first: int, end: int) -> Pixels:
+        """Some rows of one photo. No others are read or sent to the device."""
 
 
 class PhotoList(list[Pixels]):
@@ -68,6 +74,9 @@ class PhotoList(list[Pixels]):
 
     def lend(self, order: np.ndarray, start: int, stop: int) -> Sequence[Pixels]:
         return [self[view] for view in order[start:stop].tolist()]
+
+    def rows(self, view: int, first: int, end: int) -> Pixels:
+        return self[view].rows(first, end)
 
 
 class Problem(NamedTuple):

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from mottle.datasets.capture import Capture
 from mottle.datasets.photos import load_layers
@@ -21,7 +22,7 @@ from mottle.scene.camera import Camera
 from mottle.scene.gaussians import Gaussians
 from mottle.scene.ply import read_ply, write_ply
 from mottle.training import corrections, frame, memory
-from mottle.training.checkpoint import Beginning, Checkpoint
+from mottle.training.checkpoint import Beginning, Checkpoint, write_checkpoint
 from mottle.training.evaluation import evaluate
 from mottle.training.kinds import kind_of
 from mottle.training.limits import expected_seconds, plan_budget
@@ -29,10 +30,11 @@ from mottle.training.lm import finishing
 from mottle.training.loop import optimize
 from mottle.training.photo_store import PhotoStore
 from mottle.training.progress import Progress
+from mottle.training.ranks import ALONE, Ranks
+from mottle.training.rig.layout import is_rig
 from mottle.training.run_folder import METRICS_FILE, PREVIEW_FOLDER, SCENE_FILE, Run
 from mottle.training.seeding import Sowing
 from mottle.training.settings import BACKGROUNDS, TrainSettings
-from mottle.training.state import TrainingState
 from mottle.training.step import Problem
 
 # With more photos than this, structure from motion has left training nothing to improve, and poses only drift.
@@ -43,6 +45,7 @@ class Trainer:
     """Loads the photos and seeds the scene. Iterate over `run()`, then call `finish()`."""
 
     sowing = Sowing()
+    ranks: Ranks = ALONE
 
     def __init__(
         self,
@@ -69,6 +72,7 @@ class Trainer:
         self.views, self.held_out = capture.split(self.settings.holdout)
         cameras = [view.camera for view in self.views]
         kind = kind_of(capture, cameras, wanted, self.settings)
+        self._refuse_unsupported(one_camera=bool(capture.clip) and not is_rig(cameras))
         if checkpoint and checkpoint.beginning.views != [view.name for view in self.views]:
             raise InputError(
                 f"{capture.path} does not have the photos that this run was trained on. Give the same capture, "
@@ -80,14 +84,15 @@ class Trainer:
             if kind.long_clip and not checkpoint and scene and scene.motion is not None
             else len(scene or ())
         )
-        free = memory.free_bytes(self.device)
+        free = self._free_bytes()
         budget_for = partial(
             plan_budget,
             self.settings,
             cameras,
             self.device,
             free,
-            existing=existing,
+            existing=self.ranks.total(existing),
+            ranks=self.ranks,
             long_clip=kind.long_clip,
         )
         budget = budget_for()
@@ -103,34 +108,65 @@ class Trainer:
         weakref.finalize(self, self.photos.close)
         self.limits, _, self.notes = budget_for(solid=self.photos.solid_share)
         self.course = kind.course(
-            capture, self.cameras, self.photos, origin, self.settings, self.limits, self.device
+            capture,
+            self.cameras,
+            self.photos,
+            origin,
+            self.settings,
+            self.limits,
+            self.device,
+            ranks=self.ranks,
         )
         self.strategy = self.course.strategy()
         self.recipe = self.strategy.adapt(self.course.recipe())
 
         if checkpoint:
-            self.state = checkpoint.state.copy_to(self.device, self.limits.max_gaussians)
+            self.state = checkpoint.state.copy_to(
+                self.device, max(self.ranks.capacity_for(self.limits.max_gaussians), checkpoint.state.count)
+            )
+            self.state.ranks = self.ranks
             self._beginning, self._train_seconds = checkpoint.beginning, checkpoint.train_seconds
         else:
             began = time.perf_counter()
-            self.state, self._beginning = self._begin(scene, kind.motion)
+            seeds, rows, beginning = self._sow(scene, kind.motion)
+            self.state = self.course.first_state(seeds, rows)
+            self._beginning = replace(beginning, seed_count=self.state.total())
             self._train_seconds = time.perf_counter() - began
         if self._only_lm and "on" in (self.settings.exposure, self.settings.refine_poses):
             self.notes.append("Only Adam learns exposures and poses, and it takes no step in this run.")
 
-    def _begin(self, scene: Gaussians | None, motion: str) -> tuple[TrainingState, Beginning]:
+    def _refuse_unsupported(self, *, one_camera: bool) -> None:
+        several, batch = self.ranks.size > 1, self.settings.batch
+        if several and self.settings.optimizer == "lm":
+            raise InputError(
+                "--optimizer lm runs on one device. Train with Adam, then --resume with it on one."
+            )
+        if one_camera and (several or batch > 1):
+            raise InputError(
+                f"{self.capture.path} is filmed by one moving camera, which trains on one device and one photo "
+                "at a time. Leave out --gpus and --batch."
+            )
+
+    def _free_bytes(self) -> int:
+        return memory.free_bytes(self.device)
+
+    def _sow(self, scene: Gaussians | None, motion: str) -> tuple[Gaussians, Tensor, Beginning]:
+        """The seeds, and the views' first corrections."""
         seeds, landmarks, log_gains = self.course.start(scene, self.sowing)
         rows, uneven = corrections.initial_corrections(self.cameras, landmarks), log_gains is not None
         if uneven:
             corrections.rows_of(rows)["values"][:, corrections.POSE_VALUES :] = log_gains
-        state, extent = self.course.first_state(seeds, rows), frame.scene_extent(self.cameras, landmarks)
-        names = [view.name for view in self.views]
-        return state, Beginning(names, extent, state.count, scene is not None, uneven, motion)
+        names, extent = [view.name for view in self.views], frame.scene_extent(self.cameras, landmarks)
+        return seeds, rows, Beginning(names, extent, len(seeds), scene is not None, uneven, motion)
 
     @property
     def gaussians(self) -> Gaussians:
         """The scene as it stands, which later steps may change. That of a long clip is on the CPU."""
         return self.course.scene(self.state)
+
+    def shown(self) -> Gaussians:
+        """The scene for the live viewer."""
+        return self.gaussians
 
     @property
     def motion(self) -> str:
@@ -186,13 +222,18 @@ class Trainer:
         if self.settings.optimizer == "adam" or state.step < bounds[0]:
             density = course.density(self.strategy, state, problem, beginning)
             for_adam = problem._replace(plan=problem.plan[: bounds[0]])
-            yield from optimize(state, for_adam, course.step(state, for_adam, beginning), density)
+            yield from optimize(
+                state, for_adam, course.step(state, for_adam, beginning), density, batch=self.settings.batch
+            )
         if self.settings.optimizer == "lm":
             yield from finishing.finish(state, problem, self.settings, bounds)
 
     def checkpoint(self) -> Checkpoint:
         """It shares memory with the live state."""
         return Checkpoint(self.state, self._beginning, self._train_seconds)
+
+    def write_checkpoint(self, path: Path) -> None:
+        write_checkpoint(path, self.checkpoint())
 
     def record(self) -> Run:
         """What the run folder remembers."""
@@ -242,6 +283,7 @@ class Trainer:
         )
         metrics |= {
             "steps": self.state.step,
+            "ranks": self.ranks.size,
             "device": self.device.type,
             "device_name": device_name(self.device),
             "train_seconds": self._train_seconds,

@@ -8,7 +8,7 @@ import mottle
 from mottle.gpu.compiler import compiled
 from mottle.rasterizer.cuda import bin, blend, blend_statistics, jacobian, project, sort
 from mottle.scene.motion import CUBIC, LINEAR, Basis
-from mottle.training.cuda import loss, step
+from mottle.training.cuda import loss, parts, step
 
 pytest.importorskip("cuda.bindings")
 
@@ -19,6 +19,7 @@ SOURCES = [
     blend_statistics.statistics_kernel().source,
     loss.loss_kernel(False).source,
     loss.loss_kernel(True).source,
+    parts.ADAM.source,
     step.update_source(16),
     step.update_source(1),
     step.update_source(4, LINEAR),

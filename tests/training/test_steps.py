@@ -10,10 +10,12 @@ import torch
 from mottle.rasterizer import reference
 from mottle.training.corrections import BETA1 as VIEW_BETA1
 from mottle.training.corrections import corrected_camera, initial_corrections, rows_of
+from mottle.training.cuda.parts import CudaParts
 from mottle.training.cuda.step import CudaStep
 from mottle.training.loop import step_for
 from mottle.training.losses import photometric_loss
 from mottle.training.moments import only_gradient, pack, unpack
+from mottle.training.staged import StagedStep, WholeCanvas, parts_for
 from mottle.training.state import TrainingState
 from mottle.training.step import BETA1, BETA2, EPSILON, PLAN_ROW, DivergedError, PhotoList, Pixels, Problem
 from tests.scenes import BASES, moving_gaussians, random_gaussians, skewed_camera
@@ -79,10 +81,43 @@ def make_step(engine, state, problem, **options):
     )
 
 
-def plain_step(engine, state, problem, draw):
-    row = problem.plan[state.step]
-    camera, photo = problem.cameras[row["view"]], problem.photos[row["view"]]
+def staged_step(engine, state, problem, batch=1):
+    parts = CudaParts(state, engine.launcher) if engine.launcher else parts_for(state)
+    return StagedStep(state, problem, parts, WholeCanvas(problem, parts), batch)
+
+
+def plain_step(engine, state, problem, draw, batch=1):
     leaves = state.gaussians.map(lambda column: column.clone().requires_grad_())
+    losses, sums, drawn = [], dict.fromkeys(leaves.columns(), 0), False
+    for row in problem.plan[state.step : state.step + batch]:
+        losses.append(plain_backward(leaves, row, problem, draw))
+        radii = engine.render(state.gaussians.to(engine.device), problem.cameras[row["view"]]).radii
+        shown = (radii > 0).to(leaves.device)
+        for name, leaf in leaves.columns().items():
+            leaf.grad[~shown] = 0
+            sums[name], leaf.grad = sums[name] + leaf.grad, None
+        drawn = shown | drawn
+
+    drawn = drawn.nonzero()[:, 0]
+    sh_rates = torch.full((leaves.sh.shape[1], 1), float(row["harmonics_rate"]), device=leaves.device)
+    sh_rates[0] = float(row["base_color_rate"])
+    rates = [float(row[f"{name}_rate"]) for name in ("means", "scales", "rotations", "opacities")] + [
+        sh_rates
+    ]
+    if leaves.motion is not None:
+        rates.append(motion_rates(state.gaussians[drawn], row))
+    beta1, beta2, root = BETA1**batch, BETA2**batch, math.sqrt(batch)
+    for name, words, rate in zip(sums, state.moments, rates, strict=False):
+        (m, v), mean = unpack(words[drawn]), sums[name][drawn] / batch
+        m, v = beta1 * m + (1 - beta1) * mean, beta2 * v + (1 - beta2) * mean**2
+        getattr(state.parameters, name)[drawn] -= root * rate * m / (v.sqrt() + EPSILON / root)
+        words[drawn] = pack(m, v)
+    state.step += batch
+    return sum(losses) / batch
+
+
+def plain_backward(leaves, row, problem, draw):
+    camera, photo = problem.cameras[row["view"]], problem.photos[row["view"]]
     active = leaves.map(
         lambda column: column[:, : (row["sh_degree"] + 1) ** 2] if column.ndim == 3 else column
     )
@@ -96,23 +131,6 @@ def plain_step(engine, state, problem, draw):
     (
         loss + row["opacity_penalty"] * leaves.opacities.mean() + row["scale_penalty"] * leaves.scales.mean()
     ).backward()
-
-    drawn = (
-        (engine.render(state.gaussians.to(engine.device), camera).radii > 0).nonzero()[:, 0].to(image.device)
-    )
-    sh_rates = torch.full((leaves.sh.shape[1], 1), float(row["harmonics_rate"]), device=image.device)
-    sh_rates[0] = float(row["base_color_rate"])
-    rates = [float(row[f"{name}_rate"]) for name in ("means", "scales", "rotations", "opacities")] + [
-        sh_rates
-    ]
-    if leaves.motion is not None:
-        rates.append(motion_rates(state.gaussians[drawn], row))
-    for (name, leaf), words, rate in zip(leaves.columns().items(), state.moments, rates, strict=False):
-        m, v = unpack(words[drawn])
-        m, v = BETA1 * m + (1 - BETA1) * leaf.grad[drawn], BETA2 * v + (1 - BETA2) * leaf.grad[drawn] ** 2
-        getattr(state.parameters, name)[drawn] -= rate * m / (v.sqrt() + EPSILON)
-        words[drawn] = pack(m, v)
-    state.step += 1
     return float(loss.detach())
 
 
@@ -162,6 +180,43 @@ def test_steps_with_motion_follow_the_reference(engine, basis):
     for got, wanted, was in zip(state.gaussians.moves, expected.gaussians.moves, start.moves, strict=True):
         assert (got.cpu() - wanted).norm() <= 5e-3 * (wanted - was).norm()
     assert torch.equal(state.gaussians.still_rows().cpu(), start.still_rows())
+
+
+@pytest.mark.parametrize("basis", [None, "polynomial", "fourier"])
+@pytest.mark.parametrize("batch", [1, 3])
+def test_a_staged_step_follows_the_reference(engine, basis, batch):
+    start = moving_gaussians(150, basis=BASES[basis], degree=1) if basis else random_gaussians(150)
+    state, expected = make_state(engine.device, gaussians=start), make_state("cpu", gaussians=start)
+    loss = staged_step(
+        engine, state, make_problem(engine.device, 5, start.sh_degree, layered=True), batch
+    ).advance(5)
+    problem, total = make_problem("cpu", 5, start.sh_degree, layered=True), 0
+    while size := min(batch, 5 - expected.step):
+        total += size * plain_step(engine, expected, problem, reference.render, size)
+    assert loss == pytest.approx(total / 5, rel=1e-4)
+    assert_same_movement(state, expected, start, 5e-3)
+
+
+@pytest.mark.parametrize("batch", [1, 2])
+def test_a_staged_step_gathers_what_the_fused_one_does(engine, batch):
+    fused, staged = make_state(engine.device), make_state(engine.device)
+    problem = make_problem(engine.device, 1, corrected=True)
+    for state in (fused, staged):
+        state.gather_split_sums()
+        state.corrections[0, :9] = torch.linspace(-0.02, 0.05, 9)
+    make_step(engine, fused, problem).advance(1)
+    staged_step(engine, staged, problem, batch).advance(1)
+    for name in ("statistics", "split_sums", "corrections"):
+        torch.testing.assert_close(getattr(staged, name), getattr(fused, name), rtol=2e-3, atol=1e-6)
+
+
+def test_a_batch_with_a_loss_that_is_not_finite_changes_no_row(engine):
+    state, problem = make_state(engine.device), make_problem(engine.device, 4, layered=True)
+    problem.plan["backdrop"][2] = np.nan
+    step = staged_step(engine, state, problem, 4)
+    with pytest.raises(DivergedError, match="step 3"):
+        step.advance(4)
+    assert torch.equal(state.gaussians.means.cpu(), random_gaussians(150).means)
 
 
 def test_fused_update_equals_accumulated_gradients_and_separate_adam(engine):

@@ -6,9 +6,10 @@ import numpy as np
 from numba import types
 from numba.extending import intrinsic
 
-from mottle.rasterizer.cpu.compiling import inline
-from mottle.rasterizer.cpu.lanes import FLOATS, INTEGERS, LANES, WIDTH, Lanes, sqrt, where
+from mottle.rasterizer.cpu.compiling import inline, kernel
+from mottle.rasterizer.cpu.lanes import FLOATS, INTEGERS, LANES, WIDTH, Lanes, lanes, sqrt, where
 from mottle.rasterizer.cpu.memory import load_some, store_some
+from mottle.rasterizer.cpu.threads import Queue, claimed, job_count, run
 from mottle.training.moments import SECOND_BITS, SECOND_MASK, SECOND_SHIFT
 from mottle.training.step import BETA1, BETA2, EPSILON
 
@@ -16,6 +17,7 @@ from mottle.training.step import BETA1, BETA2, EPSILON
 _TINY_FIRST = 1e-28
 _TINY_SECOND = 1e-37
 _TINY_GRADIENT = 1e-17  # for squaring
+_ROWS_PER_JOB = 4096
 
 Column = tuple[np.ndarray, np.ndarray]  # values, and their moments' words viewed as float32
 
@@ -23,15 +25,49 @@ Column = tuple[np.ndarray, np.ndarray]  # values, and their moments' words viewe
 @inline
 def adam(column: Column, at: int, count: int, grad: Lanes, rate: Lanes, chosen: Lanes) -> None:
     """Step up to 16 of `count` consecutive values, in the lanes where `chosen` is positive."""
+    _adam(column, at, count, grad, rate, chosen, (BETA1, BETA2, EPSILON))
+
+
+def adam_table(*arrays: np.ndarray) -> None:
+    """As `Parts.adam`."""
+    run(_adam_table, job_count(len(arrays[0]), _ROWS_PER_JOB), *arrays)
+
+
+@kernel
+def _adam_table(
+    queue: Queue,
+    values: np.ndarray,
+    words: np.ndarray,
+    grad: np.ndarray,
+    rates: np.ndarray,
+    drawn: np.ndarray,
+    numbers: np.ndarray,
+) -> None:
+    rows, width = values.shape
+    for job in claimed(queue):
+        for row in range(job * _ROWS_PER_JOB, min((job + 1) * _ROWS_PER_JOB, rows)):
+            for first in range(0, width if drawn[row] else 0, WIDTH):
+                at, count = row * width + first, width - first
+                rate = load_some(rates, at if len(rates) > 1 else first, count)
+                mean = numbers[3] * load_some(grad, at, count)
+                _adam((values, words), at, count, mean, rate, rate, (numbers[0], numbers[1], numbers[2]))
+                store_some(grad, at, count, lanes(0.0))
+
+
+@inline
+def _adam(
+    column: Column, at: int, count: int, grad: Lanes, rate: Lanes, chosen: Lanes, numbers: tuple[float, ...]
+) -> None:
+    beta1, beta2, epsilon = numbers
     values, moments = column
     value, words = load_some(values, at, count), load_some(moments, at, count)
     first, second = _unpack(words)
     squarable = where(abs(grad) > _TINY_GRADIENT, grad, 0.0)
-    first = BETA1 * first + (1 - BETA1) * grad
-    second = BETA2 * second + (1 - BETA2) * (squarable * squarable)
+    first = beta1 * first + (1 - beta1) * grad
+    second = beta2 * second + (1 - beta2) * (squarable * squarable)
     first, second = where(abs(first) > _TINY_FIRST, first, 0.0), where(second > _TINY_SECOND, second, 0.0)
     moves = chosen > 0.0
-    store_some(values, at, count, where(moves, value - rate * first / (sqrt(second) + EPSILON), value))
+    store_some(values, at, count, where(moves, value - rate * first / (sqrt(second) + epsilon), value))
     store_some(moments, at, count, where(moves, _pack(first, second), words))
 
 

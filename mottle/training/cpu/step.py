@@ -34,7 +34,7 @@ class CpuStep:
 
     def advance(self, until: int) -> float:
         state = self._state
-        tables = _in_place(Columns.of(state.parameters), state.count), _in_place(state.moments, state.count)
+        tables = in_place(Columns.of(state.parameters), state.count), in_place(state.moments, state.count)
         statistics = np.asarray(state.statistics.numpy(), order="C", copy=False)
         losses = []
         while state.step < until:
@@ -67,7 +67,7 @@ class CpuStep:
         return loss
 
 
-def _in_place(columns: Columns, count: int) -> Table:
+def in_place(columns: Columns, count: int) -> Table:
     """Raises for a column that is not contiguous, where a copy would swallow the updates."""
     arrays = (np.asarray(column[:count].numpy(), order="C", copy=False) for column in columns)
     return Table(*(array.view(np.float32) for array in arrays))

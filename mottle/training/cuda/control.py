@@ -60,6 +60,12 @@ class Control:
         fields["photos"][0, : len(photos)] = [addresses(photo) for photo in photos]
         self.memory.copy_(torch.from_numpy(fields.view(np.uint8)))
 
+    def set_step(self, view: np.ndarray, planned: np.void, rows: int) -> None:
+        """In place of the kernel that begins a step, for a caller that has drawn and scored it itself."""
+        fields = np.zeros(1, _CONTROL)
+        fields["view"], fields["plan"], fields["rows"] = view, planned, rows
+        self.memory.copy_(torch.from_numpy(fields.view(np.uint8)), non_blocking=True)
+
     def read(self) -> np.void:
         """Wait for the queued steps, and return the struct."""
         return self.memory.cpu().numpy().copy().view(_CONTROL)[0]

@@ -1,5 +1,6 @@
 """Launches loss.cu."""
 
+from collections.abc import Sequence
 from functools import cache
 
 import torch
@@ -31,9 +32,10 @@ def loss_kernel(layered: bool) -> Kernel:
     return Kernel(source, "photometric_loss", _THREADS)
 
 
-def wanted_for(photo: Pixels) -> Tensor:
-    """A `Wanted` of photo.cuh, over the photo's own background. The photo must outlive it."""
-    return torch.tensor([*addresses(photo), 0, 0], device=photo.color.device)
+def wanted_for(photo: Pixels, background_change: Sequence[float] = (0.0, 0.0, 0.0)) -> Tensor:
+    """A `Wanted` of photo.cuh. The photo must outlive it."""
+    change = torch.tensor([*background_change, 0], dtype=torch.float32).view(torch.int64)
+    return torch.cat([torch.tensor(addresses(photo)), change]).to(photo.color.device, non_blocking=True)
 
 
 def loss_gradient(

@@ -8,7 +8,7 @@ import torch
 
 from mottle.gpu import graph
 from mottle.gpu.launcher import Kernel, Launcher, blocks_for
-from mottle.gpu.source import Source
+from mottle.gpu.source import Setting, Source
 from mottle.rasterizer.cuda.bin import count_tiles, list_tiles, sort_by_depth
 from mottle.rasterizer.cuda.blend import blend, blend_grad
 from mottle.rasterizer.cuda.extent import Extent
@@ -26,6 +26,12 @@ from mottle.training.step import BETA1, BETA2, EPSILON, DivergedError, Problem
 _THREADS = 128
 _PAIRS_PER_ROW = 3  # the first guess
 _HEADROOM = 1.3  # over the most pairs seen, when the buffers grow
+ADAM_SETTINGS: dict[str, Setting] = {
+    "kBeta1": BETA1,
+    "kBeta2": BETA2,
+    "kEpsilon": EPSILON,
+    "kSecondBits": SECOND_BITS,
+}
 
 
 @cache
@@ -34,15 +40,16 @@ def update_source(coefficients: int, basis: Basis | None = None) -> Source:
     return Source.of(
         "training/cuda/update.cu",
         kThreads=_THREADS,
-        kBeta1=BETA1,
-        kBeta2=BETA2,
-        kEpsilon=EPSILON,
-        kSecondBits=SECOND_BITS,
+        **ADAM_SETTINGS,
         kViewBeta1=corrections.BETA1,
         kViewBeta2=corrections.BETA2,
         kViewEpsilon=corrections.EPSILON,
         **settings,
     )
+
+
+def update_kernel(coefficients: int, basis: Basis | None) -> Kernel:
+    return Kernel(update_source(coefficients, basis), "update", _THREADS)
 
 
 @cache
@@ -153,7 +160,7 @@ class CudaStep:
             sums = self._gradients[0], state.split_sums
             launcher.launch(split_sums_kernel(basis), blocks, columns, control.memory, *room, *sums)
         launcher.launch(
-            Kernel(source, "update", _THREADS),
+            update_kernel(columns.sh.shape[1], basis),
             blocks,
             columns,
             state.moments,

@@ -51,7 +51,7 @@ class Classic(Strategy):
         slopes = means[:, 0].nan_to_num(0, 0)
         parents = (kept & (slopes >= self.least_slope)).nonzero()[:, 0]
         parents = parents[self.worth_splitting(means[parents], event)]
-        parents = parents[best(slopes[parents], kept[parents], event.most - int(kept.sum()))]
+        parents = parents[best(slopes[parents], kept[parents], event.most - state.total(kept), state.ranks)]
 
         large = gaussians.scales[parents].amax(dim=1) > self.large * event.survey.extent
         if state.step >= self.reset_every and state.step % self.reset_every < event.steps:

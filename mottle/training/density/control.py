@@ -9,6 +9,7 @@ import torch
 
 from mottle.scene.neighbours import drawing_order
 from mottle.training.density.strategy import Change, Event, Strategy, Survey
+from mottle.training.distributed.dealing import apply_level
 from mottle.training.state import TrainingState
 
 
@@ -35,7 +36,10 @@ class DensityControl:
         steps: int,
         seed_count: int,
         seed: int,
+        budget: int | None = None,
     ) -> None:
+        """`budget` is for all ranks together; by default it is the state's capacity."""
+        self._budget = budget or state.capacity
         self._strategy, self._state, self._steps = strategy, state, steps
         self._seed_count, self._survey, self._seed = seed_count, survey, seed
         self.growing = True
@@ -56,16 +60,21 @@ class DensityControl:
         if strategy.stir_every:
             strategy.stir(state.gaussians, self._event(strategy.stir_every, purpose=1))
         if state.step in self._changes:
-            self._apply(strategy.change(state, self._event(self._changes.step, purpose=0)))
+            event = self._event(self._changes.step, purpose=0)
+            if state.ranks.size > 1:
+                apply_level(state, strategy.change(state, event), event.generator)
+            else:
+                self._apply(strategy.change(state, event))
             state.clear_statistics()
 
     def _event(self, steps: int, purpose: int) -> Event:
         state, schedule = self._state, self._strategy.schedule
         done = state.step / self._steps
         opened = min(max((done - schedule.start) / max(schedule.full_at - schedule.start, 1e-9), 0), 1)
-        most = round(self._seed_count + (state.capacity - self._seed_count) * math.sqrt(opened))
-        most = min(most, math.ceil(state.count * (1 + schedule.most_growth)), state.capacity)
-        key = int(np.random.SeedSequence([self._seed, state.step, purpose]).generate_state(1)[0])
+        most = round(self._seed_count + (self._budget - self._seed_count) * math.sqrt(opened))
+        most = min(most, math.ceil(state.total() * (1 + schedule.most_growth)), self._budget)
+        keys = np.random.SeedSequence([self._seed, state.step, purpose]).generate_state(state.ranks.size)
+        key = int(keys[state.ranks.rank])
         generator = torch.Generator(state.parameters.device).manual_seed(key)
         return Event(most if self.growing else 0, steps, done, self._survey, generator)
 

@@ -37,7 +37,7 @@ class Guided(Strategy):
     def change(self, state: TrainingState, event: Event) -> Change:
         kept = living(state.gaussians)
         kept[self._too_light(state)] = False
-        kept[self._too_close(state.gaussians, kept, event.survey.viewpoints)] = False
+        kept[self._too_close(state, kept, event.survey.viewpoints)] = False
         parents = self._choose_parents(state, kept, event)
         kept[parents] = False
         return Change(kept, self.split(state.gaussians[parents]))
@@ -46,17 +46,18 @@ class Guided(Strategy):
         """Only rows that were seen: on a large site, most are out of sight between two events."""
         weights = state.statistic("weight") / state.statistic("views")
         light = (state.statistic("views") >= 2) & (weights < self.least_weight)
-        return best(-weights, light, int(self.most_too_light * state.count))
+        return best(-weights, light, int(self.most_too_light * state.total()), state.ranks)
 
-    def _too_close(self, gaussians: Gaussians, kept: Tensor, viewpoints: Tensor) -> Tensor:
+    def _too_close(self, state: TrainingState, kept: Tensor, viewpoints: Tensor) -> Tensor:
         """Measured along its own axes, so that a wall beside a camera may stay large and flat.
 
         It looks only at the largest that could be in reach, which bounds both the work and the loss.
         """
+        gaussians = state.gaussians
         reach = self.least_clearance * gaussians.scales.amax(dim=1)
         outside = gaussians.means - gaussians.means.clamp(viewpoints.amin(dim=0), viewpoints.amax(dim=0))
-        most = min(len(reach) // 20, _MOST_DISTANCES // len(viewpoints))
-        rows = best(reach, kept & (outside.norm(dim=1) < reach), most)
+        most = min(state.total() // 20, _MOST_DISTANCES // len(viewpoints))
+        rows = best(reach, kept & (outside.norm(dim=1) < reach), most, state.ranks)
         axes = matrix_from_quaternion(gaussians.rotations[rows]) / gaussians.scales[rows, None, :]
         offsets = ((viewpoints - gaussians.means[rows, None])[..., None] * axes[:, None]).sum(dim=2)
         return rows[offsets.norm(dim=2).amin(dim=1) < self.least_clearance]
@@ -66,7 +67,9 @@ class Guided(Strategy):
         scores = state.statistic("pull") / state.statistic("views").clamp_min(1) ** self.view_power
         noise = torch.empty_like(scores).exponential_(generator=event.generator).clamp_min(1e-20)
         eligible = kept & (scores > 0) & scores.isfinite()
-        return best(self.sharpness * scores.log() - noise.log(), eligible, event.most - int(kept.sum()))
+        return best(
+            self.sharpness * scores.log() - noise.log(), eligible, event.most - state.total(kept), state.ranks
+        )
 
     def split(self, parents: Gaussians) -> tuple[Gaussians, Gaussians]:
         longest = parents.log_scales.argmax(dim=1, keepdim=True) == torch.arange(3, device=parents.device)

@@ -37,10 +37,11 @@ class Mcmc(Strategy):
 
     def change(self, state: TrainingState, event: Event) -> Change:
         kept = living(state.gaussians)
-        wanted = event.most - int(kept.sum())
-        if wanted <= 0 or not kept.any():
+        chances = state.gaussians.opacities.where(kept, 0).double().clamp_min(1e-30 * kept)
+        wanted = state.ranks.share_of(event.most - state.total(kept), chances.sum())
+        if wanted <= 0:
             return Change(kept)
-        chances = state.gaussians.opacities.where(kept, 0).double().clamp_min(1e-30 * kept).cumsum(dim=0)
+        chances = chances.cumsum(dim=0)
         draws = chances.new_empty(wanted).uniform_(generator=event.generator) * chances[-1]
         sources, extra = torch.searchsorted(chances, draws, right=True).unique(return_counts=True)
         copies = shared_among(state.gaussians[sources], extra + 1)

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from mottle.scene.gaussians import Gaussians
 from mottle.scene.rotations import matrix_from_quaternion
+from mottle.training.ranks import ALONE, Ranks
 from mottle.training.recipe import Recipe
 from mottle.training.state import TrainingState
 
@@ -37,7 +38,7 @@ class Survey(NamedTuple):
 
 
 class Event(NamedTuple):
-    most: int  # Gaussians that there may be afterwards; a strategy need not prune to get down to it
+    most: int  # Gaussians that all ranks may have afterwards; a strategy need not prune to get down to it
     steps: int  # since the last event
     done: float  # share of the run
     survey: Survey
@@ -76,8 +77,13 @@ def living(gaussians: Gaussians) -> Tensor:
     return alive | (finite & ~alive.any())
 
 
-def best(scores: Tensor, eligible: Tensor, count: int) -> Tensor:
-    """The `count` eligible rows with the highest scores, or all if there are fewer, in ascending order."""
+def best(scores: Tensor, eligible: Tensor, count: int, ranks: Ranks = ALONE) -> Tensor:
+    """The `count` eligible rows with the highest scores, or all if there are fewer, in ascending order.
+
+    Several `ranks` choose that many in all, and each gets its own.
+    """
+    if ranks.size > 1:
+        count = ranks.among_best(scores[eligible], count)
     count = min(max(count, 0), int(eligible.sum()))
     return scores.where(eligible, -torch.inf).topk(count, sorted=False).indices.sort().values
 

@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from mottle.errors import InputError
-from mottle.rasterizer.rendering import render
 from mottle.scene.gaussians import Gaussians, concatenate
 from mottle.scene.motion import CUBIC, LINEAR, Basis, Clip
 from mottle.scene.neighbours import drawing_order
@@ -154,15 +153,13 @@ class RigCourse(Course):
         scene, rows, shots = state.gaussians, corrections.rows_of(state.corrections), []
         for view in np.flatnonzero(self.layout.view_times == time).tolist():
             shot = plates.everything(self.cameras[view], self.photos.photo(view))
-            drawn = render(
-                scene, shot.camera.relative_to([-x for x in self.origin]), background=problem.background
-            )
+            drawn = self.picture(state, problem, shot.camera)
             gains = shot.color.new_tensor(np.exp(rows[view]["values"][corrections.POSE_VALUES :]))
             color = shot.color / gains[:, None, None]
-            wrong = plates.closed(
-                plates.differs(color.clamp_max(1), drawn.color.clamp_max(1).permute(2, 0, 1))
-            )
+            wrong = plates.closed(plates.differs(color.clamp_max(1), drawn.clamp_max(1).permute(2, 0, 1)))
             shots.append(plates.Shot(shot.camera, color, shot.evidence * wrong))
+        if self.ranks.rank:  # the leader sows for all
+            return scene[:0]
         points, colors = triangulate(shots, self.depths, count, generator)
         seeds = standing(self._gaussians_at(points, colors, Sowing()), scene.basis, self.clip)
         return passing(seeds, time, self.clip.interval, _velocities_near(points, scene, time))

@@ -37,15 +37,15 @@ class Temporal(Guided):
         gaussians.moves.log_lifetimes.clamp_(min=math.log(self.shortest_life * gaussians.clip.interval))
         smooth_velocities(gaussians, self.smoothing)
         settle(gaussians)
-        wanted = math.ceil(self.resown_share * state.count) if self.resow and event.most else 0
+        wanted = math.ceil(self.resown_share * state.total()) if self.resow and event.most else 0
         if self.shares:
-            still = gaussians.still_rows()
+            still, budget = gaussians.still_rows(), state.ranks.budget_for(state.capacity)
             for rows, share in zip((still, ~still), self.shares, strict=True):
-                if rows.sum() >= share * state.capacity:
+                if state.total(rows) >= share * budget:
                     state.statistic("pull").masked_fill_(rows, 0)
-            event = event._replace(most=min(event.most, int(sum(self.shares) * state.capacity)))
+            event = event._replace(most=min(event.most, int(sum(self.shares) * budget)))
         kept, born = super().change(state, event._replace(most=event.most - wanted))
-        room = min(wanted, event.most - int(kept.sum()) - sum(map(len, born)))
+        room = min(wanted, event.most - state.ranks.total(int(kept.sum()) + sum(map(len, born))))
         if self.resow and room > 0:
             born = [*born, self.resow(state, room, event.generator)]
         return Change(kept, born)

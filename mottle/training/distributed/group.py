@@ -1,0 +1,122 @@
+"""`Ranks` on torch.distributed, and the leader's orders to the others."""
+
+import json
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from datetime import timedelta
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from mottle.errors import MottleError
+from mottle.training.memory import is_out_of_memory
+from mottle.training.ranks import Ranks
+
+PATIENCE = 180  # seconds of silence, after which a rank counts as dead
+_BEATS = 12  # that the leader sends in that time, while it works alone
+
+
+class RankLostError(MottleError):
+    def __init__(self, cause: str) -> None:
+        super().__init__(
+            f"Another rank died or stopped answering ({cause}), so the job ends. "
+            "Its last checkpoint is whole: run the same command with --resume."
+        )
+
+
+@contextmanager
+def _contact() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        if is_out_of_memory(error):
+            raise
+        raise RankLostError(str(error).split("] ", 1)[-1].split(". ")[0].strip()) from error
+
+
+class Group(Ranks):
+    """Tensors in host memory go through Gloo. Those on a GPU go through NCCL, unless ranks share one."""
+
+    def __init__(
+        self, store: dist.Store, rank: int, size: int, device: torch.device, *, sharers: int = 1
+    ) -> None:
+        """`sharers` counts the ranks that use this one's device, or on a CPU its machine."""
+        self.rank, self.size, self.device, self.sharers = rank, size, device, sharers
+        timeout = timedelta(seconds=PATIENCE)
+        with _contact():
+            dist.init_process_group("gloo", store=store, rank=rank, world_size=size, timeout=timeout)
+            self._nccl = None
+            if self.total(device.type == "cuda" and sharers == 1 and dist.is_nccl_available()) == size:
+                torch.cuda.set_device(device)
+                self._nccl = dist.new_group(backend="nccl", timeout=timeout)
+        self._turn, self._closed, self._idle = threading.Lock(), threading.Event(), True
+        self._heart = threading.Thread(target=self._beat, daemon=True)
+        if rank == 0:
+            self._heart.start()
+
+    def gathered(self, values: Tensor) -> Tensor:
+        sent, group = self._routed(values.reshape(-1))
+        result = sent.new_empty(self.size, len(sent))
+        with _contact():
+            dist.all_gather(list(result), sent, group=group)
+        return result.view(self.size, *values.shape).to(values.device)
+
+    def exchanged(self, rows: Tensor, sending: Sequence[int], coming: Sequence[int]) -> Tensor:
+        sent, group = self._routed(rows)
+        result = sent.new_empty(sum(coming), *rows.shape[1:])
+        if 0 not in rows.shape[1:]:
+            with _contact():
+                dist.all_to_all_single(result, sent, list(coming), list(sending), group=group)
+        return result.to(rows.device)
+
+    def _routed(self, values: Tensor) -> tuple[Tensor, Any]:
+        if values.is_cuda and self._nccl:
+            return values.contiguous(), self._nccl
+        return values.cpu().contiguous(), None
+
+    def tell(self, message: Any) -> None:
+        """From the leader to those who `listen`. They then work in step with it, until it calls `release`."""
+        with self._turn:
+            self._idle = False
+            self._broadcast(message)
+
+    def release(self) -> None:
+        """The others are about to `listen`. They wait for as long as the leader lives."""
+        self._idle = True
+
+    def dismiss(self, message: Any) -> None:
+        """A last message, unless a failure has left the others in the middle of something."""
+        if self._idle:
+            self.tell(message)
+
+    def listen(self) -> Any:
+        while (message := self._broadcast(None)) is None:
+            pass
+        return message
+
+    def close(self) -> None:
+        self._closed.set()
+        if self._heart.is_alive():
+            self._heart.join()
+        with suppress(RuntimeError):
+            dist.destroy_process_group()
+
+    def _broadcast(self, message: Any) -> Any:
+        """As JSON, where torch would use pickle."""
+        text = torch.frombuffer(bytearray(json.dumps(message).encode()), dtype=torch.uint8)
+        length = torch.tensor([len(text)])
+        with _contact():
+            dist.broadcast(length, 0)
+            text = text if self.rank == 0 else text.new_empty(int(length))
+            dist.broadcast(text, 0)
+        return json.loads(text.numpy().tobytes())
+
+    def _beat(self) -> None:
+        with suppress(RankLostError):  # the leader's next order finds out too
+            while not self._closed.wait(PATIENCE / _BEATS):
+                with self._turn:
+                    if self._idle:
+                        self._broadcast(None)

@@ -1,0 +1,154 @@
+"""A `Trainer` on each rank. The leader's is used like any other, and has the others repeat its collective calls."""
+
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from mottle.datasets.capture import Capture
+from mottle.datasets.reading import read_capture
+from mottle.errors import InputError, MottleError
+from mottle.scene.gaussians import Gaussians
+from mottle.scene.harmonics import coefficient_count
+from mottle.scene.motion import Basis
+from mottle.training import memory
+from mottle.training.checkpoint import Beginning, Checkpoint, read_checkpoint, shard_path, write_checkpoint
+from mottle.training.distributed.dealing import collected, scattered
+from mottle.training.distributed.group import Group
+from mottle.training.progress import Progress
+from mottle.training.settings import TrainSettings
+from mottle.training.trainer import Trainer
+
+_MOST_SHOWN = 4_000_000  # Gaussians in the live viewer
+
+
+class ShardedTrainer(Trainer):
+    def __init__(
+        self,
+        group: Group,
+        capture: Capture,
+        settings: TrainSettings,
+        *,
+        start: Gaussians | Checkpoint | None = None,
+        checkpoint_file: Path | None = None,
+        launched: float | None = None,
+    ) -> None:
+        """A checkpoint is this rank's part of `checkpoint_file`. Only the leader needs a scene to start from."""
+        self.ranks = self._group = group
+        self._steps: Iterator[Progress] = iter(())
+        file = str(checkpoint_file.resolve()) if checkpoint_file and isinstance(start, Checkpoint) else None
+        with self._together(
+            "train", capture=str(capture.path.resolve()), settings=asdict(settings), checkpoint=file
+        ):
+            super().__init__(
+                capture, replace(settings, device=str(group.device)), start=start, launched=launched
+            )
+        self.settings = settings
+
+    @contextmanager
+    def _together(self, order: str, **arguments: Any) -> Iterator[None]:
+        """A failure in here leaves the ranks out of step, and the job must end."""
+        if self._group.rank == 0:
+            self._group.tell([order, arguments])
+        yield
+        self._group.release()
+
+    def _free_bytes(self) -> int:
+        return min(self.ranks.counts(memory.free_bytes(self.device) // self._group.sharers))
+
+    def _sow(self, scene: Gaussians | None, motion: str) -> tuple[Gaussians, Tensor, Beginning]:
+        """The leader sows alone, and deals the seeds out."""
+        group = self._group
+        if group.rank == 0:
+            group.release()
+            seeds, rows, beginning = super()._sow(scene, motion)
+            basis = None if seeds.motion is None else asdict(seeds.basis)
+            group.tell(["sown", {"rows": rows.tolist(), "beginning": asdict(beginning), "basis": basis}])
+        else:
+            order, sown = group.listen()
+            if order == "end":
+                raise SystemExit(sown["status"])
+            rows, beginning = torch.tensor(sown["rows"]), Beginning(**sown["beginning"])
+            seeds = self._no_seeds(sown["basis"] and Basis(**sown["basis"]))
+        return scattered(group, seeds), rows, beginning
+
+    def _no_seeds(self, basis: Basis | None) -> Gaussians:
+        shapes = (3,), (3,), (4,), (), (coefficient_count(self.settings.sh_degree), 3)
+        means, log_scales, rotations, logits, sh = (torch.empty(0, *shape) for shape in shapes)
+        seeds = Gaussians(means, log_scales, rotations, logits, sh, self.course.origin)
+        if basis and self.capture.clip:
+            return replace(seeds, motion=basis.still(means), basis=basis, clip=self.capture.clip)
+        return seeds
+
+    def run(self) -> Iterator[Progress]:
+        self._steps = super().run()
+        while progress := self.advance():
+            yield progress
+
+    def advance(self) -> Progress | None:
+        with self._together("advance"):
+            progress = next(self._steps, None)
+            return progress and replace(progress, count=self.state.total())
+
+    @property
+    def gaussians(self) -> Gaussians:
+        """In the leader's host memory."""
+        return self.gather()
+
+    def shown(self) -> Gaussians:
+        return self.gather(_MOST_SHOWN)
+
+    def gather(self, most: int | None = None) -> Gaussians:
+        with self._together("gather", most=most):
+            own = self.course.scene(self.state)
+            if most and len(own) > most // self.ranks.size:
+                own = own[(own.opacities * own.scales.amax(dim=1)).topk(most // self.ranks.size).indices]
+            return collected(self.ranks, own)
+
+    def write_checkpoint(self, path: Path) -> None:
+        """The leader's file goes last, and names the others. Until then, the earlier checkpoint is whole."""
+        name = uuid.uuid4().hex[:8]
+        if failed := self.write_shard(str(path.resolve()), name):
+            raise InputError(
+                f"Rank {failed[0]} cannot write {shard_path(path, name, failed[0])}. "
+                "Every rank must see the run's folder, and it needs free space."
+            )
+        write_checkpoint(path, self.checkpoint(), shards=(name, self.ranks.size))
+
+    def write_shard(self, path: str, name: str) -> list[int]:
+        """Returns the ranks that could not."""
+        with self._together("write_shard", path=path, name=name):
+            failed, file = False, shard_path(Path(path), name, self.ranks.rank)
+            if self.ranks.rank:
+                try:
+                    write_checkpoint(file, self.checkpoint())
+                except MottleError:
+                    failed = True
+            failures = self.ranks.counts(failed)
+        seen = [rank == 0 or shard_path(Path(path), name, rank).exists() for rank in range(self.ranks.size)]
+        return [rank for rank, failed_there in enumerate(failures) if failed_there or not seen[rank]]
+
+
+def follow(group: Group) -> int:
+    """Do as the leader says. Returns the exit status that it ends with."""
+    order, arguments = group.listen()
+    if order == "train":
+        settings, file = TrainSettings(**arguments["settings"]), arguments["checkpoint"]
+        capture = read_capture(Path(arguments["capture"]), masks=settings.masks, dynamic=settings.dynamic)
+        trainer = ShardedTrainer(group, capture, settings, start=file and read_checkpoint(Path(file), group))
+        trainer._steps = Trainer.run(trainer)
+        actions: dict[str, Any] = {
+            "advance": trainer.advance,
+            "gather": trainer.gather,
+            "write_shard": trainer.write_shard,
+        }
+        order, arguments = group.listen()
+        while order != "end":
+            actions[order](**arguments)
+            order, arguments = group.listen()
+    return arguments["status"]
