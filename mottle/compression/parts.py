@@ -14,7 +14,7 @@ from mottle.compression.importance import Sensitivity
 from mottle.compression.scene_file import SceneFile
 from mottle.scene.gaussians import Gaussians
 
-# What each table of symbols is spent on, by the first word of its name.
+# What each table of symbols is spent on, by the start of its name.
 _ATTRIBUTES = {
     "position": ("octree", "long offset", "middle offset", "short offset"),
     "scales": ("long", "middle", "short"),

@@ -54,7 +54,7 @@ def test_a_moving_run_stays_moving(mottle, tiny_rig):
     trained(read_capture(tiny_rig), steps=20, sh_degree=0).save(Path("rig"))
     shutil.copytree(tiny_rig, "frames")
     report = json.loads(mottle("compress rig a.mottle --steps 0 --scorer variation --json").out)
-    assert report["parts"]["moving"]["time"] > 0
+    assert report["parts"]["moving"]["gaussians"] > 0
     assert json.loads(mottle("info a.mottle --json").out)["format"] == "Mottle v2"
     assert json.loads(mottle("eval a.mottle frames --background white --json").out)["psnr"] == report["psnr"]
 

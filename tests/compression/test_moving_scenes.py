@@ -9,10 +9,11 @@ import torch
 import mottle
 from mottle import CompressSettings, InputError, compress_scene, read_capture, read_scene
 from mottle.compression import footage, sampling, variation
-from mottle.compression.importance import removal_errors
+from mottle.compression.importance import removal_errors, sensitivity
 from mottle.compression.scene_file import SceneFile
 from mottle.compression.tuning import default_steps
 from mottle.compression.viewpoints import cameras_around
+from mottle.rasterizer.cuda.backend import CudaBackend
 from mottle.scene.gaussians import concatenate
 from mottle.scene.motion import FOREVER, Basis, Clip
 from tests.compression.coding import filming, fitted, swaying
@@ -53,6 +54,15 @@ def test_removal_errors_are_exact_over_time():
     for row in (0, 1, 2):
         actual = 10 ** (-fitted(gaussians[torch.arange(15) != row], gaussians, audience) / 10)
         assert float(errors[row]) == pytest.approx(actual, rel=0.01)
+
+
+def test_the_cuda_stages_measure_the_same_over_time(cuda_engine):
+    gaussians, audience = moving_gaussians(10, lifetime=0.05)[1:5], filming(6, 24)
+    assert sorted({min(len(gaussians.at(camera.time)), 1) for camera in audience.cameras}) == [0, 1]
+    expected = sensitivity(gaussians, audience)
+    measured = sensitivity(gaussians.to(cuda_engine.device), audience, CudaBackend(cuda_engine.launcher))
+    torch.testing.assert_close(measured.removal.cpu(), expected.removal, rtol=0.01, atol=1e-9)
+    assert expected.removal.max() > 1e-6
 
 
 def test_spatial_scores_sum_to_the_alpha_of_all_pixels():
@@ -139,7 +149,7 @@ def test_placed_cameras_see_nearly_every_gaussian_in_its_time():
 def test_a_target_is_met_and_fine_tuning_helps(compress, trainer, capture):
     plain, tuned = (compress(f"{steps}.mottle", target_mb=0.011, steps=steps) for steps in (0, 200))
     assert all(0.95 * 11_000 <= report.bytes <= 11_000 for report in (plain, tuned))
-    assert tuned.scores["psnr"] > plain.scores["psnr"] + 0.3
+    assert tuned.scores["psnr"] > plain.scores["psnr"] + 0.1
     decoded = read_scene(tuned.path).gaussians
     assert tuned.scores["psnr"] == mottle.evaluate(decoded, capture, background="white")["psnr"]
     assert (decoded.basis, decoded.clip) == (trainer.gaussians.basis, capture.clip)

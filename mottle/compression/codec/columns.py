@@ -42,6 +42,10 @@ class Known:
     def copy(self) -> "Known":
         return Known(self.neighbours, dict(self.values), dict(self.means))
 
+    def only(self, rows: slice) -> "Known":
+        """The values of some rows, from which no more can be decoded."""
+        return Known(self.neighbours, {name: values[rows] for name, values in self.values.items()})
+
     def features(self, names: Sequence[str]) -> list[Tensor]:
         return [self.values[name] for name in ("depth", *names)]
 

@@ -10,7 +10,7 @@ from mottle.compression.codec.columns import Known
 from mottle.compression.codec.entropy import Reader
 from mottle.compression.codec.fixed import ONE
 from mottle.compression.codec.geometry import Cube
-from mottle.compression.codec.harmonics import Harmonics
+from mottle.compression.codec.memory import in_batches
 from mottle.compression.codec.motion import Paths, Slabs
 from mottle.compression.codec.neighbours import Neighbours
 from mottle.compression.codec.octree import Cells
@@ -69,22 +69,32 @@ def gaussians_of(shapes: list[Tensor], looks: tuple[Tensor, Tensor], basis: Basi
 
 def shape_columns(layout: Layout, known: Known, paths: Paths | None) -> list[Tensor]:
     """Means, log scales and rotations, and with `paths` motion."""
-    rotations = geometry.rotations(known)
-    shapes = [
-        geometry.means(known, layout.cells, layout.cube, rotations),
-        geometry.log_scales(known),
-        rotations,
-    ]
-    if paths:
-        shapes.append(motion.column(known, paths, layout.slabs, rotations))
-    return [layout.neighbours.in_morton_order(each) for each in shapes]
+
+    def make(rows: slice) -> list[Tensor]:
+        some, cells = known.only(rows), Cells(*(part[rows] for part in layout.cells))
+        rotations = geometry.rotations(some)
+        shapes = [geometry.means(some, cells, layout.cube, rotations), geometry.log_scales(some), rotations]
+        return (
+            [*shapes, motion.column(some, paths.only(rows), layout.slabs[rows], rotations)]
+            if paths
+            else shapes
+        )
+
+    return in_batches(make, layout.neighbours.morton_rows)
 
 
-def look_columns(known: Known, coded: Harmonics | None) -> tuple[Tensor, Tensor]:
+def look_columns(known: Known, coded: harmonics.Coded | None) -> tuple[Tensor, Tensor]:
     """Opacity logits and harmonics."""
-    ordered = known.neighbours.in_morton_order
-    logits = colors.opacity_logits(known.values[colors.OPACITY.name])
-    return ordered(logits), harmonics.coefficients(ordered(colors.base_channels(known)), coded)
+
+    def make(rows: slice) -> list[Tensor]:
+        some = known.only(rows)
+        return [
+            colors.opacity_logits(some.values[colors.OPACITY.name]),
+            harmonics.flat_colors(colors.base_channels(some)),
+        ]
+
+    logits, flat = in_batches(make, known.neighbours.morton_rows)
+    return logits, harmonics.coefficients(flat, coded)
 
 
 def _read_looks(reader: Reader, known: Known, sh_degree: int) -> tuple[Tensor, Tensor]:

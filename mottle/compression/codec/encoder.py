@@ -159,7 +159,7 @@ class Encoder:
         """What a decoder makes of the sections, in the order of `morton_rows`."""
         columns = (
             shape_columns(self.layout, looks.known, looks.paths),
-            look_columns(looks.known, looks.harmonics),
+            look_columns(looks.known, looks.harmonics and harmonics.Coded.of(looks.harmonics)),
         )
         return replace(gaussians_of(*columns, self.gaussians.basis), origin=self.gaussians.origin)
 

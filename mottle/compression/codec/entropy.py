@@ -8,6 +8,7 @@ import struct
 import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import Any, NamedTuple
 
 import constriction
@@ -120,8 +121,8 @@ class Reader:
         self._models: dict[str, list[Any]] = {}
 
     def parameters(self, count: int, low: int, high: int) -> list[int]:
-        values = [next(self._parameters, high + 1) for _ in range(count)]
-        if not all(low <= value <= high for value in values):
+        values = list(islice(self._parameters, count))
+        if len(values) < count or min(values, default=low) < low or max(values, default=high) > high:
             raise ValueError("a parameter is missing or out of range")
         return values
 

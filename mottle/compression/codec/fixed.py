@@ -25,7 +25,12 @@ def log2(values: Tensor) -> Tensor:
 
 def exp2(logs: Tensor) -> Tensor:
     """The inverse of `log2`, rounded down, for `logs` from 0 to 20 * ONE."""
-    return ((ONE + (logs & (ONE - 1))) << (logs >> FRACTION_BITS)) >> FRACTION_BITS
+    return (
+        (logs & (ONE - 1))
+        .add_(ONE)
+        .bitwise_left_shift_(logs >> FRACTION_BITS)
+        .bitwise_right_shift_(FRACTION_BITS)
+    )
 
 
 def evaluate(model: Model, features: Sequence[Tensor]) -> Tensor:
@@ -34,7 +39,7 @@ def evaluate(model: Model, features: Sequence[Tensor]) -> Tensor:
     for weight, feature in zip(model[1:], features, strict=True):
         if weight:
             total.add_(feature, alpha=weight)
-    return total >> WEIGHT_BITS
+    return total.bitwise_right_shift_(WEIGHT_BITS)
 
 
 def zigzag(signed: Tensor) -> Tensor:
@@ -43,4 +48,4 @@ def zigzag(signed: Tensor) -> Tensor:
 
 
 def unzigzag(unsigned: Tensor) -> Tensor:
-    return (unsigned >> 1) ^ -(unsigned & 1)
+    return (unsigned >> 1).bitwise_xor_((unsigned & 1).neg_())

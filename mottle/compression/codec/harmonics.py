@@ -6,6 +6,7 @@ A row of weights is coded up to its last that is not zero. How long a group's ro
 ahead of them.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import torch
@@ -17,6 +18,7 @@ from mottle.compression.codec.columns import LARGEST_LOG_STEP, Known, read_log_s
 from mottle.compression.codec.entropy import Reader, Writer
 from mottle.compression.codec.fixed import LARGEST, ONE
 from mottle.compression.codec.groups import GROUP, group_means, read_hint
+from mottle.compression.codec.memory import large_floats
 from mottle.compression.codec.tools import Tools
 
 SWEEP = "sweep"  # a hint: from how wide a range of directions a group is seen
@@ -42,6 +44,33 @@ class Harmonics(NamedTuple):
     members: Weights
 
 
+class Rows(NamedTuple):
+    """Weights as they are coded, without the zeros that end most rows."""
+
+    scan: list[int]  # the entry that each place fills
+    order: Tensor  # [n] the Morton rows, longest first
+    reaching: list[int]  # how many of them reach each place, while any do
+    counts: Tensor  # [places, rows that reach any] int16
+    log_steps: Tensor  # [n] in Morton order
+
+    @staticmethod
+    def of(weights: Weights) -> "Rows":
+        scan, lengths = _scan(weights.counts)
+        order, _, reaching = _longest_first(lengths, len(scan))
+        counts = weights.counts[order[: max(reaching, default=0)]].T[scan[: len(reaching)]]
+        return Rows(scan.tolist(), order, reaching, counts, weights.log_steps)
+
+
+class Coded(NamedTuple):
+    basis: Tensor
+    anchors: Rows
+    members: Rows
+
+    @staticmethod
+    def of(harmonics: Harmonics) -> "Coded":
+        return Coded(harmonics.basis, Rows.of(harmonics.anchors), Rows.of(harmonics.members))
+
+
 def anchor_log_steps(log_steps: Tensor, shift: int) -> Tensor:
     return (group_means(log_steps) + shift).clamp_(0, LARGEST_LOG_STEP)
 
@@ -54,53 +83,55 @@ def write(writer: Writer, harmonics: Harmonics, anchor_shift: int, tools: Tools)
     _write_rows(writer, "sh anchors", anchors.counts, scan, lengths, torch.zeros_like(lengths))
     scan, lengths = _scan(members.counts)
     activity = _octave(group_means(2 * lengths)) * tools.hyperprior
-    writer.symbols("sh activity", activity, _busyness(anchors))
+    writer.symbols("sh activity", activity, _octave(anchors.counts.abs().sum(dim=1, dtype=torch.int32)))
     _write_rows(writer, "sh", members.counts, scan, lengths, _length_contexts(activity, members.log_steps))
 
 
-def read(reader: Reader, known: Known, coefficients: int) -> Harmonics:
+def read(reader: Reader, known: Known, coefficients: int) -> Coded:
     read_hint(reader, known, SWEEP)
     log_steps = known.neighbours.in_morton_order(read_log_steps(reader, known.features(GIVEN)))
     (shift,) = reader.parameters(1, -LARGEST_LOG_STEP, LARGEST_LOG_STEP)
     basis = torch.tensor(reader.parameters((coefficients - 1) * coefficients, -LARGEST, LARGEST))
     width, shared_steps = 3 * (coefficients - 1), anchor_log_steps(log_steps, shift)
-    anchors = Weights(_read_rows(reader, "sh anchors", width, torch.zeros_like(shared_steps)), shared_steps)
-    activity = reader.symbols("sh activity", _busyness(anchors)).clamp_max(_BUSIEST)
-    members = Weights(_read_rows(reader, "sh", width, _length_contexts(activity, log_steps)), log_steps)
-    return Harmonics(basis.view(-1, coefficients), anchors, members)
+    anchors, sizes = _read_rows(reader, "sh anchors", width, torch.zeros_like(shared_steps), shared_steps)
+    busyness = torch.empty_like(sizes).scatter_(0, anchors.order, _octave(sizes))
+    activity = reader.symbols("sh activity", busyness).clamp_max(_BUSIEST)
+    members, _ = _read_rows(reader, "sh", width, _length_contexts(activity, log_steps), log_steps)
+    return Coded(basis.view(-1, coefficients), anchors, members)
 
 
-def coefficients(base: Tensor, harmonics: Harmonics | None) -> Tensor:
-    """[N, K, 3] from the base colour's channels [N, 3], in Morton order.
+def flat_colors(base: Tensor) -> Tensor:
+    """[N, 3] what the base colour's channels add to coefficient 0."""
+    return ((base.double() @ _MIXES.to(base.device)) / (ONE * MIX_UNIT)).float()
+
+
+def coefficients(flat: Tensor, coded: Coded | None) -> Tensor:
+    """[N, K, 3] from the `flat_colors`, in Morton order.
 
     The products are of integers that float64 holds exactly, so the order of a matrix product's sums is moot.
     """
-    mixes = _MIXES.to(base.device)
-    flat = ((base.double() @ mixes) / (ONE * MIX_UNIT)).float()
-    if harmonics is None:
+    if coded is None:
         return flat[:, None]
-    matrix = torch.kron(harmonics.basis.to(mixes), mixes)
-
-    def expand(weights: Weights, rows: slice, into: Tensor) -> Tensor:
-        counts = weights.counts[rows]
-        steps = fixed.exp2(weights.log_steps[rows]).float() / (ONE * BASIS_UNIT * MIX_UNIT)
-        into[: len(counts)].copy_(counts.double() @ matrix).mul_(steps[:, None])
-        return into
-
-    sh = flat.new_empty(len(harmonics.anchors.counts), GROUP, matrix.shape[1])
-    shared = expand(harmonics.anchors, slice(None), torch.empty_like(sh[:, 0]))
-    sh[-1], batch = 0, _BATCH[base.device.type]
-    for first in range(0, len(base), batch):
-        groups = slice(first // GROUP, (first + batch) // GROUP)
-        expand(harmonics.members, slice(first, first + batch), sh[groups].flatten(0, 1))
-        sh[groups].add_(shared[groups, None])
-    sh = sh.view(-1, matrix.shape[1] // 3, 3)[: len(base)]
-    sh[:, 0] += flat
-    return sh
+    matrix = torch.kron(coded.basis.double(), _MIXES.to(flat.device))
+    shared = flat.new_zeros(len(coded.anchors.order), matrix.shape[1])
+    for rows, values in _expanded(coded.anchors, matrix):
+        shared.index_copy_(0, rows, values)
+    sh = large_floats((len(shared), GROUP, shared.shape[1]), flat.device).copy_(shared[:, None])
+    sh = sh.flatten(0, 1)[: len(flat)]
+    for rows, values in _expanded(coded.members, matrix):
+        sh.index_copy_(0, rows, values.add_(shared.index_select(0, rows >> GROUP.bit_length() - 1)))
+    sh[:, :3] += flat
+    return sh.view(len(flat), -1, 3)
 
 
-def _busyness(anchors: Weights) -> Tensor:
-    return _octave(anchors.counts.abs().sum(dim=1, dtype=torch.int32))
+def _expanded(rows: Rows, matrix: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+    """Batches of the rows that are not all zero, and their harmonics."""
+    matrix, some, size = matrix[rows.scan], rows.order[: rows.counts.shape[1]], _BATCH[matrix.device.type]
+    steps = fixed.exp2(rows.log_steps.index_select(0, some)).float() / (ONE * BASIS_UNIT * MIX_UNIT)
+    for first in range(0, len(some), size):
+        places, batch = sum(count > first for count in rows.reaching), slice(first, first + size)
+        sums = rows.counts[:places, batch].double().T @ matrix[:places]
+        yield some[batch], sums.float().mul_(steps[batch, None])
 
 
 def _octave(sums: Tensor) -> Tensor:
@@ -151,19 +182,23 @@ def _write_rows(
         sums[:rows] += values.abs()
 
 
-def _read_rows(reader: Reader, name: str, width: int, hints: Tensor) -> Tensor:
-    scan = reader.parameters(width, 0, width - 1)
+def _read_rows(
+    reader: Reader, name: str, width: int, hints: Tensor, log_steps: Tensor
+) -> tuple[Rows, Tensor]:
+    """With the sum of the sizes of each row's counts, longest row first."""
+    if len(set(scan := reader.parameters(width, 0, width - 1))) < width:
+        raise ValueError("an entry of its harmonics has two places")
     order, lengths, reaching = _longest_first(
         reader.symbols(f"{name} lengths", hints).clamp_max(width), width
     )
-    columns = torch.zeros(width, max(reaching, default=0), dtype=torch.int16)
-    sums = torch.zeros_like(lengths)
-    for place, (column, rows) in enumerate(zip(scan, reaching, strict=False)):
+    counts, sums = (
+        torch.zeros(len(reaching), max(reaching, default=0), dtype=torch.int16),
+        torch.zeros_like(lengths),
+    )
+    for place, rows in enumerate(reaching):
         symbols = reader.symbols(
             f"{name} {place // _PLACES_PER_TABLE}", _contexts(sums[:rows], lengths[:rows] - place - 1)
         )
-        columns[column, :rows] = values = fixed.unzigzag(symbols).clamp_(-LARGEST, LARGEST)
+        counts[place, :rows] = values = fixed.unzigzag(symbols).clamp_(-LARGEST, LARGEST)
         sums[:rows] += values.abs_()
-    counts = columns.new_zeros(len(order), width)
-    counts.numpy()[order[: columns.shape[1]].numpy()] = columns.numpy().T
-    return counts
+    return Rows(scan, order, reaching, counts, log_steps), sums

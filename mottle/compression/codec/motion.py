@@ -65,6 +65,11 @@ class Paths(NamedTuple):
     slabs: Slabs
     tracks: list[Track]  # travel, and turning if the basis has any
 
+    def only(self, rows: slice) -> "Paths":
+        return self._replace(
+            tracks=[each._replace(weights=each.weights[rows], gears=each.gears[rows]) for each in self.tracks]
+        )
+
 
 def read(reader: Reader, known: Known, basis: Basis, slabs: Slabs) -> Paths:
     columns.read(reader, known, LIFETIME)

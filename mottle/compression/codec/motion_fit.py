@@ -6,8 +6,6 @@ averaged over its life within the clip, so the moments between two frames count 
 """
 
 import math
-from collections.abc import Iterator
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -17,11 +15,12 @@ from mottle.compression.codec.columns import Column, Known
 from mottle.compression.codec.entropy import Writer
 from mottle.compression.codec.fitting import best_steps
 from mottle.compression.codec.fixed import FRACTION_BITS, LARGEST, ONE
+from mottle.compression.codec.lives import Lives, lives_of
 from mottle.compression.codec.motion import Paths, Slabs, Track, power_of_two
 from mottle.compression.codec.tools import Tools
 from mottle.compression.importance import Sensitivity
 from mottle.scene.gaussians import Gaussians
-from mottle.scene.motion import LASTING, REACH, Basis, Motion
+from mottle.scene.motion import LASTING, Motion
 from mottle.scene.rotations import multiply_quaternions
 
 WIDEST_LIFETIME_STEP = 0.6
@@ -35,7 +34,6 @@ _COMPONENT_BITS = 13  # fractional
 _MODEL_BYTES = 100  # of one column
 _FLATTEST = 1e-4  # a mix of the functions counts as at least so large, squared
 _SAMPLE_SIZE = 8192
-_BATCH = {"cpu": 2**20, "cuda": 2**26}  # values of functions
 _SHORTEST_LIFE = -16.0
 
 
@@ -48,42 +46,6 @@ def choose_slabs(moves: Motion, tools: Tools) -> tuple[Slabs, Tensor]:
     _, slabs, sizes = ((times + 0.5) // width).unique(return_inverse=True, return_counts=True)
     middles = times.new_zeros(len(sizes)).index_add_(0, slabs, times) / sizes
     return Slabs(briefest, (middles * 2**motion.TIME_BITS).round().long().tolist()), slabs
-
-
-class _Lives(NamedTuple):
-    """Some rows at Q moments each."""
-
-    rows: slice
-    shares: Tensor  # [n, Q] of the row's squared effect on the pictures
-    aways: Tensor  # [n, Q] from its own time, in lifetimes
-    functions: Tensor  # [n, Q, K] stretched; see `motion.stretches`
-    slopes: Tensor  # [n, Q, K] of those, by the row's own time in its spans
-
-
-def _lives(moves: Motion, basis: Basis, briefness: Tensor) -> Iterator[_Lives]:
-    count = 12 + 3 * basis.terms // 2
-    places = (torch.arange(count, device=briefness.device) + 0.5) / count
-    size, orders = (
-        _BATCH[briefness.device.type] // (count * basis.terms),
-        torch.arange(basis.terms).to(places),
-    )
-    for first in range(0, len(briefness), size):
-        rows = slice(first, first + size)
-        times, lifetimes = moves.times[rows, None], moves.log_lifetimes[rows, None].exp()
-        start, end = ((times + side * REACH * lifetimes).clamp(0, 1) for side in (-1, 1))
-        moments = start + (end - start) * places
-        aways = ((moments - times) / lifetimes).clamp(-REACH, REACH)
-        spans = (aways * lifetimes * power_of_two(briefness[rows, None]).float())[..., None]
-        if basis.kind == "polynomial":
-            unstretched = briefness[rows, None] * (orders + 1) - motion.stretches(
-                basis, briefness[rows], basis.terms
-            )
-            lower = spans.clamp(-REACH, REACH) ** orders * (-unstretched).exp2()[:, None]
-            functions, slopes = lower * spans, lower * (orders + 1)
-        else:
-            functions = torch.cat([spans, (torch.pi * orders[1:] * moments[..., None]).sin()], dim=2)
-            slopes = (orders == 0).to(places).expand_as(functions)
-        yield _Lives(rows, (-aways.square()).softmax(dim=1), aways, functions, slopes)
 
 
 class _TrackFit:
@@ -122,12 +84,11 @@ class _TrackFit:
         unit = min(2 * _quantile(peaks, 0.99) / LARGEST or math.inf, _quantile(widest, 0.5) / 128)
         self.log_unit = min(max(math.ceil(math.log2(unit)), -100), 100)
         self.exponents = exponents + self.log_unit
-        self.powers = stiffness.new_empty(
-            len(stiffness), terms * parts
-        )  # of each component, over a row's life
+        # The mean square of each component over each row's life, which `measure` fills in.
+        self.powers = stiffness.new_empty(len(stiffness), terms * parts)
 
-    def measure(self, lives: _Lives) -> None:
-        products = _products(lives, self.components.shape[1])
+    def measure(self, lives: Lives) -> None:
+        products = lives.products(self.components.shape[1])
         forms = (self.components @ self.components.mT).flatten(1)
         self.powers[lives.rows] = (products.flatten(1) @ forms.T).clamp(1e-6, 1e12).float()
 
@@ -138,8 +99,8 @@ class MotionFit:
     def __init__(
         self, gaussians: Gaussians, sensitivity: Sensitivity, slabs: Slabs, of_rows: Tensor, tools: Tools
     ) -> None:
-        self._basis, self._slabs, self._tools = basis, _, _ = gaussians.basis, slabs, tools
-        moves = gaussians.moves
+        basis, moves = gaussians.basis, gaussians.moves
+        self._basis, self._slabs, self._tools = basis, slabs, tools
         moves = moves._replace(log_lifetimes=moves.log_lifetimes.clamp(_SHORTEST_LIFE, LASTING))
         self._log_lifetimes, self._waits = moves.log_lifetimes, moves.times - slabs.times_of(of_rows)
         self._briefness = (-moves.log_lifetimes / math.log(2)).long().clamp(1, slabs.briefest)
@@ -155,8 +116,8 @@ class MotionFit:
         )
 
         sample = slice(None, None, len(gaussians) // (_SAMPLE_SIZE // 4) + 1)
-        some = _lives(Motion(*(part[sample] for part in moves)), basis, self._briefness[sample])
-        products = torch.cat([_products(lives, basis.terms) for lives in some]).mean(dim=0).cpu()
+        some = lives_of(Motion(*(part[sample] for part in moves)), basis, self._briefness[sample])
+        products = torch.cat([lives.products(basis.terms) for lives in some]).mean(dim=0).cpu()
         stretched = [self._stretched(track, self._briefness) for track in range(1 + bool(basis.turns))]
         self._tracks = [
             _TrackFit(each, products[: each.shape[1], : each.shape[1]], *scale, tools)
@@ -164,16 +125,16 @@ class MotionFit:
         ]
 
         self._by_lifetime, self._by_time = torch.empty_like(extents), torch.empty_like(extents)
-        for lives in _lives(moves, basis, self._briefness):
+        for lives in lives_of(moves, basis, self._briefness):
             rows, squares = lives.rows, lives.aways.square()
-            removal, moved = sensitivity.removal[rows], 0
+            removal, moved = sensitivity.removal[rows], torch.zeros_like(extents[rows])
             for track, coefficients in zip(self._tracks, stretched, strict=True):
                 track.measure(lives)
                 slopes = lives.slopes[..., : coefficients.shape[1]] @ coefficients[rows].float()
-                moved += track.stiffness[rows] * (lives.shares * slopes.square().sum(dim=2)).sum(dim=1)
-            fading = removal * (lives.shares * squares).sum(dim=1) * (-2 * moves.log_lifetimes[rows]).exp()
+                moved += track.stiffness[rows] * lives.mean(slopes.square().sum(dim=2))
+            fading = removal * lives.mean(squares) * (-2 * moves.log_lifetimes[rows]).exp()
             self._by_time[rows] = (fading + moved * 4.0 ** self._briefness[rows]).nan_to_num(0)
-            self._by_lifetime[rows] = removal * (lives.shares * squares.square()).sum(dim=1)
+            self._by_lifetime[rows] = removal * lives.mean(squares.square())
 
     def write(self, writer: Writer, known: Known, price: float) -> Paths:
         """Code the columns, and add what a decoder will make of them to `known`."""
@@ -211,14 +172,8 @@ class MotionFit:
         worth = (weights / steps.clamp_min(1)).square().sum(dim=1) * (6 / math.log(2))
         kept = (worth > 8 * (_MODEL_BYTES + fit.entries[0].numel())).nonzero()[:, 0].tolist()
         writer.parameters([len(kept), *fit.exponents.tolist()])
-        columns.write(
-            writer,
-            known,
-            motion.GEAR,
-            ONE * gears.float(),
-            torch.full_like(grains, ONE),
-            Tools(prediction=False),
-        )
+        exactly = torch.full_like(grains, ONE / 2)  # any error is then rounded away
+        columns.write(writer, known, motion.GEAR, ONE * gears.float(), exactly, Tools(prediction=False))
         motion.begin_track(
             known, columns.write_log_steps(writer, known.features(motion.GRAIN), grains, tools)
         )
@@ -232,12 +187,6 @@ class MotionFit:
         return Track(
             components.to(gears.device), fit.exponents.to(gears.device), coded.T, motion.gears_of(known)
         )
-
-
-def _products(lives: _Lives, terms: int) -> Tensor:
-    """[n, K, K] the mean product of each two functions over a row's life, in float64."""
-    functions = (lives.functions[..., :terms] * lives.shares.sqrt()[..., None]).double()
-    return functions.mT @ functions
 
 
 def _cascade(known: Known, values: Tensor, tools: Tools) -> Tensor:
