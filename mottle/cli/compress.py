@@ -30,7 +30,8 @@ def command(
 
     Args:
         scene: A run folder or a scene file.
-        out: Ends in .mottle. Any format of `mottle export` gets the pruning and fine-tuning alone.
+        out: Ends in .mottle. Any format of `mottle export` gets the pruning and fine-tuning alone,
+            if it can hold the scene's motion.
         data: The capture; a run remembers its own. Without one, renders of the scene stand in for photos.
         masks: Use the capture's masks with black for what to ignore, with white for it, or not at all.
         device: auto, cpu, cuda or cuda:N.
