@@ -30,6 +30,7 @@ from mottle.training.seeding import Sowing, gaussians_at
 from mottle.training.state import TrainingState
 from mottle.training.step import Problem, Step
 
+_NEAREST_SUBJECT = 0.3  # of the scene's depth; the axes of a camera that hardly moves say nothing of it
 _FOUND_SOWING = Sowing(opacity=0.7)  # they must hide what is behind them before they can be followed
 
 
@@ -104,9 +105,13 @@ class AnchoredCourse(Course):
     def _missing(
         self, state: TrainingState, problem: Problem, most: int, generator: torch.Generator
     ) -> Gaussians:
-        view, depth = int(abs(self.times - MIDDLE).argmin()), frame.typical_depth(self.cameras)
-        shot = plates.everything(self.cameras[view], self.photos.photo(view))
-        gains = np.exp(rows_of(state.corrections)[view]["values"][POSE_VALUES:])
+        view = int(abs(self.times - MIDDLE).argmin())
+        shot, correction = (
+            plates.everything(self.cameras[view], self.photos.photo(view)),
+            rows_of(state.corrections)[view],
+        )
+        gains = np.exp(correction["values"][POSE_VALUES:])
+        depth = max(frame.typical_depth(self.cameras), _NEAREST_SUBJECT * float(correction["pivot_depth"]))
         shot = shot._replace(color=(shot.color / shot.color.new_tensor(gains)[:, None, None]).clamp_max(1))
         points, colors = missing_points(self.shown(state), shot, problem.background, depth, most, generator)
         return gaussians_at(points, colors, _FOUND_SOWING, self.settings.sh_degree, depth)

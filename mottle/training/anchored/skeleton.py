@@ -11,9 +11,7 @@ from mottle.training.anchored.skinning import NEAREST, Binding, displacements, n
 _BETA1, _BETA2 = 0.9, 0.99
 _POINTS_PER_ANCHOR = 12  # that it is placed by
 _EPSILON = 1e-12
-_FLOOR = (
-    1e-18  # added to gradients, so that the moments of unused weights never become denormal, which is slow
-)
+_FLOOR = 1e-18  # added to gradients, or the moments of unused weights would become denormal, and slow
 _UNIT = 0.2  # what an output of 1 stands for, in spans and in half radians
 _FALL = 1.25  # the k-th wave in time counts 1 / k to this power, so that slow motion is learned first
 _ROUNDED_BELOW = 1e-3  # spans; a length has no slope at zero
@@ -91,7 +89,7 @@ class Skeleton:
     def learn(self, grad: Tensor, rate: float, taken: int) -> None:
         """The `taken`-th step of Adam."""
         first, second = self._extras["network_moments"]
-        grad = grad + _FLOOR
+        grad = grad.nan_to_num(0, 0, 0) + _FLOOR
         first.lerp_(grad, 1 - _BETA1)
         second.lerp_(grad.square(), 1 - _BETA2)
         rate *= (1 - _BETA2**taken) ** 0.5 / (1 - _BETA1**taken)

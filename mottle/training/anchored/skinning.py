@@ -25,7 +25,8 @@ class Binding:
 
     def __init__(self, points: Tensor, anchors: Tensor) -> None:
         distances, rows = nearest(points, anchors, NEAREST + 1)
-        weights = (1 - distances[:, :-1] / distances[:, -1:]).nan_to_num(0).square() + 1e-12
+        # Anchors may coincide, and rounding may rank near ones wrongly.
+        weights = (1 - distances[:, :-1] / distances[:, -1:]).nan_to_num(0).clamp_min(0).square() + 1e-12
         self._rows, self._weights = rows[:, :-1].contiguous(), weights / weights.sum(dim=1, keepdim=True)
         self._anchor_count = len(anchors)
 

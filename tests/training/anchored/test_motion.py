@@ -75,6 +75,13 @@ def test_collecting_is_the_transpose_of_blending_with_crowded_and_unused_anchors
     )
 
 
+def test_anchors_that_all_but_coincide_share_a_point_soundly():
+    generator = torch.Generator().manual_seed(0)
+    points = torch.rand(200, 3, generator=generator)
+    anchors = torch.cat([points + 1e-6, points + 1e-6, *4 * [points]])
+    torch.testing.assert_close(Binding(points, anchors).blend(anchors.T), points.T, rtol=0, atol=1e-5)
+
+
 def test_the_basis_grows_with_the_clip_and_never_outnumbers_its_frames():
     assert [basis_for("fourier", frames).terms for frames in (1, 2, 5, 20, 150, 9000)] == [1, 1, 4, 6, 18, 32]
 
