@@ -83,7 +83,10 @@ def with_bar(training: Iterator[Progress], first_step: int, steps: int) -> Itera
 
 
 def stopped(trainer: Trainer, out: Path) -> str:
-    return f"Stopped and saved at step {trainer.state.step:,}. To go on: mottle train --out {_quoted(out)} --resume"
+    again = f"mottle train --out {_quoted(out)} --resume"
+    if trainer.ranks.size > 1:
+        again = "run the same command with --resume"
+    return f"Stopped and saved at step {trainer.state.step:,}. To go on: {again}"
 
 
 def finished(metrics: dict[str, Any], out: Path, moves: bool = False) -> str:

@@ -29,9 +29,9 @@ _LAUNCHER_FILE = ".launcher"
 
 
 def train_and_report(data: Path | None, out: Path, settings: TrainSettings, options: RunOptions) -> None:
-    choose_device(settings.device)  # an unusable GPU is the first thing to say
     require_at_least("gpus", options.gpus, 1)
     if options.gpus == launching.launched_ranks() == 1:
+        choose_device(settings.device)  # an unusable GPU is the first thing to say
         _lead(data, out, settings, _restarted(out, options), None)
         return
     with launching.joined(settings.device, options.gpus) as group:

@@ -76,9 +76,8 @@ def rates_of(gaussians: Gaussians, planned: np.void) -> Columns:
     harmonics[:3] = planned["base_color_rate"]
     widths = {"means": 3, "scales": 3, "rotations": 4, "opacities": 1}
     rows = [*(np.full(width, planned[f"{name}_rate"]) for name, width in widths.items()), harmonics]
-    return Columns(
-        *(gaussians.means.new_tensor(row)[None] for row in rows), _motion_rates(gaussians, planned)
-    )
+    shared = [gaussians.means.new_tensor(row)[None] for row in rows]
+    return Columns._make([*shared, _motion_rates(gaussians, planned)])
 
 
 def _motion_rates(gaussians: Gaussians, planned: np.void) -> Tensor:

@@ -83,7 +83,7 @@ def plan_budget(
     spare = free - min(photo_bytes, 5 * sum(pixels)) - memory.working_bytes(max(pixels))
     each = memory.bytes_per_gaussian(settings.sh_degree, settings.optimizer)
     each += (cameras[0].time is not None) * _MOTION_BYTES + (settings.batch > 1) * each // 3
-    fitting = ranks.budget_for(spare // each)
+    fitting = ranks.size * (spare // each)
     if fitting < max(existing, min(gaussians, _FEWEST_GAUSSIANS)):
         raise InputError(
             f"{device} has {free / 2**30:.2f} GiB free, too little for photos of {max_size} px and "

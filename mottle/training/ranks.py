@@ -6,7 +6,6 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-_SPARE_SHARE = 1.1  # the shards of a long clip are level only as a whole, and not in each stretch
 _DIGIT = 2**16
 
 
@@ -31,16 +30,13 @@ class Ranks:
 
     def capacity_for(self, budget: int) -> int:
         """The rows that one rank keeps room for."""
-        return budget if self.size == 1 else math.ceil(_SPARE_SHARE * budget / self.size)
-
-    def budget_for(self, capacity: int) -> int:
-        return capacity if self.size == 1 else int(capacity * self.size / _SPARE_SHARE)
+        return math.ceil(budget / self.size)
 
     def share_of(self, count: int, weight: Tensor) -> int:
         """This rank's part of `count`, in proportion to its `weight`."""
         ends = self.gathered(weight.double()).cumsum(dim=0).cpu()
-        ends = [0, *(count * ends / ends[-1]).nan_to_num(0).round().long().tolist()]
-        return ends[self.rank + 1] - ends[self.rank]
+        cuts = [0, *(count * ends / ends[-1]).nan_to_num(0).round().long().tolist()]
+        return cuts[self.rank + 1] - cuts[self.rank]
 
     def among_best(self, scores: Tensor, count: int) -> int:
         """How many of these float32 `scores` are among the `count` highest of all ranks."""

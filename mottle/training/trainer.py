@@ -121,9 +121,9 @@ class Trainer:
         self.recipe = self.strategy.adapt(self.course.recipe())
 
         if checkpoint:
-            self.state = checkpoint.state.copy_to(
-                self.device, max(self.ranks.capacity_for(self.limits.max_gaussians), checkpoint.state.count)
-            )
+            held = self.ranks.counts(checkpoint.state.count)
+            capacity = max(self.ranks.capacity_for(self.limits.max_gaussians), *held)
+            self.state = checkpoint.state.copy_to(self.device, capacity)
             self.state.ranks = self.ranks
             self._beginning, self._train_seconds = checkpoint.beginning, checkpoint.train_seconds
         else:

@@ -94,7 +94,7 @@ def test_torchrun_restarts_from_the_checkpoint_and_stops_with_nothing_lost(start
 
 def test_a_run_spans_two_network_namespaces(start, tmp_path):
     """Two machines, joined by a virtual cable and by nothing else."""
-    probe = ["unshare", "-rn", "ip", "link", "add", "a", "type", "veth", "peer", "name", "b"]
+    probe = ["unshare", "-rn", "ip", "link", "add", "one", "type", "veth", "peer", "name", "two"]
     if not all(map(shutil.which, ("unshare", "nsenter", "ip"))) or subprocess.run(probe).returncode:
         pytest.skip("network namespaces are not available")
     script = """

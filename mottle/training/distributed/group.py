@@ -1,5 +1,7 @@
 """`Ranks` on torch.distributed, and the leader's orders to the others."""
 
+from __future__ import annotations  # some builds of torch have no distributed types
+
 import json
 import threading
 from collections.abc import Iterator, Sequence

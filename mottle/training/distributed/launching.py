@@ -1,5 +1,7 @@
 """Starts the ranks of `--gpus`, or joins those of torchrun. Run as a module, it is one of the former."""
 
+from __future__ import annotations  # some builds of torch have no distributed types
+
 import os
 import signal
 import socket
@@ -56,6 +58,8 @@ def place(device: str, local_rank: int, local_size: int) -> tuple[torch.device, 
 @contextmanager
 def joined(device: str, gpus: int) -> Iterator[Group]:
     """The leader's group. Under torchrun the other ranks come here too, follow the leader, and exit."""
+    if not dist.is_available():
+        raise InputError("This build of PyTorch has no torch.distributed. Install another, or leave out --gpus.")
     with ExitStack() as stack:
         group = _join_torchrun(device, gpus) if launched_ranks() > 1 else _start(device, gpus, stack)
         stack.callback(group.close)

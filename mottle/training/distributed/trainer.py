@@ -40,7 +40,7 @@ class ShardedTrainer(Trainer):
     ) -> None:
         """A checkpoint is this rank's part of `checkpoint_file`. Only the leader needs a scene to start from."""
         self.ranks = self._group = group
-        self._steps: Iterator[Progress] = iter(())
+        self._steps = super().run()
         file = str(checkpoint_file.resolve()) if checkpoint_file and isinstance(start, Checkpoint) else None
         with self._together(
             "train", capture=str(capture.path.resolve()), settings=asdict(settings), checkpoint=file
@@ -86,7 +86,6 @@ class ShardedTrainer(Trainer):
         return seeds
 
     def run(self) -> Iterator[Progress]:
-        self._steps = super().run()
         while progress := self.advance():
             yield progress
 
@@ -141,7 +140,6 @@ def follow(group: Group) -> int:
         settings, file = TrainSettings(**arguments["settings"]), arguments["checkpoint"]
         capture = read_capture(Path(arguments["capture"]), masks=settings.masks, dynamic=settings.dynamic)
         trainer = ShardedTrainer(group, capture, settings, start=file and read_checkpoint(Path(file), group))
-        trainer._steps = Trainer.run(trainer)
         actions: dict[str, Any] = {
             "advance": trainer.advance,
             "gather": trainer.gather,

@@ -39,7 +39,7 @@ class Temporal(Guided):
         settle(gaussians)
         wanted = math.ceil(self.resown_share * state.total()) if self.resow and event.most else 0
         if self.shares:
-            still, budget = gaussians.still_rows(), state.ranks.budget_for(state.capacity)
+            still, budget = gaussians.still_rows(), state.ranks.size * state.capacity
             for rows, share in zip((still, ~still), self.shares, strict=True):
                 if state.total(rows) >= share * budget:
                     state.statistic("pull").masked_fill_(rows, 0)

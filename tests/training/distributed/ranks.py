@@ -11,12 +11,14 @@ from mottle import read_capture
 from mottle.rasterizer.stages import Columns, pack_view
 from mottle.training.checkpoint import read_checkpoint
 from mottle.training.cuda.parts import CudaParts
+from mottle.training.density.guided import Guided
 from mottle.training.density.strategy import Change, best
 from mottle.training.distributed import strips
 from mottle.training.distributed.dealing import apply_level
 from mottle.training.distributed.group import Group
 from mottle.training.distributed.trainer import ShardedTrainer, follow
 from mottle.training.parts import Sight
+from mottle.training.presets import STRATEGIES
 from mottle.training.rig import stretches
 from mottle.training.settings import TrainSettings
 from mottle.training.staged import WholeCanvas, parts_for
@@ -109,3 +111,13 @@ def training(group, folder, out, settings, stop_at=None, frames=stretches.MOST_F
         metrics = trainer.finish(out) | {"most": max(counts), "capacity": trainer.state.capacity}
         group.dismiss(["end", {"status": 0}])
         return metrics
+
+
+def no_chance():
+    """Growth takes the best parents outright. Ranks draw other random numbers, which alone moves a score."""
+    return patch.dict(STRATEGIES, guided=Guided(sharpness=1e4))
+
+
+def training_without_chance(group, *arguments):
+    with no_chance():
+        return training(group, *arguments)

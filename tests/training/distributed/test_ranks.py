@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import uuid
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -93,15 +94,15 @@ def test_a_run_without_growth_ends_where_one_rank_does(on_ranks, tiny_capture, t
 
 
 def test_a_whole_run_ends_within_a_tenth_of_a_decibel(on_ranks, tiny_capture, tmp_path):
-    """On average: ranks draw other random numbers, and one seed differs from the next by as much."""
-    gaps = []
-    for seed in range(5):
-        settings = {"steps": 300, "seed": seed}
-        metrics = on_ranks(2, ranks.training, tiny_capture, tmp_path / str(seed), TINY | settings)[0]
-        assert metrics["most"] == TINY["max_gaussians"] and metrics["capacity"] <= 0.6 * metrics["most"]
-        gaps.append(metrics["psnr"] - psnr_alone(tiny_capture, **settings))
-    print(gaps)
-    assert abs(np.mean(gaps)) < 0.1
+    settings = TINY | {"steps": 300}
+    metrics = on_ranks(2, ranks.training_without_chance, tiny_capture, tmp_path, settings)[0]
+    assert metrics["capacity"] <= 0.6 * TINY["max_gaussians"] < metrics["most"]
+    capture = read_capture(tiny_capture)
+    with ranks.no_chance():
+        scenes = read_ply(tmp_path / "scene.ply"), trained(capture, **settings).gaussians
+    every_view = replace(capture, test_names=frozenset())
+    spread, alone = (evaluate(scene, every_view, background="white")["psnr"] for scene in scenes)
+    assert spread == pytest.approx(alone, abs=0.1)
 
 
 @pytest.mark.parametrize("density", ["mcmc", "steepest"])
@@ -129,7 +130,7 @@ def test_a_checkpoint_resumes_exactly_and_on_any_number_of_ranks(on_ranks, tiny_
         read_checkpoint(whole / "checkpoint.npz")
 
 
-@pytest.mark.parametrize("frames", [64, 6], ids=["one stretch", "two"])
+@pytest.mark.parametrize("frames", [64, 4], ids=["one stretch", "three"])
 def test_a_moving_scene_trains(on_ranks, tiny_rig, tmp_path, frames, monkeypatch):
     monkeypatch.setattr(stretches, "MOST_FRAMES", frames)
     settings = {"steps": 400, "max_gaussians": 6000, "sh_degree": 0}

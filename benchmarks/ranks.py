@@ -1,0 +1,85 @@
+"""What spreading a run's scene over ranks exchanges, how evenly it divides, and what the exchange adds to a step.
+
+    python benchmarks/ranks.py RUN [--ranks 2 8 64]
+
+The traffic comes from the code that divides a step, run on every shard in this one process, so it needs no
+second device. The times are of one rank that packs and exchanges with itself, through NCCL on a GPU.
+"""
+
+import os
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+import torch.distributed as dist
+import tyro
+from timing import milliseconds_each
+
+from mottle import Trainer, TrainSettings, read_capture
+from mottle.rasterizer.stages import Splats, pack_view
+from mottle.scene.ply import read_ply
+from mottle.training.distributed import strips
+from mottle.training.distributed.group import Group
+from mottle.training.distributed.launching import loopback
+from mottle.training.loop import step_for
+from mottle.training.run_folder import locate_scene
+from mottle.training.staged import StagedStep, WholeCanvas, parts_for
+
+_VIEWS = 24
+
+
+def report_traffic(trainer: Trainer, size: int) -> None:
+    parts, traffic, drawn = parts_for(trainer.state), strips.Traffic(), []
+    for camera in trainer.cameras[:: len(trainer.cameras) // _VIEWS + 1]:
+        splats, area = parts.project(pack_view(camera).numpy(), 0), (camera.width, camera.height)
+        shards = [Splats(*(column[rank::size] for column in splats)) for rank in range(size)]
+        tallies = [strips.tally_of(shard, strips.spans_of(shard, camera.height), *area) for shard in shards]
+        traffic.add(strips.divide(torch.stack(tallies).cpu().numpy(), *area), camera.width)
+        drawn.append(int((splats.radii > 0).sum()))
+    per_step, imbalance = traffic.bytes / traffic.steps, traffic.imbalance / traffic.steps
+    print(f"{size:>5}{per_step / 1e6:>11.1f}{per_step / np.mean(drawn):>15.0f}{imbalance:>18.2f}")
+
+
+def report_times(trainer: Trainer, group: Group) -> None:
+    state, problem, parts = trainer.state, trainer.problem(), parts_for(trainer.state)
+    for name in problem.plan.dtype.names:
+        if name.endswith("_rate"):
+            problem.plan[name] = 1e-12  # the work is the same, and so is the scene
+    steps = {
+        "fused": step_for(state, problem),
+        "in parts": StagedStep(state, problem, parts, WholeCanvas(problem, parts)),
+        "in parts, --batch 4": StagedStep(state, problem, parts, WholeCanvas(problem, parts), 4),
+        "packed and exchanged": StagedStep(state, problem, parts, strips.StripCanvas(problem, parts, group)),
+    }
+    for name, step in steps.items():
+        state.step = 0
+        each = milliseconds_each(lambda step=step: step.advance(state.step + _VIEWS), _VIEWS)
+        print(f"{name:<22}{each:>9.3f} ms a photo", flush=True)
+
+
+def main(
+    folder: Path, /, ranks: tuple[int, ...] = (2, 8, 64), device: str = "auto", times: bool = True
+) -> None:
+    file, run = locate_scene(folder)
+    if run is None:
+        raise SystemExit(f"{folder} is not a run.")
+    scene, kept = read_ply(file), {name: run.settings[name] for name in ("holdout", "max_size", "background")}
+    settings = replace(TrainSettings(**kept), steps=4 * _VIEWS, max_gaussians=len(scene), device=device)
+    trainer = Trainer(read_capture(run.capture), settings, start=scene)
+    print(f"{len(scene):,} Gaussians at {trainer.cameras[0].width}x{trainer.cameras[0].height}")
+    print("ranks  MB a step  B a drawn splat  largest over mean")
+    for size in ranks:
+        report_traffic(trainer, size)
+    if times:
+        os.environ.update(dict.fromkeys(("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"), loopback()))
+        with tempfile.TemporaryDirectory() as name:
+            group = Group(dist.FileStore(str(Path(name, "ranks")), -1), 0, 1, trainer.device)
+            group.tell("busy")  # so that it sends no signs of life meanwhile
+            report_times(trainer, group)
+            group.close()
+
+
+if __name__ == "__main__":
+    tyro.cli(main)
