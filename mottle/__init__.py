@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from mottle.rasterizer.renderer import Renderer as Renderer
     from mottle.rasterizer.rendering import Rendering as Rendering
     from mottle.rasterizer.rendering import render as render
+    from mottle.rasterizer.slabs import render_in_slabs as render_in_slabs
     from mottle.scene.camera import Camera as Camera
     from mottle.scene.edits import crop as crop
     from mottle.scene.edits import lower_sh_degree as lower_sh_degree
@@ -67,6 +68,7 @@ _HOMES = {
     "read_scene": "compression.reading",
     "remove_floaters": "scene.edits",
     "render": "rasterizer.rendering",
+    "render_in_slabs": "rasterizer.slabs",
     "solve_poses": "datasets.poses.solving",
     "to_xyzt": "scene.xyzt",
     "transform": "scene.edits",

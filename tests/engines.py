@@ -20,8 +20,12 @@ class Engine:
     device: torch.device
     launcher: object = None  # None stands for the CPU back end
 
+    @property
+    def backend(self):
+        return self.launcher and CudaBackend(self.launcher)
+
     def render(self, *arguments, **options):
-        return mottle.render(*arguments, backend=self.launcher and CudaBackend(self.launcher), **options)
+        return mottle.render(*arguments, backend=self.backend, **options)
 
 
 def engine_named(name):

@@ -58,13 +58,14 @@ def command(
         print(f"{data}: {note}", file=sys.stderr)
 
     scores = evaluate(
-        opened.in_capture_frame().to(chosen),
+        opened.in_capture_frame(),
         capture,
         holdout=holdout or trained.get("holdout"),
         max_size=max_size or trained.get("max_size"),
         background=background or trained.get("background", "black"),
         antialiased=opened.antialiased,
         refined=run.refined_cameras if run else None,
+        device=chosen,
     )
     if run and scores["scored_on"] == "holdout":
         scored = {view.name for view in capture.split(holdout or trained.get("holdout"))[1]}

@@ -77,10 +77,10 @@ def command(
     from mottle.cli.devices import choose_device
     from mottle.cli.scenes import open_scene
     from mottle.scene.paths import read_camera_path
-    from mottle.scene.playback import player
+    from mottle.training.drawing import Drawer
     from mottle.training.settings import BACKGROUNDS
     from mottle.viewer.filming import Film, orbit_of
-    from mottle.viewer.pictures import Style, draw
+    from mottle.viewer.pictures import Style, picture_of
     from mottle.viewer.video import check_fps, write_video
 
     kind = _kind_of(out)
@@ -117,9 +117,10 @@ def command(
     background = background or (run.settings.get("background", "black") if run else "black")
     style = Style(layer, BACKGROUNDS.get(background), antialiased=file.antialiased)
     sized = _sized(list(shots.values()), width, height, for_video=kind == "video")
-    active = player(gaussians, target)
+    draw = Drawer(gaussians, target)
     pictures = (
-        draw(active(camera.time or 0.0), camera, style) for camera in tracked(sized, len(sized), "Rendering")
+        picture_of(draw(camera, antialiased=style.antialiased), style)
+        for camera in tracked(sized, len(sized), "Rendering")
     )
     if kind == "video":
         write_video(out, pictures, fps)

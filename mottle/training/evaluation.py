@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from mottle.errors import InputError
 from mottle.rasterizer.rendering import render
 from mottle.scene.camera import Camera
 from mottle.scene.gaussians import Gaussians
+from mottle.training.drawing import Drawer
 from mottle.training.losses import psnr, ssim
 from mottle.training.settings import BACKGROUNDS
 
@@ -29,12 +31,14 @@ def evaluate(
     antialiased: bool = False,
     refined: Mapping[str, Camera] | None = None,
     previews: Path | None = None,
+    device: torch.device | str | None = None,
 ) -> dict[str, Any]:
     """Mean PSNR and SSIM over the held-out views, or over all views if none is held out.
 
     Masked pixels do not count, and no exposure is applied. `refined` gives better poses for training views;
     held-out views are always drawn as the capture has them.
     A few views are written to the folder `previews`, the render beside the photo.
+    With a `device`, a scene in host memory is drawn there, in slabs if it does not fit.
     """
     if gaussians.motion is not None and capture.clip is None:
         raise InputError(
@@ -45,6 +49,7 @@ def evaluate(
     views = held_out or train
     color = BACKGROUNDS[background]
     shown = _spread(views, PREVIEWS)
+    draw = partial(render, gaussians) if device is None else Drawer(gaussians, torch.device(device))
     scores = []
     for view, (camera, layers) in zip(
         views, load_layers(views, max_size=max_size, background=color), strict=True
@@ -52,7 +57,7 @@ def evaluate(
         if not held_out and refined and view.name in refined:
             camera = replace(camera, camera_from_world=refined[view.name].camera_from_world)
         with torch.no_grad():
-            image = render(gaussians, camera, background=color, antialiased=antialiased).color.clamp(0, 1)
+            image = draw(camera, background=color, antialiased=antialiased).color.clamp(0, 1)
         photo = torch.from_numpy(layers.color).to(image.device) / 255
         keep = None if layers.keep is None else torch.from_numpy(layers.keep).to(image.device)
         if keep is None or keep.any():

@@ -232,13 +232,14 @@ class Trainer:
         saved = self.save(folder)
         total_seconds = time.perf_counter() - self._launched
         metrics = evaluate(
-            read_ply(saved).to(self.device),
+            read_ply(saved),
             self.capture,
             holdout=self.settings.holdout,
             max_size=self.limits.max_size,
             background=self.settings.background,
             refined=self.record().refined_cameras,
             previews=folder / PREVIEW_FOLDER,
+            device=self.device,
         )
         metrics |= {
             "steps": self.state.step,

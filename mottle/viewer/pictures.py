@@ -37,7 +37,11 @@ class Style:
 def draw(gaussians: Gaussians, camera: Camera, style: Style) -> np.ndarray:
     """uint8 [H, W, 3], or [H, W, 4] with straight alpha where the style has no background."""
     degree = None if style.sh_degree is None else min(style.sh_degree, gaussians.sh_degree)
-    rendering = render(gaussians, camera, sh_degree=degree, antialiased=style.antialiased)
+    return picture_of(render(gaussians, camera, sh_degree=degree, antialiased=style.antialiased), style)
+
+
+def picture_of(rendering: Rendering, style: Style) -> np.ndarray:
+    """As `draw`, of what is already rendered over black."""
     alpha = rendering.alpha[..., None]
     color = _depth_colors(rendering) * alpha if style.layer == "depth" else rendering.color
     if style.layer == "alpha":
