@@ -28,6 +28,11 @@ def describe(trainer: Trainer) -> str:
         lines.append(
             f"The scene moves: {clip.frames:,} frames in {clip.seconds:.3g} s, with --motion {trainer.motion}."
         )
+    if trainer.settings.blocks > 1:
+        lines.append(
+            f"{trainer.settings.blocks} blocks take turns, with at most {trainer.state.capacity:,} "
+            "Gaussians on the device. Changing blocks takes further time."
+        )
     if trainer.state.step:
         lines.append(f"Resuming at step {trainer.state.step:,} with {trainer.state.count:,} Gaussians.")
     shrunk = any(max(view.camera.width, view.camera.height) > limits.max_size for view in trainer.views)

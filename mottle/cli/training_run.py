@@ -25,6 +25,8 @@ def train_and_report(data: Path | None, out: Path, settings: TrainSettings, opti
     if previous:
         settings = keeping.resumed_settings(settings, previous)
     settings.check()
+    if options.viewer and settings.blocks > 1:
+        raise InputError("--viewer needs the whole scene on the device. Leave out it or --blocks.")
     if options.tensorboard:
         TensorBoardLog.require()
     scene = open_scene(options.start_from)[0].in_capture_frame() if options.start_from else None

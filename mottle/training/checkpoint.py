@@ -64,7 +64,9 @@ def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
         del header["beginning"]["motion"]
     if state.parameters.motion is not None:
         basis, clip = state.parameters.basis, state.parameters.clip
-        header |= {"basis": asdict(basis), "clip": asdict(clip), "shelved": len(state.shelf)}
+        header |= {"basis": asdict(basis), "clip": asdict(clip)}
+    if not plain:
+        header["shelved"] = len(state.shelf)
     with replacing(path) as temporary, temporary.open("wb") as file:
         with zipfile.ZipFile(file, "w") as archive:
             archive.writestr("header.json", json.dumps(header))

@@ -1,7 +1,7 @@
 """What sets kinds of capture apart in training. This is the static kind; rig/ and anchored/ have the moving ones."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 import torch
@@ -41,6 +41,12 @@ class Course:
     settings: TrainSettings
     limits: Limits
     device: torch.device
+    seed_home: ClassVar[torch.device | None] = None  # where seeds are made, if not on the device
+
+    @property
+    def capacity(self) -> int:
+        """Rows on the device."""
+        return self.limits.max_gaussians
 
     @property
     def size(self) -> int:
@@ -59,7 +65,7 @@ class Course:
 
     def start(self, scene: Gaussians | None, sowing: Sowing) -> Start:
         if scene is None:
-            seeds, landmarks = self.seeder.sow(self.limits.max_gaussians, sowing)
+            seeds, landmarks = self.seeder.sow(self.limits.max_gaussians, sowing, self.seed_home)
         elif scene.motion is not None:
             raise InputError(
                 "The scene to start from moves, and this run is static. "
@@ -73,7 +79,7 @@ class Course:
         return Start(seeds, landmarks, exposures.uneven_log_gains(self.cameras, self.photos.photo, landmarks))
 
     def first_state(self, seeds: Gaussians, corrections: Tensor) -> TrainingState:
-        return TrainingState.starting_from(seeds.to(self.device), self.limits.max_gaussians, corrections)
+        return TrainingState.starting_from(seeds.to(self.device), self.capacity, corrections)
 
     def plan(self, recipe: Recipe, beginning: Beginning, views: int | None = None) -> np.ndarray:
         return recipe.plan(
@@ -85,14 +91,17 @@ class Course:
             seed=self.settings.seed,
         )
 
+    def survey(self, beginning: Beginning) -> Survey:
+        viewpoints = frame.positions_of(self.cameras).unique(dim=0).float().to(self.device)
+        return Survey(beginning.extent, viewpoints, self.size)
+
     def density(
         self, strategy: Strategy, state: TrainingState, problem: Problem, beginning: Beginning
     ) -> Density:
-        viewpoints = frame.positions_of(self.cameras).unique(dim=0).float().to(self.device)
         return DensityControl(
             strategy,
             state,
-            Survey(beginning.extent, viewpoints, self.size),
+            self.survey(beginning),
             steps=len(problem.plan),
             seed_count=beginning.seed_count,
             seed=self.settings.seed,

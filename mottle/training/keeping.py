@@ -19,7 +19,17 @@ from mottle.training.trainer import Trainer
 
 _LOCK_FILE = ".lock"
 # For the life of a run.
-_FIXED_SETTINGS = ("holdout", "background", "sh_degree", "seed", "masks", "density", "dynamic", "motion")
+_FIXED_SETTINGS = (
+    "holdout",
+    "background",
+    "sh_degree",
+    "seed",
+    "masks",
+    "density",
+    "dynamic",
+    "motion",
+    "blocks",
+)
 _PRESET_SETTINGS = ("steps", "max_gaussians", "max_size")  # chosen anew when the preset changes
 _MACHINE_SETTINGS = ("device", "photo_memory")  # not inherited: a run may resume on another machine
 

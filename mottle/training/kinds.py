@@ -7,6 +7,8 @@ from typing import NamedTuple
 from mottle.datasets.capture import Capture
 from mottle.errors import InputError
 from mottle.scene.camera import Camera
+from mottle.training.blocks.course import BlockCourse
+from mottle.training.blocks.partition import blocks_per_view
 from mottle.training.course import Course
 from mottle.training.settings import TrainSettings
 
@@ -15,6 +17,7 @@ class Kind(NamedTuple):
     course: Callable[..., Course]
     motion: str
     long_clip: bool = False  # only a stretch of it is on the device at a time
+    blocks_per_view: float = 1.0  # with --blocks; each needs steps of its own
 
 
 def kind_of(capture: Capture, cameras: Sequence[Camera], motion: str, settings: TrainSettings) -> Kind:
@@ -25,7 +28,15 @@ def kind_of(capture: Capture, cameras: Sequence[Camera], motion: str, settings: 
                 f"{capture.path} has no times, so nothing in it can move. For a video or photos in order pass "
                 "--dynamic (in Python, to read_capture too); otherwise leave --motion out."
             )
-        return Kind(Course, "none")
+        if settings.blocks == 1:
+            return Kind(Course, "none")
+        each = blocks_per_view(cameras, capture.points, settings.blocks)
+        return Kind(partial(BlockCourse, blocks_per_view=each), "none", blocks_per_view=each)
+    if settings.blocks > 1:
+        raise InputError(
+            f"{capture.path} is a moving scene, and --blocks trains static ones only. Leave --blocks out, "
+            "or pass --motion none. A long clip from a rig trains a stretch at a time by itself."
+        )
 
     from mottle.training.rig.course import RigCourse
     from mottle.training.rig.layout import is_rig

@@ -9,7 +9,7 @@ from mottle.errors import InputError
 from mottle.scene.camera import Camera
 from mottle.training import memory
 from mottle.training.presets import PRESETS
-from mottle.training.settings import TrainSettings
+from mottle.training.settings import MOST_STEPS, TrainSettings
 
 
 class Limits(NamedTuple):
@@ -63,10 +63,11 @@ def plan_budget(
     existing: int = 0,
     solid: float = 1.0,
     long_clip: bool = False,
+    blocks_per_view: float = 1.0,
 ) -> Budget:
     """`free` is in bytes. `existing` Gaussians, of a scene or checkpoint to go on from, must all fit."""
     steps, gaussians, max_size = preset_limits(settings, cameras, device.type, solid)
-    pixels = _pixels(cameras, max_size)
+    steps, pixels = min(round(steps * blocks_per_view), MOST_STEPS), _pixels(cameras, max_size)
     gaussians = settings.max_gaussians or max(gaussians, existing)
     if gaussians < existing:
         raise InputError(
@@ -76,9 +77,13 @@ def plan_budget(
     photo_bytes = int(_PHOTO_SHARE * free if settings.photo_memory is None else settings.photo_memory * 2**30)
     if long_clip and settings.photo_memory is None:
         photo_bytes = min(photo_bytes, _LONG_CLIP_PHOTOS * 3 * max(pixels))
+    if settings.blocks > 1 and settings.photo_memory is None:
+        photo_bytes = memory.turn_photo_bytes(max(pixels))
     spare = free - min(photo_bytes, 5 * sum(pixels)) - memory.working_bytes(max(pixels))
     each = memory.bytes_per_gaussian(settings.sh_degree, settings.optimizer)
     fitting = spare // (each if cameras[0].time is None else each + _MOTION_BYTES)
+    if settings.blocks > 1:
+        fitting = (spare - memory.turn_photo_bytes(max(pixels))) // each // 2 * settings.blocks
     if fitting < max(existing, min(gaussians, _FEWEST_GAUSSIANS)):
         raise InputError(
             f"{device} has {free / 2**30:.2f} GiB free, too little for photos of {max_size} px and "

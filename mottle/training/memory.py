@@ -34,6 +34,16 @@ def bytes_per_gaussian(sh_degree: int, optimizer: str = "adam") -> int:
     return copies * 4 * (11 + 3 * coefficient_count(sh_degree)) + 300
 
 
+def rows_on_device(gaussians: int, blocks: int) -> int:
+    """All of a scene, or else one of its blocks and a context of the same size."""
+    return gaussians if blocks == 1 else 2 * -(-gaussians // blocks)
+
+
+def turn_photo_bytes(pixels: int) -> int:
+    """With blocks, room to stream the photos, and as much again for a turn's targets."""
+    return max(40 * pixels, 8 * 2**20)
+
+
 def working_bytes(pixels: int) -> int:
     """What does not grow with the Gaussians: the images of a step, of seeding and of scoring, and slack."""
     return 200 * pixels + 64 * 2**20

@@ -52,8 +52,8 @@ class Seeder:
         self._sh_degree, self._device = settings.sh_degree, photos.photo(0).color.device
         self._generator = torch.Generator(self._device).manual_seed(settings.seed)
 
-    def sow(self, budget: int, sowing: Sowing) -> tuple[Gaussians, Tensor]:
-        """The seeds, on the photos' device, and [P, 3] the surest of their positions, on the CPU."""
+    def sow(self, budget: int, sowing: Sowing, home: torch.device | None = None) -> tuple[Gaussians, Tensor]:
+        """The seeds, on `home` or the photos' device, and [P, 3] the surest of their positions, on the CPU."""
         points, colors = self.known_points(max(1, int(sowing.most_share * budget)))
         known = points.cpu()
 
@@ -67,6 +67,7 @@ class Seeder:
             raise InputError(
                 f"The photos of {self._capture.path} are wholly transparent or masked out. Check them, and --masks."
             )
+        points, colors = points.to(home), colors.to(home)
         landmarks, order = known if len(known) else points.cpu(), morton_order(points)
         extent = scene_extent(self._cameras, landmarks)
         seeds = gaussians_at(points[order], colors[order], sowing, self._sh_degree, extent)

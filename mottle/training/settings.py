@@ -6,6 +6,7 @@ from typing import Literal, get_args
 from mottle.errors import InputError
 
 MOST_STEPS = 10_000_000  # the plan has a row for each
+MOST_BLOCKS = 1_024
 
 Background = Literal["black", "white"]
 Density = Literal["guided", "mcmc", "steepest", "classic"]
@@ -59,6 +60,8 @@ class TrainSettings:
     """Learn each photo's exposure and white balance. Auto is on if the photos clearly differ."""
     refine_poses: Switch = "auto"
     """Learn a correction to each camera's pose. Auto is on for up to 100 photos without transparency."""
+    blocks: int = 1
+    """Train a static scene in this many blocks that take turns. The device holds 2/N of the Gaussians. It is slower."""
     photo_memory: float | None = None
     """GiB of the device's memory for photos; the rest stream from disk. By default 40 percent of what is free."""
     checkpoint_seconds: float = 60
@@ -72,6 +75,10 @@ class TrainSettings:
         """Raise for a value that cannot be used."""
         for name, least in (("steps", 0), ("max_gaussians", 1), ("max_size", 1), ("holdout", 2), ("seed", 0)):
             require_at_least(name, getattr(self, name), least)
+        if not 1 <= self.blocks <= MOST_BLOCKS:
+            raise InputError(f"--blocks {self.blocks} is out of range; use 1 to {MOST_BLOCKS:,}.")
+        if self.blocks > 1 and self.optimizer != "adam":
+            raise InputError("--optimizer lm needs the whole scene on the device. Leave out it or --blocks.")
         if self.seed >= 2**63:
             raise InputError(f"--seed {self.seed} is too large; use one below 2^63.")
         if self.sh_degree not in range(4):

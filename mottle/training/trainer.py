@@ -21,6 +21,7 @@ from mottle.scene.camera import Camera
 from mottle.scene.gaussians import Gaussians
 from mottle.scene.ply import read_ply, write_ply
 from mottle.training import corrections, frame, memory
+from mottle.training.blocks import ledger
 from mottle.training.checkpoint import Beginning, Checkpoint
 from mottle.training.evaluation import evaluate
 from mottle.training.kinds import kind_of
@@ -80,6 +81,8 @@ class Trainer:
             if kind.long_clip and not checkpoint and scene and scene.motion is not None
             else len(scene or ())
         )
+        if checkpoint:
+            existing = ledger.resumed_count(checkpoint.state, self.settings.blocks)
         free = memory.free_bytes(self.device)
         budget_for = partial(
             plan_budget,
@@ -89,6 +92,7 @@ class Trainer:
             free,
             existing=existing,
             long_clip=kind.long_clip,
+            blocks_per_view=kind.blocks_per_view,
         )
         budget = budget_for()
         max_size = budget.limits.max_size
@@ -109,7 +113,9 @@ class Trainer:
         self.recipe = self.strategy.adapt(self.course.recipe())
 
         if checkpoint:
-            self.state = checkpoint.state.copy_to(self.device, self.limits.max_gaussians)
+            self.state = checkpoint.state.copy_to(
+                self.device, max(self.course.capacity, checkpoint.state.count)
+            )
             self._beginning, self._train_seconds = checkpoint.beginning, checkpoint.train_seconds
         else:
             began = time.perf_counter()
@@ -125,11 +131,11 @@ class Trainer:
             corrections.rows_of(rows)["values"][:, corrections.POSE_VALUES :] = log_gains
         state, extent = self.course.first_state(seeds, rows), frame.scene_extent(self.cameras, landmarks)
         names = [view.name for view in self.views]
-        return state, Beginning(names, extent, state.count, scene is not None, uneven, motion)
+        return state, Beginning(names, extent, state.count or len(seeds), scene is not None, uneven, motion)
 
     @property
     def gaussians(self) -> Gaussians:
-        """The scene as it stands, which later steps may change. That of a long clip is on the CPU."""
+        """The scene as it stands, which later steps may change. That of a long clip or of blocks is on the CPU."""
         return self.course.scene(self.state)
 
     @property

@@ -1,0 +1,207 @@
+"""Blocks take turns on the device. Every round cuts the scene anew, so that no boundary stays in one place."""
+
+import weakref
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from mottle.datasets.photos import Photo
+from mottle.training import corrections, memory
+from mottle.training.blocks import partition
+from mottle.training.blocks.context import context_for, frozen, frozen_count
+from mottle.training.blocks.ledger import Ledger, current_parts, shelved
+from mottle.training.blocks.targets import Painter, Targets, target_for
+from mottle.training.density.control import DensityControl
+from mottle.training.density.strategy import Strategy, Survey
+from mottle.training.loop import step_for
+from mottle.training.photo_store import PhotoStore
+from mottle.training.recipe import view_order
+from mottle.training.shelf import Rows, Shelf
+from mottle.training.state import TrainingState
+from mottle.training.step import Problem, Step
+
+_ROUNDS = 12
+# Early rounds are short, or the first block would spread over what the others have yet to fill.
+_ROUND_GROWTH = 1.5
+_FEWEST_STATISTICS = 20  # steps into a turn, which an event waits for
+
+
+def round_ends(steps: int, blocks: int) -> list[int]:
+    """A short run has fewer rounds, so that its turns still have steps."""
+    rounds = min(max(steps // (8 * blocks), 1), _ROUNDS)
+    return [round(steps * (index / rounds) ** _ROUND_GROWTH) for index in range(1, rounds + 1)]
+
+
+class Turns:
+    """The loop's `Step` and its `Density`. Between two turns it replaces both, and the rows on the device."""
+
+    def __init__(
+        self,
+        state: TrainingState,
+        problem: Problem,
+        photos: PhotoStore,
+        strategy: Strategy,
+        survey: Survey,
+        *,
+        max_gaussians: int,
+        seed_count: int,
+        seed: int,
+    ) -> None:
+        self._state, self._problem, self._photos = state, problem, photos
+        self._strategy, self._survey = strategy, survey
+        self._max_gaussians, self._seed_count, self._seed = max_gaussians, seed_count, seed
+        self._sight, self._plan = partition.Sight(problem.cameras), problem.plan.copy()
+        self._step: Step | None = None
+        self.growing = True
+        self.event_steps: Sequence[int] = ()
+        if strategy.needs_split_sums:
+            state.gather_split_sums()
+        self._follow()
+
+    @property
+    def _ledger(self) -> Ledger:
+        ledger = Ledger.of(self._state)
+        assert ledger
+        return ledger
+
+    def advance(self, until: int) -> float:
+        if self._step is None:
+            self._follow()  # again, in case memory ran out the first time
+            self._step = self._step_for_turn()
+        return self._step.advance(min(until, self.event_steps[-1]))
+
+    def adjust(self) -> None:
+        state = self._state
+        control, block, events = self._density()
+        first = state.count - block.count
+        try:
+            for step, block.step in events:
+                if step == state.step:
+                    control.adjust()
+        finally:
+            state.count = first + block.count
+            self._follow()
+
+    def _follow(self) -> None:
+        """Put the block whose turn it is on the device, and list the events of that turn."""
+        state, steps, ledger = self._state, len(self._plan), self._ledger
+        if state.step >= steps:
+            return
+        if ledger.steps != steps or state.step not in ledger.turn:
+            self._step = None
+            rows, ledger = self._parked(ledger)
+            if ledger.steps != steps or state.step >= ledger.bounds[-1]:
+                rows, ledger = self._new_round(rows, len(ledger.sizes))
+            self._enter(rows, ledger._replace(block=bisect_right(ledger.bounds, state.step) - 1))
+        self.event_steps = sorted({*(step for step, _ in self._density()[2]), self._ledger.turn.stop})
+
+    def _parked(self, ledger: Ledger) -> tuple[Rows, Ledger]:
+        before, block, after = current_parts(self._state, ledger)
+        block, sizes = block.only(block.gaussians.finite_rows()), [*ledger.sizes]
+        sizes[ledger.block] = len(block.gaussians)
+        return Rows.joined([before, block, after]), ledger._replace(sizes=sizes)
+
+    def _new_round(self, rows: Rows, blocks: int) -> tuple[Rows, Ledger]:
+        state, steps, means = self._state, len(self._plan), rows.gaussians.means
+        parts = partition.cut(means, blocks, self._generator(purpose=0))
+        shares = np.stack([self._sight.shares(means[part]) for part in parts])
+        end = min(end for end in round_ends(steps, blocks) if end > state.step)
+        bounds = partition.turn_bounds(state.step, end, shares, state.extras["view_errors"].cpu().numpy())
+        return rows.only(torch.cat(parts)), Ledger(steps, 0, bounds, [len(part) for part in parts])
+
+    def _enter(self, rows: Rows, ledger: Ledger) -> None:
+        state, block = self._state, rows.only(ledger.rows)
+        views = self._views_of(block)
+        room = state.capacity - max(self._block_capacity, len(block.gaussians))
+        context = frozen(
+            context_for(rows.gaussians, ledger.rows, self._sight, views, room, self._generator(purpose=1))
+        )
+        state.shelf, state.count = Shelf([rows]), 0
+        state.append(context)
+        state.append(block)
+        state.extras["turn_corrections"] = state.corrections.to("cpu", copy=True)
+        ledger.write(state)
+
+    def _generator(self, purpose: int) -> torch.Generator:
+        key = np.random.SeedSequence([self._seed, self._state.step, purpose]).generate_state(1)[0]
+        return torch.Generator().manual_seed(int(key))
+
+    def _views_of(self, block: Rows) -> np.ndarray:
+        views = np.flatnonzero(self._sight.shares(block.gaussians.means))
+        return views if len(views) else np.arange(len(self._problem.cameras))
+
+    @property
+    def _block_capacity(self) -> int:
+        return -(-self._max_gaussians // len(self._ledger.sizes))
+
+    def _density(self) -> tuple[DensityControl, TrainingState, list[tuple[int, int]]]:
+        """Control of the block alone, its rows as a state, and the turn's events by the run's step and its own.
+
+        A block has its own clock, on which its turn spans the whole round. So each one meets all of the schedule.
+        """
+        state, ledger = self._state, self._ledger
+        first, pace = frozen_count(state), len(ledger.turn) / (ledger.bounds[-1] - ledger.bounds[0])
+        left = self._max_gaussians - sum(ledger.sizes) + ledger.sizes[ledger.block]
+        rows = slice(first, max(first + min(self._block_capacity, left), state.count))
+        parameters, moments = Rows(state.parameters, state.moments).only(rows)
+        block = replace(
+            state,
+            parameters=parameters,
+            moments=moments,
+            statistics=state.statistics[rows],
+            split_sums=None if state.split_sums is None else state.split_sums[rows],
+            count=state.count - first,
+        )
+        control = DensityControl(
+            self._strategy,
+            block,
+            self._survey,
+            steps=round(pace * ledger.steps),
+            seed_count=self._seed_count // len(ledger.sizes),
+            seed=self._seed + ledger.block,
+        )
+        control.growing = self.growing
+        turn, began = ledger.turn, round(pace * ledger.bounds[0])
+        earliest = min(_FEWEST_STATISTICS, len(turn))
+        events = [own for own in control.event_steps if 0 < own - began <= len(turn)]
+        return control, block, [(turn.start + max(own - began, earliest), own) for own in events]
+
+    def _step_for_turn(self) -> Step:
+        state, problem, ledger = self._state, self._problem, self._ledger
+        turn, views = ledger.turn, self._views_of(shelved(state).only(ledger.rows))
+        planned = self._plan[turn.start : turn.stop]
+        planned[:] = problem.plan[
+            np.linspace(ledger.bounds[0], ledger.bounds[-1], len(turn), False).astype(int)
+        ]
+        planned["backdrop"] = problem.plan["backdrop"][turn.start : turn.stop]
+        planned["view"] = views[
+            view_order(len(turn), len(views), np.random.default_rng([self._seed, turn.start]))
+        ]
+
+        used = np.unique(planned["view"]).tolist()
+        cameras = [problem.cameras[view] for view in used]
+        budget = memory.turn_photo_bytes(max(camera.width * camera.height for camera in cameras))
+        store = PhotoStore(cameras, self._targets(used), state.parameters.device, budget)
+        targets = Targets(store, planned["view"], turn.start)
+        weakref.finalize(targets, store.close)
+        return step_for(state, problem._replace(photos=targets, plan=self._plan[: turn.stop]))
+
+    def _targets(self, views: list[int]) -> Iterator[Photo]:
+        """They depend only on what the turn began with, so a resumed run gets the same."""
+        state, scene, device = self._state, shelved(self._state).gaussians, self._state.parameters.device
+        painter = Painter(scene, device, state.capacity)
+        present = state.gaussians[: frozen_count(state)], scene[self._ledger.rows].to(device)
+        rows = corrections.rows_of(state.extras["turn_corrections"])
+        for view in views:
+            camera = corrections.corrected_camera(self._problem.cameras[view], rows[view])
+            target, state.extras["view_errors"][view] = target_for(
+                self._photos.photo(view),
+                painter.whole(camera),
+                painter.only(present, camera),
+                np.exp(rows[view]["values"][corrections.POSE_VALUES :]).tolist(),
+                self._problem.background,
+            )
+            yield target
