@@ -16,6 +16,7 @@ from mottle.scene.edits import crop
 from mottle.scene.motion import CUBIC, Basis, Clip
 from mottle.scene.paths import CameraPath
 from mottle.scene.ply import write_ply
+from mottle.training import drawing
 from mottle.training.run_folder import Run
 from mottle.viewer import pictures
 from mottle.viewer.pictures import Style, draw, psnr
@@ -44,9 +45,8 @@ def film(monkeypatch):
 
     def film(options):
         shots = []
-        monkeypatch.setattr(
-            pictures, "draw", lambda *each: shots.append((each[1], len(each[0]))) or np.zeros((8, 8, 3), "u1")
-        )
+        monkeypatch.setattr(drawing, "render", lambda scene, camera, **_: shots.append((camera, len(scene))))
+        monkeypatch.setattr(pictures, "picture_of", lambda *_: np.zeros((8, 8, 3), "u1"))
         mottle(f"render {options}")
         return zip(*shots, strict=True)
 
