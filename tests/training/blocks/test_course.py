@@ -145,6 +145,11 @@ def test_odd_budgets_and_strategies_finish(capture, options, tmp_path):
     assert trainer.state.step == trainer.limits.steps
 
 
+def test_a_trained_scene_goes_on_in_blocks(capture, whole):
+    trainer = trained(capture, start=whole.gaussians, blocks=4, steps=200)
+    assert psnr_of(trainer, capture) > psnr_of(whole, capture) - 0.5
+
+
 def test_a_capture_far_from_the_origin_trains_alike(capture):
     move = Similarity(scale=100.0, translation=(3e7, -2e7, 1e7))
     views = [replace(view, camera=transform_camera(view.camera, move)) for view in capture.views]
