@@ -53,6 +53,8 @@ def _lead(
     if previous:
         settings = keeping.resumed_settings(settings, previous)
     settings.check()
+    if options.viewer and settings.blocks > 1:
+        raise InputError("--viewer needs the whole scene on the device. Leave out it or --blocks.")
     if options.tensorboard:
         TensorBoardLog.require()
     scene = open_scene(options.start_from)[0].in_capture_frame() if options.start_from else None

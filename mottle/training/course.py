@@ -1,7 +1,7 @@
 """What sets kinds of capture apart in training. This is the static kind; rig/ and anchored/ have the moving ones."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 import torch
@@ -46,6 +46,12 @@ class Course:
     limits: Limits
     device: torch.device
     ranks: Ranks = field(default=ALONE, kw_only=True)
+    seed_home: ClassVar[torch.device | None] = None  # where seeds are made, if not on the device
+
+    @property
+    def capacity(self) -> int:
+        """Rows on the device."""
+        return self.ranks.capacity_for(self.limits.max_gaussians)
 
     @property
     def size(self) -> int:
@@ -64,7 +70,7 @@ class Course:
 
     def start(self, scene: Gaussians | None, sowing: Sowing) -> Start:
         if scene is None:
-            seeds, landmarks = self.seeder.sow(self.limits.max_gaussians, sowing)
+            seeds, landmarks = self.seeder.sow(self.limits.max_gaussians, sowing, self.seed_home)
         elif scene.motion is not None:
             raise InputError(
                 "The scene to start from moves, and this run is static. "
@@ -78,8 +84,7 @@ class Course:
         return Start(seeds, landmarks, exposures.uneven_log_gains(self.cameras, self.photos.photo, landmarks))
 
     def first_state(self, seeds: Gaussians, corrections: Tensor) -> TrainingState:
-        capacity = self.ranks.capacity_for(self.limits.max_gaussians)
-        state = TrainingState.starting_from(seeds.to(self.device), capacity, corrections)
+        state = TrainingState.starting_from(seeds.to(self.device), self.capacity, corrections)
         state.ranks = self.ranks
         return state
 
@@ -93,14 +98,17 @@ class Course:
             seed=self.settings.seed,
         )
 
+    def survey(self, beginning: Beginning) -> Survey:
+        viewpoints = frame.positions_of(self.cameras).unique(dim=0).float().to(self.device)
+        return Survey(beginning.extent, viewpoints, self.size)
+
     def density(
         self, strategy: Strategy, state: TrainingState, problem: Problem, beginning: Beginning
     ) -> Density:
-        viewpoints = frame.positions_of(self.cameras).unique(dim=0).float().to(self.device)
         return DensityControl(
             strategy,
             state,
-            Survey(beginning.extent, viewpoints, self.size),
+            self.survey(beginning),
             steps=len(problem.plan),
             seed_count=beginning.seed_count,
             seed=self.settings.seed,

@@ -7,6 +7,7 @@ from mottle.errors import InputError
 
 MOST_STEPS = 10_000_000  # the plan has a row for each
 MOST_BATCH = 32  # growth may come every 50 steps, and ends a batch
+MOST_BLOCKS = 1_024
 
 Background = Literal["black", "white"]
 Density = Literal["guided", "mcmc", "steepest", "classic"]
@@ -62,6 +63,8 @@ class TrainSettings:
     """Learn each photo's exposure and white balance. Auto is on if the photos clearly differ."""
     refine_poses: Switch = "auto"
     """Learn a correction to each camera's pose. Auto is on for up to 100 photos without transparency."""
+    blocks: int = 1
+    """Train a static scene in this many blocks that take turns. The device holds 2/N of the Gaussians. It is slower."""
     photo_memory: float | None = None
     """GiB of the device's memory for photos; the rest stream from disk. By default 40 percent of what is free."""
     checkpoint_seconds: float = 60
@@ -84,6 +87,12 @@ class TrainSettings:
             require_at_least(name, getattr(self, name), least)
         if self.batch > MOST_BATCH:
             raise InputError(f"--batch {self.batch} is too large; use at most {MOST_BATCH}.")
+        if not 1 <= self.blocks <= MOST_BLOCKS:
+            raise InputError(f"--blocks {self.blocks} is out of range; use 1 to {MOST_BLOCKS:,}.")
+        if self.blocks > 1 and self.optimizer != "adam":
+            raise InputError("--optimizer lm needs the whole scene on the device. Leave out it or --blocks.")
+        if self.blocks > 1 and self.batch > 1:
+            raise InputError("Blocks train one photo at a time. Leave out --batch or --blocks.")
         if self.seed >= 2**63:
             raise InputError(f"--seed {self.seed} is too large; use one below 2^63.")
         if self.sh_degree not in range(4):

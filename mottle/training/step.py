@@ -1,7 +1,7 @@
 """The contract between the training loop and the code that takes its steps."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 from torch import Tensor
@@ -61,6 +61,9 @@ class PhotoSource(Protocol):
     def lend(self, order: np.ndarray, start: int, stop: int) -> Sequence[Pixels]:
         """The photos of `order[start:stop]`, or of a nonempty first part of it. Valid until the next call."""
 
+
+@runtime_checkable
+class RowSource(Protocol):
     def rows(self, view: int, first: int, end: int) -> Pixels:
         """Some rows of one photo. No others are read or sent to the device."""
 

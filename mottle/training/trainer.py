@@ -22,6 +22,7 @@ from mottle.scene.camera import Camera
 from mottle.scene.gaussians import Gaussians
 from mottle.scene.ply import read_ply, write_ply
 from mottle.training import corrections, frame, memory
+from mottle.training.blocks import ledger
 from mottle.training.checkpoint import Beginning, Checkpoint, write_checkpoint
 from mottle.training.evaluation import evaluate
 from mottle.training.kinds import kind_of
@@ -84,6 +85,8 @@ class Trainer:
             if kind.long_clip and not checkpoint and scene and scene.motion is not None
             else len(scene or ())
         )
+        if checkpoint:
+            existing = ledger.resumed_count(checkpoint.state, self.settings.blocks)
         free = self._free_bytes()
         budget_for = partial(
             plan_budget,
@@ -94,6 +97,7 @@ class Trainer:
             existing=self.ranks.total(existing),
             ranks=self.ranks,
             long_clip=kind.long_clip,
+            blocks_per_view=kind.blocks_per_view,
         )
         budget = budget_for()
         max_size = budget.limits.max_size
@@ -122,7 +126,7 @@ class Trainer:
 
         if checkpoint:
             held = self.ranks.counts(checkpoint.state.count)
-            capacity = max(self.ranks.capacity_for(self.limits.max_gaussians), *held)
+            capacity = max(self.course.capacity, *held)
             self.state = checkpoint.state.copy_to(self.device, capacity)
             self.state.ranks = self.ranks
             self._beginning, self._train_seconds = checkpoint.beginning, checkpoint.train_seconds
@@ -130,7 +134,7 @@ class Trainer:
             began = time.perf_counter()
             seeds, rows, beginning = self._sow(scene, kind.motion)
             self.state = self.course.first_state(seeds, rows)
-            self._beginning = replace(beginning, seed_count=self.state.total())
+            self._beginning = replace(beginning, seed_count=self.state.total() or beginning.seed_count)
             self._train_seconds = time.perf_counter() - began
         if self._only_lm and "on" in (self.settings.exposure, self.settings.refine_poses):
             self.notes.append("Only Adam learns exposures and poses, and it takes no step in this run.")
@@ -141,6 +145,8 @@ class Trainer:
             raise InputError(
                 "--optimizer lm runs on one device. Train with Adam, then --resume with it on one."
             )
+        if several and self.settings.blocks > 1:
+            raise InputError("Blocks take turns on one device. Leave out --gpus or --blocks.")
         if one_camera and (several or batch > 1):
             raise InputError(
                 f"{self.capture.path} is filmed by one moving camera, which trains on one device and one photo "
@@ -161,7 +167,7 @@ class Trainer:
 
     @property
     def gaussians(self) -> Gaussians:
-        """The scene as it stands, which later steps may change. That of a long clip is on the CPU."""
+        """The scene as it stands, which later steps may change. That of a long clip or of blocks is on the CPU."""
         return self.course.scene(self.state)
 
     def shown(self) -> Gaussians:
@@ -273,13 +279,14 @@ class Trainer:
         saved = self.save(folder)
         total_seconds = time.perf_counter() - self._launched
         metrics = evaluate(
-            read_ply(saved).to(self.device),
+            read_ply(saved),
             self.capture,
             holdout=self.settings.holdout,
             max_size=self.limits.max_size,
             background=self.settings.background,
             refined=self.record().refined_cameras,
             previews=folder / PREVIEW_FOLDER,
+            device=self.device,
         )
         metrics |= {
             "steps": self.state.step,

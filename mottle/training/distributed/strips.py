@@ -21,7 +21,7 @@ from mottle.training.losses import WINDOW_RADIUS
 from mottle.training.parts import SUMS, Drawing, Parts
 from mottle.training.ranks import Ranks
 from mottle.training.staged import backdrop_for
-from mottle.training.step import Problem
+from mottle.training.step import Problem, RowSource
 
 HALO = 2 * WINDOW_RADIUS  # a pixel's gradient depends on SSIM in its window, and each of those on its own
 _TILE_WORK = 40  # a tile's loss costs about as much as this many splats in it
@@ -103,7 +103,8 @@ class StripCanvas:
     """A `Canvas` of staged.py."""
 
     def __init__(self, problem: Problem, parts: Parts, ranks: Ranks) -> None:
-        self._problem, self._parts, self._ranks = problem, parts, ranks
+        assert isinstance(problem.photos, RowSource)
+        self._problem, self._photos, self._parts, self._ranks = problem, problem.photos, parts, ranks
         self.traffic = Traffic()
 
     def score(self, splats: Splats, step: int) -> tuple[float, Tensor]:
@@ -116,7 +117,7 @@ class StripCanvas:
             self._with_halo(loss.new_empty(0, width, 3), division.cuts)
         else:
             first, end = max(top - HALO, 0), min(bottom + HALO, height)
-            photo = self._problem.photos.rows(view, first, end)
+            photo = self._photos.rows(view, first, end)
             behind, change = backdrop_for(self._problem, step, photo)
             drawing = parts.draw(arrived, width, bottom - top, behind)
             image = self._with_halo(drawing.image, division.cuts)
