@@ -46,3 +46,16 @@ def test_a_cache_that_cannot_be_written_is_named(tmp_path, monkeypatch):
     monkeypatch.setenv("MOTTLE_CACHE", str(tmp_path / "file"))
     with pytest.raises(InputError, match="MOTTLE_CACHE"):
         PhotoStore([skewed_camera(30, 30)], mixed_photos(1), torch.device("cpu"), 0)
+
+
+@pytest.mark.parametrize("budget", [0, 10**7])
+def test_some_rows_of_a_photo_come_with_all_their_layers(budget, tmp_path, monkeypatch):
+    monkeypatch.setenv("MOTTLE_CACHE", str(tmp_path))
+    photos = list(mixed_photos(12))
+    cameras = [skewed_camera(*photo.color.shape[1::-1]) for photo in photos]
+    store = PhotoStore(cameras, photos, torch.device("cpu"), budget)
+    for view, photo in enumerate(photos):
+        for first, end in ((0, 1), (2, 5), (3, len(photo.color))):
+            for actual, expected in zip(store.rows(view, first, end), photo, strict=True):
+                assert actual is expected is None or np.array_equal(actual, expected[first:end])
+    store.close()
