@@ -32,11 +32,6 @@ def kind_of(capture: Capture, cameras: Sequence[Camera], motion: str, settings: 
             return Kind(Course, "none")
         each = blocks_per_view(cameras, capture.points, settings.blocks)
         return Kind(partial(BlockCourse, blocks_per_view=each), "none", blocks_per_view=each)
-    if settings.blocks > 1:
-        raise InputError(
-            f"{capture.path} is a moving scene, and --blocks trains static ones only. Leave --blocks out, "
-            "or pass --motion none. A long clip from a rig trains a stretch at a time by itself."
-        )
 
     from mottle.training.rig.course import RigCourse
     from mottle.training.rig.layout import is_rig

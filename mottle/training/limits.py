@@ -10,6 +10,7 @@ from mottle.scene.camera import Camera
 from mottle.training import memory
 from mottle.training.presets import PRESETS
 from mottle.training.ranks import ALONE, Ranks
+from mottle.training.rig.layout import is_rig
 from mottle.training.settings import MOST_STEPS, TrainSettings
 
 
@@ -33,7 +34,8 @@ _GAUSSIANS_PER_PIXEL = 2  # of one photo; more have no detail left to fit
 _LARGE_SITE_PIXELS = 200_000_000  # of all photos; beyond it, a GPU's budget grows in proportion
 _FEWEST_GAUSSIANS = 1_000
 _PHOTO_SHARE = 0.4  # of free memory, at most
-_MOTION_BYTES = 400  # of one Gaussian, with the widest basis that training uses
+# More for each Gaussian that may move: a rig's widest basis, or one camera's posed and baked copies.
+_RIG_BYTES, _ONE_CAMERA_BYTES = 400, 1_000
 _LONG_CLIP_PHOTOS = 320  # room for this many, which is enough to stream them, however long the clip is
 
 
@@ -85,7 +87,10 @@ def plan_budget(
         photo_bytes = 0  # a step reads just the rows of its strip
     spare = free - min(photo_bytes, 5 * sum(pixels)) - memory.working_bytes(max(pixels))
     each = memory.bytes_per_gaussian(settings.sh_degree, settings.optimizer)
-    each += (cameras[0].time is not None) * _MOTION_BYTES + (settings.batch > 1) * each // 3
+    if cameras[0].time is not None:
+        each += _RIG_BYTES if is_rig(cameras) else _ONE_CAMERA_BYTES
+    if settings.batch > 1:
+        each += each // 3
     fitting = ranks.size * (spare // each)
     if settings.blocks > 1:
         fitting = (spare - memory.turn_photo_bytes(max(pixels))) // each // 2 * settings.blocks

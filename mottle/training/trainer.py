@@ -24,6 +24,7 @@ from mottle.scene.ply import read_ply, write_ply
 from mottle.training import corrections, frame, memory
 from mottle.training.blocks import ledger
 from mottle.training.checkpoint import Beginning, Checkpoint, write_checkpoint
+from mottle.training.combinations import refuse_unsupported
 from mottle.training.evaluation import evaluate
 from mottle.training.kinds import kind_of
 from mottle.training.limits import expected_seconds, plan_budget
@@ -32,7 +33,6 @@ from mottle.training.loop import optimize
 from mottle.training.photo_store import PhotoStore
 from mottle.training.progress import Progress
 from mottle.training.ranks import ALONE, Ranks
-from mottle.training.rig.layout import is_rig
 from mottle.training.run_folder import METRICS_FILE, PREVIEW_FOLDER, SCENE_FILE, Run
 from mottle.training.seeding import Sowing
 from mottle.training.settings import BACKGROUNDS, TrainSettings
@@ -65,15 +65,10 @@ class Trainer:
         checkpoint, scene = (start, start.state.gaussians) if isinstance(start, Checkpoint) else (None, start)
         wanted = checkpoint.beginning.motion if checkpoint else self.settings.motion
         self.capture = capture = capture.frozen() if capture.clip and wanted == "none" else capture
-        if capture.clip and self.settings.optimizer == "lm":
-            raise InputError(
-                f"{capture.path} is a moving scene, and --optimizer lm fits static ones only. "
-                "Leave --optimizer out, or pass --motion none."
-            )
         self.views, self.held_out = capture.split(self.settings.holdout)
         cameras = [view.camera for view in self.views]
+        refuse_unsupported(capture, cameras, self.settings, self.ranks.size)
         kind = kind_of(capture, cameras, wanted, self.settings)
-        self._refuse_unsupported(one_camera=bool(capture.clip) and not is_rig(cameras))
         if checkpoint and checkpoint.beginning.views != [view.name for view in self.views]:
             raise InputError(
                 f"{capture.path} does not have the photos that this run was trained on. Give the same capture, "
@@ -138,20 +133,6 @@ class Trainer:
             self._train_seconds = time.perf_counter() - began
         if self._only_lm and "on" in (self.settings.exposure, self.settings.refine_poses):
             self.notes.append("Only Adam learns exposures and poses, and it takes no step in this run.")
-
-    def _refuse_unsupported(self, *, one_camera: bool) -> None:
-        several, batch = self.ranks.size > 1, self.settings.batch
-        if several and self.settings.optimizer == "lm":
-            raise InputError(
-                "--optimizer lm runs on one device. Train with Adam, then --resume with it on one."
-            )
-        if several and self.settings.blocks > 1:
-            raise InputError("Blocks take turns on one device. Leave out --gpus or --blocks.")
-        if one_camera and (several or batch > 1):
-            raise InputError(
-                f"{self.capture.path} is filmed by one moving camera, which trains on one device and one photo "
-                "at a time. Leave out --gpus and --batch."
-            )
 
     def _free_bytes(self) -> int:
         return memory.free_bytes(self.device)

@@ -15,6 +15,7 @@ import torch
 
 from mottle.cli.main import main
 from mottle.training.checkpoint import read_checkpoint
+from mottle.training.distributed.launching import loopback
 from tests.training.captures import TINY_FLAGS
 
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run"]
@@ -72,7 +73,8 @@ def test_a_killed_rank_ends_the_job_and_it_resumes(start, tmp_path):
     assert not (tmp_path / "checkpoint.shards").exists()
 
 
-def test_torchrun_restarts_from_the_checkpoint_and_stops_with_nothing_lost(start, tmp_path):
+def test_torchrun_restarts_from_the_checkpoint_and_stops_with_nothing_lost(start, tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", loopback())
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]

@@ -187,8 +187,8 @@ def test_a_damaged_checkpoint_is_refused_by_name(whole, tmp_path):
             with pytest.raises(InputError, match=r"checkpoint.npz is damaged.*--start-from"):
                 read_checkpoint(path)
     with zipfile.ZipFile(path, "w") as archive:
-        archive.writestr("header.json", '{"version": 3}')
-    with pytest.raises(InputError, match=r"version 3.*Upgrade"):
+        archive.writestr("header.json", '{"version": 99}')
+    with pytest.raises(InputError, match=r"version 99.*Upgrade"):
         read_checkpoint(path)
 
 

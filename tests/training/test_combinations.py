@@ -1,0 +1,26 @@
+import pytest
+
+from mottle import InputError, TrainSettings, read_capture
+from mottle.training.combinations import refuse_unsupported
+
+
+@pytest.mark.parametrize(
+    ("settings", "ranks", "cameras", "words"),
+    [
+        ({"optimizer": "lm"}, 2, slice(None), "lm runs on one device"),
+        ({"blocks": 4}, 2, slice(None), "--gpus or --blocks"),
+        ({}, 2, slice(12), "one moving camera"),
+        ({"batch": 2}, 1, slice(12), "one moving camera"),
+    ],
+)
+def test_what_does_not_go_together_is_named(tiny_rig, settings, ranks, cameras, words):
+    capture = read_capture(tiny_rig)
+    with pytest.raises(InputError, match=words):
+        refuse_unsupported(
+            capture, [view.camera for view in capture.views[cameras]], TrainSettings(**settings), ranks
+        )
+
+
+def test_blocks_take_no_batches():
+    with pytest.raises(InputError, match="--batch or --blocks"):
+        TrainSettings(blocks=2, batch=2).check()
