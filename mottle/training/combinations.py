@@ -1,18 +1,11 @@
 """Which ways of training do not go together. Those that the settings alone reveal are in settings.py."""
 
-from collections.abc import Sequence
-
 from mottle.datasets.capture import Capture
 from mottle.errors import InputError
-from mottle.scene.camera import Camera
-from mottle.training.rig.layout import is_rig
 from mottle.training.settings import TrainSettings
 
 
-def refuse_unsupported(
-    capture: Capture, cameras: Sequence[Camera], settings: TrainSettings, ranks: int
-) -> None:
-    """`cameras` are those of the training views."""
+def refuse_unsupported(capture: Capture, settings: TrainSettings, ranks: int, *, one_camera: bool) -> None:
     if ranks > 1 and settings.optimizer == "lm":
         raise InputError("--optimizer lm runs on one device. Train with Adam, then --resume with it on one.")
     if ranks > 1 and settings.blocks > 1:
@@ -29,7 +22,7 @@ def refuse_unsupported(
             f"{capture.path} is a moving scene, and --blocks trains static ones only. Leave --blocks out, "
             "or pass --motion none. A long clip from a rig trains a stretch at a time by itself."
         )
-    if (ranks > 1 or settings.batch > 1) and not is_rig(cameras):
+    if (ranks > 1 or settings.batch > 1) and one_camera:
         raise InputError(
             f"{capture.path} is filmed by one moving camera, which trains on one device and one photo "
             "at a time. Leave out --gpus and --batch."

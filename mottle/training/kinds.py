@@ -17,6 +17,7 @@ class Kind(NamedTuple):
     course: Callable[..., Course]
     motion: str
     long_clip: bool = False  # only a stretch of it is on the device at a time
+    one_camera: bool = False  # that moves, in a moving scene
     blocks_per_view: float = 1.0  # with --blocks; each needs steps of its own
 
 
@@ -46,4 +47,4 @@ def kind_of(capture: Capture, cameras: Sequence[Camera], motion: str, settings: 
     from mottle.training.anchored.course import AnchoredCourse
 
     motion = "fourier" if motion == "auto" else motion
-    return Kind(partial(AnchoredCourse, motion=motion), motion)
+    return Kind(partial(AnchoredCourse, motion=motion), motion, one_camera=True)

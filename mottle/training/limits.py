@@ -10,7 +10,6 @@ from mottle.scene.camera import Camera
 from mottle.training import memory
 from mottle.training.presets import PRESETS
 from mottle.training.ranks import ALONE, Ranks
-from mottle.training.rig.layout import is_rig
 from mottle.training.settings import MOST_STEPS, TrainSettings
 
 
@@ -66,6 +65,7 @@ def plan_budget(
     existing: int = 0,
     solid: float = 1.0,
     long_clip: bool = False,
+    one_camera: bool = False,
     ranks: Ranks = ALONE,
     blocks_per_view: float = 1.0,
 ) -> Budget:
@@ -78,17 +78,20 @@ def plan_budget(
             f"The scene has {existing:,} Gaussians already. Raise --max-gaussians or leave it out."
         )
 
-    photo_bytes = int(_PHOTO_SHARE * free if settings.photo_memory is None else settings.photo_memory * 2**30)
-    if long_clip and settings.photo_memory is None:
-        photo_bytes = min(photo_bytes, _LONG_CLIP_PHOTOS * 3 * max(pixels))
-    if settings.blocks > 1 and settings.photo_memory is None:
-        photo_bytes = memory.turn_photo_bytes(max(pixels))
-    if ranks.size > 1 and settings.photo_memory is None:
+    if settings.photo_memory is not None:
+        photo_bytes = int(settings.photo_memory * 2**30)
+    elif ranks.size > 1:
         photo_bytes = 0  # a step reads just the rows of its strip
+    elif settings.blocks > 1:
+        photo_bytes = memory.turn_photo_bytes(max(pixels))
+    elif long_clip:
+        photo_bytes = min(int(_PHOTO_SHARE * free), _LONG_CLIP_PHOTOS * 3 * max(pixels))
+    else:
+        photo_bytes = int(_PHOTO_SHARE * free)
     spare = free - min(photo_bytes, 5 * sum(pixels)) - memory.working_bytes(max(pixels))
     each = memory.bytes_per_gaussian(settings.sh_degree, settings.optimizer)
     if cameras[0].time is not None:
-        each += _RIG_BYTES if is_rig(cameras) else _ONE_CAMERA_BYTES
+        each += _ONE_CAMERA_BYTES if one_camera else _RIG_BYTES
     if settings.batch > 1:
         each += each // 3
     fitting = ranks.size * (spare // each)

@@ -40,10 +40,8 @@ def optimize(
     At a yield the state is whole, and a loop started from a copy of it takes the same steps as this one.
     Unless `correcting`, the views' corrections stay exactly as they are. No yield cuts a `batch` short.
     """
-    steps, stride = (
-        len(problem.plan),
-        batch * math.ceil(_STEPS_PER_REPORT[state.parameters.device.type] / batch),
-    )
+    steps = len(problem.plan)
+    stride = batch * math.ceil(_STEPS_PER_REPORT[state.parameters.device.type] / batch)
     anchor, mishaps = Anchor(problem.cameras, state.corrections, problem.plan), Mishaps(state, density)
     loss = 0.0
     while state.step < steps:

@@ -40,7 +40,7 @@ class TrainingState:
     extras: dict[str, Tensor] = field(
         default_factory=dict
     )  # float32 of any shape, that a Step needs to resume
-    shelf: Shelf = field(default_factory=Shelf)  # further rows, of a long clip
+    shelf: Shelf = field(default_factory=Shelf)  # further rows, of a long clip or of blocks
     ranks: Ranks = ALONE  # that hold the scene's other rows
 
     @staticmethod

@@ -67,8 +67,8 @@ class Trainer:
         self.capture = capture = capture.frozen() if capture.clip and wanted == "none" else capture
         self.views, self.held_out = capture.split(self.settings.holdout)
         cameras = [view.camera for view in self.views]
-        refuse_unsupported(capture, cameras, self.settings, self.ranks.size)
         kind = kind_of(capture, cameras, wanted, self.settings)
+        refuse_unsupported(capture, self.settings, self.ranks.size, one_camera=kind.one_camera)
         if checkpoint and checkpoint.beginning.views != [view.name for view in self.views]:
             raise InputError(
                 f"{capture.path} does not have the photos that this run was trained on. Give the same capture, "
@@ -92,6 +92,7 @@ class Trainer:
             existing=self.ranks.total(existing),
             ranks=self.ranks,
             long_clip=kind.long_clip,
+            one_camera=kind.one_camera,
             blocks_per_view=kind.blocks_per_view,
         )
         budget = budget_for()

@@ -2,6 +2,7 @@ import pytest
 
 from mottle import InputError, TrainSettings, read_capture
 from mottle.training.combinations import refuse_unsupported
+from mottle.training.kinds import kind_of
 
 
 @pytest.mark.parametrize(
@@ -15,10 +16,9 @@ from mottle.training.combinations import refuse_unsupported
 )
 def test_what_does_not_go_together_is_named(tiny_rig, settings, ranks, cameras, words):
     capture = read_capture(tiny_rig)
+    kind = kind_of(capture, [view.camera for view in capture.views[cameras]], "auto", TrainSettings())
     with pytest.raises(InputError, match=words):
-        refuse_unsupported(
-            capture, [view.camera for view in capture.views[cameras]], TrainSettings(**settings), ranks
-        )
+        refuse_unsupported(capture, TrainSettings(**settings), ranks, one_camera=kind.one_camera)
 
 
 def test_blocks_take_no_batches():

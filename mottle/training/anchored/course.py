@@ -110,8 +110,8 @@ class AnchoredCourse(Course):
             plates.everything(self.cameras[view], self.photos.photo(view)),
             rows_of(state.corrections)[view],
         )
-        gains = np.exp(correction["values"][POSE_VALUES:])
+        shot = shot.without_gains(correction["values"][POSE_VALUES:])
         depth = max(frame.typical_depth(self.cameras), _NEAREST_SUBJECT * float(correction["pivot_depth"]))
-        shot = shot._replace(color=(shot.color / shot.color.new_tensor(gains)[:, None, None]).clamp_max(1))
+        shot = shot._replace(color=shot.color.clamp_max(1))
         points, colors = missing_points(self.shown(state), shot, problem.background, depth, most, generator)
         return gaussians_at(points, colors, _FOUND_SOWING, self.settings.sh_degree, depth)

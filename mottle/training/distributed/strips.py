@@ -18,7 +18,7 @@ from torch import Tensor
 from mottle.rasterizer.cuda.extent import TILE
 from mottle.rasterizer.stages import GEOMETRY, Splats
 from mottle.training.losses import WINDOW_RADIUS
-from mottle.training.parts import SUMS, Drawing, Parts
+from mottle.training.parts import SUMS, Parts
 from mottle.training.ranks import Ranks
 from mottle.training.staged import backdrop_for
 from mottle.training.step import Problem, RowSource
@@ -138,12 +138,10 @@ class StripCanvas:
         """[H, W, 3] of every rank's splats, on every rank."""
         ranks, (division, _, arrived) = self._ranks, self._deal(splats, width, height)
         heights = np.diff(division.cuts).tolist()
-        drawing = Drawing(arrived.geometry.new_empty(0, width, 3), None)
+        strip = arrived.geometry.new_empty(0, width, 3)
         if heights[ranks.rank]:
-            drawing = self._parts.draw(arrived, width, heights[ranks.rank], behind)
-        return ranks.exchanged(
-            drawing.image.repeat(ranks.size, 1, 1), ranks.size * [heights[ranks.rank]], heights
-        )
+            strip = self._parts.draw(arrived, width, heights[ranks.rank], behind).image
+        return ranks.exchanged(strip.repeat(ranks.size, 1, 1), ranks.size * [heights[ranks.rank]], heights)
 
     def _deal(self, splats: Splats, width: int, height: int) -> tuple[Division, Tensor, Splats]:
         """The division, the rows that this rank sent, and the splats of its strip, measured from the strip's top."""

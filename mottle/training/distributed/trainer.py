@@ -112,15 +112,17 @@ class ShardedTrainer(Trainer):
     def write_checkpoint(self, path: Path) -> None:
         """The leader's file goes last, and names the others. Until then, the earlier checkpoint is whole."""
         name = uuid.uuid4().hex[:8]
-        if failed := self.write_shard(str(path.resolve()), name):
-            raise InputError(
-                f"Rank {failed[0]} cannot write {shard_path(path, name, failed[0])}. "
-                "Every rank must see the run's folder, and it needs free space."
-            )
+        failures = self.write_shard(str(path.resolve()), name)
+        for rank in range(1, self.ranks.size):
+            if failures[rank] or not shard_path(path, name, rank).exists():
+                raise InputError(
+                    f"Rank {rank} cannot write {shard_path(path, name, rank)}. "
+                    "Every rank must see the run's folder, and it needs free space."
+                )
         write_checkpoint(path, self.checkpoint(), shards=(name, self.ranks.size))
 
     def write_shard(self, path: str, name: str) -> list[int]:
-        """Returns the ranks that could not."""
+        """Returns 1 for each rank that could not, and 0 for the others."""
         with self._together("write_shard", path=path, name=name):
             failed, file = False, shard_path(Path(path), name, self.ranks.rank)
             if self.ranks.rank:
@@ -128,9 +130,7 @@ class ShardedTrainer(Trainer):
                     write_checkpoint(file, self.checkpoint())
                 except MottleError:
                     failed = True
-            failures = self.ranks.counts(failed)
-        seen = [rank == 0 or shard_path(Path(path), name, rank).exists() for rank in range(self.ranks.size)]
-        return [rank for rank, failed_there in enumerate(failures) if failed_there or not seen[rank]]
+            return self.ranks.counts(failed)
 
 
 def follow(group: Group) -> int:

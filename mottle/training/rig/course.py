@@ -154,10 +154,9 @@ class RigCourse(Course):
         for view in np.flatnonzero(self.layout.view_times == time).tolist():
             shot = plates.everything(self.cameras[view], self.photos.photo(view))
             drawn = self.picture(state, problem, shot.camera)
-            gains = shot.color.new_tensor(np.exp(rows[view]["values"][corrections.POSE_VALUES :]))
-            color = shot.color / gains[:, None, None]
-            wrong = plates.closed(plates.differs(color.clamp_max(1), drawn.clamp_max(1).permute(2, 0, 1)))
-            shots.append(plates.Shot(shot.camera, color, shot.evidence * wrong))
+            shot = shot.without_gains(rows[view]["values"][corrections.POSE_VALUES :])
+            wrong = plates.differs(shot.color.clamp_max(1), drawn.clamp_max(1).permute(2, 0, 1))
+            shots.append(shot._replace(evidence=shot.evidence * plates.closed(wrong)))
         if self.ranks.rank:  # the leader sows for all
             return scene[:0]
         points, colors = triangulate(shots, self.depths, count, generator)

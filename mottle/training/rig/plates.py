@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import max_pool2d
@@ -25,6 +26,10 @@ class Shot(NamedTuple):
     camera: Camera
     color: Tensor  # [3, H, W] from 0 to 1
     evidence: Tensor  # [H, W] 1 where something is, 0 where it is not, and between where unknown
+
+    def without_gains(self, log_gains: np.ndarray) -> "Shot":
+        """In the scene's own exposure."""
+        return self._replace(color=self.color / self.color.new_tensor(np.exp(log_gains))[:, None, None])
 
 
 class Plate(NamedTuple):

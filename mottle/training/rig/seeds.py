@@ -60,9 +60,7 @@ class Footage:
     def _shot(self, view: int, log_gains: np.ndarray | None) -> Shot:
         plate = self.plates.get(int(self._layout.station_of[view])) if self.fixed else None
         shot = (plate.changes if plate else everything)(self._cameras[view], self._photos.photo(view))
-        if log_gains is None:
-            return shot
-        return shot._replace(color=shot.color / shot.color.new_tensor(np.exp(log_gains[view]))[:, None, None])
+        return shot if log_gains is None else shot.without_gains(log_gains[view])
 
 
 def with_velocities(clouds: list[Cloud]) -> Iterator[tuple[Cloud, Tensor]]:
