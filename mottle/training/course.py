@@ -18,16 +18,16 @@ from mottle.training.density.control import Density, DensityControl
 from mottle.training.density.strategy import Strategy, Survey
 from mottle.training.distributed.strips import StripCanvas
 from mottle.training.limits import Limits
-from mottle.training.loop import step_for
 from mottle.training.photo_store import PhotoStore
 from mottle.training.presets import STRATEGIES
 from mottle.training.ranks import ALONE, Ranks
 from mottle.training.recipe import Recipe
 from mottle.training.seeding import Seeder, Sowing
 from mottle.training.settings import TrainSettings
-from mottle.training.staged import StagedStep, WholeCanvas, parts_for
+from mottle.training.staged import parts_for
 from mottle.training.state import TrainingState
 from mottle.training.step import Problem, Step
+from mottle.training.stepping import adam_step
 
 
 class Start(NamedTuple):
@@ -116,13 +116,7 @@ class Course:
         )
 
     def step(self, state: TrainingState, problem: Problem, beginning: Beginning) -> Step:
-        if self.ranks is ALONE and self.settings.batch == 1:
-            return step_for(state, problem)
-        parts = parts_for(state)
-        canvas = (
-            WholeCanvas(problem, parts) if self.ranks is ALONE else StripCanvas(problem, parts, self.ranks)
-        )
-        return StagedStep(state, problem, parts, canvas, self.settings.batch)
+        return adam_step(state, problem, self.settings.batch)
 
     def picture(self, state: TrainingState, problem: Problem, camera: Camera) -> Tensor:
         """[H, W, 3] of the rows on all ranks' devices. `camera` is relative to `origin`."""

@@ -14,13 +14,27 @@ class Ranks:
 
     rank, size = 0, 1
 
-    def gathered(self, values: Tensor) -> Tensor:
-        """[size, ...] every rank's `values`, on their device."""
-        return values[None]
+    def gathered(self, values: Tensor, out: Tensor | None = None) -> Tensor:
+        """[size, ...] every rank's `values`, on their device, and in `out` if that is given."""
+        return values[None].clone() if out is None else out.copy_(values)
 
-    def exchanged(self, rows: Tensor, sending: Sequence[int], coming: Sequence[int]) -> Tensor:
+    def exchanged(
+        self, rows: Tensor, sending: Sequence[int], coming: Sequence[int], out: Tensor | None = None
+    ) -> Tensor:
         """Send each rank its run of `rows`, and return those that come, in order of rank."""
-        return rows
+        return rows if out is None else out.copy_(rows)
+
+    def pooled(self, rows: Tensor) -> Tensor:
+        """Every rank's `rows`, end to end."""
+        return self.exchanged(torch.cat(self.size * [rows]), self.size * [len(rows)], self.counts(len(rows)))
+
+    def summed(self, values: Tensor) -> Tensor:
+        """The same on all ranks, to the bit."""
+        return values if self.size == 1 else self.gathered(values).sum(dim=0)
+
+    def wait(self) -> None:
+        """Until all ranks are here."""
+        self.counts(0)
 
     def counts(self, count: int | Tensor) -> list[int]:
         return self.gathered(torch.tensor(int(count))).tolist()

@@ -8,7 +8,8 @@ import mottle
 from mottle.gpu.compiler import compiled
 from mottle.rasterizer.cuda import bin, blend, blend_statistics, jacobian, project, sort
 from mottle.scene.motion import CUBIC, LINEAR, Basis
-from mottle.training.cuda import loss, parts, step
+from mottle.training.cuda import batch, loss, parts, step
+from mottle.training.distributed.cuda_step import strips_source
 
 pytest.importorskip("cuda.bindings")
 
@@ -20,6 +21,8 @@ SOURCES = [
     loss.loss_kernel(False).source,
     loss.loss_kernel(True).source,
     parts.ADAM.source,
+    batch.batch_kernel("accumulate", 4, LINEAR).source,
+    strips_source(),
     step.update_source(16),
     step.update_source(1),
     step.update_source(4, LINEAR),

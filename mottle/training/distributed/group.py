@@ -4,7 +4,7 @@ from __future__ import annotations  # some builds of torch have no distributed t
 
 import json
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from typing import Any
@@ -48,36 +48,41 @@ class Group(Ranks):
         """`sharers` counts the ranks that use this one's device, or on a CPU its machine."""
         self.rank, self.size, self.device, self.sharers = rank, size, device, sharers
         timeout = timedelta(seconds=PATIENCE)
+        self._all_gather = getattr(dist, "all_gather_single", None) or dist.all_gather_into_tensor
+        if device.type == "cuda":
+            torch.cuda.set_device(device)
         with _contact():
             dist.init_process_group("gloo", store=store, rank=rank, world_size=size, timeout=timeout)
             self._nccl = None
             if self.total(device.type == "cuda" and sharers == 1 and dist.is_nccl_available()) == size:
-                torch.cuda.set_device(device)
                 self._nccl = dist.new_group(backend="nccl", timeout=timeout)
         self._turn, self._closed, self._idle = threading.Lock(), threading.Event(), True
         self._heart = threading.Thread(target=self._beat, daemon=True)
         if rank == 0:
             self._heart.start()
 
-    def gathered(self, values: Tensor) -> Tensor:
-        sent, group = self._routed(values.reshape(-1))
-        result = sent.new_empty(self.size, len(sent))
-        with _contact():
-            dist.all_gather(list(result), sent, group=group)
-        return result.view(self.size, *values.shape).to(values.device)
+    def gathered(self, values: Tensor, out: Tensor | None = None) -> Tensor:
+        out = values.new_empty(self.size, *values.shape) if out is None else out
+        self._collective(self._all_gather, out.view(-1), values.reshape(-1).contiguous())
+        return out
 
-    def exchanged(self, rows: Tensor, sending: Sequence[int], coming: Sequence[int]) -> Tensor:
-        sent, group = self._routed(rows)
-        result = sent.new_empty(sum(coming), *rows.shape[1:])
+    def exchanged(
+        self, rows: Tensor, sending: Sequence[int], coming: Sequence[int], out: Tensor | None = None
+    ) -> Tensor:
+        out = rows.new_empty(sum(coming), *rows.shape[1:]) if out is None else out
         if 0 not in rows.shape[1:]:
-            with _contact():
-                dist.all_to_all_single(result, sent, list(coming), list(sending), group=group)
-        return result.to(rows.device)
+            self._collective(dist.all_to_all_single, out, rows.contiguous(), list(coming), list(sending))
+        return out
 
-    def _routed(self, values: Tensor) -> tuple[Tensor, Any]:
-        if values.is_cuda and self._nccl:
-            return values.contiguous(), self._nccl
-        return values.cpu().contiguous(), None
+    def _collective(self, call: Callable[..., Any], out: Tensor, sent: Tensor, *sizes: list[int]) -> None:
+        if sent.is_cuda and self._nccl is None:
+            # Torch keeps pinned memory for reuse, where fresh pages would cost more than the exchange.
+            arriving, leaving = (torch.empty(x.shape, dtype=x.dtype, pin_memory=True) for x in (out, sent))
+            self._collective(call, arriving, leaving.copy_(sent), *sizes)
+            out.copy_(arriving, non_blocking=True)
+            return
+        with _contact():
+            call(out, sent, *sizes, group=self._nccl if sent.is_cuda else None)
 
     def tell(self, message: Any) -> None:
         """From the leader to those who `listen`. They then work in step with it, until it calls `release`."""

@@ -5,6 +5,8 @@ all-to-all    splats to the strips that they reach
 all-to-all    the rows beside each cut, which SSIM's window spans
 all-to-all    gradients back to the splats' owners
 all-gather    the loss
+
+This is the definition, and what CPUs run. cuda_step.py trains on GPUs.
 """
 
 from dataclasses import dataclass
@@ -24,7 +26,7 @@ from mottle.training.staged import backdrop_for
 from mottle.training.step import Problem, RowSource
 
 HALO = 2 * WINDOW_RADIUS  # a pixel's gradient depends on SSIM in its window, and each of those on its own
-_TILE_WORK = 40  # a tile's loss costs about as much as this many splats in it
+TILE_WORK = 40  # a tile's loss costs about as much as this many splats in it
 _Y, _V_DY, _REACH = (GEOMETRY.index(name) for name in ("y", "v_dy", "reach"))
 
 
@@ -74,7 +76,7 @@ def divide(tallies: np.ndarray, width: int, height: int) -> Division:
     begun, ended, begun_work, ended_work = np.pad(tallies.cumsum(axis=2), ((0, 0), (0, 0), (1, 0))).swapaxes(
         0, 1
     )
-    work = (begun_work[:, 1:] - ended_work[:, :-1]).sum(axis=0) + _TILE_WORK * width / TILE
+    work = (begun_work[:, 1:] - ended_work[:, :-1]).sum(axis=0) + TILE_WORK * width / TILE
     cuts = even_cuts(work, len(tallies))
     counts = (begun[:, cuts[1:]] - ended[:, cuts[:-1]]) * (np.diff(cuts) > 0)
     works = np.array([work[top:bottom].sum() for top, bottom in pairwise(cuts)])
@@ -141,7 +143,7 @@ class StripCanvas:
         strip = arrived.geometry.new_empty(0, width, 3)
         if heights[ranks.rank]:
             strip = self._parts.draw(arrived, width, heights[ranks.rank], behind).image
-        return ranks.exchanged(strip.repeat(ranks.size, 1, 1), ranks.size * [heights[ranks.rank]], heights)
+        return ranks.pooled(strip)
 
     def _deal(self, splats: Splats, width: int, height: int) -> tuple[Division, Tensor, Splats]:
         """The division, the rows that this rank sent, and the splats of its strip, measured from the strip's top."""
