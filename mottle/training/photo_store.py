@@ -1,20 +1,17 @@
 """Keeps photos 8-bit: on the device up to a budget, and the rest on disk, read ahead of their steps."""
 
 import tempfile
-import threading
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
-from typing import IO, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from mottle.datasets.photos import Photo
-from mottle.errors import InputError
 from mottle.files import cache_folder
 from mottle.scene.camera import Camera
+from mottle.training.photo_files import Filed, PhotoFile, Shape, packed, solid_share_of, writing_cache
 from mottle.training.step import Pixels
 
 _READERS = 8  # one thread cannot read as fast as a GPU trains
@@ -22,66 +19,50 @@ _MOST_PER_BATCH = 48
 _MOST_PLANES = 5  # colour, alpha and mask
 
 
-class _Shape(NamedTuple):
-    height: int
-    width: int
-    alpha: bool
-    keep: bool
-
-    @property
-    def size(self) -> int:
-        return self.height * self.width * (3 + self.alpha + self.keep)
-
-    def unpack(self, memory: Tensor) -> Pixels:
-        area = self.height * self.width
-        planes = iter(memory[3 * area : self.size].view(-1, self.height, self.width))
-        color = memory[: 3 * area].view(self.height, self.width, 3)
-        return Pixels(color, next(planes) if self.alpha else None, next(planes) if self.keep else None)
-
-
 class PhotoStore:
     """A `PhotoSource`. The files on disk have no names, so they vanish with the process however it ends."""
 
     def __init__(
-        self, cameras: Sequence[Camera], photos: Iterable[Photo], device: torch.device, budget: int
+        self, cameras: Sequence[Camera], photos: Iterable[Photo | Filed], device: torch.device, budget: int
     ) -> None:
-        """`budget` is in bytes of the device's memory; it is raised to two photos if it is less."""
+        """`budget` is in bytes of the device's memory; it is raised to two photos if it is less.
+
+        The store takes over the files of photos that are on disk already.
+        """
         self._device = device
-        self._shapes: list[_Shape] = []
+        self._shapes: list[Shape] = []
         self._resident: dict[int, Pixels] = {}
-        self._offsets: dict[int, int] = {}  # of view v, in file v % _READERS
-        self._files: list[IO[bytes]] = []
-        self._locks = [threading.Lock() for _ in range(_READERS)]
+        self._filed: dict[int, Filed] = {}
+        self._files: dict[int, PhotoFile] = {}  # its own, one for each reader
         self._stream: _Stream | None = None
 
         largest = _MOST_PLANES * max(camera.width * camera.height for camera in cameras)
         for_slots = max(min(budget // 2, 2 * _MOST_PER_BATCH * largest), 2 * largest)
         room = budget - for_slots
-        self.solid_share = (
-            0.0  # of a photo's pixels, the mean share that is neither transparent nor masked out
-        )
+        self.solid_share = 0.0  # the photos' mean share that is neither transparent nor masked out
         for view, photo in enumerate(photos):
-            shape = _Shape(
-                photo.color.shape[0], photo.color.shape[1], photo.alpha is not None, photo.keep is not None
-            )
-            packed = np.concatenate([plane.ravel() for plane in photo if plane is not None])
+            shape = photo.shape if isinstance(photo, Filed) else Shape.of(photo)
             self._shapes.append(shape)
-            solid = [layer[::4, ::4] > 0 for layer in (photo.alpha, photo.keep) if layer is not None]
-            self.solid_share += float(np.all(solid, axis=0).mean())
-            if shape.size <= room:
-                room -= shape.size
-                self._resident[view] = shape.unpack(torch.from_numpy(packed).to(device))
+            self.solid_share += photo.solid_share if isinstance(photo, Filed) else solid_share_of(photo)
+            fits = shape.size <= room
+            room -= fits * shape.size
+            if isinstance(photo, Filed):
+                self._filed[view] = photo
+                if fits:
+                    self._resident[view] = self.photo(view)
+            elif fits:
+                self._resident[view] = shape.unpack(torch.from_numpy(packed(photo)).to(device))
             else:
-                self._write(view, packed)
+                self._filed[view] = self._file_for(view).append(photo)
         self.solid_share /= len(cameras)
-        if self._offsets:
-            slot_size = max(self._shapes[view].size for view in self._offsets)
+        if self.streamed:
+            slot_size = max(self._shapes[view].size for view in self._filed.keys() - self._resident)
             self._stream = _Stream(min(for_slots // (2 * slot_size), _MOST_PER_BATCH), slot_size, device)
 
     @property
     def streamed(self) -> int:
-        """How many photos are on disk."""
-        return len(self._offsets)
+        """How many photos are only on disk."""
+        return len(self._shapes) - len(self._resident)
 
     @property
     def layered(self) -> bool:
@@ -93,23 +74,20 @@ class PhotoStore:
 
     def photo(self, view: int) -> Pixels:
         """One photo on the device, apart from those that are lent."""
-        if view in self._resident:
-            return self._resident[view]
-        memory = np.empty(self._shapes[view].size, np.uint8)
-        self._read(view, memory)
-        return self._shapes[view].unpack(torch.from_numpy(memory).to(self._device))
+        return self._resident.get(view) or self.rows(view, 0, self._shapes[view].height)
 
     def rows(self, view: int, first: int, end: int) -> Pixels:
         if view in self._resident:
             return self._resident[view].rows(first, end)
         whole = self._shapes[view]
         part = whole._replace(height=end - first)
-        memory, plane = np.empty(part.size, np.uint8), 0
+        # From pinned memory the copy does not wait for the queued steps.
+        memory, plane = torch.empty(part.size, dtype=torch.uint8, pin_memory=self._device.type == "cuda"), 0
         for depth in (3, *(1,) * (whole.alpha + whole.keep)):
-            into = memory.reshape(-1, part.height * part.width)[plane : plane + depth].ravel()
+            into = memory.numpy().reshape(-1, part.height * part.width)[plane : plane + depth].ravel()
             self._read(view, into, (plane * whole.height + depth * first) * whole.width)
             plane += depth
-        return part.unpack(torch.from_numpy(memory).to(self._device))
+        return part.unpack(memory.to(self._device, non_blocking=True))
 
     def lend(self, order: np.ndarray, start: int, stop: int) -> Sequence[Pixels]:
         stream = self._stream
@@ -124,7 +102,7 @@ class PhotoStore:
         if self._stream:
             self._stream.loader.shutdown()
             self._stream.readers.shutdown()
-        for file in self._files:
+        for file in {filed.file for filed in self._filed.values()}:
             file.close()
 
     def _batch(self, stream: "_Stream", order: np.ndarray, batch: int) -> Future[list[Pixels]]:
@@ -137,7 +115,7 @@ class PhotoStore:
     def _load(self, stream: "_Stream", views: list[int], half: int) -> list[Pixels]:
         slots = stream.slots[half]
         staging = slots if stream.pinned is None else stream.pinned
-        wanted = [(slot, view) for slot, view in enumerate(views) if view in self._offsets]
+        wanted = [(slot, view) for slot, view in enumerate(views) if view not in self._resident]
 
         def read_share(reader: int) -> None:
             for slot, view in wanted:
@@ -156,31 +134,15 @@ class PhotoStore:
             for slot, view in enumerate(views)
         ]
 
-    def _write(self, view: int, packed: np.ndarray) -> None:
-        folder = cache_folder()  # the system's temporary folder is often memory itself
-        try:
-            if not self._files:
-                folder.mkdir(parents=True, exist_ok=True)
-                self._files = [tempfile.TemporaryFile(dir=folder) for _ in range(_READERS)]  # noqa: SIM115
-            file = self._files[view % _READERS]
-            self._offsets[view] = file.tell()
-            file.write(packed.data)
-            file.flush()
-        except OSError as error:
-            raise InputError(
-                f"The photos that do not fit in memory cannot be kept in {folder}: {error.strerror or error}. "
-                "Set MOTTLE_CACHE to a folder with room, raise --photo-memory or lower --max-size."
-            ) from error
+    def _file_for(self, view: int) -> PhotoFile:
+        if view % _READERS not in self._files:
+            with writing_cache():
+                file = tempfile.TemporaryFile(dir=cache_folder())  # noqa: SIM115
+            self._files[view % _READERS] = PhotoFile(file)
+        return self._files[view % _READERS]
 
     def _read(self, view: int, into: np.ndarray, offset: int = 0) -> None:
-        file = self._files[view % _READERS]
-        with self._locks[view % _READERS]:
-            file.seek(self._offsets[view] + offset)
-            size = file.readinto(into.data)  # type: ignore[attr-defined]
-        if size != into.size:
-            raise InputError(
-                f"The photo cache in {cache_folder()} was cut short. Check the disk, then --resume."
-            )
+        self._filed[view].file.read(self._filed[view].offset + offset, into)
 
 
 class _Stream:

@@ -2,7 +2,7 @@
 
 import time
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
@@ -12,8 +12,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mottle.datasets.capture import Capture
-from mottle.datasets.photos import load_layers
+from mottle.datasets.capture import Capture, View
+from mottle.datasets.photos import Photo, load_layers
 from mottle.errors import InputError
 from mottle.files import write_json
 from mottle.gpu.devices import choose_device, device_name
@@ -30,6 +30,7 @@ from mottle.training.kinds import kind_of
 from mottle.training.limits import expected_seconds, plan_budget
 from mottle.training.lm import finishing
 from mottle.training.loop import optimize
+from mottle.training.photo_files import Filed
 from mottle.training.photo_store import PhotoStore
 from mottle.training.progress import Progress
 from mottle.training.ranks import ALONE, Ranks
@@ -101,9 +102,8 @@ class Trainer:
             checkpoint.state.parameters.origin if checkpoint else frame.choose_origin(cameras, capture.points)
         )
         self.cameras = [camera.limited_to(max_size).relative_to(origin) for camera in cameras]
-        layers = load_layers(self.views, max_size=max_size, background=self.background)
         self.photos = PhotoStore(
-            self.cameras, (photo for _, photo in layers), self.device, budget.photo_bytes
+            self.cameras, self._load(self.views, max_size), self.device, budget.photo_bytes
         )
         weakref.finalize(self, self.photos.close)
         self.limits, _, self.notes = budget_for(solid=self.photos.solid_share)
@@ -137,6 +137,9 @@ class Trainer:
 
     def _free_bytes(self) -> int:
         return memory.free_bytes(self.device)
+
+    def _load(self, views: Sequence[View], max_size: int) -> Iterable[Photo | Filed]:
+        return (photo for _, photo in load_layers(views, max_size=max_size, background=self.background))
 
     def _sow(self, scene: Gaussians | None, motion: str) -> tuple[Gaussians, Tensor, Beginning]:
         """The seeds, and the views' first corrections."""

@@ -1,7 +1,7 @@
 """A `Trainer` on each rank. The leader's is used like any other, and has the others repeat its collective calls."""
 
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -10,7 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from mottle.datasets.capture import Capture
+from mottle.datasets.capture import Capture, View
+from mottle.datasets.photos import Photo, load_layers
 from mottle.datasets.reading import read_capture
 from mottle.errors import InputError, MottleError
 from mottle.scene.gaussians import Gaussians
@@ -20,6 +21,8 @@ from mottle.training import memory
 from mottle.training.checkpoint import Beginning, Checkpoint, read_checkpoint, shard_path, write_checkpoint
 from mottle.training.distributed.dealing import collected, scattered
 from mottle.training.distributed.group import Group
+from mottle.training.distributed.photos import filed_together
+from mottle.training.photo_files import Filed
 from mottle.training.progress import Progress
 from mottle.training.settings import TrainSettings
 from mottle.training.trainer import Trainer
@@ -60,6 +63,12 @@ class ShardedTrainer(Trainer):
 
     def _free_bytes(self) -> int:
         return min(self.ranks.counts(memory.free_bytes(self.device) // self._group.sharers))
+
+    def _load(self, views: Sequence[View], max_size: int) -> Iterable[Filed]:
+        def decoded(share: Sequence[View]) -> Iterator[Photo]:
+            return (photo for _, photo in load_layers(share, max_size=max_size, background=self.background))
+
+        return filed_together(self.ranks, views, decoded)
 
     def _sow(self, scene: Gaussians | None, motion: str) -> tuple[Gaussians, Tensor, Beginning]:
         """The leader sows alone, and deals the seeds out."""
