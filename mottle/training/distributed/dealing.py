@@ -1,5 +1,6 @@
 """Moves rows between ranks, with their moments. Rows go at random, so that every view sees all shards alike."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -11,7 +12,6 @@ from mottle.scene.gaussians import Gaussians
 from mottle.scene.neighbours import drawing_order
 from mottle.training.density.strategy import Change
 from mottle.training.ranks import Ranks
-from mottle.training.shelf import Rows
 from mottle.training.state import TrainingState
 
 
@@ -29,25 +29,35 @@ def dealt(ranks: Ranks, gaussians: Gaussians, counts: np.ndarray) -> Gaussians:
     return gaussians.map(lambda column: _dealt(ranks, column, counts))
 
 
-def _dealt(ranks: Ranks, column: Tensor, counts: np.ndarray) -> Tensor:
-    return ranks.exchanged(column, counts[ranks.rank].tolist(), counts[:, ranks.rank].tolist())
+def _dealt(ranks: Ranks, column: Tensor, counts: np.ndarray, out: Tensor | None = None) -> Tensor:
+    return ranks.exchanged(column, counts[ranks.rank].tolist(), counts[:, ranks.rank].tolist(), out)
 
 
 def apply_level(state: TrainingState, change: Change, generator: torch.Generator) -> None:
     """Make the change, and leave all shards equally large. Only the newborn and a shard's surplus travel."""
     ranks, kept = state.ranks, change.kept.nonzero()[:, 0]
-    born = [Rows.fresh(gaussians) for gaussians in change.born]
-    keeping = ranks.counts(len(kept))
-    targets = level_counts(sum(keeping) + ranks.total(sum(map(len, change.born))), ranks.size)
-    kept = kept[torch.randperm(len(kept), generator=generator, device=kept.device)]
-    pool = Rows.joined([state.rows.only(kept[targets[ranks.rank] :]), *born])
-    pool = pool.only(torch.randperm(len(pool.gaussians), generator=generator, device=kept.device))
+    keeping, births = ranks.counts(len(kept)), [len(gaussians) for gaussians in change.born]
+    targets = level_counts(sum(keeping) + ranks.total(sum(births)), ranks.size)
+    state.keep(kept[torch.randperm(len(kept), generator=generator, device=kept.device)])
+    staying, target = min(state.count, targets[ranks.rank]), targets[ranks.rank]
+    sizes = [state.count - staying, *births]
+    places = torch.randperm(sum(sizes), generator=generator, device=kept.device).split_with_sizes(sizes)
     wanting = [max(target - count, 0) for target, count in zip(targets, keeping, strict=True)]
-    counts = routes(ranks.counts(len(pool.gaussians)), wanting)
-    moments = Columns(*(_dealt(ranks, words, counts) for words in pool.moments))
-    arrived = Rows(dealt(ranks, pool.gaussians, counts), moments)
-    state.keep(kept[: targets[ranks.rank]])
-    state.append(arrived)
+    counts = routes(ranks.counts(sum(sizes)), wanting)
+
+    def deal(column: Tensor, born: Sequence[Tensor] = ()) -> None:
+        """One at a time, which bounds the memory that it borrows."""
+        pool = column.new_zeros(sum(sizes), *column.shape[1:])
+        for rows, values in zip(places, (column[staying : state.count], *born), strict=False):
+            pool[rows] = values
+        _dealt(ranks, pool, counts, column[staying:target])
+
+    for column, *born in zip(Columns.of(state.parameters), *map(Columns.of, change.born), strict=True):
+        deal(column, born)
+    for words in state.moments:
+        deal(words)
+    state.count = target
+    state.clear_statistics()
     state.keep(drawing_order(state.gaussians))
 
 
