@@ -22,8 +22,8 @@ def refuse_unsupported(capture: Capture, settings: TrainSettings, ranks: int, *,
             f"{capture.path} is a moving scene, and --blocks trains static ones only. Leave --blocks out, "
             "or pass --motion none. A long clip from a rig trains a stretch at a time by itself."
         )
-    if (ranks > 1 or settings.batch > 1) and one_camera:
+    if settings.batch > 1 and one_camera:
         raise InputError(
-            f"{capture.path} is filmed by one moving camera, which trains on one device and one photo "
-            "at a time. Leave out --gpus and --batch."
+            f"{capture.path} is filmed by one moving camera, which trains one photo at a time. "
+            "Leave out --batch."
         )

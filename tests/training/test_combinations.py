@@ -10,7 +10,6 @@ from mottle.training.kinds import kind_of
     [
         ({"optimizer": "lm"}, 2, slice(None), "lm runs on one device"),
         ({"blocks": 4}, 2, slice(None), "--gpus or --blocks"),
-        ({}, 2, slice(12), "one moving camera"),
         ({"batch": 2}, 1, slice(12), "one moving camera"),
     ],
 )

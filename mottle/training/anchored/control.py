@@ -15,11 +15,14 @@ from mottle.training.anchored.skeleton import Skeleton
 from mottle.training.anchored.skinning import nearest
 from mottle.training.anchored.ties import Ties, stills_first, tie
 from mottle.training.density.control import Density
+from mottle.training.distributed.dealing import scattered
 from mottle.training.shelf import Rows
 from mottle.training.state import TrainingState
 from mottle.training.step import Problem
 
-Search = Callable[[int, torch.Generator], Gaussians]  # at most so many seeds on what the scene lacks
+Search = Callable[
+    [int, torch.Generator], Gaussians
+]  # at most so many seeds on what the scene lacks; the leader's
 
 _FOUND_SHARES = (0.05, 0.3)  # of the budget: the room that a search may take from others, and the most in all
 _MOBILITY_POWER = 4  # a background is large, and would draw the anchors with the little mobility that it has
@@ -78,9 +81,10 @@ class AnchorControl:
     def _sow(self, generator: torch.Generator) -> None:
         state, (least, most) = self._state, _FOUND_SHARES
         assert self._search
-        room = state.capacity - state.count
-        seeds = self._search(int(np.clip(room, least * state.capacity, most * state.capacity)), generator)
-        if len(seeds) == 0:
+        ranks, room = state.ranks, state.capacity - state.count
+        wanted = ranks.total(int(np.clip(room, least * state.capacity, most * state.capacity)))
+        seeds = scattered(ranks, self._search(wanted, generator))
+        if ranks.total(len(seeds)) == 0:
             return
         idle = self._pixels_travelled() < self._skeleton.anchoring.idle_travel
         Ties.of(state.gaussians).mobility.masked_fill_(idle, 0)
@@ -102,7 +106,7 @@ class AnchorControl:
 def follow(state: TrainingState, skeleton: Skeleton, generator: torch.Generator) -> None:
     """Scatter the anchors among the moving Gaussians, and tie those anew."""
     ties = Ties.of(state.gaussians)
-    if len(ties.homes):
+    if state.ranks.total(len(ties.homes)):
         moving = state.gaussians[ties.rows]
         ties.homes.copy_(moving.means.nan_to_num(0, 0, 0))
         chances = (ties.mobility**_MOBILITY_POWER * moving.opacities).nan_to_num(0) + 1e-6

@@ -19,12 +19,13 @@ from mottle.training.anchored.priming import prime
 from mottle.training.anchored.search import missing_points, widening_views
 from mottle.training.anchored.skeleton import Skeleton
 from mottle.training.anchored.step import AnchoredStep
-from mottle.training.anchored.ties import tie
+from mottle.training.anchored.ties import stills_first, tie
 from mottle.training.checkpoint import Beginning
 from mottle.training.corrections import POSE_VALUES, rows_of
 from mottle.training.course import Course, Start
 from mottle.training.density.control import Density
 from mottle.training.density.strategy import Strategy
+from mottle.training.distributed.dealing import collected
 from mottle.training.rig import plates
 from mottle.training.seeding import Sowing, gaussians_at
 from mottle.training.state import TrainingState
@@ -50,7 +51,10 @@ class AnchoredCourse(Course):
 
     def skeleton(self, state: TrainingState) -> Skeleton:
         if self._skeleton is None or self._skeleton.anchors is not state.extras["anchors"]:
-            self._skeleton = Skeleton(state.extras, self.keyframes, self.anchoring)
+            self._skeleton = Skeleton(state.extras, self.keyframes, self.anchoring, self.ranks)
+            state.keep(
+                stills_first(state.gaussians)
+            )  # a checkpoint of other ranks joins their rows as they come
         return self._skeleton
 
     def start(self, scene: Gaussians | None, sowing: Sowing) -> Start:
@@ -69,17 +73,17 @@ class AnchoredCourse(Course):
         """Moving `seeds` are taken as they are in the middle of the clip, and the network learns their paths."""
         seeds, seed = seeds.to(self.device), self.settings.seed
         still = None if seeds.motion is None else seeds.still_rows()
-        primes = still is not None and not still.all()
+        primes = still is not None and self.ranks.total((~still).sum()) > 0
         state = super().first_state(tie(seeds.sliced(MIDDLE), still if primes else None), corrections)
 
         half_widths = [max(each.width / each.fx, each.height / each.fy) / 2 for each in self.cameras]
         span = float(np.median(rows_of(corrections)["pivot_depth"] * half_widths))
-        centre = state.gaussians.means.cpu().median(dim=0).values.to(self.device)
+        centre = self.ranks.pooled(state.gaussians.means.cpu()).median(dim=0).values.to(self.device)
         state.extras = Skeleton.first_extras(centre, span, self.keyframes, self.anchoring, seed)
         generator = torch.Generator(self.device).manual_seed(seed)
         follow(state, self.skeleton(state), generator)
         if primes:
-            prime(self.skeleton(state), seeds, generator)
+            prime(self.skeleton(state), seeds.map(self.ranks.pooled), generator)
         return state
 
     def density(
@@ -105,7 +109,11 @@ class AnchoredCourse(Course):
     def _missing(
         self, state: TrainingState, problem: Problem, most: int, generator: torch.Generator
     ) -> Gaussians:
-        view = int(abs(self.times - MIDDLE).argmin())
+        view, scene = int(abs(self.times - MIDDLE).argmin()), self.shown(state)
+        if self.ranks.size > 1:  # the leader searches for all, while the scene is still small
+            scene = collected(self.ranks, scene).to(self.device)
+            if self.ranks.rank:
+                return scene.sliced(MIDDLE)
         shot, correction = (
             plates.everything(self.cameras[view], self.photos.photo(view)),
             rows_of(state.corrections)[view],
@@ -113,5 +121,5 @@ class AnchoredCourse(Course):
         shot = shot.without_gains(correction["values"][POSE_VALUES:])
         depth = max(frame.typical_depth(self.cameras), _NEAREST_SUBJECT * float(correction["pivot_depth"]))
         shot = shot._replace(color=shot.color.clamp_max(1))
-        points, colors = missing_points(self.shown(state), shot, problem.background, depth, most, generator)
+        points, colors = missing_points(scene, shot, problem.background, depth, most, generator)
         return gaussians_at(points, colors, _FOUND_SOWING, self.settings.sh_degree, depth)

@@ -7,6 +7,7 @@ from mottle.training.anchored import network
 from mottle.training.anchored.anchoring import Anchoring
 from mottle.training.anchored.keyframes import MIDDLE, Keyframes
 from mottle.training.anchored.skinning import NEAREST, Binding, displacements, nearest, poses_of
+from mottle.training.ranks import ALONE, Ranks
 
 _BETA1, _BETA2 = 0.9, 0.99
 _POINTS_PER_ANCHOR = 12  # that it is placed by
@@ -18,8 +19,11 @@ _ROUNDED_BELOW = 1e-3  # spans; a length has no slope at zero
 
 
 class Skeleton:
-    def __init__(self, extras: dict[str, Tensor], keyframes: Keyframes, anchoring: Anchoring) -> None:
-        self.keyframes, self.anchoring, self._extras = keyframes, anchoring, extras
+    def __init__(
+        self, extras: dict[str, Tensor], keyframes: Keyframes, anchoring: Anchoring, ranks: Ranks = ALONE
+    ) -> None:
+        """Each of the `ranks` has a copy. They scatter and learn together, so that the copies stay equal."""
+        self.keyframes, self.anchoring, self._extras, self._ranks = keyframes, anchoring, extras, ranks
         self.anchors, self.weights = extras["anchors"], extras["network"]
         self._centre, self.span = extras["stage"][:3], float(extras["stage"][3])
 
@@ -57,6 +61,7 @@ class Skeleton:
 
     def scatter(self, points: Tensor, chances: Tensor, generator: torch.Generator) -> None:
         """Spread the anchors evenly among `points`, drawn by their `chances`. The motion stays in the network."""
+        points, chances = self._ranks.pooled(points), self._ranks.pooled(chances)
         count, sums = len(self.anchors), chances.double().cumsum(dim=0)
         draws = sums.new_empty(count * _POINTS_PER_ANCHOR).uniform_(generator=generator) * sums[-1]
         sample = points[torch.searchsorted(sums, draws).clamp_max(len(points) - 1)]
@@ -65,7 +70,7 @@ class Skeleton:
             owners = nearest(sample, anchors, 1)[1][:, 0]
             sizes = 1 + torch.bincount(owners, minlength=count)
             anchors = anchors.index_add(0, owners, sample) / sizes[:, None]
-        self.anchors.copy_(anchors)
+        self.anchors.copy_(self._ranks.gathered(anchors)[0])  # GPUs add in no fixed order
         self._survey()
 
     def bind(self, homes: Tensor) -> Binding:
@@ -87,9 +92,9 @@ class Skeleton:
         return lengths(gaps).mean()
 
     def learn(self, grad: Tensor, rate: float, taken: int) -> None:
-        """The `taken`-th step of Adam."""
+        """The `taken`-th step of Adam, on the sum of the ranks' gradients."""
         first, second = self._extras["network_moments"]
-        grad = grad.nan_to_num(0, 0, 0) + _FLOOR
+        grad = self._ranks.summed(grad.nan_to_num(0, 0, 0)) + _FLOOR
         first.lerp_(grad, 1 - _BETA1)
         second.lerp_(grad.square(), 1 - _BETA2)
         rate *= (1 - _BETA2**taken) ** 0.5 / (1 - _BETA1**taken)

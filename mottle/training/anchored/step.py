@@ -16,10 +16,10 @@ from mottle.training import moments
 from mottle.training.anchored.skeleton import Skeleton
 from mottle.training.anchored.skinning import changes, changes_grad
 from mottle.training.anchored.ties import MOBILITY, Ties
-from mottle.training.loop import step_for
 from mottle.training.recipe import bias_correction
 from mottle.training.state import TrainingState
 from mottle.training.step import BETA1, BETA2, EPSILON, Problem, Step
+from mottle.training.stepping import adam_step
 
 _PARTS = (3, 4, 1)  # of a moving row's values: centre, rotation and mobility
 
@@ -30,7 +30,7 @@ class AnchoredStep:
         state: TrainingState,
         problem: Problem,
         skeleton: Skeleton,
-        fused: Callable[[TrainingState, Problem], Step] = step_for,
+        fused: Callable[[TrainingState, Problem], Step] = adam_step,
     ) -> None:
         self._state, self._plan, self._skeleton = state, problem.plan, skeleton
         self._posed = replace(
@@ -51,7 +51,7 @@ class AnchoredStep:
     def advance(self, until: int) -> float:
         state, posed, ties = self._state, self._posed, Ties.of(self._state.gaussians)
         posed.count, posed.step = state.count, state.step
-        if len(ties.homes) == 0:
+        if state.ranks.total(len(ties.homes)) == 0:
             try:
                 return self._fused.advance(until)
             finally:
@@ -70,7 +70,7 @@ class AnchoredStep:
         with torch.enable_grad():
             weights = skeleton.weights.detach().requires_grad_()
             poses = (self._blends[self._plan["view"][step], :, None] @ skeleton.key_poses(weights))[:, 0]
-            strain = skeleton.anchoring.rigidity * skeleton.strain(poses)
+            strain = skeleton.anchoring.rigidity / self._state.ranks.size * skeleton.strain(poses)
         placements, mobility = movers.values[:7], movers.values[7:]
         blended = movers.binding.blend(poses.detach())
         change = changes(blended, placements)

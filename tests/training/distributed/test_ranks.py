@@ -2,20 +2,27 @@
 
 import multiprocessing
 import os
+import shutil
 import uuid
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
+import torch.distributed as dist
 
 from mottle import InputError, evaluate, read_capture
+from mottle.datasets.photos import load_layers
 from mottle.scene.ply import read_ply
 from mottle.training.checkpoint import read_checkpoint
+from mottle.training.distributed.group import Group
 from mottle.training.distributed.launching import loopback
 from mottle.training.distributed.strips import even_cuts
 from mottle.training.rig import stretches
+from tests.training.anchored.film import write_film
+from tests.training.anchored.test_course import FILM, assert_follows_the_ball
 from tests.training.captures import TINY, trained
 from tests.training.distributed import ranks
 
@@ -53,6 +60,50 @@ def test_images_losses_and_gradients_agree(on_ranks, name, size, height):
     """At 35 rows the last strip is thinner than the halo, and at 20 one strip is empty."""
     expected = ranks.one_view(None, name, height)
     assert largest_difference(on_ranks(size, ranks.one_view, name, height), expected) < 1e-5
+
+
+@pytest.mark.parametrize(("size", "height"), [(1, 75), (2, 75), (3, 75), (3, 35), (3, 20)])
+@pytest.mark.parametrize("name", ["emulated", "gpu"])
+def test_the_fused_step_agrees_too(on_ranks, name, size, height):
+    expected = ranks.first_fused_step(None, name, height)
+    assert largest_difference(on_ranks(size, ranks.first_fused_step, name, height), expected) < 1e-5
+
+
+@pytest.mark.parametrize(("size", "batch"), [(2, 1), (3, 3)])
+@pytest.mark.parametrize("name", ["emulated", "gpu"])
+def test_replayed_steps_grow_their_buffers_and_hold_together(on_ranks, name, size, batch):
+    _, wanted_losses, wanted_corrections, wanted_moves = ranks.fused_run(None, name, batch)
+    for rank, (step, losses, corrections, moves) in enumerate(on_ranks(size, ranks.fused_run, name, batch)):
+        assert step == 16 and losses == pytest.approx(wanted_losses, rel=1e-4)
+        np.testing.assert_allclose(corrections, wanted_corrections, rtol=5e-3, atol=2e-5)
+        for moved, wanted in zip(moves, wanted_moves, strict=True):
+            assert np.linalg.norm(moved - wanted[rank::size]) < 5e-3 * np.linalg.norm(wanted[rank::size])
+
+
+def test_one_rank_exchanges_with_itself_through_nccl(gpu, tmp_path, monkeypatch):
+    for name in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
+        monkeypatch.setenv(name, loopback())
+    with closing(Group(dist.FileStore(str(tmp_path / "ranks"), -1), 0, 1, gpu.device)) as group:
+        assert (group._nccl is not None) == dist.is_nccl_available()
+        losses = ranks.fused_run(group, "gpu", 1)[1]
+    assert losses == pytest.approx(ranks.fused_run(None, "gpu", 1)[1], rel=1e-4)
+
+
+def test_ranks_with_one_cache_decode_each_photo_once(on_ranks, tiny_capture, tmp_path):
+    caches, views = [tmp_path / name for name in ("here", "there", "here")], read_capture(tiny_capture).views
+    decoded, read = zip(*on_ranks(3, ranks.photos_filed, tiny_capture, caches), strict=True)
+    assert decoded[0] + decoded[2] == decoded[1] == [view.name for view in views] and len(decoded[0]) == 8
+    for (_, photo), *rows in zip(load_layers(views, max_size=None, background=(1, 1, 1)), *read, strict=True):
+        for color, alpha in rows:
+            assert np.array_equal(color, photo.color[20:]) and np.array_equal(alpha, photo.alpha[20:])
+    assert not list(tmp_path.glob("*/*"))
+
+
+def test_the_leader_names_a_bad_photo_in_the_share_of_another(on_ranks, tiny_capture, tmp_path):
+    folder = shutil.copytree(tiny_capture, tmp_path / "capture")
+    last = read_capture(folder).views[-1].path
+    last.write_bytes(last.read_bytes()[:200])
+    assert all(last.name in message for message in on_ranks(2, ranks.photos_filed, folder, 2 * [tmp_path]))
 
 
 @pytest.mark.parametrize("halo", [1, 5])
@@ -137,3 +188,15 @@ def test_a_moving_scene_trains(on_ranks, tiny_rig, tmp_path, frames, monkeypatch
     metrics = on_ranks(2, ranks.training, tiny_rig, tmp_path, TINY | settings, None, frames)[0]
     assert metrics["psnr"] > psnr_alone(tiny_rig, **settings) - 0.5
     assert len(read_checkpoint(tmp_path / "checkpoint.npz").state.shelf) > 0 or frames == 64
+
+
+def test_one_moving_camera_trains_and_goes_on_with_more_ranks(on_ranks, tmp_path):
+    film, out = write_film(tmp_path / "film"), tmp_path / "run"
+    on_ranks(2, ranks.training, film, out, FILM, 560)
+    copies = [np.load(file) for file in (out / "checkpoint.npz", *out.glob("*.shards/*"))]
+    for name in ("extras.network", "extras.anchors"):
+        assert np.array_equal(*(copy[name] for copy in copies))
+    assert on_ranks(3, ranks.training, film, out, FILM)[0]["steps"] == FILM["steps"]
+    scene = read_ply(out / "scene.ply")
+    assert_follows_the_ball(scene)
+    assert scene.still_rows().any()
