@@ -1,13 +1,15 @@
 """Rendering and a whole training step beside gsplat's, on one trained scene.
 
     pip install ".[bench]"
-    python benchmarks/against_gsplat.py RUN
+    python benchmarks/against_gsplat.py RUN [--render-only]
 
 gsplat gets every advantage that it offers: the faster of its packed and unpacked modes, activations
 computed ahead for rendering, harmonics in one tensor, fused or visible-only Adam, and Mottle's fused loss.
 """
 
+import statistics
 import sys
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -45,28 +47,30 @@ def compare_rendering(work: Workload) -> None:
     peer_cameras = [peer_camera(camera) for camera in cameras]
     peer = partial(gsplat.rasterization, *activated(scene), sh_degree=scene.sh_degree)
 
-    agreement = [
-        float(psnr(mottle.render(scene, ours).color.clamp(0, 1), peer(**theirs)[0][0].clamp(0, 1)))
-        for ours, theirs in zip(cameras, peer_cameras, strict=True)
-    ]
-    print(
-        f"agreement with gsplat: mean {sum(agreement) / len(agreement):.1f} dB, worst view {min(agreement):.1f} dB"
-    )
-
-    def our_pass() -> None:
-        for camera in cameras:
-            mottle.render(scene, camera)
+    ways = {
+        "render": lambda camera: mottle.render(scene, camera).color,
+        "Renderer": mottle.Renderer(scene).draw,
+        "Renderer, half precision": mottle.Renderer(scene, half=True).draw,
+    }
 
     def peer_pass(packed: bool) -> None:
         for camera in peer_cameras:
             peer(**camera, packed=packed)
 
-    ours = milliseconds_each(our_pass, len(cameras))
-    report(
-        "render",
-        ours,
-        min(milliseconds_each(partial(peer_pass, packed), len(cameras)) for packed in (False, True)),
-    )
+    def our_pass(draw: Callable[[mottle.Camera], Tensor]) -> None:
+        for camera in cameras:
+            draw(camera)
+
+    theirs = min(milliseconds_each(partial(peer_pass, packed), len(cameras)) for packed in (False, True))
+    for name, draw in ways.items():
+        agreement = [
+            float(psnr(draw(camera).clamp(0, 1), peer(**its)[0][0].clamp(0, 1)))
+            for camera, its in zip(cameras, peer_cameras, strict=True)
+        ]
+        report(name, milliseconds_each(partial(our_pass, draw), len(cameras)), theirs)
+        print(
+            f"  they agree to {statistics.mean(agreement):.1f} dB, and {min(agreement):.1f} dB in the worst view"
+        )
 
 
 def peer_step_milliseconds(work: Workload, *, packed: bool, visible_only: bool) -> float:
@@ -120,4 +124,5 @@ if __name__ == "__main__":
         f"{len(workload.cameras)} views of {first.width}x{first.height}"
     )
     compare_rendering(workload)
-    compare_steps(workload)
+    if "--render-only" not in sys.argv:
+        compare_steps(workload)

@@ -21,7 +21,7 @@ from mottle.gpu.driver import launcher_for
 from mottle.gpu.launcher import Grid, Kernel, Launcher, blocks_for
 from mottle.rasterizer.conventions import MAX_ALPHA, MIN_ALPHA
 from mottle.rasterizer.cuda.backend import CudaBackend
-from mottle.rasterizer.cuda.bin import Tiles
+from mottle.rasterizer.cuda.bin import Tiles, count_tiles
 from mottle.rasterizer.cuda.extent import TILE
 from mottle.rasterizer.reference import blend_weights
 from mottle.rasterizer.stages import Columns, Options, pack_view
@@ -29,6 +29,7 @@ from mottle.rasterizer.stages import Columns, Options, pack_view
 
 class Counts(NamedTuple):  # means over the views
     drawn: float
+    boxed: float  # tiles in the splats' bounding boxes
     pairs: float
     pixels: float
     fragments: float  # times that a splat changes a pixel
@@ -40,19 +41,15 @@ class TimedLauncher:
     def __init__(self, launcher: Launcher) -> None:
         self.device, self._launcher = launcher.device, launcher
         self.spans: list[tuple[str, torch.cuda.Event, torch.cuda.Event]] = []
-        self._sorting = ""
 
     def launch(self, kernel: Kernel, grid: Grid, *arguments: Any) -> None:
         if kernel.name == "begin_step":
             torch.cuda._sleep(6_000_000)  # lets the host queue the whole step, so that no span waits for it
-        self._sorting = {"count_tiles": "sort by depth", "list_pairs": "sort by tile"}.get(
-            kernel.name, self._sorting
-        )
         before, after = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
         before.record()
         self._launcher.launch(kernel, grid, *arguments)
         after.record()
-        self.spans.append((self._sorting if kernel.source.name == "sort" else kernel.name, before, after))
+        self.spans.append((kernel.name, before, after))
 
 
 def stage_milliseconds(work: Workload) -> Counter[str]:
@@ -74,7 +71,13 @@ def count_work(work: Workload) -> Counts:
         tiles = backend.bin(splats, camera.width, camera.height)
         drawn = int((splats.radii > 0).sum())
         rows.append(
-            [drawn, len(tiles.rows), camera.width * camera.height, count_fragments(splats.geometry, tiles)]
+            [
+                drawn,
+                int(count_tiles(backend.launcher, splats, tiles.extent).pairs[0]),
+                int(tiles.ranges.max()),
+                camera.width * camera.height,
+                count_fragments(splats.geometry, tiles),
+            ]
         )
     return Counts(*torch.tensor(rows, dtype=torch.float64).mean(dim=0).tolist())
 
@@ -96,14 +99,15 @@ def count_fragments(geometry: Tensor, tiles: Tiles, every: int = 53) -> int:
 def needs(work: Workload, counts: Counts) -> dict[str, tuple[float, float]]:
     """Bytes and floating-point operations, by stage."""
     rows, sh = len(work.gaussians), 4 * work.gaussians.sh[0].numel()
-    drawn, pairs, pixels, fragments = counts
+    drawn, boxed, pairs, pixels, fragments = counts
     return {
-        "project": (rows * (44 + 36) + drawn * (sh + 16), 0),
-        "count_tiles": (rows * (32 + 8), 0),
-        "sort by depth": (rows * 8 + drawn * (8 + 3 * 16), 0),
-        "list_pairs": (drawn * 40 + pairs * 8, 0),
-        "sort by tile": (pairs * (4 + 2 * 16), 0),
-        "find_ranges": (pairs * 4, 0),
+        "project": (rows * (44 + 4) + drawn * (sh + 48), 0),
+        "count_tiles": (rows * 4 + drawn * (32 + 20), 0),
+        "list_pairs": (drawn * (32 + 20) + boxed * 12, 0),
+        "plan_tiles": (pixels / TILE**2 * 16, 0),
+        "group_pairs": (drawn * 8 + boxed * 12 + pairs * 8, 0),
+        "sort_runs": (pairs * 12, 0),
+        "merge_runs": (0, 0),
         "blend": (pairs * 4 + drawn * 48 + pixels * 12, fragments * 20),
         "photometric_loss": (pixels * 27, pixels * 3 * (7 * 2 * 22 + 30)),
         "blend_grad": (pairs * 4 + drawn * 96 + pixels * 24, fragments * 50),

@@ -2,6 +2,7 @@
 
 using u32 = unsigned int;
 using i64 = long long;
+using u64 = unsigned long long;
 
 constexpr int kWarp = 32;
 constexpr u32 kAllLanes = 0xffffffffu;
@@ -47,6 +48,15 @@ __device__ inline void store(float* to, const Floats<N>& values) {
   *reinterpret_cast<Floats<N>*>(to) = values;
 }
 
+// The same for integers.
+template <int N>
+struct alignas(N % 4 == 0 ? 16 : 4) Words {
+  u32 at[N];
+
+  __device__ static Words load(const u32* from) { return *reinterpret_cast<const Words*>(from); }
+  __device__ void store(u32* to) const { *reinterpret_cast<Words*>(to) = *this; }
+};
+
 __device__ inline int lane_index() { return threadIdx.x % kWarp; }
 __device__ inline int warp_index() { return threadIdx.x / kWarp; }
 __device__ inline int count_lower_lanes(u32 lanes) { return __popc(lanes & ((1u << lane_index()) - 1)); }
@@ -75,24 +85,30 @@ __device__ inline T block_sum(T value) {
   return total;
 }
 
+template <class T>
 struct Scan {
-  u32 before;  // the sum over lower threads
-  u32 total;
+  T before;  // the sum over lower threads
+  T total;
 };
 
-template <int kThreads>
-__device__ inline Scan block_scan(u32 value) {
-  __shared__ u32 warp_sums[kThreads / kWarp];
-  u32 through = value;
+template <class T>
+__device__ inline T sum_through_lane(T value) {
 #pragma unroll
   for (int distance = 1; distance < kWarp; distance *= 2) {
-    u32 lower = __shfl_up_sync(kAllLanes, through, distance);
-    if (lane_index() >= distance) through += lower;
+    T lower = __shfl_up_sync(kAllLanes, value, distance);
+    if (lane_index() >= distance) value += lower;
   }
+  return value;
+}
+
+template <int kThreads, class T>
+__device__ inline Scan<T> block_scan(T value) {
+  __shared__ T warp_sums[kThreads / kWarp];
+  T through = sum_through_lane(value);
   __syncthreads();  // an earlier call may still be reading
   if (lane_index() == kWarp - 1) warp_sums[warp_index()] = through;
   __syncthreads();
-  Scan scan = {through - value, 0};
+  Scan<T> scan = {through - value, 0};
 #pragma unroll
   for (int warp = 0; warp < kThreads / kWarp; ++warp) {
     if (warp < warp_index()) scan.before += warp_sums[warp];

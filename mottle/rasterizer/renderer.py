@@ -11,13 +11,18 @@ from mottle.rasterizer.backends import backend_for
 from mottle.rasterizer.cuda.backend import CudaBackend
 from mottle.rasterizer.cuda.frames import CudaFrames
 from mottle.rasterizer.rendering import render
-from mottle.rasterizer.stages import Backend, pack_view
+from mottle.rasterizer.stages import Backend, Columns, pack_view
 from mottle.scene.camera import Camera
 from mottle.scene.gaussians import Gaussians
+from mottle.scene.neighbours import drawing_order
 
 
 class Renderer:
-    """Gives the colours that `render` does. On a GPU it replays one recorded graph, so the host adds little."""
+    """Gives the colours that `render` does. On a GPU it replays recorded graphs, so the host adds little.
+
+    With `half`, a GPU draws a sorted copy of the scene with its harmonics and its blend in half precision.
+    That is faster, and differs by less than 8-bit colour shows.
+    """
 
     def __init__(
         self,
@@ -25,6 +30,7 @@ class Renderer:
         *,
         background: Sequence[float] = (0.0, 0.0, 0.0),
         antialiased: bool = False,
+        half: bool = False,
         backend: Backend | None = None,
     ) -> None:
         if not isinstance(gaussians, Gaussians):
@@ -39,6 +45,7 @@ class Renderer:
         columns, _, options, _ = read_table(self._gaussians, None, antialiased)
         self._frames = None
         if isinstance(self._backend, CudaBackend) and len(gaussians):
+            columns = _packed(columns, drawing_order(self._gaussians)) if half else columns
             self._frames = CudaFrames(self._backend.launcher, columns, options, self._background)
 
     @torch.no_grad()
@@ -52,3 +59,10 @@ class Renderer:
         return render(
             scene, camera, background=self._background, antialiased=self._antialiased, backend=self._backend
         ).color
+
+
+def _packed(columns: Columns, order: Tensor) -> Columns:
+    most = torch.finfo(torch.float16).max
+    halves = columns.sh.half()
+    halves = halves.where(~columns.sh.isfinite(), halves.clamp(-most, most))
+    return Columns._make(column[order] for column in columns._replace(sh=halves))

@@ -43,9 +43,10 @@ def drawing_order(gaussians: Gaussians, rows: Tensor | slice = slice(None)) -> T
 
 
 def morton_order(points: Tensor) -> Tensor:
-    """[N] the permutation that puts finite `points` [N, 3] along a Z-order curve."""
+    """[N] the permutation that puts `points` [N, 3] along a Z-order curve."""
     if len(points) == 0:
         return points.new_zeros(0, dtype=torch.int64)
+    points = points.nan_to_num(0, 0, 0)
     low = points.amin(dim=0)
     side = (points.amax(dim=0) - low).max().clamp_min(1e-30)
     bits = ((points - low) / side * (2**21 - 1)).long()

@@ -6,6 +6,7 @@
 #include <math.h>
 
 #include <algorithm>
+#include <cmath>
 #include <cstdint>
 #include <cstring>
 #include <numeric>
@@ -14,6 +15,7 @@
 #include <vector>
 
 #include "fiber.h"
+#include "halves.h"
 
 #define MOTTLE_EMULATED
 #define __global__
@@ -174,6 +176,10 @@ inline bool __any_sync(unsigned mask, bool vote) { return __ballot_sync(mask, vo
 template <class T>
 T atomicAdd(T* to, T value) {
   return std::exchange(*to, *to + value);
+}
+
+inline unsigned atomicCAS(unsigned* to, unsigned expected, unsigned value) {
+  return std::exchange(*to, *to == expected ? value : *to);
 }
 
 inline int min(int a, int b) { return std::min(a, b); }

@@ -6,7 +6,7 @@ import pytest
 
 import mottle
 from mottle.gpu.compiler import compiled
-from mottle.rasterizer.cuda import bin, blend, blend_statistics, jacobian, project, sort
+from mottle.rasterizer.cuda import bin, blend, blend_statistics, jacobian, project
 from mottle.scene.motion import CUBIC, LINEAR, Basis
 from mottle.training.cuda import loss, parts, step
 
@@ -14,7 +14,6 @@ pytest.importorskip("cuda.bindings")
 
 PACKAGE = Path(mottle.__file__).parent
 SOURCES = [
-    sort.SOURCE,
     bin.SOURCE,
     blend_statistics.statistics_kernel().source,
     loss.loss_kernel(False).source,
@@ -30,6 +29,8 @@ SOURCES = [
     blend.blend_kernel("blend_tangent", 12, False).source,
     blend.blend_kernel("blend_curvature", 3, False).source,
     project.project_kernel(16, True, False).source,
+    project.project_kernel(16, True, False, sparse=True, half=True).source,
+    blend.blend_kernel("blend_half", 3, False).source,
     project.project_kernel(0, False, True).source,
     project.project_grad_kernel(9, True, False, False).source,
     project.project_grad_kernel(0, False, True, True).source,

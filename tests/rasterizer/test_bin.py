@@ -5,9 +5,9 @@ import torch
 
 from mottle.gpu import graph
 from mottle.rasterizer.cuda.backend import CudaBackend
-from mottle.rasterizer.cuda.bin import count_tiles, list_tiles, sort_by_depth
+from mottle.rasterizer.cuda.bin import RUN_KEYS, count_tiles, list_tiles
 from mottle.rasterizer.cuda.extent import TILE, Extent
-from mottle.rasterizer.stages import Columns, Options, pack_view
+from mottle.rasterizer.stages import Columns, Options, Splats, pack_view
 from tests.scenes import random_gaussians, skewed_camera
 
 
@@ -17,7 +17,7 @@ def project(engine, gaussians, camera):
 
 
 def test_lists_hold_every_splat_that_shows_and_hardly_any_other(cuda_engine):
-    camera = skewed_camera(20 * TILE, 15 * TILE)  # over 256 tiles: two passes of the sort
+    camera = skewed_camera(40 * TILE, 8 * TILE)  # wider than a block's table of tiles
     splats = project(cuda_engine, random_gaussians(300, degree=0), camera)
     tiles = CudaBackend(cuda_engine.launcher).bin(splats, camera.width, camera.height)
 
@@ -25,14 +25,32 @@ def test_lists_hold_every_splat_that_shows_and_hardly_any_other(cuda_engine):
     dx = torch.arange(camera.width)[None, :, None] + 0.5 - x
     dy = torch.arange(camera.height)[:, None, None] + 0.5 - y
     shows = opacity * 2 ** -((u_dx * dx + u_dy * dy) ** 2 + (v_dy * dy) ** 2) >= 1 / 255
-    needed = shows.view(15, TILE, 20, TILE, -1).any(dim=3).any(dim=1).flatten(0, 1)
-    assert needed.sum(dim=0).max() > 32  # some are listed by a whole warp
+    needed = shows.view(8, TILE, 40, TILE, -1).any(dim=3).any(dim=1).flatten(0, 1)
+    assert needed.sum() > 2048  # several blocks list them
 
     for (first, end), wanted in zip(tiles.ranges.tolist(), needed, strict=True):
         listed = tiles.rows[first:end].cpu().long()
         assert set(wanted.nonzero()[:, 0].tolist()) <= set(listed.tolist())
         assert (depth[listed].diff() > 0).all()
-    assert len(tiles.rows) <= 1.02 * needed.sum()
+    sizes = tiles.ranges.diff()[:, 0].cpu()
+    assert sizes.sum() <= 1.02 * needed.sum()
+    assert sorted(tiles.order.tolist()) == list(range(len(sizes)))
+    in_order = 1 + sizes[tiles.order.cpu()]
+    assert (in_order <= 1.25 * in_order.cummin(dim=0).values).all()
+
+
+def test_lists_of_any_length_are_sorted_by_depth_and_then_row(cuda_engine):
+    sizes = [0, 1, 2, 6, 7, 8, 29, 300, RUN_KEYS - 1, RUN_KEYS, RUN_KEYS + 1, 2 * RUN_KEYS, 4 * RUN_KEYS + 5]
+    generator = torch.Generator().manual_seed(0)
+    tile_of = torch.repeat_interleave(torch.tensor(sizes))[torch.randperm(sum(sizes), generator=generator)]
+    geometry = torch.tensor([0, TILE / 2, 1, 0, 1, 1, 0, 8]).repeat(len(tile_of), 1)
+    geometry[:, 0] = (tile_of + 0.5) * TILE
+    geometry[:, 6] = 1.3 ** torch.randint(-200, 200, tile_of.shape, generator=generator)  # with many ties
+    splats = Splats(*(x.to(cuda_engine.device) for x in (geometry, geometry, torch.ones_like(tile_of).int())))
+    tiles = CudaBackend(cuda_engine.launcher).bin(splats, len(sizes) * TILE, TILE)
+    assert tiles.ranges.diff()[:, 0].tolist() == sizes
+    expected = (tile_of << 32 | geometry[:, 6].view(torch.int32)).argsort(stable=True)
+    assert tiles.rows[: sum(sizes)].tolist() == expected.tolist()
 
 
 def test_more_than_65536_tiles(cuda_engine):
@@ -51,31 +69,28 @@ def test_more_than_65536_tiles(cuda_engine):
 @pytest.mark.parametrize("spare", [-1, 0])
 def test_lists_are_whole_or_empty(cuda_engine, spare):
     launcher, extent = cuda_engine.launcher, Extent(None, 100, 45, 35)
-    geometry = project(cuda_engine, random_gaussians(100, degree=0), skewed_camera()).geometry
-    census = count_tiles(launcher, geometry, extent)
-    pairs = int(census.pairs[0])
-    tiles = list_tiles(
-        launcher, geometry, extent, census, sort_by_depth(launcher, census, extent), pairs + spare
-    )
-    assert tiles.ranges.diff().sum() == (pairs if spare == 0 else 0)
+    splats = project(cuda_engine, random_gaussians(100, degree=0), skewed_camera())
+    whole, census = CudaBackend(launcher).bin(splats, 45, 35), count_tiles(launcher, splats, extent)
+    tiles = list_tiles(launcher, splats.geometry, extent, census, int(census.pairs[0]) + spare)
+    assert whole.ranges.any() and torch.equal(tiles.ranges, whole.ranges * (spare == 0))
 
 
 def test_a_thousand_replays_list_the_same_pairs(gpu):
     camera, results = skewed_camera(1280, 720), []
-    splats = project(gpu, random_gaussians(600_000, degree=0, scale=0.004), camera)
+    splats = project(gpu, random_gaussians(2_000_000, degree=0, scale=0.004), camera)
     expected = CudaBackend(gpu.launcher).bin(splats, camera.width, camera.height)
 
     def bin_again():
-        census = count_tiles(gpu.launcher, splats.geometry, expected.extent)
-        by_depth = sort_by_depth(gpu.launcher, census, expected.extent)
-        results.append(
-            list_tiles(gpu.launcher, splats.geometry, expected.extent, census, by_depth, len(expected.rows))
-        )
+        census = count_tiles(gpu.launcher, splats, expected.extent)
+        results.append(list_tiles(gpu.launcher, splats.geometry, expected.extent, census, len(expected.rows)))
 
-    tile_of_pair = torch.repeat_interleave(expected.ranges.diff()[:, 0].long())
-    keys = tile_of_pair << 32 | splats.geometry[expected.rows.long(), 6].view(torch.int32)
-    assert torch.equal(keys, keys.sort().values)
+    sizes = expected.ranges.diff()[:, 0].long()
+    rows = expected.rows[: sizes.sum()]
+    keys = torch.repeat_interleave(sizes) << 32 | splats.geometry[rows.long(), 6].view(torch.int32)
+    assert sizes.max() > RUN_KEYS and torch.equal(keys, keys.sort().values)
     replay = graph.record(bin_again, gpu.device)
     for _ in range(1000):
         replay()
-        assert torch.equal(results[0].rows, expected.rows) and torch.equal(results[0].ranges, expected.ranges)
+        assert torch.equal(results[0].rows[: len(rows)], rows) and torch.equal(
+            results[0].ranges, expected.ranges
+        )

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from mottle.gpu.launcher import Launcher
-from mottle.rasterizer.cuda.bin import Tiles, count_tiles, list_tiles, sort_by_depth
+from mottle.rasterizer.cuda.bin import Tiles, count_tiles, list_tiles
 from mottle.rasterizer.cuda.blend import blend, blend_grad
 from mottle.rasterizer.cuda.blend_statistics import blend_statistics
 from mottle.rasterizer.cuda.extent import Extent
@@ -24,10 +24,8 @@ class CudaBackend:
 
     def bin(self, splats: Splats, width: int, height: int) -> Tiles:
         extent = Extent(None, splats.geometry.shape[0], width, height)
-        census = count_tiles(self.launcher, splats.geometry, extent)
-        pairs = _read_later(census.pairs)
-        by_depth = sort_by_depth(self.launcher, census, extent)  # keeps the GPU busy while the count travels
-        return list_tiles(self.launcher, splats.geometry, extent, census, by_depth, pairs())
+        census = count_tiles(self.launcher, splats, extent)
+        return list_tiles(self.launcher, splats.geometry, extent, census, read_later(census.pairs)())
 
     def blend(self, geometry: Tensor, features: Tensor, channels: int, tiles: Tiles) -> Layers:
         size = tiles.extent.height, tiles.extent.width
@@ -63,7 +61,7 @@ class CudaBackend:
         )
 
 
-def _read_later(value: Tensor) -> Callable[[], int]:
+def read_later(value: Tensor) -> Callable[[], int]:
     """Start copying an int64 to the host. The result waits for that copy only, not for later launches."""
     if not value.is_cuda:
         return lambda: value.numpy().view(np.int64).item()

@@ -1,156 +1,218 @@
 // Lists the splats that reach each tile, nearest first:
 //
-//   count_tiles -> sort splats by depth -> list_pairs -> stable sort of pairs by tile -> find_ranges
+//   count_tiles -> list_pairs -> plan_tiles -> group_pairs -> sort_runs -> merge_runs
 //
-// Sorting the splats before they become pairs leaves only the tile's few bits for the larger sort.
+// Every tile in a splat's bounding box makes a pair. Pairs are shared out evenly among the threads, however
+// large a splat is, and those that its ellipse misses are dropped. Atomics then group the rest by tile in any
+// order, and sort.cuh orders each group. Keys are unique, so the lists are always the same.
 //
-// Settings: kThreads, kTile (pixels a side).
+// Settings: kThreads, kPairsEach (thread), kPlanThreads, kTile (pixels a side), and those of sort.cuh.
 #include "rasterizer/cuda/arrays.cuh"
-#include "rasterizer/cuda/look_back.cuh"
+#include "rasterizer/cuda/sort.cuh"
 
-struct Span {
-  int first, end;
+constexpr int kBlockPairs = kThreads * kPairsEach;
+constexpr u32 kNoTile = ~0u;
+
+struct alignas(16) Box {     // of a splat that reaches the image
+  u32 row, depth;            // together they are its Key, as positive floats order like their bits
+  unsigned short left, top;  // in tiles
+  u32 width;
 };
 
-// The tiles whose pixel centres a splat's visible ellipse reaches, row by row.
-// Counting and listing must agree to the bit, so every operation that could be fused names its rounding.
-struct Footprint {
-  float x, y, shear, inverse_u_dx, v_dy, reach;
-  float half_height;
-  float rightmost_dy;  // where the ellipse is farthest right; it is farthest left at the negative
-  int width;
-  Span rows;
+struct Totals {  // zero at the start
+  u64 pairs;
+  u64 cursor;  // pairs << 32 | boxes, so that one atomic gives both their places in the same order
 
-  __device__ Footprint(const Geometry& g, int width, int height)
-      : x(g.x),
-        y(g.y),
-        inverse_u_dx(fast_reciprocal(g.u_dx)),
-        v_dy(g.v_dy),
-        reach(g.reach + kReachMargin),
-        width(width) {
-    shear = __fmul_rn(-g.u_dy, inverse_u_dx);
-    half_height = __fmul_rn(sqrtf(reach), fast_reciprocal(v_dy));
-    rightmost_dy =
-        __fmul_rn(__fmul_rn(-g.u_dy, rsqrtf(fmaf(g.u_dy, g.u_dy, __fmul_rn(v_dy, v_dy)))), half_height);
-    rows = tiles_between(y - half_height, y + half_height, height);
-  }
-
-  // The tiles that hold the pixel centres from `low` to `high`.
-  __device__ static Span tiles_between(float low, float high, int pixels) {
-    int first = int(clamp(ceilf(low - 0.5f), 0, pixels)),
-        last = int(clamp(floorf(high - 0.5f), -1, pixels - 1));
-    return first <= last ? Span{first / kTile, last / kTile + 1} : Span{0, 0};
-  }
-
-  __device__ float edge(float dy, float side) const {
-    float v = __fmul_rn(v_dy, dy), half_chord = sqrtf(fmaxf(fmaf(-v, v, reach), 0));
-    return fmaf(half_chord, __fmul_rn(side, inverse_u_dx), fmaf(shear, dy, x));
-  }
-
-  // The ellipse is convex, so within a row it is widest at the point nearest to its own extreme.
-  __device__ Span columns(int row) const {
-    float top = float(row * kTile) + 0.5f - y, bottom = top + (kTile - 1);
-    return tiles_between(edge(clamp(-rightmost_dy, top, bottom), -1),
-                         edge(clamp(rightmost_dy, top, bottom), 1), width);
-  }
+  __device__ int boxes() const { return int(u32(cursor)); }
 };
 
-// One thread per Gaussian. `pairs` must be zero at the start.
-extern "C" __global__ void __launch_bounds__(kThreads) count_tiles(const Geometry* __restrict__ geometry,
-                                                                   Extent extent,
-                                                                   u32* __restrict__ tile_counts,
-                                                                   u32* __restrict__ depth_keys,
-                                                                   unsigned long long* pairs) {
-  i64 row = i64(blockIdx.x) * kThreads + threadIdx.x;
-  if (row - threadIdx.x >= extent.rows()) return;
-  u32 count = 0;
-  if (row < extent.rows()) {
-    Geometry g = geometry[row];
-    if (g.drawn()) {
-      Footprint footprint(g, extent.width(), extent.height());
-      for (int y = footprint.rows.first; y < footprint.rows.end; ++y) {
-        Span span = footprint.columns(y);
-        count += span.end - span.first;
-      }
-    }
-    tile_counts[row] = count;
-    depth_keys[row] = count ? __float_as_uint(g.depth) : ~0u;  // positive floats order like their bits
-  }
-  unsigned long long total = block_sum<kThreads>((unsigned long long)count);
-  if (threadIdx.x == 0 && total) atomicAdd(pairs, total);
+struct Census {
+  Totals* totals;
+  Box* boxes;
+  u32* first_pairs;  // of each box, ascending
+};
+
+struct Pairs {
+  u32 *tiles, *ranks, *boxes;  // a rank is a place in the tile's group
+};
+
+// The tiles that hold the pixel centres within `radius` of `middle`.
+__device__ inline Span tiles_around(float middle, float radius, int pixels) {
+  int first = int(clamp(ceilf(middle - radius - 0.5f), 0, pixels));
+  int last = int(clamp(floorf(middle + radius - 0.5f), -1, pixels - 1));
+  return first <= last ? Span{first / kTile, last / kTile + 1} : Span{0, 0};
 }
 
-// Zero at the start, and followed by one look-back word per block.
-struct ListScratch {
-  u32 listed;  // the number of pairs, or zero if they do not fit
-  u32 ticket;
-};
-
-// One thread per visible splat, nearest first. The whole warp helps with a splat of many tiles.
-// If the pairs outnumber `capacity` nothing is listed; the caller sees that from `pairs`.
-extern "C" __global__ void __launch_bounds__(kThreads) list_pairs(
-    const Geometry* __restrict__ geometry, Extent extent, const u32* __restrict__ nearest_first,
-    const int* visible, const u32* __restrict__ tile_counts, const i64* pairs, i64 capacity,
-    ListScratch* scratch, u32* __restrict__ pair_tiles, u32* __restrict__ pair_rows) {
-  constexpr u32 kMostTilesAlone = 32;
-  __shared__ u32 block_start;
-  if (*pairs > capacity || blockIdx.x * kThreads >= *visible) return;
-  int ticket = take_ticket(&scratch->ticket);
-  int place = ticket * kThreads + threadIdx.x;
-  if (place == 0) scratch->listed = u32(*pairs);
-
-  u32 row = place < *visible ? nearest_first[place] : 0, count = place < *visible ? tile_counts[row] : 0;
-  Geometry mine = geometry[row];
-  Scan scan = block_scan<kThreads>(count);
+// kPairsEach consecutive Gaussians per thread.
+extern "C" __global__ void __launch_bounds__(kThreads) count_tiles(const Geometry* __restrict__ geometry,
+                                                                   const int* __restrict__ radii,
+                                                                   Extent extent, Census census) {
+  constexpr int kCountBits = 16;
+  __shared__ u64 block_start;
+  if (i64(blockIdx.x) * kBlockPairs >= extent.rows()) return;
+  Box boxes[kPairsEach];
+  u32 areas[kPairsEach] = {};
+  u64 sum = 0;
+#pragma unroll
+  for (int item = 0; item < kPairsEach; ++item) {
+    i64 row = (i64(blockIdx.x) * kThreads + threadIdx.x) * kPairsEach + item;
+    if (row >= extent.rows() || radii[row] == 0) continue;
+    const Geometry g = geometry[row];
+    float half_height = sqrtf(g.reach + kReachMargin) / g.v_dy;
+    Span across =
+        tiles_around(g.x, half_height * sqrtf(g.u_dy * g.u_dy + g.v_dy * g.v_dy) / g.u_dx, extent.width());
+    Span down = tiles_around(g.y, half_height, extent.height());
+    boxes[item] = {u32(row), __float_as_uint(g.depth), (unsigned short)across.first,
+                   (unsigned short)down.first, u32(across.size())};
+    areas[item] = boxes[item].width * down.size();
+    sum += u64(areas[item]) << kCountBits | (areas[item] > 0);
+  }
+  auto as_cursor = [](u64 packed) { return packed >> kCountBits << 32 | packed % (1 << kCountBits); };
+  Scan scan = block_scan<kThreads>(sum);
+  if (scan.total == 0) return;
   if (threadIdx.x == 0) {
-    LookBack look_back = {reinterpret_cast<u32*>(scratch + 1), 1, ticket};
-    look_back.publish(scan.total);
-    block_start = look_back.finish<32>(scan.total);
+    atomicAdd(&census.totals->pairs, scan.total >> kCountBits);
+    block_start = atomicAdd(&census.totals->cursor, as_cursor(scan.total));
   }
   __syncthreads();
-
-  int width = extent.width(), height = extent.height(), tiles_across = (width + kTile - 1) / kTile;
-  u32 start = block_start + scan.before;
-  if (count > 0 && count <= kMostTilesAlone) {
-    Footprint footprint(mine, width, height);
-    for (int y = footprint.rows.first; y < footprint.rows.end; ++y) {
-      Span span = footprint.columns(y);
-      for (int x = span.first; x < span.end; ++x, ++start)
-        pair_tiles[start] = y * tiles_across + x, pair_rows[start] = row;
-    }
-  }
-  for (u32 large = __ballot_sync(kAllLanes, count > kMostTilesAlone); large; large &= large - 1) {
-    int owner = __ffs(large) - 1;
-    auto owners = [owner](auto value) { return __shfl_sync(kAllLanes, value, owner); };
-    Geometry its = {
-        owners(mine.x),    owners(mine.y), owners(mine.u_dx), owners(mine.u_dy), owners(mine.v_dy), 0, 0,
-        owners(mine.reach)};
-    u32 its_row = owners(row), next = owners(start);
-    Footprint footprint(its, width, height);
-    for (int top = footprint.rows.first; top < footprint.rows.end; top += kWarp) {
-      Span lanes_span = footprint.columns(top + lane_index());
-      for (int y = top; y < min(top + kWarp, footprint.rows.end); ++y) {
-        int first = __shfl_sync(kAllLanes, lanes_span.first, y - top);
-        int length = __shfl_sync(kAllLanes, lanes_span.end, y - top) - first;
-        for (int i = lane_index(); i < length; i += kWarp)
-          pair_tiles[next + i] = y * tiles_across + first + i, pair_rows[next + i] = its_row;
-        next += length;
-      }
-    }
+  u64 cursor = block_start + as_cursor(scan.before);
+#pragma unroll
+  for (int item = 0; item < kPairsEach; ++item) {
+    if (areas[item] == 0) continue;
+    census.boxes[u32(cursor)] = boxes[item], census.first_pairs[u32(cursor)] = cursor >> 32;
+    cursor += u64(areas[item]) << 32 | 1;
   }
 }
 
-// Four sorted pairs per thread. `ranges` must be zero at the start, which marks a tile as empty.
-extern "C" __global__ void __launch_bounds__(kThreads) find_ranges(const u32* __restrict__ pair_tiles,
-                                                                   const int* listed,
-                                                                   Span* __restrict__ ranges) {
-  int count = *listed;
-#pragma unroll
-  for (int item = 0; item < 4; ++item) {
-    int pair = (blockIdx.x * 4 + item) * kThreads + threadIdx.x;
-    if (pair >= count) return;
-    u32 tile = pair_tiles[pair];
-    if (pair == 0 || pair_tiles[pair - 1] != tile) ranges[tile].first = pair;
-    if (pair == count - 1 || pair_tiles[pair + 1] != tile) ranges[tile].end = pair + 1;
+// The last of `count` ascending values that is at most `bound`; the first must be. The whole warp searches.
+__device__ inline int last_at_most(const u32* values, int count, u32 bound) {
+  int first = 0;
+  while (count > 1) {
+    int stride = (count + kWarp - 1) / kWarp, probe = lane_index() * stride;
+    int passed =
+        (__popc(__ballot_sync(kAllLanes, probe < count && values[first + probe] <= bound)) - 1) * stride;
+    first += passed, count = min(stride, count - passed);
   }
+  return first;
+}
+
+// kPairsEach consecutive pairs per thread. `sizes` must be zero at the start, and stays so if the pairs
+// outnumber `capacity`. Neighbouring rows share their tiles, so a block counts in shared memory first, in a
+// table that wraps around the image; a tile whose slot is taken is counted directly.
+extern "C" __global__ void __launch_bounds__(kThreads) list_pairs(const Geometry* __restrict__ geometry,
+                                                                  Extent extent, Census census, i64 capacity,
+                                                                  u32* sizes, Pairs pairs) {
+  constexpr int kSide = 32, kSlots = kSide * kSide, kNoSlot = -1;
+  __shared__ u32 first_pairs[kBlockPairs + 1], slot_tiles[kSlots], slot_sizes[kSlots];
+  const Totals totals = *census.totals;
+  const u32 block_first = blockIdx.x * kBlockPairs, first = block_first + threadIdx.x * kPairsEach;
+  if (totals.pairs > capacity || block_first >= totals.pairs) return;
+
+  const int first_box = last_at_most(census.first_pairs, totals.boxes(), block_first);
+  for (int i = threadIdx.x; i <= kBlockPairs; i += kThreads)
+    first_pairs[i] = first_box + i < totals.boxes() ? census.first_pairs[first_box + i] : ~0u;
+  for (int slot = threadIdx.x; slot < kSlots; slot += kThreads)
+    slot_tiles[slot] = kNoTile, slot_sizes[slot] = 0;
+  __syncthreads();
+
+  int owner = 0, slots[kPairsEach], tiles_across = (extent.width() + kTile - 1) / kTile;
+#pragma unroll
+  for (int stride = kBlockPairs / 2; stride > 0; stride /= 2)
+    if (first_pairs[owner + stride] <= first) owner += stride;
+  Words<kPairsEach> tiles, ranks = {}, boxes;
+#pragma unroll
+  for (int item = 0; item < kPairsEach; ++item) {
+    owner += first_pairs[owner + 1] <= first + item;
+    boxes.at[item] = first_box + owner;
+    const Box box = census.boxes[first_box + owner];
+    u32 index = first + item - first_pairs[owner], x = box.left + index % box.width,
+        y = box.top + index / box.width;
+    const Geometry g = geometry[box.row];
+    bool hit = g.reaches<kTile>(x * kTile + kTile / 2 - g.x, y * kTile + kTile / 2 - g.y);
+    tiles.at[item] = hit && first + item < totals.pairs ? y * tiles_across + x : kNoTile;
+    slots[item] = y % kSide * kSide + x % kSide;
+  }
+#pragma unroll
+  for (int item = 0; item < kPairsEach; ++item) {
+    u32 tile = tiles.at[item];
+    if (tile == kNoTile) continue;
+    u32 holder = atomicCAS(&slot_tiles[slots[item]], kNoTile, tile);
+    if (holder == kNoTile || holder == tile)
+      ranks.at[item] = atomicAdd(&slot_sizes[slots[item]], 1u);
+    else
+      ranks.at[item] = atomicAdd(&sizes[tile], 1u), slots[item] = kNoSlot;
+  }
+  __syncthreads();
+  u32 starts[kSlots / kThreads];
+#pragma unroll
+  for (int i = 0; i < kSlots / kThreads; ++i) {
+    int slot = i * kThreads + threadIdx.x;
+    starts[i] = slot_sizes[slot] ? atomicAdd(&sizes[slot_tiles[slot]], slot_sizes[slot]) : 0;
+  }
+#pragma unroll
+  for (int i = 0; i < kSlots / kThreads; ++i) slot_sizes[i * kThreads + threadIdx.x] = starts[i];
+  __syncthreads();
+#pragma unroll
+  for (int item = 0; item < kPairsEach; ++item)
+    if (slots[item] != kNoSlot) ranks.at[item] += slot_sizes[slots[item]];
+  if (first < totals.pairs)
+    tiles.store(pairs.tiles + first), ranks.store(pairs.ranks + first), boxes.store(pairs.boxes + first);
+}
+
+// One block. Gives each tile its range, cuts long ones into runs, and orders the tiles from the fullest down,
+// so that no block is left to finish a heavy one alone.
+extern "C" __global__ void __launch_bounds__(kPlanThreads) plan_tiles(const u32* __restrict__ sizes,
+                                                                      int tiles, Span* __restrict__ ranges,
+                                                                      int* __restrict__ order, Runs runs) {
+  constexpr int kClasses = 128;  // four to a doubling
+  __shared__ u32 class_places[kClasses], run_count;
+  auto class_of = [](u32 size) {
+    return kClasses - 1 - (__float_as_uint(size + 1.f) - __float_as_uint(1) >> 21);
+  };
+  if (threadIdx.x < kClasses) class_places[threadIdx.x] = 0;
+  if (threadIdx.x == 0) run_count = 0;
+  __syncthreads();
+
+  const int each = (tiles + kPlanThreads - 1) / kPlanThreads, first = threadIdx.x * each,
+            end = min(first + each, tiles);
+  u32 sum = 0;
+#pragma unroll 8
+  for (int tile = first; tile < end; ++tile)
+    sum += sizes[tile], atomicAdd(&class_places[class_of(sizes[tile])], 1u);
+  int start = block_scan<kPlanThreads>(sum).before;
+  u32 place = block_scan<kPlanThreads>(threadIdx.x < kClasses ? class_places[threadIdx.x] : 0u).before;
+  if (threadIdx.x < kClasses) class_places[threadIdx.x] = place;
+  __syncthreads();
+
+  for (int tile = first; tile < end; ++tile) {
+    int size = sizes[tile], count = (size + kRunKeys - 1) / kRunKeys;
+    ranges[tile] = {start, start + size};
+    order[atomicAdd(&class_places[class_of(size)], 1u)] = tile;
+    if (count > 1)
+      for (int i = 0, at = atomicAdd(&run_count, u32(count)); i < count; ++i)
+        runs.all[at + i] = {tile, start + i * kRunKeys};
+    start += size;
+  }
+  __syncthreads();
+  if (threadIdx.x == 0) *runs.count = run_count;
+}
+
+// kPairsEach consecutive pairs per thread.
+extern "C" __global__ void __launch_bounds__(kThreads) group_pairs(Census census, i64 capacity, Pairs pairs,
+                                                                   const Span* __restrict__ ranges,
+                                                                   Key* __restrict__ keys) {
+  u32 first = (blockIdx.x * kThreads + threadIdx.x) * kPairsEach;
+  if (census.totals->pairs > capacity || first >= census.totals->pairs) return;
+  using Mine = Words<kPairsEach>;
+  Mine tiles = Mine::load(pairs.tiles + first), places = Mine::load(pairs.ranks + first),
+       boxes = Mine::load(pairs.boxes + first);
+  Key found[kPairsEach];
+#pragma unroll
+  for (int item = 0; item < kPairsEach; ++item) {
+    found[item] = *reinterpret_cast<const Key*>(census.boxes + boxes.at[item]);
+    if (tiles.at[item] != kNoTile) places.at[item] += ranges[tiles.at[item]].first;
+  }
+#pragma unroll
+  for (int item = 0; item < kPairsEach; ++item)
+    if (tiles.at[item] != kNoTile) keys[places.at[item]] = found[item];
 }

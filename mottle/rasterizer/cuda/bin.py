@@ -1,6 +1,5 @@
-"""Launches bin.cu and the two sorts between its kernels."""
+"""Launches bin.cu."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -10,75 +9,85 @@ from mottle.errors import InputError
 from mottle.gpu.launcher import Kernel, Launcher, blocks_for
 from mottle.gpu.source import Source
 from mottle.rasterizer.cuda.extent import TILE, Extent
-from mottle.rasterizer.cuda.sort import MAX_KEYS, Sorted, scratch_size, sort_pairs
+from mottle.rasterizer.stages import Splats
 
-_THREADS = 256
-SOURCE = Source.of("rasterizer/cuda/bin.cu", kThreads=_THREADS, kTile=TILE)
+MAX_PAIRS = 2**30 - 1
+
+_THREADS, _PAIRS_EACH, _PLAN_THREADS, _SORT_THREADS = 256, 4, 1024, 128
+RUN_KEYS = 7 * _SORT_THREADS
+_MOST_RUN_BLOCKS = 2048  # about what a large card runs at once
+SOURCE = Source.of(
+    "rasterizer/cuda/bin.cu",
+    kThreads=_THREADS,
+    kPairsEach=_PAIRS_EACH,
+    kPlanThreads=_PLAN_THREADS,
+    kSortThreads=_SORT_THREADS,
+    kRunKeys=RUN_KEYS,
+    kFirstStride=1 << RUN_KEYS.bit_length() - 1,
+    kTile=TILE,
+)
 _COUNT_TILES = Kernel(SOURCE, "count_tiles", _THREADS)
 _LIST_PAIRS = Kernel(SOURCE, "list_pairs", _THREADS)
-_FIND_RANGES = Kernel(SOURCE, "find_ranges", _THREADS)
+_PLAN_TILES = Kernel(SOURCE, "plan_tiles", _PLAN_THREADS)
+_GROUP_PAIRS = Kernel(SOURCE, "group_pairs", _THREADS)
+_SORT_RUNS = Kernel(SOURCE, "sort_runs", _SORT_THREADS)
+_MERGE_RUNS = Kernel(SOURCE, "merge_runs", _THREADS)
 
 
 class Census(NamedTuple):
-    tile_counts: Tensor  # [N] int32
-    pairs: Tensor  # [2] int32 that hold one int64, the sum of the counts
-    by_depth: Sequence[Tensor]  # for the sort; the keys are depths, or -1 where the count is zero
-    scratch: Tensor
+    """It serves one call of `list_tiles`."""
+
+    pairs: Tensor  # [2] int32 that hold one int64: the tiles in all splats' bounding boxes
+    boxes: Tensor
+    first_pairs: Tensor
+    sizes: Tensor  # of the tiles' lists; still zero
 
 
 class Tiles(NamedTuple):
-    rows: Tensor  # [capacity] int32: the splats of every tile, nearest first
+    rows: Tensor  # [capacity] int32: the splats of every tile, nearest first, and then unused room
     ranges: Tensor  # [tiles, 2] int32: where each tile's part of `rows` starts and ends
+    order: Tensor  # [tiles] int32: roughly from the fullest down
     extent: Extent
 
+    @property
+    def lists(self) -> tuple[Tensor, Tensor, Tensor]:
+        """As kernels take them."""
+        return self.rows, self.ranges, self.order
 
-def count_tiles(launcher: Launcher, geometry: Tensor, extent: Extent) -> Census:
+
+def count_tiles(launcher: Launcher, splats: Splats, extent: Extent) -> Census:
+    """It reads the geometry only of rows whose radius is not zero."""
     # Buffers are allocated together and split, as each allocation costs the host as much as a launch.
-    tile_counts, *by_depth = geometry.new_empty(5, extent.rows, dtype=torch.int32).unbind()
-    sizes = 2, scratch_size(extent.rows, 32)
-    pairs, scratch = tile_counts.new_zeros(sum(sizes)).split_with_sizes(sizes)
-    launcher.launch(
-        _COUNT_TILES, blocks_for(extent.rows, _THREADS), geometry, extent, tile_counts, by_depth[0], pairs
-    )
-    return Census(tile_counts, pairs, by_depth, scratch)
+    radii, rows = splats.radii, extent.rows
+    pairs, _, sizes = radii.new_zeros(4 + extent.tiles).split_with_sizes((2, 2, extent.tiles))
+    census = Census(pairs, *radii.new_empty(5 * rows).split_with_sizes((4 * rows, rows)), sizes)
+    blocks = blocks_for(rows, _THREADS * _PAIRS_EACH)
+    launcher.launch(_COUNT_TILES, blocks, splats.geometry, radii, extent, census[:3])
+    return census
 
 
-def sort_by_depth(launcher: Launcher, census: Census, extent: Extent) -> Sorted:
-    return sort_pairs(
-        launcher, census.by_depth, census.scratch, bits=32, numbered=True, live_count=extent.live
-    )
-
-
-def list_tiles(
-    launcher: Launcher, geometry: Tensor, extent: Extent, census: Census, by_depth: Sorted, capacity: int
-) -> Tiles:
+def list_tiles(launcher: Launcher, geometry: Tensor, extent: Extent, census: Census, capacity: int) -> Tiles:
     """The lists, in buffers for `capacity` pairs. If `census.pairs` is larger, every list is empty."""
-    if capacity > MAX_KEYS:
+    if capacity > MAX_PAIRS:
         raise too_many_pairs(capacity)
-    blocks, bits = blocks_for(extent.rows, _THREADS), (extent.tiles - 1).bit_length()
-    sizes = 2 * extent.tiles, 2 + blocks, scratch_size(capacity, bits)
-    ranges, listed, scratch = census.pairs.new_zeros(sum(sizes)).split_with_sizes(sizes)
-    pairs = census.pairs.new_empty(4, capacity).unbind()  # tiles, rows and the sort's spares
-    launcher.launch(
-        _LIST_PAIRS,
-        blocks,
-        geometry,
-        extent,
-        by_depth.values,
-        by_depth.kept,
-        census.tile_counts,
-        census.pairs,
-        capacity,
-        listed,
-        *pairs[:2],
-    )
-    by_tile = sort_pairs(launcher, pairs, scratch, bits=bits, live_count=listed)
-    launcher.launch(_FIND_RANGES, blocks_for(capacity, 4 * _THREADS), by_tile.keys, listed, ranges)
-    return Tiles(by_tile.values, ranges.view(-1, 2), extent)
+    blocks, tiles = blocks_for(capacity, _THREADS * _PAIRS_EACH), extent.tiles
+    room, most_runs = blocks * _THREADS * _PAIRS_EACH, 2 * capacity // RUN_KEYS
+    lasting, passing = (room, 2 * tiles, tiles), (2 * room, room, room, 2 * most_runs, 1)
+    rows, ranges, order = geometry.new_empty(sum(lasting), dtype=torch.int32).split_with_sizes(lasting)
+    keys, pair_tiles, ranks, all_runs, run_count = rows.new_empty(sum(passing)).split_with_sizes(passing)
+    pairs, runs = (pair_tiles, ranks, rows), (run_count, all_runs)  # `rows` first holds the pairs' boxes
+    run_blocks = min(most_runs, _MOST_RUN_BLOCKS)
+
+    launcher.launch(_LIST_PAIRS, blocks, geometry, extent, census[:3], capacity, census.sizes, pairs)
+    launcher.launch(_PLAN_TILES, 1, census.sizes, tiles, ranges, order, runs)
+    launcher.launch(_GROUP_PAIRS, blocks, census[:3], capacity, pairs, ranges, keys)
+    launcher.launch(_SORT_RUNS, run_blocks + tiles, keys, ranges, order, runs, run_blocks, rows)
+    launcher.launch(_MERGE_RUNS, run_blocks, keys, ranges, runs, rows)
+    return Tiles(rows, ranges.view(-1, 2), order, extent)
 
 
 def too_many_pairs(pairs: int) -> InputError:
     return InputError(
-        f"This view needs {pairs:,} splat-tile pairs, and the limit is {MAX_KEYS:,}. "
+        f"This view needs {pairs:,} splat-tile pairs, and the limit is {MAX_PAIRS:,}. "
         "Render a smaller image, or fewer or smaller Gaussians."
     )

@@ -9,7 +9,7 @@ extern "C" __global__ void __launch_bounds__(kThreads) blend(const Geometry* __r
                                                              Layers out) {
   __shared__ PatchSplat batches[kWarps][kWarp];
   PatchSplat* batch = batches[warp_index()];
-  Patch patch(extent);
+  Patch patch(extent, tiles);
   if (!patch.in_image()) return;
 
   float x = Patch::column(0) - kPatchRadius, y = Patch::row() - kPatchRadius;

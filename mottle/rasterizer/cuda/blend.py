@@ -1,4 +1,4 @@
-"""Launches blend.cu and blend_grad.cu."""
+"""Launches blend.cu, blend_half.cu and blend_grad.cu."""
 
 import math
 from functools import cache
@@ -15,8 +15,9 @@ from mottle.rasterizer.cuda.extent import TILE
 Images = tuple[Tensor, Tensor, Tensor] | tuple[Tensor, None, None]
 
 # Shared memory limits the backward pass.
-_THREADS = {"blend": 128, "blend_grad": 64, "blend_tangent": 128, "blend_curvature": 128}
+_THREADS = {"blend": 128, "blend_half": 128, "blend_grad": 64, "blend_tangent": 128, "blend_curvature": 128}
 _THREADS_PER_TILE = 128
+_CLOSED = 1 / 1024  # a quarter of an 8-bit step
 
 
 @cache
@@ -31,6 +32,7 @@ def blend_kernel(name: str, channels: int, depth: bool) -> Kernel:
         kLog2MinAlpha=math.log2(conventions.MIN_ALPHA),
         kMaxAlpha=conventions.MAX_ALPHA,
         kMinTransmittance=conventions.MIN_TRANSMITTANCE,
+        kClosed=_CLOSED,
     )
     return Kernel(source, name, _THREADS[name])
 
@@ -44,6 +46,12 @@ def blend(
     out: Images,
 ) -> None:
     _launch(launcher, "blend", geometry, features, tiles, out, background, out)
+
+
+def blend_half(
+    launcher: Launcher, geometry: Tensor, colors: Tensor, tiles: Tiles, background: Tensor, out: Images
+) -> None:
+    _launch(launcher, "blend_half", geometry, colors, tiles, out, background, out)
 
 
 def blend_grad(
@@ -73,4 +81,4 @@ def _launch(
 ) -> None:
     kernel = blend_kernel(name, images[0].shape[-1], images[2] is not None)
     blocks = tiles.extent.tiles * _THREADS_PER_TILE // kernel.threads
-    launcher.launch(kernel, blocks, geometry, features, (tiles.rows, tiles.ranges), tiles.extent, *rest)
+    launcher.launch(kernel, blocks, geometry, features, tiles.lists, tiles.extent, *rest)

@@ -52,7 +52,7 @@ extern "C" __global__ void __launch_bounds__(kThreads) blend_curvature(
     const Geometry* __restrict__ geometry, const float* __restrict__ colors, Tiles tiles, Extent extent,
     const float* __restrict__ picture, const float* __restrict__ weight_image, float* curvatures) {
   __shared__ PatchSplat batches[kWarps][kWarp];
-  Patch patch(extent);
+  Patch patch(extent, tiles);
   if (!patch.in_image()) return;
 
   float x = Patch::column(0) - kPatchRadius, y = Patch::row() - kPatchRadius;

@@ -153,7 +153,7 @@ extern "C" __global__ void __launch_bounds__(kThreads) blend_grad(const Geometry
                                                                   float* features_grad) {
   __shared__ WarpMemory memories[kWarps];
   WarpMemory& memory = memories[warp_index()];
-  Patch patch(extent);
+  Patch patch(extent, tiles);
   if (!patch.in_image()) return;
   SplatReader reader(patch, tiles, geometry, features);
   if (reader.done()) return;

@@ -21,8 +21,8 @@ def statistics_kernel() -> Kernel:
 def blend_statistics(
     launcher: Launcher, geometry: Tensor, colors: Tensor, tiles: Tiles, picture: Tensor
 ) -> Tensor:
-    sums, lists = geometry.new_zeros(len(geometry), 4), (tiles.rows, tiles.ranges)
+    sums = geometry.new_zeros(len(geometry), 4)
     launcher.launch(
-        statistics_kernel(), tiles.extent.tiles, geometry, colors, lists, tiles.extent, picture, sums
+        statistics_kernel(), tiles.extent.tiles, geometry, colors, tiles.lists, tiles.extent, picture, sums
     )
     return sums[:, :3].contiguous()

@@ -11,7 +11,7 @@ extern "C" __global__ void __launch_bounds__(kThreads) blend_tangent(
     const Geometry* __restrict__ geometry, const float* __restrict__ tangents, Tiles tiles, Extent extent,
     const float* __restrict__ background, const float* __restrict__ weights, float* __restrict__ out) {
   __shared__ PatchSplat batches[kWarps][kWarp];
-  Patch patch(extent);
+  Patch patch(extent, tiles);
   if (!patch.in_image()) return;
 
   float x = Patch::column(0) - kPatchRadius, y = Patch::row() - kPatchRadius;

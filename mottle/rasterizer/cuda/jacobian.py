@@ -34,8 +34,6 @@ class CudaJacobian:
     def draw(self, columns: Columns, view: Tensor, background: Tensor, width: int, height: int) -> Sight:
         splats = self.project(columns, view)
         tiles = self._stages.bin(splats, width, height)
-        # The copies let go of the sort's buffers.
-        tiles = tiles._replace(rows=tiles.rows.clone(), ranges=tiles.ranges.clone())
         picture = view.new_empty(height, width, 3)
         blend(self.launcher, splats.geometry, splats.colors, tiles, background, (picture, None, None))
         return Sight(view, background, width, height, splats, tiles, picture)
@@ -91,7 +89,7 @@ class CudaJacobian:
         )
 
     def _for_tiles(self, kernel: Kernel, sight: Sight, features: Tensor, *rest: object) -> None:
-        rows, ranges, extent = sight.tiles
+        tiles = sight.tiles
         self.launcher.launch(
-            kernel, extent.tiles, sight.splats.geometry, features, (rows, ranges), extent, *rest
+            kernel, tiles.extent.tiles, sight.splats.geometry, features, tiles.lists, tiles.extent, *rest
         )

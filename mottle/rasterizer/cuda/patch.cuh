@@ -17,6 +17,7 @@ static_assert(kTile == 2 * kPatch, "four patches make a tile");
 struct Tiles {
   const u32* rows;    // the splats of every tile, nearest first
   const int* ranges;  // [tiles][2] where each tile's part of `rows` starts and ends
+  const int* order;   // in which blocks take the tiles
 };
 
 struct Layers {  // `alpha` and `depth_sum` are null unless kDepth
@@ -26,9 +27,10 @@ struct Layers {  // `alpha` and `depth_sum` are null unless kDepth
 struct Patch {
   int tile, left, top, width, height;
 
-  __device__ explicit Patch(const Extent& extent) : width(extent.width()), height(extent.height()) {
+  __device__ Patch(const Extent& extent, const Tiles& tiles)
+      : width(extent.width()), height(extent.height()) {
     int index = blockIdx.x * kWarps + warp_index(), tiles_across = (width + kTile - 1) / kTile;
-    tile = index / 4;
+    tile = tiles.order[index / 4];
     left = tile % tiles_across * kTile + index % 2 * kPatch;
     top = tile / tiles_across * kTile + index / 2 % 2 * kPatch;
   }
@@ -88,7 +90,7 @@ class SplatReader {
     Geometry g = splat_;
     u32 row = row_;
     float dx = middle_x_ - g.x, dy = middle_y_ - g.y;
-    bool hit = first_ + lane_index() < end_ && reaches(g, dx, dy);
+    bool hit = first_ + lane_index() < end_ && g.reaches<kPatch>(dx, dy);
 
     first_ += kWarp;
     row_ = next_row_, next_row_ = row_at(first_ + kWarp);
@@ -116,21 +118,6 @@ class SplatReader {
  private:
   __device__ u32 row_at(int first) const {
     return first + lane_index() < end_ ? rows_[first + lane_index()] : 0;
-  }
-
-  // u^2 + v^2 is convex, so over the patch it is least on one of the two edges that face the splat.
-  __device__ static bool reaches(const Geometry& g, float dx, float dy) {
-    auto within = [](float offset, float middle) {
-      return clamp(offset, middle - kPatchRadius, middle + kPatchRadius);
-    };
-    auto distance2 = [&g](float x, float y) {
-      float u = g.u_dx * x + g.u_dy * y, v = g.v_dy * y;
-      return u * u + v * v;
-    };
-    float near_x = within(0, dx), near_y = within(0, dy);
-    float best_x = within(-g.u_dy * near_y * fast_reciprocal(g.u_dx), dx);
-    float best_y = within(-g.u_dx * g.u_dy * near_x * fast_reciprocal(g.u_dy * g.u_dy + g.v_dy * g.v_dy), dy);
-    return fminf(distance2(best_x, near_y), distance2(near_x, best_y)) <= g.reach + kReachMargin;
   }
 
   const u32* rows_;

@@ -8,6 +8,7 @@ from torch import Tensor
 from mottle.gpu.launcher import Kernel, Launcher, blocks_for
 from mottle.gpu.source import Setting, Source
 from mottle.rasterizer import conventions
+from mottle.rasterizer.cuda.clusters import CLUSTER_ROWS
 from mottle.rasterizer.cuda.extent import Extent
 from mottle.rasterizer.stages import POSE_SIZE, VIEW_SIZE, Columns, Options, Splats
 from mottle.scene import harmonics
@@ -44,9 +45,19 @@ def projection_settings(
 
 
 @cache
-def project_kernel(coefficients: int, encoded: bool, antialiased: bool, basis: Basis | None = None) -> Kernel:
+def project_kernel(
+    coefficients: int,
+    encoded: bool,
+    antialiased: bool,
+    basis: Basis | None = None,
+    sparse: bool = False,
+    half: bool = False,
+) -> Kernel:
     settings = projection_settings(coefficients, encoded, antialiased, basis)
-    return Kernel(Source.of("rasterizer/cuda/project.cu", kThreads=_THREADS, **settings), "project", _THREADS)
+    source = Source.of(
+        "rasterizer/cuda/project.cu", kThreads=CLUSTER_ROWS, kSparse=sparse, kHalfHarmonics=half, **settings
+    )
+    return Kernel(source, "project", CLUSTER_ROWS)
 
 
 @cache
@@ -65,12 +76,19 @@ def project(
     options: Options,
     extent: Extent,
     live_sh_degree: Tensor | None = None,
+    *,
+    sparse: bool = False,
+    clusters: Tensor | None = None,
 ) -> Splats:
-    rows = extent.rows
+    """If `sparse`, the geometry of rows that are not drawn is undefined. Harmonics may be float16."""
+    rows, half = extent.rows, columns.sh.dtype == torch.float16
     splats = Splats(view.new_empty(rows, 8), view.new_empty(rows, 4), view.new_empty(rows, dtype=torch.int32))
-    kernel = project_kernel(columns.sh.shape[1], options.encoded, options.antialiased, options.basis)
+    kernel = project_kernel(
+        columns.sh.shape[1], options.encoded, options.antialiased, options.basis, sparse, half
+    )
+    blocks = blocks_for(rows, kernel.threads)
     launcher.launch(
-        kernel, blocks_for(rows, _THREADS), columns, extent, view, live_sh_degree, options.sh_degree, *splats
+        kernel, blocks, columns, extent, view, live_sh_degree, options.sh_degree, clusters, *splats
     )
     return splats
 
