@@ -1,14 +1,20 @@
 """Writes an aerial survey of a generated town, drawn by the demo's ray tracer.
 
-    python benchmarks/aerial_site.py FOLDER [--side 48] [--width 640]
+    python benchmarks/aerial_site.py FOLDER [--side 48] [--width 320]
 
 There is a view above each of side x side plots, which overlaps its neighbours by about three quarters. Every eighth is
 held out, and gives no points. The town is built up towards one corner, so that regions differ in difficulty.
 """
 
-import math
 import os
-from concurrent.futures import ThreadPoolExecutor
+
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the views take all cores already
+
+import math
+import multiprocessing
+import sys
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from itertools import product
 from pathlib import Path
 
@@ -29,6 +35,11 @@ PLOT = 0.6  # its side
 ALTITUDE = 2.4
 REACH = 5  # plots, to each side of a camera, that it can see
 _POINTS_PER_VIEW = 300
+_LAMPS = (5, 12)  # of the sun and the sky
+_WORKERS = min(os.cpu_count() or 1, 16)
+
+Sample = tuple[np.ndarray, np.ndarray]
+_shoot: Callable[[int], Sample]
 
 
 def plot(random: np.random.Generator, built_up: float) -> list[Shape]:
@@ -60,7 +71,25 @@ def plot(random: np.random.Generator, built_up: float) -> list[Shape]:
     return shapes
 
 
-def write_aerial_site(folder: Path, /, side: int = 48, width: int = 640) -> None:
+def shoot_all(shoot: Callable[[int], Sample], count: int) -> list[Sample]:
+    """Threads would queue for the interpreter, so where it can it forks, once the first view has compiled the code."""
+    global _shoot
+    _shoot, first = shoot, shoot(0)
+    forks = sys.platform == "linux"
+    pool = (
+        ProcessPoolExecutor(_WORKERS, multiprocessing.get_context("fork"))
+        if forks
+        else ThreadPoolExecutor(_WORKERS)
+    )
+    with pool:
+        return [first, *pool.map(_shoot_one, range(1, count), chunksize=8)]
+
+
+def _shoot_one(index: int) -> Sample:
+    return _shoot(index)
+
+
+def write_aerial_site(folder: Path, /, side: int = 48, width: int = 320) -> None:
     """
     Args:
         folder: The capture to write.
@@ -85,24 +114,22 @@ def write_aerial_site(folder: Path, /, side: int = 48, width: int = 640) -> None
         cameras.append(
             Camera.look_at(position, aim, up=(0, 1, 0), width=width, height=height, fov_degrees=45)
         )
-    names = [f"images/{index:05}.png" for index in range(len(places))]
+    names = [f"images/{index:05}.jpg" for index in range(len(places))]
 
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        town, radius = (
-            Tracer([shape for shapes in plots.values() for shape in shapes]),
-            PLOT * (side / 2 + REACH) * math.sqrt(2),
+    town = Tracer([shape for shapes in plots.values() for shape in shapes])
+    radius = PLOT * (side / 2 + REACH) * math.sqrt(2)
+    with ThreadPoolExecutor(_WORKERS) as pool:
+        lighting = Lighting(town, radius, min(round(radius * width / 2), 3000), pool.map, _LAMPS)
+
+    def shoot(index: int) -> Sample:
+        near = product(*(range(at - REACH, at + REACH + 1) for at in places[index]))
+        exposure = expose(
+            Tracer([shape for place in near for shape in plots[place]]), lighting, cameras[index]
         )
-        lighting = Lighting(town, radius, min(round(radius * width / 2), 3000), pool.map)
+        write_image(folder / names[index], np.ascontiguousarray(exposure.pixels()[..., :3]))
+        return exposure.sample(_POINTS_PER_VIEW, index)
 
-        def shoot(index: int) -> tuple[np.ndarray, np.ndarray]:
-            near = product(*(range(at - REACH, at + REACH + 1) for at in places[index]))
-            exposure = expose(
-                Tracer([shape for place in near for shape in plots[place]]), lighting, cameras[index]
-            )
-            write_image(folder / names[index], np.ascontiguousarray(exposure.pixels()[..., :3]))
-            return exposure.sample(_POINTS_PER_VIEW, index)
-
-        samples = list(pool.map(shoot, range(len(places))))
+    samples = shoot_all(shoot, len(places))
 
     test = [index for index, (x, y) in enumerate(places) if (3 * x + y) % 8 == 0]
     train = sorted({*range(len(places))} - {*test})

@@ -12,6 +12,7 @@ import multiprocessing
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -19,15 +20,24 @@ from typing import Any
 import torch
 import tyro
 
-from mottle import MottleError, Trainer, read_capture
+from mottle import InputError, MottleError, Trainer, read_capture
+from mottle.datasets.capture import Capture
 from mottle.gpu.devices import choose_device
 from mottle.training.blocks.partition import blocks_per_view
+from mottle.training.limits import plan_budget
 from mottle.training.settings import TrainSettings
+
+_MOST_BLOCKS = 32
+_CPU_COUNTS = (6, 16)
+
+
+def capture_of(data: Path, every: int) -> Capture:
+    capture = read_capture(data)
+    return replace(capture, views=capture.views[::every])
 
 
 def train(data: Path, every: int, settings: TrainSettings, most_bytes: float | None) -> dict[str, Any]:
-    device, capture = choose_device(settings.device), read_capture(data)
-    capture = replace(capture, views=capture.views[::every])
+    device, capture = choose_device(settings.device), capture_of(data, every)
     if most_bytes:
         total = torch.cuda.get_device_properties(device).total_memory
         torch.cuda.set_per_process_memory_fraction(most_bytes / total, device)
@@ -56,10 +66,25 @@ def report(*arguments: Any) -> dict[str, Any]:
     return result
 
 
+def fewest_blocks(data: Path, every: int, settings: TrainSettings, most_bytes: float) -> int:
+    """That leave the budget of Gaussians whole."""
+    capture, device = capture_of(data, every), choose_device(settings.device)
+    cameras = [view.camera for view in capture.split(settings.holdout)[0]]
+    for count in range(2, _MOST_BLOCKS + 1):
+        with suppress(InputError):
+            if not plan_budget(
+                replace(settings, blocks=count), cameras, device, int(most_bytes) - 2**20
+            ).notes:
+                return count
+    raise SystemExit(
+        f"{_MOST_BLOCKS} blocks do not fit under that cap. Lower --max-size, or raise --max-gaussians."
+    )
+
+
 def main(
     data: Path,
     /,
-    counts: tuple[int, ...] = (6, 16),
+    counts: tuple[int, ...] = (),
     cap: float = 1 / 3,
     effort: float = 1.0,
     every: int = 1,
@@ -68,7 +93,7 @@ def main(
     """
     Args:
         data: A static capture.
-        counts: Of blocks.
+        counts: Of blocks. By default the fewest that fit under the cap, or on a CPU 6 and 16.
         cap: Their share of the whole run's peak GPU memory.
         effort: Times their default steps.
         every: Use only every K-th photo.
@@ -76,11 +101,12 @@ def main(
     print("blocks device rows  peak MiB   Gaussians    steps  seconds    CPU s   PSNR   SSIM")
     whole = report(data, every, settings, None)
     limits = whole["limits"]._replace(steps=round(effort * whole["steps"]))._asdict()
-    for count in counts:
+    settings, most_bytes = replace(settings, **limits), cap * whole.get("peak_gpu_bytes", 0)
+    for count in counts or (
+        [fewest_blocks(data, every, settings, most_bytes)] if most_bytes else _CPU_COUNTS
+    ):
         try:
-            report(
-                data, every, replace(settings, blocks=count, **limits), cap * whole.get("peak_gpu_bytes", 0)
-            )
+            report(data, every, replace(settings, blocks=count), most_bytes)
         except (MottleError, torch.OutOfMemoryError) as error:
             print(f"{count:>6}  {error}")
 

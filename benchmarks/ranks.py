@@ -23,11 +23,13 @@ from mottle.scene.ply import read_ply
 from mottle.training.distributed import strips
 from mottle.training.distributed.group import Group
 from mottle.training.distributed.launching import loopback
-from mottle.training.loop import step_for
+from mottle.training.ranks import ALONE
 from mottle.training.run_folder import locate_scene
-from mottle.training.staged import StagedStep, WholeCanvas, parts_for
+from mottle.training.staged import parts_for
+from mottle.training.step import Step
+from mottle.training.stepping import adam_step
 
-_VIEWS = 24
+_VIEWS, _STEPS = 24, 96
 
 
 def report_traffic(trainer: Trainer, size: int) -> None:
@@ -42,31 +44,49 @@ def report_traffic(trainer: Trainer, size: int) -> None:
     print(f"{size:>5}{per_step / 1e6:>11.1f}{per_step / np.mean(drawn):>15.0f}{imbalance:>18.2f}")
 
 
-def report_times(trainer: Trainer, group: Group) -> None:
-    state, problem, parts = trainer.state, trainer.problem(), parts_for(trainer.state)
+def report_times(trainer: Trainer, group: Group, profile: bool) -> None:
+    state, problem, times = trainer.state, trainer.problem(), []
     for name in problem.plan.dtype.names:
         if name.endswith("_rate"):
-            problem.plan[name] = 1e-12  # the work is the same, and so is the scene
-    steps = {
-        "fused": step_for(state, problem),
-        "in parts": StagedStep(state, problem, parts, WholeCanvas(problem, parts)),
-        "in parts, --batch 4": StagedStep(state, problem, parts, WholeCanvas(problem, parts), 4),
-        "packed and exchanged": StagedStep(state, problem, parts, strips.StripCanvas(problem, parts, group)),
-    }
-    for name, step in steps.items():
-        state.step = 0
-        each = milliseconds_each(lambda step=step: step.advance(state.step + _VIEWS), _VIEWS)
-        print(f"{name:<22}{each:>9.3f} ms a photo", flush=True)
+            problem.plan[name] *= 1e-9  # the work is the same, and so is the scene
+    ways = {"fused": (ALONE, 1), "--batch 4": (ALONE, 4), "packed and exchanged": (group, 1)}
+    for name, (state.ranks, batch) in ways.items():
+        step = adam_step(state, problem, batch)
+
+        def one_pass(step: Step = step) -> None:
+            state.step = 0
+            step.advance(_STEPS)
+
+        one_pass()  # buffers grow, and the next pass records the graphs for them
+        times.append(milliseconds_each(one_pass, _STEPS))
+        print(f"{name:<22}{times[-1]:>9.3f} ms a photo, {times[-1] - times[0]:+.3f}", flush=True)
+    if profile:
+        with torch.profiler.profile() as profiler:
+            one_pass()
+        print(f"Over {_STEPS} steps:\n{profiler.key_averages().table('self_device_time_total', 40)}")
 
 
 def main(
-    folder: Path, /, ranks: tuple[int, ...] = (2, 8, 64), device: str = "auto", times: bool = True
+    folder: Path,
+    /,
+    ranks: tuple[int, ...] = (2, 8, 64),
+    device: str = "auto",
+    times: bool = True,
+    profile: bool = False,
 ) -> None:
+    """
+    Args:
+        folder: A run.
+        ranks: The numbers to divide its steps among.
+        device: auto, cpu, cuda or cuda:N.
+        times: Also time the steps.
+        profile: List what the exchanging step spends its time on.
+    """
     file, run = locate_scene(folder)
     if run is None:
         raise SystemExit(f"{folder} is not a run.")
     scene, kept = read_ply(file), {name: run.settings[name] for name in ("holdout", "max_size", "background")}
-    settings = replace(TrainSettings(**kept), steps=4 * _VIEWS, max_gaussians=len(scene), device=device)
+    settings = replace(TrainSettings(**kept), steps=_STEPS, max_gaussians=len(scene), device=device)
     trainer = Trainer(read_capture(run.capture), settings, start=scene)
     print(f"{len(scene):,} Gaussians at {trainer.cameras[0].width}x{trainer.cameras[0].height}")
     print("ranks  MB a step  B a drawn splat  largest over mean")
@@ -77,7 +97,7 @@ def main(
         with tempfile.TemporaryDirectory() as name:
             group = Group(dist.FileStore(str(Path(name, "ranks")), -1), 0, 1, trainer.device)
             group.tell("busy")  # so that it sends no signs of life meanwhile
-            report_times(trainer, group)
+            report_times(trainer, group, profile)
             group.close()
 
 

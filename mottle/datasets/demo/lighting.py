@@ -30,13 +30,23 @@ def spiral(count: int, low: float, high: float) -> np.ndarray:
 class Lighting:
     """The light on shapes within `radius` of the origin, from depth maps of `size` pixels a side."""
 
-    def __init__(self, tracer: Tracer, radius: float, size: int, mapper: Callable = map) -> None:
+    def __init__(
+        self,
+        tracer: Tracer,
+        radius: float,
+        size: int,
+        mapper: Callable = map,
+        lamp_counts: tuple[int, int] = (SUN_LAMPS, SKY_LAMPS),
+    ) -> None:
+        self._sun_lamps, sky_lamps = lamp_counts
         across = np.cross(SUN, (0, 0, 1)) / math.hypot(*SUN[:2])
-        sun = spiral(SUN_LAMPS, math.cos(SUN_SPREAD), 1) @ np.stack([across, np.cross(SUN, across), SUN])
+        sun = spiral(self._sun_lamps, math.cos(SUN_SPREAD), 1) @ np.stack(
+            [across, np.cross(SUN, across), SUN]
+        )
         fov = math.degrees(2 * radius / LAMP_DISTANCE)
         lamps = [
             Camera.look_at(LAMP_DISTANCE * direction, (0, 0, 0), width=size, height=size, fov_degrees=fov)
-            for direction in np.concatenate([sun, spiral(SKY_LAMPS, -0.25, 1)])
+            for direction in np.concatenate([sun, spiral(sky_lamps, -0.25, 1)])
         ]
         self._depths = np.stack(list(mapper(lambda lamp: tracer.trace(lamp).depth.astype(np.float32), lamps)))
         self._poses = np.stack([lamp.camera_from_world.numpy() for lamp in lamps]).astype(np.float32)
@@ -49,7 +59,7 @@ class Lighting:
         lifted = points + 1.5 * self._texel * normals  # so that no surface shadows itself
         sun, sky = (
             _gather(lifted, normals, self._poses[lamps], self._depths[lamps], self._focal)[:, None]
-            for lamps in (slice(SUN_LAMPS), slice(SUN_LAMPS, None))
+            for lamps in (slice(self._sun_lamps), slice(self._sun_lamps, None))
         )
         # An open, level surface gathers 0.4 of the sky's lamps.
         light = sun * SUN_COLOR + (BOUNCE + (1 - BOUNCE) / 0.4 * sky) * SKY_COLOR

@@ -6,6 +6,7 @@ So as a turn begins, the error of every pixel is exactly the whole scene's, howe
 A block is never asked to paint what another one already shows, and the blocks need no merging.
 """
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
@@ -15,56 +16,65 @@ from torch import Tensor
 from mottle.datasets.photos import Photo
 from mottle.rasterizer.autograd import dense
 from mottle.rasterizer.backends import backend_for
-from mottle.rasterizer.slabs import render_in_slabs
-from mottle.rasterizer.stages import Columns, Options, Splats, pack_view
+from mottle.rasterizer.stages import GEOMETRY, Columns, Options, Splats, pack_view
 from mottle.scene.camera import Camera
 from mottle.scene.gaussians import Gaussians
+from mottle.scene.harmonics import degree_of
 from mottle.training.blocks.partition import Sight
 from mottle.training.photo_store import PhotoStore
 from mottle.training.step import Pixels
 
 _CHUNK = 2**16  # rows that are culled, and sent to the device, together
 _SPLATS_PER_ROW = 5  # take the memory that a row's step buffers and spare copy leave free between turns
+_KEPT = 0.8  # of that room, by a slab that has outgrown it
+_DEPTH = GEOMETRY.index("depth")
 _REACH = 3.5  # standard deviations
 
 
 class Painter:
-    """Draws a scene in host memory. Its splats go through one blend if they fit, which spares a host sort."""
+    """Draws a scene in host memory. It streams to the device for each picture, and only its splats stay there."""
 
     def __init__(self, scene: Gaussians, device: torch.device, capacity: int) -> None:
-        self._scene, self._device, self._capacity = scene, device, capacity
-        size = min(_CHUNK, capacity)
-        self._chunks = [scene[first : first + size] for first in range(0, len(scene), size)]
-        self._corners = torch.cat([torch.empty(0, 3), *map(_corners_of, self._chunks)])
+        self._device, self._room, size = device, _SPLATS_PER_ROW * capacity, min(_CHUNK, capacity)
+        chunks = [scene[first : first + size] for first in range(0, len(scene), size)]
+        self._corners = torch.cat([torch.empty(0, 3), *map(_corners_of, chunks)])
+        if device.type == "cuda":  # only pinned memory travels at the speed of the bus
+            chunks = [chunk.map(Tensor.pin_memory) for chunk in chunks]
+        self._chunks = [*map(Columns.of, chunks)]
 
     def whole(self, camera: Camera) -> Tensor:
         """[H, W, 4] colour over black, and alpha. `camera` is relative to the scene's origin."""
         places = Sight([camera]).places(self._corners).view(-1, 8, 3)
         beyond = torch.cat([places < 0, places[..., :2] > places[..., 2:]], dim=2).all(dim=1).any(dim=1)
-        parts, count = [], 0
-        for splats in self._project(
-            (self._chunks[index] for index in (~beyond).nonzero()[:, 0].tolist()), camera
-        ):
-            parts.append(splats)
-            count += len(splats.radii)
-            if count > _SPLATS_PER_ROW * self._capacity:
-                parts.clear()
-                camera = camera.relative_to([-x for x in self._scene.origin])
-                drawn = render_in_slabs(self._scene, camera, device=self._device, slab_size=self._capacity)
-                return torch.cat([drawn.color, drawn.alpha[..., None]], dim=2)
-        return self._blend(parts, camera)
+        chunks = [self._chunks[index] for index in (~beyond).nonzero()[:, 0].tolist()]
+        picture, far = self._slab(chunks, camera, 0.0)
+        while far < math.inf:
+            behind, far = self._slab(chunks, camera, far)
+            picture = picture.addcmul(1 - picture[..., 3:], behind)
+        return picture
 
     def only(self, parts: Iterable[Gaussians], camera: Camera) -> Tensor:
         """The same of other Gaussians."""
-        return self._blend([*self._project(parts, camera)], camera)
+        projected = self._project(map(Columns.of, parts), camera)
+        return self._blend([_between(splats, 0.0, math.inf) for splats in projected], camera)
 
-    def _project(self, parts: Iterable[Gaussians], camera: Camera) -> Iterator[Splats]:
+    def _slab(self, chunks: list[Columns], camera: Camera, near: float) -> tuple[Tensor, float]:
+        """The picture of as many splats beyond `near` as there is room for, and the depth at which they end."""
+        parts, far = [], math.inf
+        for splats in self._project(chunks, camera):
+            parts.append(_between(splats, near, far))
+            if sum(len(part.radii) for part in parts) > self._room:
+                depths = torch.cat([part.geometry[:, _DEPTH] for part in parts])
+                far = float(depths.sort().values[int(_KEPT * self._room)])
+                for index, part in enumerate(parts):
+                    parts[index] = _between(part, near, far)
+        return self._blend(parts, camera), far
+
+    def _project(self, parts: Iterable[Columns], camera: Camera) -> Iterator[Splats]:
         backend, view = backend_for(self._device), pack_view(camera).to(self._device)
         for part in parts:
-            columns = Columns(*map(dense, Columns.of(part.to(self._device))))
-            splats = backend.project(columns, view, Options(part.sh_degree))
-            drawn = splats.radii.nonzero()[:, 0]
-            yield Splats(*(each[drawn] for each in splats))
+            columns = Columns(*(dense(column.to(self._device, non_blocking=True)) for column in part))
+            yield backend.project(columns, view, Options(degree_of(columns.sh.shape[1])))
 
     def _blend(self, parts: list[Splats], camera: Camera) -> Tensor:
         if not parts:
@@ -74,6 +84,13 @@ class Painter:
         tiles = backend.bin(splats, camera.width, camera.height)
         color, alpha, _ = backend.blend(splats.geometry, splats.colors, 3, tiles)
         return torch.cat([color, alpha[..., None]], dim=2)
+
+
+def _between(splats: Splats, near: float, far: float) -> Splats:
+    """Those that are not drawn have a depth of zero."""
+    depths = splats.geometry[:, _DEPTH]
+    rows = ((depths > near) & (depths <= far)).nonzero()[:, 0]
+    return Splats(*(each.index_select(0, rows) for each in splats))
 
 
 def _corners_of(chunk: Gaussians) -> Tensor:

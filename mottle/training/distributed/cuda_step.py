@@ -15,6 +15,7 @@ from mottle.gpu.launcher import Kernel, Launcher, blocks_for
 from mottle.gpu.source import Source
 from mottle.rasterizer.cuda.blend import blend_grad
 from mottle.rasterizer.cuda.extent import TILE, Extent
+from mottle.rasterizer.stages import Splats
 from mottle.training.cuda.batch import BatchStep
 from mottle.training.cuda.loss import loss_gradient
 from mottle.training.cuda.segments import Segments
@@ -86,6 +87,7 @@ class StripStep(BatchStep):
     def _make_room_for_strip(self, rows: int) -> None:
         self._segments.forget(self._draw_strip)
         self._strip, self._strip_grads = self._pair_of(rows), self._pair_of(rows)
+        self._strip_radii = self._division.new_ones(rows)  # all that arrive are drawn
 
     def _pair_of(self, rows: int) -> tuple[Tensor, ...]:
         return tuple(sums.new_zeros(rows, sums.shape[1]) for sums in self._gradients)
@@ -147,7 +149,9 @@ class StripStep(BatchStep):
     def _draw_strip(self) -> None:
         geometry, colors = self._strip
         extent = self._extent._replace(live=self._fields["strip"], rows=len(geometry))
-        self._image, self._tiles, self._pairs = self._draw(geometry, colors, extent)
+        self._image, self._tiles, self._pairs = self._draw(
+            Splats(geometry, colors, self._strip_radii), extent
+        )
         self._launch("take_edges", len(self._edges), self._division, self._image, self._edges)
 
     def _fetch_pixels(self, view: int) -> None:

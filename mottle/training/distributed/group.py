@@ -56,6 +56,7 @@ class Group(Ranks):
             self._nccl = None
             if self.total(device.type == "cuda" and sharers == 1 and dist.is_nccl_available()) == size:
                 self._nccl = dist.new_group(backend="nccl", timeout=timeout)
+                self.pooled(self.gathered(torch.zeros((), device=device)))  # it takes its memory on first use
         self._turn, self._closed, self._idle = threading.Lock(), threading.Event(), True
         self._heart = threading.Thread(target=self._beat, daemon=True)
         if rank == 0:

@@ -4,8 +4,6 @@
 // Settings: kThreads, kItems (per thread), kTile, kHalo, kTileWork, kMostRanks, kMostBands.
 #include "training/cuda/control.cuh"
 
-using u64 = unsigned long long;
-
 static_assert(kHalo <= kTile, "only the last strip is thinner than a band, so a halo comes from one rank");
 
 enum Tally { kBegun, kEnded, kBegunWork, kEndedWork, kTallies };  // a rank's is [kTallies][bands]

@@ -22,7 +22,7 @@ from mottle.training.distributed.launching import loopback
 from mottle.training.distributed.strips import even_cuts
 from mottle.training.rig import stretches
 from tests.training.anchored.film import write_film
-from tests.training.anchored.test_course import FILM, assert_follows_the_ball
+from tests.training.anchored.test_course import FILM
 from tests.training.captures import TINY, trained
 from tests.training.distributed import ranks
 
@@ -191,12 +191,14 @@ def test_a_moving_scene_trains(on_ranks, tiny_rig, tmp_path, frames, monkeypatch
 
 
 def test_one_moving_camera_trains_and_goes_on_with_more_ranks(on_ranks, tmp_path):
-    film, out = write_film(tmp_path / "film"), tmp_path / "run"
-    on_ranks(2, ranks.training, film, out, FILM, 560)
+    film, out, settings = write_film(tmp_path / "film"), tmp_path / "run", FILM | {"steps": 100}
+    on_ranks(2, ranks.training, film, out, settings, 80)
     copies = [np.load(file) for file in (out / "checkpoint.npz", *out.glob("*.shards/*"))]
     for name in ("extras.network", "extras.anchors"):
         assert np.array_equal(*(copy[name] for copy in copies))
-    assert on_ranks(3, ranks.training, film, out, FILM)[0]["steps"] == FILM["steps"]
-    scene = read_ply(out / "scene.ply")
-    assert_follows_the_ball(scene)
-    assert scene.still_rows().any()
+    still = int(read_ply(out / "scene.ply").still_rows().sum())
+    metrics, capture = on_ranks(3, ranks.training, film, out, settings)[0], read_capture(film)
+    assert 0 < still == read_ply(out / "scene.ply").still_rows().sum() < metrics["gaussians"]
+    assert metrics["psnr"] == pytest.approx(
+        evaluate(trained(capture, **settings).gaussians, capture)["psnr"], abs=0.5
+    )
