@@ -61,8 +61,8 @@ class StripStep(BatchStep):
 
         size, self._bands = state.ranks.size, blocks_for(self._extent.height, TILE)
         self._strips_source = strips_source(max(size, 64), max(self._bands, 256))
-        fields, floats = _division_type(max(size, 64)), state.statistics.new_zeros
-        self._division = floats(fields.itemsize // 4, dtype=torch.int32)
+        fields, zeros = _division_type(max(size, 64)), state.statistics.new_zeros
+        self._division = zeros(fields.itemsize // 4, dtype=torch.int32)
         self._fields = {
             name: self._division[place[1] // 4 :] for name, place in (fields.fields or {}).items()
         }
@@ -71,11 +71,11 @@ class StripStep(BatchStep):
         self._arrival = torch.cuda.Event() if self._division.is_cuda else None
 
         # Each of these pairs is this rank's own, and what it gets from the others.
-        self._tally, self._tallies = (floats(*of, 4, self._bands, dtype=torch.int64) for of in ([], [size]))
-        self._report, self._reports = (floats(*of, 3, dtype=torch.int64) for of in ([], [size]))
-        self._edges, self._halo = floats(2, 2 * HALO * self._extent.width * 3)
+        self._tally, self._tallies = (zeros(*of, 4, self._bands, dtype=torch.int64) for of in ([], [size]))
+        self._report, self._reports = (zeros(*of, 3, dtype=torch.int64) for of in ([], [size]))
+        self._edges, self._halo = zeros(2, 2 * HALO * self._extent.width * 3)
         self._view_sums = self._control.correction_sums[:48].view(torch.float32)
-        self._spans, self._most_pairs = floats(state.capacity), floats(1, dtype=torch.int64)
+        self._spans, self._most_pairs = zeros(state.capacity), zeros(1, dtype=torch.int64)
         self._make_room_to_send(state.capacity // 2 + 1)
         self._make_room_for_strip(state.capacity // 2 + 1)
 
@@ -143,15 +143,15 @@ class StripStep(BatchStep):
         given = control, splats[:2], splats.radii, self._spans, self._division, ranks.size
         into = self._packed, self._packed_rows, len(self._packed_rows)
         self._launch("pack_splats", _ITEMS * self.state.count, *given, *into)
+        for grads in self._strip_grads:  # here, where the GPU would wait for the host
+            grads.zero_()
         if self._arrival:
             self._arrival.synchronize()
 
     def _draw_strip(self) -> None:
-        geometry, colors = self._strip
-        extent = self._extent._replace(live=self._fields["strip"], rows=len(geometry))
-        self._image, self._tiles, self._pairs = self._draw(
-            Splats(geometry, colors, self._strip_radii), extent
-        )
+        splats = Splats._make([*self._strip, self._strip_radii])
+        extent = self._extent._replace(live=self._fields["strip"], rows=len(splats.radii))
+        self._image, self._tiles, self._pairs = self._draw(splats, extent)
         self._launch("take_edges", len(self._edges), self._division, self._image, self._edges)
 
     def _fetch_pixels(self, view: int) -> None:
@@ -182,9 +182,7 @@ class StripStep(BatchStep):
         given = control.memory, self._division, padded_grad, image_grad, self._pairs, self._report
         self._launch("crop_strip", image.numel(), *given)
         drawn, grad = (image, None, None), (image_grad, None, None)
-        blend_grad(
-            launcher, geometry, colors, self._tiles, drawn, grad, *map(Tensor.zero_, self._strip_grads)
-        )
+        blend_grad(launcher, geometry, colors, self._tiles, drawn, grad, *self._strip_grads)
 
     def _take_back(self) -> None:
         given = self._control.memory, self._division, self._packed, self._packed_rows, self._gradients
