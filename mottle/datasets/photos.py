@@ -32,7 +32,8 @@ PIXELS_IN_FLIGHT = 200_000_000  # bounds the memory of the threads when photos a
 OVERSAMPLING = 2  # steps before the last resize work at this multiple of the final size, so they do not blur
 
 _JPEG = {"format": "JPEG", "quality": 95, "subsampling": 0}
-_ENCODERS: dict[str, dict[str, Any]] = {".png": {"format": "PNG"}, ".jpg": _JPEG, ".jpeg": _JPEG}
+_PNG = {"format": "PNG", "compress_level": 1}  # the usual 6 takes several times as long
+_ENCODERS: dict[str, dict[str, Any]] = {".png": _PNG, ".jpg": _JPEG, ".jpeg": _JPEG}
 
 
 class Photo(NamedTuple):

@@ -6,7 +6,6 @@ import math
 from pathlib import Path
 
 import numpy as np
-from scipy.spatial.transform import Rotation
 
 from mottle.datasets.assembly import Shot, pose_from_axes, views_from_shots
 from mottle.datasets.capture import Capture
@@ -105,6 +104,8 @@ def _refuse_degrees(path: Path, rows: list[_Row]) -> None:
 def _shot(path: Path, name: str, row: _Row, photo: PhotoFile) -> Shot:
     where = f"In {path}, the camera of {name}"
     angles = np.remainder([-row["heading"], row["pitch"], row["roll"]], 360)
+    from scipy.spatial.transform import Rotation  # slow to load, and every capture imports this module
+
     axes = Rotation.from_euler("ZXY", angles, degrees=True).as_matrix() * [1, -1, -1]  # from y up, z back
     pose = pose_from_axes(axes, np.array([row["x"], row["y"], row["alt"]]), f"{where} has a pose")
     side = max(photo.width, photo.height)

@@ -21,6 +21,20 @@ __device__ inline float fast_reciprocal(float x) {
   return y;
 }
 
+// `value` if a >= least_a and b >= least_b, or else 0. The compiler's own takes five instructions, not three.
+__device__ inline float if_both_at_least(float a, float least_a, float b, float least_b, float value) {
+  asm("{.reg .pred p; setp.ge.ftz.f32 p, %1, %2; setp.ge.and.ftz.f32 p, %3, %4, p; selp.f32 %0, %0, "
+      "0f00000000, p;}"
+      : "+f"(value)
+      : "f"(a), "f"(least_a), "f"(b), "f"(least_b));
+  return value;
+}
+
+// Starts fetching the bytes around a global address into the L2 cache.
+__device__ inline void prefetch(const void* at) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(at)));
+}
+
 // Adds four floats at a 16-byte aligned global address: one instruction from sm_90 on.
 __device__ inline void atomic_add4(float* to, float a, float b, float c, float d) {
 #if __CUDA_ARCH__ >= 900

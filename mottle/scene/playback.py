@@ -2,16 +2,18 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
-from scipy.interpolate import PchipInterpolator
 from torch import Tensor
 
 from mottle.scene.gaussians import Gaussians
 from mottle.scene.hierarchy import Hierarchy
 from mottle.scene.motion import REACH, Clip
-from mottle.scene.paths import CameraPath
+
+if TYPE_CHECKING:
+    from mottle.scene.paths import CameraPath
 
 MAX_FRAMES = 1_000_000  # of a video or a sequence of files
 
@@ -49,11 +51,13 @@ class Stretch:
         return np.linspace(self.start, self.end, count).tolist()
 
 
-def key_frame_times(path: CameraPath, shares: np.ndarray) -> list[float] | None:
+def key_frame_times(path: "CameraPath", shares: np.ndarray) -> list[float] | None:
     """The times at `shares` of the way, if every key frame has one. Between two equal ones, time stands still."""
     times = [camera.time for camera in path.key_frames if camera.time is not None]
     if len(times) < len(path.key_frames):
         return None
+    from scipy.interpolate import PchipInterpolator  # it takes a second to load
+
     times += times[: path.loop]
     return PchipInterpolator(np.linspace(0, 1, len(times)), np.clip(times, 0, 1))(shares).clip(0, 1).tolist()
 

@@ -31,11 +31,12 @@ def uneven_log_gains(
     sample, logs = sample[shared], logs[:, shared]
     if len(sample) == 0:
         return None
-    gains = np.zeros((len(logs), 1, 3))
+    known, gains = np.isfinite(logs), np.zeros((len(logs), 1, 3), np.float32)
+    sums, counts = logs.sum(axis=0, where=known), known.sum(axis=0, dtype=np.float32)
     for _ in range(4):  # the photos that see a point have gains of their own
-        usual = np.nanmean(logs - gains, axis=0)
+        usual = (sums - (known * gains).sum(axis=0)) / counts
         gains = np.stack([_typical(each - usual) for each in logs])[:, None]
-    spread, scatter = np.sqrt(gains.var(axis=0).mean()), np.nanmedian(abs(logs - usual - gains))
+    spread, scatter = np.sqrt(gains.var(axis=0).mean()), np.median(abs(logs - usual - gains)[known])
     if spread < max(_UNEVEN, _TRUSTED * scatter):
         return None
     gains = np.stack(
@@ -46,7 +47,7 @@ def uneven_log_gains(
 
 def _typical(ratios: np.ndarray) -> np.ndarray:
     known = [channel[np.isfinite(channel)] for channel in ratios.T]
-    return np.array([np.median(each) if len(each) >= _FEWEST_SAMPLES else 0.0 for each in known])
+    return np.array([np.median(each) if len(each) >= _FEWEST_SAMPLES else 0 for each in known], np.float32)
 
 
 def _log_colors(camera: Camera, photo: Pixels, points: np.ndarray) -> np.ndarray:
@@ -63,10 +64,12 @@ def _log_colors(camera: Camera, photo: Pixels, points: np.ndarray) -> np.ndarray
         np.full(_CELLS**2, np.inf),
     )
     np.minimum.at(nearest, cells[seen], z[seen])
-    seen &= z < 1.1 * nearest[cells]
-    at = torch.from_numpy(row), torch.from_numpy(column)
-    color, *layers = (None if layer is None else layer[at].cpu().numpy() for layer in photo)
-    assert color is not None
+    places = np.flatnonzero(seen & (z < 1.1 * nearest[cells]))
+    at = torch.from_numpy(row[places] * camera.width + column[places]).to(photo.color.device)
+    color, *layers = (layer.flatten(0, 1)[at].cpu().numpy() for layer in photo if layer is not None)
+    usable = (color >= 16) & (color <= 250)
     for layer in layers:
-        seen &= layer is None or layer == 255
-    return np.where(seen[:, None] & (color >= 16) & (color <= 250), np.log(np.maximum(color, 1.0)), np.nan)
+        usable &= layer[:, None] == 255
+    logs = np.full((len(points), 3), np.nan, np.float32)
+    logs[places] = np.log(np.where(usable, color, np.float32(np.nan)))
+    return logs

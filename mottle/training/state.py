@@ -145,7 +145,9 @@ class TrainingState:
         scratch = self.statistics.new_empty(len(rows) * _MOVED_AT_ONCE)
         for column in filter(Tensor.numel, (*Columns.of(self.parameters), *self.moments, *self._sums())):
             for part in column.unsqueeze(1).flatten(1).split(_MOVED_AT_ONCE, dim=1):
-                moved = scratch[: len(rows) * part.shape[1]].view(part.dtype).view(len(rows), part.shape[1])
+                if part.shape[1] % 4 == part.stride(0) % 4 == 0:
+                    part = part.view(torch.complex128)  # four values move as one
+                moved = scratch.view(part.dtype)[: len(rows) * part.shape[1]].view(len(rows), part.shape[1])
                 part[: len(rows)] = torch.index_select(part, 0, rows, out=moved)
         self.count = len(rows)
 

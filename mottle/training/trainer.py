@@ -33,6 +33,7 @@ from mottle.training.loop import optimize
 from mottle.training.photo_store import PhotoStore
 from mottle.training.progress import Progress
 from mottle.training.ranks import ALONE, Ranks
+from mottle.training.rehearsal import start_rehearsal
 from mottle.training.run_folder import METRICS_FILE, PREVIEW_FOLDER, SCENE_FILE, Run
 from mottle.training.seeding import Sowing
 from mottle.training.settings import BACKGROUNDS, TrainSettings
@@ -101,6 +102,7 @@ class Trainer:
             checkpoint.state.parameters.origin if checkpoint else frame.choose_origin(cameras, capture.points)
         )
         self.cameras = [camera.limited_to(max_size).relative_to(origin) for camera in cameras]
+        rehearsed = None if checkpoint else start_rehearsal(self.device, self.settings.sh_degree)
         layers = load_layers(self.views, max_size=max_size, background=self.background)
         self.photos = PhotoStore(
             self.cameras, (photo for _, photo in layers), self.device, budget.photo_bytes
@@ -128,6 +130,8 @@ class Trainer:
             self._beginning, self._train_seconds = checkpoint.beginning, checkpoint.train_seconds
         else:
             began = time.perf_counter()
+            if rehearsed:
+                rehearsed.join()
             seeds, rows, beginning = self._sow(scene, kind.motion)
             self.state = self.course.first_state(seeds, rows)
             self._beginning = replace(beginning, seed_count=self.state.total() or beginning.seed_count)

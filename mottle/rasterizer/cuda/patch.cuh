@@ -60,7 +60,7 @@ struct alignas(16) PatchSplat {
 };
 
 __device__ inline float alpha_of(float coverage, float transmittance) {
-  return coverage >= kMinAlpha && transmittance >= kMinTransmittance ? fminf(coverage, kMaxAlpha) : 0;
+  return if_both_at_least(coverage, kMinAlpha, transmittance, kMinTransmittance, fminf(coverage, kMaxAlpha));
 }
 
 __device__ inline bool any_pixel_open(const float (&transmittance)[2]) {
