@@ -1,6 +1,8 @@
 """Each preset from launch to file, as `mottle train` itself reports it: the median of three seeds.
 
 python benchmarks/presets.py DATA --holdout 8 [any other flag of `mottle train`]
+
+On a GPU, torch may allocate at most 6 GiB.
 """
 
 import json
@@ -14,6 +16,12 @@ from typing import Any, get_args
 from mottle.training.settings import Preset
 
 SEEDS = 3
+CAPPED = """
+import mottle.cli.main, torch
+if torch.cuda.is_available():
+    torch.cuda.set_per_process_memory_fraction(min(6 * 2**30 / torch.cuda.mem_get_info()[1], 1.0))
+mottle.cli.main.main()
+"""
 KEYS = {
     "steps": ",.0f",
     "gaussians": ",.0f",
@@ -28,7 +36,7 @@ KEYS = {
 def train(*flags: str) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as run:
         done = subprocess.run(
-            [sys.executable, "-m", "mottle", "train", "--out", run, *flags], capture_output=True, text=True
+            [sys.executable, "-c", CAPPED, "train", "--out", run, *flags], capture_output=True, text=True
         )
         if done.returncode:
             raise SystemExit(done.stderr)

@@ -16,7 +16,7 @@ from mottle.training.settings import MOST_STEPS
 from mottle.training.state import TrainingState
 from mottle.training.step import PLAN_ROW, Problem
 
-DEFAULT_STEPS = {"cuda": 15_000, "cpu": 1_000}
+DEFAULT_STEPS = {"cuda": 6_000, "cpu": 1_000}
 # For a run of _SHORT_STEPS. Those of the means and of travel are in median scales.
 RATES = {
     "means": 0.04,

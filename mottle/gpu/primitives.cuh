@@ -30,11 +30,6 @@ __device__ inline float if_both_at_least(float a, float least_a, float b, float 
   return value;
 }
 
-// Starts fetching the bytes around a global address into the L2 cache.
-__device__ inline void prefetch(const void* at) {
-  asm volatile("prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(at)));
-}
-
 // Adds four floats at a 16-byte aligned global address: one instruction from sm_90 on.
 __device__ inline void atomic_add4(float* to, float a, float b, float c, float d) {
 #if __CUDA_ARCH__ >= 900

@@ -29,6 +29,8 @@ from mottle.training.state import TrainingState
 from mottle.training.step import Problem, Step
 from mottle.training.stepping import adam_step
 
+_PATIENT_STEPS, _PATIENT_VISITS = (8_000, 16_000), (50, 100)  # in all, and for each photo
+
 
 class Start(NamedTuple):
     seeds: Gaussians
@@ -59,18 +61,31 @@ class Course:
         return max(max(camera.width, camera.height) for camera in self.cameras)
 
     @property
+    def patience(self) -> float:
+        """From 0 to 1. What speeds a short run up fixes false surfaces in place, and holds a long one back."""
+        if self.capture.clip or self.settings.blocks > 1:
+            return 0.0
+        steps, visits = self.limits.steps, self.limits.steps / len(self.cameras)
+        return float(
+            min(np.interp(steps, _PATIENT_STEPS, [0, 1]), np.interp(visits, _PATIENT_VISITS, [0, 1]))
+        )
+
+    @property
     def seeder(self) -> Seeder:
         return Seeder(self.capture, self.cameras, self.photos, self.origin, self.settings)
 
     def strategy(self) -> Strategy:
-        return STRATEGIES[self.settings.density]
+        strategy = STRATEGIES[self.settings.density]
+        return strategy if self.capture.clip else strategy.paced(self.limits.steps, self.patience)
 
     def recipe(self) -> Recipe:
         return Recipe()
 
     def start(self, scene: Gaussians | None, sowing: Sowing) -> Start:
         if scene is None:
-            seeds, landmarks = self.seeder.sow(self.limits.max_gaussians, sowing, self.seed_home)
+            seeds, landmarks = self.seeder.sow(
+                self.limits.max_gaussians, sowing.paced(self.patience), self.seed_home
+            )
         elif scene.motion is not None:
             raise InputError(
                 "The scene to start from moves, and this run is static. "

@@ -27,6 +27,7 @@ class Budget(NamedTuple):
 
 _USUAL_VIEWS = 160  # steps grow with the square root of any more
 _USUAL_PIXELS = {"cuda": 1_000_000, "cpu": 100_000}  # smaller photos have cheaper steps, and get more
+_SMALL_POWER = {"cuda": 0.15, "cpu": 0.25}  # a GPU gains less from their being small
 _MOST_VISITS = 300  # steps per photo; past it, a few photos are only learned by heart
 _FEWEST_STEPS = 1_000  # or the preset's own, if that is less
 _GAUSSIANS_PER_PIXEL = 2  # of one photo; more have no detail left to fit
@@ -48,7 +49,7 @@ def preset_limits(
     pixels = [max(solid * each, 1) for each in _pixels(cameras, max_size)]
 
     many, small = max(views / _USUAL_VIEWS, 1), max(_USUAL_PIXELS[kind] / max(pixels), 1)
-    steps = min(effort.steps * many**0.5 * min(small**0.25, 2), _MOST_VISITS * views)
+    steps = min(effort.steps * many**0.5 * min(small ** _SMALL_POWER[kind], 2), _MOST_VISITS * views)
     steps = max(steps, effort.fewest_visits * views, min(_FEWEST_STEPS, effort.steps))
     gaussians = min(effort.max_gaussians, _GAUSSIANS_PER_PIXEL * max(pixels))
     if kind == "cuda" and cameras[0].time is None:  # a clip's frames all show the same site
@@ -119,5 +120,5 @@ def expected_seconds(steps: int, gaussians: int, pixels: float, device: torch.de
     """Good to about a factor of two: times of an H200 and of one server core, scaled by cores."""
     if device.type == "cuda":
         slowdown = 132 / torch.cuda.get_device_properties(device).multi_processor_count
-        return steps * (0.1e-3 + slowdown * (0.25e-9 * pixels + 0.9e-9 * gaussians))
+        return steps * (0.1e-3 + slowdown * (0.3e-9 * pixels + 0.55e-9 * gaussians))
     return steps * (285e-9 * pixels + 220e-9 * gaussians) / torch.get_num_threads() ** 0.8

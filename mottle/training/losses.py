@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import conv2d
 
-SSIM_WEIGHT = 0.4  # the rest of the loss is L1; the usual 0.2 gives the same PSNR and less texture
+SSIM_WEIGHT = 0.2  # the rest of the loss is L1
 SSIM_C1 = 0.01**2
 SSIM_C2 = 0.03**2
 WINDOW_RADIUS = 5

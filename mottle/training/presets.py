@@ -20,9 +20,9 @@ class Effort(NamedTuple):
 
 PRESETS = {
     "cuda": {
-        "fast": Effort(3_000, 900_000, 1600, 15),
-        "balanced": Effort(7_000, 1_300_000, 1600, 35),
-        "quality": Effort(24_000, 2_000_000, 2000, 100),
+        "fast": Effort(2_400, 800_000, 1600, 14),
+        "balanced": Effort(6_000, 1_300_000, 1600, 35),
+        "quality": Effort(22_000, 1_500_000, 2000, 100),
     },
     "cpu": {
         "fast": Effort(600, 100_000, 400, 3),

@@ -18,17 +18,18 @@ class Rates(NamedTuple):
     harmonics: float
 
 
-_SHORT_STEPS, _LONG_STEPS = 1_500, 30_000
+SHORT_STEPS, MIDDLE_STEPS, LONG_STEPS = 1_500, 6_000, 30_000
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """A short run must move faster, so rates slide between two sets with the log of the step count."""
+    """A short run must move faster, so rates slide between three sets with the log of the step count."""
 
     short_rates: Rates = Rates(5e-4, 2.1e-2, 1.1e-2, 7.5e-2, 1.5e-2, 1.5e-3)
-    long_rates: Rates = Rates(1.0e-4, 5e-3, 1.5e-3, 2.5e-2, 2.5e-3, 2.5e-4)
+    middle_rates: Rates = Rates(2.4e-4, 1.5e-2, 6e-3, 6.3e-2, 3.3e-3, 1.3e-3)
+    long_rates: Rates = Rates(1.0e-4, 5e-3, 1.5e-3, 2.5e-2, 1.5e-3, 2.5e-4)
     # Rates hold until the run's last part, and then fall in a straight line to a share of themselves.
-    cooling: float = 0.4
+    cooling: float = 0.35
     final_share: float = 0.1
     # Positions must settle to a fraction of a pixel, so their rate also decays, to this over the photos' size.
     settling_size: float = 32
@@ -52,10 +53,12 @@ class Recipe:
     poses_from: float = 0.04  # share of the run; before it the scene is too vague to align with
 
     def with_positions_at(self, share: float) -> "Recipe":
-        short, long = (
-            each._replace(means=share * each.means) for each in (self.short_rates, self.long_rates)
-        )
-        return replace(self, short_rates=short, long_rates=long)
+        short, middle, long = (each._replace(means=share * each.means) for each in self._rates)
+        return replace(self, short_rates=short, middle_rates=middle, long_rates=long)
+
+    @property
+    def _rates(self) -> tuple[Rates, Rates, Rates]:
+        return self.short_rates, self.middle_rates, self.long_rates
 
     def for_a_trained_scene(self) -> "Recipe":
         """Gentler on positions, and with all harmonics from the first step."""
@@ -63,10 +66,11 @@ class Recipe:
 
     def correcting(self, *, exposure: bool, poses: bool) -> "Recipe":
         """Harmonics can imitate exposure, so they wait and move slowly while gains are being learned."""
-        short = self.short_rates._replace(harmonics=self.short_rates.harmonics / 3)
+        short, middle = (each._replace(harmonics=each.harmonics / 3) for each in self._rates[:2])
         return replace(
             self,
             short_rates=short if exposure else self.short_rates,
+            middle_rates=middle if exposure else self.middle_rates,
             gain_travel=self.gain_travel * exposure,
             pose_travel=self.pose_travel * poses,
             all_harmonics_by=self.all_harmonics_by * (1.7 if exposure else 1),
@@ -77,7 +81,10 @@ class Recipe:
     ) -> np.ndarray:
         """[steps] of PLAN_ROW. `size` is the views' longest side."""
         done = np.arange(steps) / max(steps, 1)
-        length = np.interp(math.log(max(steps / self.parts, 1)), np.log([_SHORT_STEPS, _LONG_STEPS]), [0, 1])
+        length, lengths = (
+            math.log(max(steps / self.parts, 1)),
+            np.log([SHORT_STEPS, MIDDLE_STEPS, LONG_STEPS]),
+        )
         taken = np.arange(1, steps + 1)
         unbiased = bias_correction(taken)
 
@@ -87,8 +94,9 @@ class Recipe:
             done >= self.all_harmonics_by * degree / 3 for degree in range(1, sh_degree + 1)
         )
         cooled = np.interp(taken / max(steps, 1), [1 - self.cooling, 1], [1, self.final_share])
-        for name, short, long in zip(Rates._fields, self.short_rates, self.long_rates, strict=True):
-            plan[f"{name}_rate"] = short ** (1 - length) * long**length * cooled * unbiased
+        for name, *rates in zip(Rates._fields, *self._rates, strict=True):
+            shares = (np.interp(length, lengths, each) for each in np.eye(len(rates)))
+            plan[f"{name}_rate"] = math.prod(map(pow, rates, shares)) * cooled * unbiased
         plan["means_rate"] *= extent * min(self.settling_size / size, 0.2) ** done
         plan["times_rate"] = self.times_rate * cooled * unbiased
         plan["lifetimes_rate"] = self.lifetimes_rate * cooled * unbiased

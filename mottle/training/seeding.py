@@ -36,6 +36,16 @@ class Sowing:
     # Small, solid seeds cost fewer pixels than the usual faint overlapping ones, and sharpen sooner.
     opacity: float = 0.25
     size: float = 0.45  # times the distance to their neighbours
+    beside_points: float = 1.0  # times `stereo_share`, if the capture has points of its own
+
+    def paced(self, patience: float) -> "Sowing":
+        """A long run has the time to find its surfaces, and does better from few, faint seeds."""
+        return replace(
+            self,
+            opacity=self.opacity + patience * (0.1 - self.opacity),
+            size=self.size + patience * (1 - self.size),
+            beside_points=self.beside_points * (1 - patience),
+        )
 
 
 class Seeder:
@@ -57,9 +67,8 @@ class Seeder:
         points, colors = self.known_points(max(1, int(sowing.most_share * budget)))
         known = points.cpu()
 
-        wanted = min(
-            math.ceil(sowing.stereo_share * budget) - len(known), _MOST_STEREO_POINTS[self._device.type]
-        )
+        share = sowing.stereo_share * (sowing.beside_points if len(known) else 1)
+        wanted = min(math.ceil(share * budget) - len(known), _MOST_STEREO_POINTS[self._device.type])
         if wanted > len(known) // 4:
             found, found_colors = self._stereo_points(wanted, known)
             points, colors = torch.cat([points, found]), torch.cat([colors, found_colors])

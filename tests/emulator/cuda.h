@@ -209,8 +209,6 @@ inline float if_both_at_least(float a, float least_a, float b, float least_b, fl
   return a >= least_a && b >= least_b ? value : 0;
 }
 
-inline void prefetch(const void* at) { *static_cast<const volatile char*>(at); }
-
 inline void atomic_add4(float* to, float a, float b, float c, float d) {
   if (reinterpret_cast<uintptr_t>(to) % 16) __builtin_trap();
   to[0] += a, to[1] += b, to[2] += c, to[3] += d;

@@ -6,7 +6,7 @@
 // large a splat is, and those that its ellipse misses are dropped. Atomics then group the rest by tile in any
 // order, and sort.cuh orders each group. Keys are unique, so the lists are always the same.
 //
-// Settings: kThreads, kRowsEach and kPairsEach (thread), kPlanThreads, kTile (pixels a side), and those of
+// Settings: kThreads, kPairsEach (thread), kPlanThreads, kTile (pixels a side), and those of
 // sort.cuh.
 #include "rasterizer/cuda/arrays.cuh"
 #include "rasterizer/cuda/sort.cuh"
@@ -44,40 +44,28 @@ __device__ inline Span tiles_around(float middle, float radius, int pixels) {
   return first <= last ? Span{first / kTile, last / kTile + 1} : Span{0, 0};
 }
 
-// kRowsEach Gaussians per thread.
+// One thread per Gaussian.
 extern "C" __global__ void __launch_bounds__(kThreads) count_tiles(const Geometry* __restrict__ geometry,
                                                                    const int* __restrict__ radii,
                                                                    Extent extent, Census census) {
   constexpr int kCountBits = 16;
   __shared__ u64 block_start;
-  const i64 rows = extent.rows(), first = (i64(blockIdx.x) * kThreads + threadIdx.x) * kRowsEach;
-  if (i64(blockIdx.x) * kThreads * kRowsEach >= rows) return;
-  bool drawn[kRowsEach];
-  Geometry splats[kRowsEach];
-#pragma unroll
-  for (int item = 0; item < kRowsEach; ++item)
-    drawn[item] = radii[first + item < rows ? first + item : 0] && first + item < rows;
-#pragma unroll
-  for (int item = 0; item < kRowsEach; ++item)
-    splats[item] = geometry[drawn[item] ? first + item : 0];  // no branch, so all load at once
-
-  Box boxes[kRowsEach];
-  u32 areas[kRowsEach];
-  u64 sum = 0;
-  const int width = extent.width(), height = extent.height();
-#pragma unroll
-  for (int item = 0; item < kRowsEach; ++item) {
-    const Geometry& g = splats[item];
+  const i64 row = i64(blockIdx.x) * kThreads + threadIdx.x;
+  if (row - threadIdx.x >= extent.rows()) return;
+  Box box = {};
+  u64 area = 0;
+  if (row < extent.rows() && radii[row]) {
+    const Geometry g = geometry[row];
     float half_height = sqrtf(g.reach + kReachMargin) / g.v_dy;
-    Span across = tiles_around(g.x, half_height * sqrtf(g.u_dy * g.u_dy + g.v_dy * g.v_dy) / g.u_dx, width);
-    Span down = tiles_around(g.y, half_height, height);
-    boxes[item] = {u32(first + item), __float_as_uint(g.depth), (unsigned short)across.first,
-                   (unsigned short)down.first, u32(across.size())};
-    areas[item] = drawn[item] ? boxes[item].width * down.size() : 0;
-    sum += u64(areas[item]) << kCountBits | (areas[item] > 0);
+    Span across =
+        tiles_around(g.x, half_height * sqrtf(g.u_dy * g.u_dy + g.v_dy * g.v_dy) / g.u_dx, extent.width());
+    Span down = tiles_around(g.y, half_height, extent.height());
+    box = {u32(row), __float_as_uint(g.depth), (unsigned short)across.first, (unsigned short)down.first,
+           u32(across.size())};
+    area = u64(box.width) * down.size();
   }
   auto as_cursor = [](u64 packed) { return packed >> kCountBits << 32 | packed % (1 << kCountBits); };
-  Scan scan = block_scan<kThreads>(sum);
+  Scan scan = block_scan<kThreads>(area << kCountBits | (area > 0));
   if (scan.total == 0) return;
   if (threadIdx.x == 0) {
     atomicAdd(&census.totals->pairs, scan.total >> kCountBits);
@@ -85,12 +73,7 @@ extern "C" __global__ void __launch_bounds__(kThreads) count_tiles(const Geometr
   }
   __syncthreads();
   u64 cursor = block_start + as_cursor(scan.before);
-#pragma unroll
-  for (int item = 0; item < kRowsEach; ++item) {
-    if (areas[item] == 0) continue;
-    census.boxes[u32(cursor)] = boxes[item], census.first_pairs[u32(cursor)] = cursor >> 32;
-    cursor += u64(areas[item]) << 32 | 1;
-  }
+  if (area) census.boxes[u32(cursor)] = box, census.first_pairs[u32(cursor)] = cursor >> 32;
 }
 
 // The last of `count` ascending values that is at most `bound`; the first must be. The whole warp searches.

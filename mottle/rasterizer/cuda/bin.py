@@ -14,13 +14,11 @@ from mottle.rasterizer.stages import Splats
 MAX_PAIRS = 2**30 - 1
 
 _THREADS, _PAIRS_EACH, _PLAN_THREADS, _SORT_THREADS = 256, 4, 1024, 128
-_ROWS_EACH = 2
 RUN_KEYS = 7 * _SORT_THREADS
 _MOST_RUN_BLOCKS = 2048  # about what a large card runs at once
 SOURCE = Source.of(
     "rasterizer/cuda/bin.cu",
     kThreads=_THREADS,
-    kRowsEach=_ROWS_EACH,
     kPairsEach=_PAIRS_EACH,
     kPlanThreads=_PLAN_THREADS,
     kSortThreads=_SORT_THREADS,
@@ -62,8 +60,9 @@ def count_tiles(launcher: Launcher, splats: Splats, extent: Extent) -> Census:
     # Buffers are allocated together and split, as each allocation costs the host as much as a launch.
     radii, rows = splats.radii, extent.rows
     pairs, _, sizes = radii.new_zeros(4 + extent.tiles).split_with_sizes((2, 2, extent.tiles))
-    census = Census(pairs, *radii.new_empty(5 * rows).split_with_sizes((4 * rows, rows)), sizes)
-    blocks = blocks_for(rows, _THREADS * _ROWS_EACH)
+    boxes, first_pairs = radii.new_empty(5 * rows).split_with_sizes((4 * rows, rows))
+    census = Census(pairs, boxes, first_pairs, sizes)
+    blocks = blocks_for(rows, _THREADS)
     launcher.launch(_COUNT_TILES, blocks, splats.geometry, radii, extent, census[:3])
     return census
 

@@ -31,9 +31,7 @@ class Classic(Strategy):
 
     schedule: DensitySchedule = DensitySchedule(full_at=0, stop=0.5, most_growth=1)
     needs_split_sums: ClassVar[bool] = True
-    least_slope: float = (
-        4e-4  # the mean over views; twice the paper's, as SSIM weighs twice as much in this loss
-    )
+    least_slope: float = 2e-4  # the mean over views
     large: float = 0.01  # extents; a parent whose longest scale is above this splits, and any other is cloned
     huge: float = 0.1  # extents; removed once opacities have been reset
     reset_every: int = 3_000  # steps

@@ -3,15 +3,24 @@
 import math
 from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from mottle.scene.gaussians import Gaussians
 from mottle.scene.rotations import matrix_from_quaternion
 from mottle.training.density.strategy import Change, Event, Strategy, best, in_world, living
+from mottle.training.recipe import MIDDLE_STEPS, SHORT_STEPS
 from mottle.training.state import TrainingState
 
 _MOST_DISTANCES = 500_000  # from a Gaussian to a camera, in one event
+_PATIENT = {
+    "child_offset": 1.35,
+    "child_length": 0.55,
+    "child_width": 0.89,
+    "child_opacity": 0.6,
+    "sharpness": 3.0,
+}
 
 
 @dataclass(frozen=True)
@@ -33,6 +42,21 @@ class Guided(Strategy):
     child_length: float = 0.52
     child_width: float = 0.83
     child_opacity: float = 0.85
+
+    def paced(self, steps: int, patience: float) -> "Guided":
+        """Longer runs grow later and less often. Patient ones make fainter children, farther apart."""
+        length = float(np.interp(math.log(max(steps, 1)), np.log([SHORT_STEPS, MIDDLE_STEPS]), [0, 1]))
+        schedule = replace(
+            self.schedule,
+            full_at=self.schedule.full_at + 0.25 * length,
+            stop=self.schedule.stop + 0.15 * length,
+            shortest_interval=max(self.schedule.shortest_interval, round(1.3 * math.sqrt(steps))),
+        )
+        changes = {
+            name: getattr(self, name) + patience * (value - getattr(self, name))
+            for name, value in _PATIENT.items()
+        }
+        return replace(self, schedule=schedule, **changes)
 
     def change(self, state: TrainingState, event: Event) -> Change:
         kept = living(state.gaussians)

@@ -66,6 +66,10 @@ class Strategy(ABC):
         """The recipe with the penalties that this strategy relies on."""
         return recipe
 
+    def paced(self, steps: int, patience: float) -> "Strategy":
+        """Fitted to the length of a static scene's run; see `Course.patience`."""
+        return self
+
     def stir(self, gaussians: Gaussians, event: Event) -> None:  # noqa: B027
         """Change values in place, between events."""
 
