@@ -34,3 +34,8 @@ def device_name(device: torch.device) -> str:
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
     return f"CPU, {torch.get_num_threads()} of {os.cpu_count()} threads"
+
+
+def sent(values: torch.Tensor, like: torch.Tensor) -> torch.Tensor:
+    """`values.to(like)`, which for a few numbers from the host would wait for all of a GPU's queued work."""
+    return values.to(like, non_blocking=like.is_cuda)

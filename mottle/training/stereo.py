@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d, grid_sample, interpolate, pad
 
+from mottle.gpu.devices import sent
 from mottle.scene.camera import Camera
 from mottle.training.step import Pixels
 
@@ -115,7 +116,7 @@ class Matcher:
             [[across * its.fx, 0, across * its.cx - 1], [0, down * its.fy, down * its.cy - 1], [0, 0, 1]]
         )
         self._other, self._at_infinity = other, _turned(rays, lens @ relative[:3, :3])
-        self._parallax = (lens @ relative[:3, 3]).to(rays)
+        self._parallax = sent(lens @ relative[:3, 3], rays)
         roll = round(math.atan2(relative[1, 0], relative[0, 0]) / (math.pi / 4))
         self._looks = torch.cat([looks[:3], looks[3:].roll(roll, dims=0)])
 
@@ -153,13 +154,13 @@ def outside_silhouette(view: Thumbnail, points: Tensor) -> Tensor:
 
 def in_camera(camera: Camera, points: Tensor) -> Tensor:
     pose = camera.camera_from_world
-    return _turned(points, pose[:3, :3]) + pose[:3, 3].to(points)
+    return _turned(points, pose[:3, :3]) + sent(pose[:3, 3], points)
 
 
 def in_world(camera: Camera, points: Tensor) -> Tensor:
-    return _turned(points, camera.camera_from_world[:3, :3].T) + camera.position.to(points)
+    return _turned(points, camera.camera_from_world[:3, :3].T) + sent(camera.position, points)
 
 
 def _turned(vectors: Tensor, matrix: Tensor) -> Tensor:
     """Not a matrix product, whose first use on a GPU waits for cuBLAS to load."""
-    return (vectors[:, None, :] * matrix.to(vectors)).sum(dim=2)
+    return (vectors[:, None, :] * sent(matrix, vectors)).sum(dim=2)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import max_pool2d
 
+from mottle.gpu.devices import sent
 from mottle.scene.camera import Camera
 from mottle.training.photo_store import PhotoStore
 from mottle.training.step import Pixels
@@ -29,7 +30,9 @@ class Shot(NamedTuple):
 
     def without_gains(self, log_gains: np.ndarray) -> "Shot":
         """In the scene's own exposure."""
-        return self._replace(color=self.color / self.color.new_tensor(np.exp(log_gains))[:, None, None])
+        return self._replace(
+            color=self.color / sent(torch.from_numpy(np.exp(log_gains)), self.color)[:, None, None]
+        )
 
 
 class Plate(NamedTuple):

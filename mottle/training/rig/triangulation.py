@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from mottle.gpu.devices import sent
 from mottle.training import stereo
 from mottle.training.rig.layout import FEWEST_CAMERAS
 from mottle.training.rig.plates import Shot
@@ -28,7 +29,7 @@ def triangulate(
     for shot, pixels, end in zip(shots, chosen.split_with_sizes(sizes), ends.tolist(), strict=True):
         pixels = pixels - (end - shot.evidence.numel())
         tips = stereo.in_world(shot.camera, stereo.rays_through(shot.camera, pixels))
-        origins = shot.camera.position.to(tips).expand_as(tips)
+        origins = sent(shot.camera.position, tips).expand_as(tips)
         parts.append((origins, tips - origins, shot.color.flatten(1)[:, pixels].T))
     origins, rays, colors = map(torch.cat, zip(*parts, strict=True))
 
@@ -61,7 +62,7 @@ def _best_depths(
         witnesses += seen
         doubt += (1 - shot.evidence.take(pixels)) * seen
         # Only a camera that looks the same way can see the same side.
-        alike = (directions * camera.camera_from_world[2, :3].to(rays)).sum(dim=1).clamp_min(0).square()
+        alike = (directions * sent(camera.camera_from_world[2, :3], rays)).sum(dim=1).clamp_min(0).square()
         rows = (alike > 0.2).nonzero()[:, 0]
         theirs = shot.color.flatten(1)[:, pixels[rows]]
         difference = (theirs - colors[rows].T[..., None]).abs().mean(dim=0) / _WORST_DIFFERENCE
