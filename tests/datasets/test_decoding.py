@@ -134,6 +134,13 @@ def test_damage_within_a_video_is_named_and_spares_the_frames_around_it(tmp_path
     assert shown([views[2], views[30]]) == [(0, 2), (0, 30)]
 
 
+def test_a_tag_that_is_not_utf8_is_no_obstacle(tmp_path):
+    video = write_multiview(tmp_path, [3]) / "cam00.mp4"
+    assert b"VideoHandler" in video.read_bytes()
+    video.write_bytes(video.read_bytes().replace(b"VideoHandler", "VidéoHandler".encode("latin-1")))
+    assert shown(read_capture(tmp_path).views) == [(0, 0), (0, 1), (0, 2)]
+
+
 def test_a_video_that_went_away_is_named(tmp_path):
     views = read_capture(write_multiview(tmp_path, [3])).views
     (tmp_path / "cam00.mp4").unlink()

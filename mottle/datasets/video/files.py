@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import av
 import numpy as np
@@ -17,6 +18,8 @@ from mottle.errors import InputError
 
 JITTER = 0.25  # of a frame; stamps this close to the stated rate differ from it only by rounding
 _BT709 = 1
+# Before version 19, PyAV refuses tags that are not UTF-8 unless it is told this. Since then it has no such argument.
+_LENIENT: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
 _EXACT = Interpolation.BICUBIC | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
 
 
@@ -72,7 +75,7 @@ def opened(path: Path) -> Iterator[tuple[InputContainer, av.VideoStream]]:
     try:
         # A playlist under a video's name must not make FFmpeg fetch anything.
         options = {"protocol_whitelist": "file"}
-        with av.open(str(path.absolute()), container_options=options, metadata_errors="ignore") as container:
+        with av.open(str(path.absolute()), container_options=options, **_LENIENT) as container:
             stream = container.streams.best("video")
             if not isinstance(stream, av.VideoStream) or stream.codec_context is None:
                 raise InputError(f"{path} has no picture that Mottle can decode. Save it as H.264 or HEVC.")

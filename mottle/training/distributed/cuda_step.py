@@ -82,12 +82,16 @@ class StripStep(BatchStep):
     def _make_room_to_send(self, rows: int) -> None:
         """Their gradients come back into the same buffers."""
         self._segments.forget(self._take_back)
-        self._packed, self._packed_rows = self._pair_of(rows), self._division.new_empty(rows)
+        self._packed, self._packed_rows = self._parcels(rows), self._division.new_empty(rows)
 
     def _make_room_for_strip(self, rows: int) -> None:
         self._segments.forget(self._draw_strip)
         self._strip, self._strip_grads = self._pair_of(rows), self._pair_of(rows)
+        self._arrived = self._parcels(rows)  # and then their gradients, to send back
         self._strip_radii = self._division.new_ones(rows)  # all that arrive are drawn
+
+    def _parcels(self, rows: int) -> Tensor:
+        return torch.cat(self._pair_of(rows), dim=1)
 
     def _pair_of(self, rows: int) -> tuple[Tensor, ...]:
         return tuple(sums.new_zeros(rows, sums.shape[1]) for sums in self._gradients)
@@ -115,13 +119,11 @@ class StripStep(BatchStep):
         if come > len(self._strip[0]):
             self._make_room_for_strip(int(_HEADROOM * come))
 
-        for packed, strip in zip(self._packed, self._strip, strict=True):
-            ranks.exchanged(packed[:sent], sending, coming, strip[:come])
+        ranks.exchanged(self._packed[:sent], sending, coming, self._arrived[:come])
         run(self._draw_strip)
         self._fetch_pixels(int(planned["view"]))
         run(self._score_strip)
-        for grads, packed in zip(self._strip_grads, self._packed, strict=True):
-            ranks.exchanged(grads[:come], coming, sending, packed[:sent])
+        ranks.exchanged(self._arrived[:come], coming, sending, self._packed[:sent])
         ranks.gathered(self._report, self._reports)
         run(self._take_back)
         if planned["pose_rate"] or planned["gain_rate"]:
@@ -143,13 +145,14 @@ class StripStep(BatchStep):
         given = control, splats[:2], splats.radii, self._spans, self._division, ranks.size
         into = self._packed, self._packed_rows, len(self._packed_rows)
         self._launch("pack_splats", _ITEMS * self.state.count, *given, *into)
-        for grads in self._strip_grads:  # here, where the GPU would wait for the host
-            grads.zero_()
         if self._arrival:
             self._arrival.synchronize()
 
     def _draw_strip(self) -> None:
-        splats = Splats._make([*self._strip, self._strip_radii])
+        geometry, colors = self._strip
+        geometry.copy_(self._arrived[:, : geometry.shape[1]])
+        colors.copy_(self._arrived[:, geometry.shape[1] :])
+        splats = Splats(geometry, colors, self._strip_radii)
         extent = self._extent._replace(live=self._fields["strip"], rows=len(splats.radii))
         self._image, self._tiles, self._pairs = self._draw(splats, extent)
         self._launch("take_edges", len(self._edges), self._division, self._image, self._edges)
@@ -182,7 +185,9 @@ class StripStep(BatchStep):
         given = control.memory, self._division, padded_grad, image_grad, self._pairs, self._report
         self._launch("crop_strip", image.numel(), *given)
         drawn, grad = (image, None, None), (image_grad, None, None)
-        blend_grad(launcher, geometry, colors, self._tiles, drawn, grad, *self._strip_grads)
+        sums = [each.zero_() for each in self._strip_grads]
+        blend_grad(launcher, geometry, colors, self._tiles, drawn, grad, *sums)
+        torch.cat(sums, dim=1, out=self._arrived)
 
     def _take_back(self) -> None:
         given = self._control.memory, self._division, self._packed, self._packed_rows, self._gradients

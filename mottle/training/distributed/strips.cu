@@ -31,6 +31,14 @@ struct Report {
   double loss;
 };
 
+// A splat as it travels, or its gradient. Each exchange costs the host a tenth of a step, so it is in one
+// piece.
+template <class Shape>
+struct Parcel {
+  Shape shape;
+  Floats<4> color;
+};
+
 struct Splats {
   Geometry* geometry;
   float* colors;
@@ -137,7 +145,7 @@ extern "C" __global__ void __launch_bounds__(kThreads) divide(const Control* __r
 // Splats arrive measured from the top of their strip. If they outnumber `capacity`, none is packed.
 extern "C" __global__ void __launch_bounds__(kThreads) pack_splats(
     const Control* __restrict__ control, Splats splats, const int* __restrict__ radii,
-    const Bands* __restrict__ spans, Division* division, int ranks, Splats packed,
+    const Bands* __restrict__ spans, Division* division, int ranks, Parcel<Geometry>* __restrict__ packed,
     int* __restrict__ packed_rows, int capacity) {
   __shared__ int cuts[kMostRanks + 1], places[kMostRanks];
   i64 row = i64(blockIdx.x) * kThreads + threadIdx.x;
@@ -163,8 +171,7 @@ extern "C" __global__ void __launch_bounds__(kThreads) pack_splats(
     i64 place = atomicAdd(places + rank, 1);
     Geometry moved = g;
     moved.y -= kTile * cuts[rank];
-    packed.geometry[place] = moved, packed_rows[place] = int(row);
-    store<4>(packed.colors + 4 * place, color);
+    packed[place] = {moved, color}, packed_rows[place] = int(row);
   });
 }
 
@@ -206,12 +213,13 @@ extern "C" __global__ void __launch_bounds__(kThreads) crop_strip(const Control*
 // Adds each returned gradient to its splat's row. The first thread makes one step of all ranks' `reports`, so
 // that they all take it or all hold.
 extern "C" __global__ void __launch_bounds__(kThreads) add_back(
-    Control* control, const Division* __restrict__ division, Gradients returned,
-    const int* __restrict__ packed_rows, Gradients sums, const Report* reports, int ranks, i64* most_pairs) {
+    Control* control, const Division* __restrict__ division,
+    const Parcel<GeometryGrad>* __restrict__ returned, const int* __restrict__ packed_rows, Gradients sums,
+    const Report* reports, int ranks, i64* most_pairs) {
   for_each_item(division->sent, [&](i64 place) {
-    const GeometryGrad g = returned.geometry[place];
+    const GeometryGrad g = returned[place].shape;
     if (!(g.weight > 0)) return;
-    const Floats<4> color = load<4>(returned.colors + 4 * place);
+    const Floats<4> color = returned[place].color;
     i64 row = packed_rows[place];
     atomic_add4(&sums.geometry[row].x, g.x, g.y, g.cov_xx, g.cov_xy);
     atomic_add4(&sums.geometry[row].cov_yy, g.cov_yy, g.log_opacity, g.depth_or_pull, g.weight);

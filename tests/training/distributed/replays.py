@@ -24,7 +24,7 @@ class _Deferring(TorchDispatchMode):
             return run()
         if function._schema.is_mutable:
             self.calls.append(run)
-            return arguments[0]
+            return (options or {}).get("out", arguments[0])
         result = run()
         self.calls.append(lambda: result.copy_(run()))
         return result
