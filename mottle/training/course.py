@@ -29,7 +29,8 @@ from mottle.training.state import TrainingState
 from mottle.training.step import Problem, Step
 from mottle.training.stepping import adam_step
 
-_PATIENT_STEPS, _PATIENT_VISITS = (8_000, 16_000), (50, 100)  # in all, and for each photo
+# Patience sets in over both of these: steps for each photo, and steps over the square root of the photos.
+_PATIENT_VISITS, _PATIENT_LENGTHS = (50, 100), (800, 1_100)
 
 
 class Start(NamedTuple):
@@ -65,9 +66,10 @@ class Course:
         """From 0 to 1. What speeds a short run up fixes false surfaces in place, and holds a long one back."""
         if self.capture.clip or self.settings.blocks > 1:
             return 0.0
-        steps, visits = self.limits.steps, self.limits.steps / len(self.cameras)
+        visits = self.limits.steps / len(self.cameras)
+        length = visits * len(self.cameras) ** 0.5
         return float(
-            min(np.interp(steps, _PATIENT_STEPS, [0, 1]), np.interp(visits, _PATIENT_VISITS, [0, 1]))
+            min(np.interp(visits, _PATIENT_VISITS, [0, 1]), np.interp(length, _PATIENT_LENGTHS, [0, 1]))
         )
 
     @property
@@ -79,7 +81,7 @@ class Course:
         return strategy if self.capture.clip else strategy.paced(self.limits.steps, self.patience)
 
     def recipe(self) -> Recipe:
-        return Recipe()
+        return Recipe().paced(self.patience)
 
     def start(self, scene: Gaussians | None, sowing: Sowing) -> Start:
         if scene is None:

@@ -33,6 +33,7 @@ class Recipe:
     final_share: float = 0.1
     # Positions must settle to a fraction of a pixel, so their rate also decays, to this over the photos' size.
     settling_size: float = 32
+    most_harmonics_rate: float = math.inf
     all_harmonics_by: float = 0.35  # share of the run
     opacity_penalty: float = 0.007
     scale_penalty: float = 0.002  # for scales measured in scene extents
@@ -59,6 +60,10 @@ class Recipe:
     @property
     def _rates(self) -> tuple[Rates, Rates, Rates]:
         return self.short_rates, self.middle_rates, self.long_rates
+
+    def paced(self, patience: float) -> "Recipe":
+        """With many steps for each photo, fast harmonics would learn the photos by heart."""
+        return replace(self, most_harmonics_rate=3.5e-4 / patience) if patience else self
 
     def for_a_trained_scene(self) -> "Recipe":
         """Gentler on positions, and with all harmonics from the first step."""
@@ -96,7 +101,8 @@ class Recipe:
         cooled = np.interp(taken / max(steps, 1), [1 - self.cooling, 1], [1, self.final_share])
         for name, *rates in zip(Rates._fields, *self._rates, strict=True):
             shares = (np.interp(length, lengths, each) for each in np.eye(len(rates)))
-            plan[f"{name}_rate"] = math.prod(map(pow, rates, shares)) * cooled * unbiased
+            most = self.most_harmonics_rate if name == "harmonics" else math.inf
+            plan[f"{name}_rate"] = min(math.prod(map(pow, rates, shares)), most) * cooled * unbiased
         plan["means_rate"] *= extent * min(self.settling_size / size, 0.2) ** done
         plan["times_rate"] = self.times_rate * cooled * unbiased
         plan["lifetimes_rate"] = self.lifetimes_rate * cooled * unbiased
