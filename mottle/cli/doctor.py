@@ -5,7 +5,7 @@ import sys
 import time
 from importlib.metadata import PackageNotFoundError, version
 
-_EXTRAS = {"heic": "pi-heif", "tensorboard": "tensorboard", "bench": "gsplat"}
+_EXTRAS = {"mesh": "open3d", "heic": "pi-heif", "tensorboard": "tensorboard", "bench": "gsplat"}
 
 
 def command(*, device: str = "auto") -> None:

@@ -11,7 +11,19 @@ from mottle.errors import MottleError
 
 # Each is a module of this package with a function `command`, whose signature and docstring are its help.
 # Those modules import torch and other heavy packages inside the function.
-COMMANDS = ("demo", "train", "poses", "eval", "info", "view", "render", "export", "compress", "doctor")
+COMMANDS = (
+    "demo",
+    "train",
+    "poses",
+    "eval",
+    "info",
+    "view",
+    "render",
+    "export",
+    "compress",
+    "mesh",
+    "doctor",
+)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -27,6 +39,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
             args=arguments,
             config=(tyro.conf.OmitArgPrefixes, tyro.conf.FlagCreatePairsOff),
         )
+        sys.stdout.flush()  # here, where a closed pipe can still be answered
+    except BrokenPipeError:  # the reader has had enough, as `head` does
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes once more on leaving
+        sys.exit(141)
     except MottleError as error:
         print(f"mottle: {error}", file=sys.stderr)
         sys.exit(2)

@@ -1,0 +1,89 @@
+"""`mottle mesh`."""
+
+import sys
+from pathlib import Path
+from time import perf_counter
+from typing import TYPE_CHECKING, Annotated
+
+import tyro
+
+from mottle.cli.progress import tracked
+from mottle.cli.scenes import capture_for, open_scene, refuse_to_overwrite
+from mottle.cli.times import check_times, stretch_of
+from mottle.errors import InputError
+from mottle.meshing.settings import MeshSettings
+
+if TYPE_CHECKING:
+    from mottle.scene.camera import Camera
+    from mottle.training.run_folder import Run
+
+
+def command(
+    scene: Annotated[Path, tyro.conf.arg(metavar="SCENE")],
+    /,
+    *,
+    out: Path,
+    data: Path | None = None,
+    settings: MeshSettings = MeshSettings(),
+    time: float | None = None,
+    no_upright: bool = False,
+    device: str = "auto",
+) -> None:
+    """Turn a scene into a coloured triangle mesh. Scenes trained with --surface give the best.
+
+    Args:
+        scene: A run folder or a scene file.
+        out: Ends in .ply, .obj or .glb.
+        data: The capture whose cameras look at the scene; a run remembers its own.
+        time: Which instant of a moving scene, from 0 (first frame, the default) to 1 (last).
+        no_upright: Keep a GLB file in the scene's frame, as PLY and OBJ files always are.
+        device: Where to render depth: auto, cpu, cuda or cuda:N.
+    """
+    from mottle.cli.devices import choose_device
+    from mottle.meshing.extracting import extract_mesh
+    from mottle.meshing.writing import mesh_suffix, write_mesh
+    from mottle.scene.framing import estimate_frame
+    from mottle.scene.open3d_extra import import_open3d
+
+    settings.check()
+    check_times(time, None, None)
+    mesh_suffix(out)
+    refuse_to_overwrite(scene, out)
+    import_open3d("`mottle mesh`")
+    chosen = choose_device(device)
+    opened, run = open_scene(scene)
+    if stretch_of(scene, opened.gaussians, None, time=time) and time is None:
+        print(f"{scene} moves, and this is its first frame. Choose another with --time.", file=sys.stderr)
+    if data is not None:
+        cameras = [view.camera for view in capture_for(opened.gaussians, data).split(None)[0]]
+    elif not (cameras := training_cameras(run)):
+        print(f"{scene} has no cameras, so some are placed around it. --data does better.", file=sys.stderr)
+    gaussians = opened.in_capture_frame() if cameras else opened.gaussians
+
+    began = perf_counter()
+    try:
+        mesh = extract_mesh(
+            gaussians,
+            cameras,
+            settings,
+            time=time,
+            antialiased=opened.antialiased,
+            device=chosen,
+            track=lambda views: tracked(views, len(views), "Rendering depth"),
+        )
+    except InputError as error:
+        raise InputError(f"Cannot mesh {scene}. {error}") from error
+    write_mesh(
+        mesh, out, upright=None if no_upright else estimate_frame(gaussians, cameras).upright_from_world
+    )
+    print(
+        f"{out}: {len(mesh.triangles):,} triangles, {len(mesh.vertices):,} vertices, "
+        f"{out.stat().st_size / 1e6:.1f} MB, in {perf_counter() - began:.1f} s."
+    )
+
+
+def training_cameras(run: "Run | None") -> list["Camera"]:
+    if run is None:
+        return []
+    held_out = set(run.held_out)
+    return [camera for name, camera in (run.cameras | run.refined_cameras).items() if name not in held_out]

@@ -1,0 +1,1 @@
+"""From a scene to triangles: depth maps, their fusion, cleaning and mesh files."""

@@ -1,0 +1,125 @@
+"""What the depth maps say about points: on which side of the surface they are, and of what colour.
+
+Open3D's own integration needs an even grid and gives every pixel one vote. Here a point can be anywhere,
+a view counts by how closely and squarely it sees the surface, and empty pixels carve away what floats.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from mottle.meshing.depth_maps import DepthMaps
+from mottle.meshing.space import Space
+from mottle.rasterizer.cpu.compiling import inline, kernel
+from mottle.rasterizer.cpu.threads import Queue, claimed, job_count, run
+from mottle.scene.camera import Camera
+
+BAND = 4.0  # voxels to either side of a surface, within which distance is measured
+THROUGH = 0.5  # the weight of a view that looks past a point, beside 1 for one that faces its surface
+
+_GROUP = 512  # points that are culled together, and so should be neighbours
+_DISTANCE, _WEIGHT, _VIEWS, _COLOR_WEIGHT, _COLOR = range(5)
+
+
+class Evidence(NamedTuple):
+    distance: np.ndarray  # [P] from -1, a band or more inside, to 1
+    views: np.ndarray  # [P] how many say anything about the point
+    colors: np.ndarray  # [P, 3] from 0 to 255; NaN where no view shows a surface near the point
+
+
+class Witnesses:
+    def __init__(self, maps: DepthMaps, cameras: Sequence[Camera], space: Space) -> None:
+        self._maps, self._space = maps, space
+        poses = np.stack([camera.camera_from_world.numpy()[:3] for camera in cameras])
+        poses[..., 3] = (poses[..., 3] + poses[..., :3] @ space.center) / space.radius
+        lenses = [(c.fx, c.fy, c.cx, c.cy, c.width, c.height, c.near / space.radius) for c in cameras]
+        self._views = np.concatenate([poses.reshape(-1, 12), lenses], axis=1)
+
+    def ask(self, points: np.ndarray, *, colors: bool = False) -> Evidence:
+        """About local `points` [P, 3]. Without `colors`, those have no channels."""
+        space, points = self._space, np.ascontiguousarray(points, np.float32)
+        bands = (BAND * space.voxel_at(points)).astype(np.float32)
+        sums = np.zeros((len(points), _COLOR + 3 * colors), np.float32)
+        run(_ask, job_count(len(points), _GROUP), points, bands, self._views, self._maps, space.radius, sums)
+        with np.errstate(invalid="ignore"):
+            mean_colors = sums[:, _COLOR:] / sums[:, _COLOR_WEIGHT, None]
+        return Evidence(
+            sums[:, _DISTANCE] / np.maximum(sums[:, _WEIGHT], 1e-30), sums[:, _VIEWS], mean_colors
+        )
+
+
+@inline
+def _seen_from(views: np.ndarray, view: int, x: float, y: float, z: float) -> tuple[float, float, float]:
+    return (
+        views[view, 0] * x + views[view, 1] * y + views[view, 2] * z + views[view, 3],
+        views[view, 4] * x + views[view, 5] * y + views[view, 6] * z + views[view, 7],
+        views[view, 8] * x + views[view, 9] * y + views[view, 10] * z + views[view, 11],
+    )
+
+
+@inline
+def _beside(across: float, z: float, radius: float, focal: float, center: float, size: float) -> bool:
+    """Whether a ball lies wholly to one side of what a camera sees."""
+    low, high = -center / focal, (size - center) / focal
+    return across - low * z < -radius * math.sqrt(1 + low * low) or (
+        across - high * z > radius * math.sqrt(1 + high * high)
+    )
+
+
+@kernel
+def _ask(
+    queue: Queue,
+    points: np.ndarray,
+    bands: np.ndarray,
+    views: np.ndarray,  # [V, 19] camera_from_local [3, 4], fx, fy, cx, cy, width, height, near
+    maps: DepthMaps,
+    unit: float,  # of local positions, in those of the depths
+    sums: np.ndarray,
+) -> None:
+    depths, looks, per_unit = maps.depths, maps.looks, 1 / unit
+    for job in claimed(queue):
+        first, end = job * _GROUP, min((job + 1) * _GROUP, len(points))
+        x0 = (points[first, 0] + points[end - 1, 0]) / 2
+        y0 = (points[first, 1] + points[end - 1, 1]) / 2
+        z0 = (points[first, 2] + points[end - 1, 2]) / 2
+        radius = 0.0
+        for i in range(first, end):
+            radius = max(
+                radius, (points[i, 0] - x0) ** 2 + (points[i, 1] - y0) ** 2 + (points[i, 2] - z0) ** 2
+            )
+        radius = math.sqrt(radius)
+
+        for view in range(len(views)):
+            fx, fy, cx, cy = views[view, 12], views[view, 13], views[view, 14], views[view, 15]
+            width, height, near = views[view, 16], views[view, 17], views[view, 18]
+            x, y, z = _seen_from(views, view, x0, y0, z0)
+            if _beside(x, z, radius, fx, cx, width) or _beside(y, z, radius, fy, cy, height):
+                continue
+            start, row_length = maps.starts[view], int(width)
+            for i in range(first, end):
+                x, y, z = _seen_from(views, view, points[i, 0], points[i, 1], points[i, 2])
+                closeness = 1 / z
+                column, row = fx * x * closeness + cx, fy * y * closeness + cy
+                if not (z > near and 0 <= column < width and 0 <= row < height):
+                    continue
+                pixel = start + int(row) * row_length + int(column)
+                ahead = (depths[pixel] * per_unit - z) / bands[i]
+                if depths[pixel] == 0 or ahead <= -1:
+                    continue
+                sums[i, _VIEWS] += 1
+                cosine = looks[pixel, 3] * (1 / 255)
+                if not ahead * cosine < 1:  # also where the ray is empty, and the product NaN
+                    sums[i, _DISTANCE] += THROUGH * closeness
+                    sums[i, _WEIGHT] += THROUGH * closeness
+                    continue
+                # Deep behind a surface may as well be beyond the far side of something thin.
+                weight = closeness * cosine * min(1 + ahead, 1.0)
+                sums[i, _DISTANCE] += weight * ahead * cosine
+                sums[i, _WEIGHT] += weight
+                if sums.shape[1] > _COLOR and ahead < 1:
+                    weight = (closeness * cosine * (1 - abs(ahead))) ** 2
+                    sums[i, _COLOR_WEIGHT] += weight
+                    for channel in range(3):
+                        sums[i, _COLOR + channel] += weight * looks[pixel, channel]

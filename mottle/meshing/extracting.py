@@ -1,0 +1,147 @@
+"""`mottle.extract_mesh`: depth maps -> signed distances -> triangles -> cleaning -> colours."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import torch
+
+from mottle.compression.viewpoints import cameras_around
+from mottle.errors import InputError
+from mottle.meshing.cleaning import filled, restricted, simplified, without_crumbs
+from mottle.meshing.depth_maps import BYTES_PER_PIXEL, render_depth_maps, surface_points
+from mottle.meshing.evidence import Witnesses
+from mottle.meshing.fusion import blocks_near, fuse
+from mottle.meshing.mesh import Mesh
+from mottle.meshing.settings import MeshSettings
+from mottle.meshing.space import Space, lengths
+from mottle.rasterizer.arguments import read_cameras
+from mottle.scene.camera import Camera
+from mottle.scene.framing import Frame, estimate_frame
+from mottle.scene.gaussians import Gaussians
+from mottle.scene.open3d_extra import import_open3d, quietly
+from mottle.scene.similarity import as_float64
+from mottle.training import memory
+from mottle.training.drawing import Drawer
+
+PIXELS_PER_VOXEL = 2  # along a view's longest side, if the subject fills it
+MAX_SIZE = 2048
+INVENTED_VIEWS = 64
+SUBJECT_SHARE = 0.6  # of all that the views show, at least
+_SAMPLES_PER_SIDE = 48  # of a view, to find the subject
+_VIEWS_PER_WITNESS = 24  # with more views, two or three must have seen a voxel
+
+Track = Callable[[Sequence[Camera]], Iterable[Camera]]
+
+
+def extract_mesh(
+    gaussians: Gaussians,
+    cameras: Sequence[Camera] = (),
+    settings: MeshSettings = MeshSettings(),
+    *,
+    time: float | None = None,
+    antialiased: bool = False,
+    device: torch.device | str | None = None,
+    track: Track = iter,
+) -> Mesh:
+    """The surface that `cameras` see of a scene, in the scene's frame and with its origin. Needs Open3D.
+
+    Args:
+        gaussians: The scene.
+        cameras: Best those that it was trained with. Without any, some are placed around it.
+        settings: The mesh's detail and extent.
+        time: Which instant of a moving scene, from 0 to 1; by default the first.
+        antialiased: Whether the scene was trained that way.
+        device: Where to render; by default where the Gaussians are. Fusion runs on the CPU.
+        track: Iterates over the cameras as they are rendered, and may show progress.
+    """
+    settings.check()
+    open3d = import_open3d("Meshing")
+    origin, scene = gaussians.origin, replace(gaussians.at(time or 0.0), origin=(0.0, 0.0, 0.0))
+    if len(scene) == 0:
+        raise _no_surface(settings)
+    scene, device = scene.map(torch.Tensor.detach), torch.device(device or scene.device)
+    given = [_plain(camera.relative_to(origin)) for camera in read_cameras(cameras)] if cameras else []
+    views = _views(given or cameras_around(scene.to(device), INVENTED_VIEWS, 512, seed=0), settings)
+    box = None if settings.crop is None else np.reshape(settings.crop, (2, 3)) - origin
+
+    maps = render_depth_maps(partial(Drawer(scene, device), antialiased=antialiased), views, track(views))
+    depths = np.split(maps.depths, maps.starts[1:-1])
+
+    def shown(per_side: int) -> Iterator[np.ndarray]:
+        for depth, view in zip(depths, views, strict=True):
+            points = surface_points(depth, view, max(1, max(view.width, view.height) // per_side))
+            yield points[_inside(points, box)]
+
+    if len(sample := np.concatenate(list(shown(_SAMPLES_PER_SIDE if box is None else 256)))) < 2:
+        raise _no_surface(settings)
+    space = _space(sample, estimate_frame(scene, given) if box is None else None, settings.resolution)
+    witnesses = Witnesses(maps, views, space)
+    local = map(space.local_from_scene, shown(settings.resolution))
+    blocks = blocks_near((points[lengths(points) <= settings.reach] for points in local), space)
+
+    with quietly(open3d):
+        vertices, triangles = fuse(
+            open3d, blocks, witnesses, space, min(1 + len(views) // _VIEWS_PER_WITNESS, 3)
+        )
+        wanted = (lengths(vertices) <= settings.reach) & _inside(space.scene_from_local(vertices), box)
+        vertices, triangles = without_crumbs(*restricted(vertices, triangles, wanted), settings.min_piece)
+        if len(triangles) > (settings.triangles or len(triangles)):
+            # In the grid's terms, so that the distance gets no more than its share of the triangles.
+            on_grid, triangles = simplified(
+                open3d, space.grid_from_local(vertices), triangles, settings.triangles
+            )
+            vertices = space.local_from_grid(on_grid)
+    if len(triangles) == 0:
+        raise _no_surface(settings)
+    colors = filled(witnesses.ask(vertices, colors=True).colors, vertices).round().astype(np.uint8)
+    return Mesh(space.scene_from_local(vertices).astype(np.float32), triangles, colors, origin)
+
+
+def _plain(camera: Camera) -> Camera:
+    return replace(camera, camera_from_world=as_float64(camera.camera_from_world), time=None)
+
+
+def _views(cameras: list[Camera], settings: MeshSettings) -> list[Camera]:
+    """Distinct ones, as a rig repeats its cameras in every frame, at the size that the voxels call for."""
+    distinct = list({(*c.camera_from_world.flatten().tolist(), c.fx, c.cx): c for c in cameras}.values())
+    count = min(len(distinct), settings.max_views)
+    size, views = min(PIXELS_PER_VOXEL * settings.resolution, MAX_SIZE), []
+    for camera in (distinct[step * len(distinct) // count] for step in range(count)):
+        scale = size / max(camera.width, camera.height)
+        views.append(
+            camera.resized(max(1, round(scale * camera.width)), max(1, round(scale * camera.height)))
+        )
+    needed = BYTES_PER_PIXEL * sum(view.width * view.height for view in views)
+    if needed > memory.free_bytes(torch.device("cpu")):
+        raise InputError(
+            f"The depth maps of {count} views take {needed / 2**30:.1f} GiB, which is more than is free. "
+            "Lower --max-views or --resolution."
+        )
+    return views
+
+
+def _inside(points: np.ndarray, box: np.ndarray | None) -> np.ndarray:
+    if box is None:
+        return np.ones(len(points), bool)
+    return ((points >= box[0]) & (points <= box[1])).all(axis=1)
+
+
+def _space(sample: np.ndarray, frame: Frame | None, resolution: int) -> Space:
+    """The subject is what the cameras frame, or most of what they show; without a `frame`, all of it."""
+    center = (sample.min(axis=0) + sample.max(axis=0)) / 2 if frame is None else frame.center.numpy()
+    most, nearly_all, everything = np.quantile(lengths(sample - center), [SUBJECT_SHARE, 0.999, 1])
+    radius = 1.05 * everything if frame is None else min(max(frame.radius, most), 1.1 * nearly_all)
+    return Space(center, float(radius) or 1.0, resolution)
+
+
+def _no_surface(settings: MeshSettings) -> InputError:
+    if settings.crop is not None:
+        return InputError(
+            "The cameras see no surface within --crop. Give a box in the scene's coordinates, whose bounds "
+            "`mottle info` shows."
+        )
+    return InputError(
+        "The cameras see no solid surface of the scene. Check that they belong to it, or train it for longer."
+    )

@@ -1,0 +1,23 @@
+"""A coloured triangle mesh."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from mottle.scene.gaussians import Origin
+
+
+@dataclass(frozen=True, eq=False)
+class Mesh:
+    vertices: np.ndarray  # [V, 3] float32, relative to `origin`
+    triangles: np.ndarray  # [T, 3] int32, anticlockwise as seen from outside
+    colors: np.ndarray  # [V, 3] uint8 sRGB
+    origin: Origin = (0.0, 0.0, 0.0)
+
+    def normals(self) -> np.ndarray:
+        """[V, 3] float32 unit vectors: the mean of the triangles at each vertex, weighted by area."""
+        a, b, c = (self.vertices[corner].astype(np.float64) for corner in self.triangles.T)
+        corners, count = self.triangles.ravel(), len(self.vertices)
+        sums = np.stack([np.bincount(corners, axis.repeat(3), count) for axis in np.cross(b - a, c - a).T], 1)
+        sums[~sums.any(axis=1), 2] = 1
+        return (sums / np.linalg.norm(sums, axis=1, keepdims=True)).astype(np.float32)

@@ -1,0 +1,49 @@
+"""What a user can choose about a mesh. It imports nothing heavy, as the command line reads it."""
+
+import math
+from dataclasses import dataclass
+from typing import Annotated
+
+import tyro
+
+from mottle.errors import InputError
+
+MIN_RESOLUTION, MAX_RESOLUTION = 16, 4096
+MAX_REACH = 50.0
+
+Box = tuple[float, float, float, float, float, float]
+
+
+@dataclass(frozen=True)
+class MeshSettings:
+    resolution: int = 384
+    """Voxels across the subject. Twice as many give four times the triangles."""
+    triangles: int | None = None
+    """Simplify the mesh to at most so many triangles."""
+    reach: float = 8.0
+    """How far from its centre the mesh extends, in radii of the subject; 1 leaves out the surroundings."""
+    crop: Annotated[Box | None, tyro.conf.arg(metavar="X Y Z X Y Z")] = None
+    """Mesh only what lies between a box's lowest and highest corner, and spend the resolution there."""
+    min_piece: float = 0.002
+    """Drop loose pieces with less than this share of the largest one's triangles; 1 keeps only that."""
+    max_views: int = 160
+    """Fuse at most so many views, spread evenly over the cameras."""
+
+    def check(self) -> None:
+        for name, low, high in (
+            ("resolution", MIN_RESOLUTION, MAX_RESOLUTION),
+            ("triangles", 4, math.inf),
+            ("reach", 1, MAX_REACH),
+            ("min_piece", 0, 1),
+            ("max_views", 1, math.inf),
+        ):
+            if (value := getattr(self, name)) is not None and not low <= value <= high:
+                allowed = f"{low:g} or more" if high == math.inf else f"{low:g} to {high:g}"
+                raise InputError(f"--{name.replace('_', '-')} {value} is out of range. Give {allowed}.")
+        if (box := self.crop) is not None and not (
+            len(box) == 6 and all(low < high for low, high in zip(box[:3], box[3:], strict=True))
+        ):
+            raise InputError(
+                f"--crop {' '.join(map(str, box))} is not a box. "
+                "Give the three lowest coordinates, then the three highest."
+            )
