@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from mottle.datasets.few_views import spread_out
 from mottle.datasets.lens import Calibration
 from mottle.datasets.pinholes import Aim
 from mottle.errors import InputError
@@ -57,6 +58,7 @@ class Capture:
     notes: list[str] = field(default_factory=list)  # what was assumed or skipped in reading it
     depth_range: tuple[float, float] | None = None  # nearest and farthest depth in any view, if recorded
     clip: Clip | None = None  # if the scene moves; every view's camera then has a time
+    split_is_final: bool = False  # `test_names` already follow from a holdout, and no other changes them
 
     def frozen(self) -> "Capture":
         """The same views and split, as if nothing moved."""
@@ -67,7 +69,7 @@ class Capture:
         if holdout is not None and holdout < 2:
             raise InputError(f"--holdout {holdout} leaves nothing to train on; use 2 or more, such as 8.")
         held = self.test_names
-        if holdout is not None:
+        if holdout is not None and not self.split_is_final:
             groups = {view.name: view.rig_camera or view.photo for view in self.views}
             chosen = set(sorted(set(groups.values()))[::holdout])
             held = frozenset(name for name, group in groups.items() if group in chosen)
@@ -75,3 +77,35 @@ class Capture:
         if not train:
             raise InputError(f"{self.path} has no views left to train on; add photos or leave out --holdout.")
         return train, [view for view in self.views if view.name in held]
+
+    def with_few_views(self, count: int | None, holdout: int | None) -> "Capture":
+        """With only `count` well-spread training photos, and no points or depths, which came from all of them.
+
+        The held-out views stay. If there are none, the photos that were not chosen take their place.
+        """
+        if count is None:
+            return self
+        if self.clip is not None:
+            raise InputError(
+                f"{self.path} is a moving scene, and --views is for static ones. "
+                "Leave --views out, or pass --motion none."
+            )
+        train, held_out = self.split(holdout)
+        cameras = {view.photo: view.camera for view in reversed(train)}  # of each photo's first part
+        photos = sorted(cameras)
+        if count > len(photos):
+            raise InputError(
+                f"{self.path} has {len(photos)} photos to train on, fewer than --views {count}. "
+                "Lower --views, or hold fewer out."
+            )
+        chosen = {photos[index] for index in spread_out([cameras[photo] for photo in photos], count)}
+        held = frozenset(view.name for view in held_out or train if view.photo not in chosen)
+        return replace(
+            self,
+            views=[view for view in self.views if view.name in held or view.photo in chosen],
+            points=self.points[:0],
+            point_colors=self.point_colors[:0],
+            depth_range=None,
+            test_names=held,
+            split_is_final=True,
+        )

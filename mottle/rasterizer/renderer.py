@@ -38,7 +38,7 @@ class Renderer:
         )
         columns, _, options, _ = read_table(self._gaussians, None, antialiased)
         self._frames = None
-        if isinstance(self._backend, CudaBackend) and len(gaussians):
+        if isinstance(self._backend, CudaBackend) and len(gaussians) and gaussians.decoder is None:
             self._frames = CudaFrames(self._backend.launcher, columns, options, self._background)
 
     @torch.no_grad()

@@ -51,7 +51,7 @@ def render_in_slabs(
         raise InputError(f"slab_size is {slab_size}; give the most Gaussians to draw at once, 1 or more.")
     device = choose_device(device) if isinstance(device, str) else device
     backend = backend or backend_for(device)
-    columns, _, options, origin = read_table(gaussians, sh_degree, antialiased)
+    columns, colors, options, origin = read_table(gaussians, sh_degree, antialiased)
     if options.basis:
         (camera,) = timed([camera], time)
     view = pack_view(camera.relative_to(origin)).to(device)
@@ -61,13 +61,17 @@ def render_in_slabs(
     nearest_first = shown[places[shown, 2].argsort(stable=True)]
 
     size = camera.height, camera.width
-    color, alpha, depth_sum = view.new_zeros(*size, 3), view.new_zeros(size), view.new_zeros(size)
+    tables = (*columns, columns.means[:, :0] if colors is None else colors)
+    color = view.new_zeros(*size, tables[-1].shape[1] or 3)
+    alpha, depth_sum = view.new_zeros(size), view.new_zeros(size)
     draw = partial(_draw, backend, options, camera)
     for rows in nearest_first.split(slab_size):
-        slab = Layers(*_Redrawn.apply(draw, view, *(column[rows] for column in columns)))
+        slab = Layers(*_Redrawn.apply(draw, view, *(column[rows] for column in tables)))
         light = 1 - alpha
         color = torch.addcmul(color, light[..., None], slab.color)
         alpha, depth_sum = alpha + light * slab.alpha, depth_sum + light * slab.depth_sum
+    if gaussians.decoder is not None:
+        color = gaussians.decoder(color, alpha, view, camera.time if options.basis else None)
     if background is not None:
         color = torch.addcmul(color, 1 - alpha[..., None], read_background(background, color.shape, device))
     return Rendering(color, alpha, depth_sum / alpha.clamp_min(MIN_ALPHA / 2), places[:, :2], radii)
@@ -87,10 +91,13 @@ def _survey(
     return torch.cat(places), torch.cat(radii)
 
 
-def _draw(backend: Backend, options: Options, camera: Camera, view: Tensor, *columns: Tensor) -> Layers:
-    splats = project(backend, Columns(*(dense(column.to(view.device)) for column in columns)), view, options)
+def _draw(backend: Backend, options: Options, camera: Camera, view: Tensor, *tables: Tensor) -> Layers:
+    """`tables` are the columns, and then a neural scene's channels, of which any other has none."""
+    *columns, channels = (dense(table.to(view.device)) for table in tables)
+    splats = project(backend, Columns(*columns), view, options)
+    features, count = (channels, channels.shape[1]) if channels.shape[1] else (splats.colors, 3)
     tiles = backend.bin(splats, camera.width, camera.height)
-    return blend(backend, splats.geometry[:, :2], splats.geometry, splats.colors, 3, tiles)
+    return blend(backend, splats.geometry[:, :2], splats.geometry, features, count, tiles)
 
 
 class _Redrawn(torch.autograd.Function):

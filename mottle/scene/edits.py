@@ -47,9 +47,15 @@ def transform(gaussians: Gaussians, new_from_old: Similarity) -> Gaussians:
         moves = gaussians.moves
         travel = moves.travel @ (new_from_old.scale * new_from_old.rotation.T).to(moves.travel)
         motion = moves._replace(travel=travel, turning=multiply_quaternions(turn, moves.turning)).joined()
+    decoder = gaussians.decoder
+    if decoder is not None:  # it must see every camera where it saw it before
+        shift = new_from_old(as_float64(gaussians.origin)) - origin
+        placing = as_float64(decoder.placing) @ replace(new_from_old, translation=shift).inverse().matrix
+        decoder = replace(decoder, placing=placing.to(decoder.placing))
     return replace(
         gaussians,
         motion=motion,
+        decoder=decoder,
         means=offsets.to(gaussians.means.dtype),
         log_scales=gaussians.log_scales + math.log(new_from_old.scale),
         rotations=multiply_quaternions(turn, gaussians.rotations),

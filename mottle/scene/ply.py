@@ -21,6 +21,7 @@ from plyfile import PlyData, PlyElement, PlyListProperty, PlyParseError
 
 from mottle.errors import InputError
 from mottle.files import replacing
+from mottle.scene.decoder import FEATURES, Decoder
 from mottle.scene.gaussians import Gaussians, Origin
 from mottle.scene.harmonics import C0, MAX_DEGREE, coefficient_count, sh_from_colors
 from mottle.scene.motion import Basis, Clip
@@ -35,6 +36,7 @@ _POSITION = ["x", "y", "z"]
 _NORMAL = ["nx", "ny", "nz"]
 _COLOR = ["red", "green", "blue"]
 _MOTION_COMMENT = "Mottle motion 1:"  # the number is the version of what follows, and of the properties
+_DECODER_COMMENT = "Mottle decoder 1:"  # likewise, and of the network
 _ELEMENT_LINE = re.compile(rb"^([ \t]*element[ \t]+\S+[ \t]+)(\S+)", re.MULTILINE)
 
 
@@ -91,7 +93,7 @@ def numbered(prefix: str, count: int) -> list[str]:
 
 
 def write_ply(path: Path, gaussians: Gaussians, *, comments: Sequence[str] = ()) -> None:
-    """Write a scene with the properties, order and types of the original 3DGS code, and then its motion."""
+    """Write a scene as the original 3DGS code does. Motion, features and a decoder follow what that has."""
     scene = gaussians.map(torch.Tensor.detach)
     rest = scene.sh[:, 1:].mT.flatten(1)
     blocks = [
@@ -108,9 +110,15 @@ def write_ply(path: Path, gaussians: Gaussians, *, comments: Sequence[str] = ())
         blocks.append((_motion_names(basis), scene.motion))
         described = f"{basis.kind} {basis.terms} {basis.turns} {clip.frames} {float(clip.seconds)!r}"
         comments = [f"{_MOTION_COMMENT} {described}", *comments]
+    further = {}
+    if (decoder := scene.decoder) is not None and scene.features is not None:
+        blocks.append((numbered("feature", FEATURES), scene.features))
+        further["decoder"] = as_table(decoder.weights.detach().float().cpu().numpy(), ["weight"])
+        described = " ".join(f"{value:.9g}" for value in (decoder.time, *decoder.placing.flatten().tolist()))
+        comments = [f"{_DECODER_COMMENT} {described}", *comments]
     values = torch.cat([block for _, block in blocks], dim=1).float().cpu().numpy()
     table = as_table(values, [name for names, _ in blocks for name in names])
-    write_tables(path, {"vertex": table}, [*origin_comments(scene.origin), *comments])
+    write_tables(path, {"vertex": table, **further}, [*origin_comments(scene.origin), *comments])
 
 
 def read_ply(path: Path) -> Gaussians:
@@ -134,7 +142,8 @@ def gaussians_from_ply(ply: PlyFile, notes: list[str]) -> Gaussians:
         logits = logits.nan_to_num(math.nan, OPAQUE_LOGIT, -OPAQUE_LOGIT)
         log_scales = log_scales.nan_to_num(math.nan, math.inf, FLAT_LOG_SCALE)
     rotations = _tensor(ply.columns("vertex", numbered("rot", 4)))
-    return _with_motion(Gaussians(means, log_scales, rotations, logits, _read_sh(ply, notes), origin), ply)
+    gaussians = Gaussians(means, log_scales, rotations, logits, _read_sh(ply, notes), origin)
+    return _with_decoder(_with_motion(gaussians, ply), ply, notes)
 
 
 def _motion_names(basis: Basis) -> list[str]:
@@ -147,11 +156,8 @@ def _motion_names(basis: Basis) -> list[str]:
 
 
 def _with_motion(gaussians: Gaussians, ply: PlyFile) -> Gaussians:
-    comment = next((each for each in ply.comments if each.startswith("Mottle motion")), None)
-    if comment is None:
+    if (comment := _versioned_comment(ply, _MOTION_COMMENT)) is None:
         return gaussians
-    if not comment.startswith(_MOTION_COMMENT):
-        raise InputError(f"{ply.path} has '{comment}', from a newer Mottle. Upgrade Mottle to open it.")
     try:
         kind, terms, turns, frames, seconds = comment.removeprefix(_MOTION_COMMENT).split()
         basis, clip = Basis(kind, int(terms), int(turns)), Clip(int(frames), float(seconds))  # type: ignore[arg-type]
@@ -162,6 +168,36 @@ def _with_motion(gaussians: Gaussians, ply: PlyFile) -> Gaussians:
     return replace(
         gaussians, motion=_tensor(ply.columns("vertex", _motion_names(basis))), basis=basis, clip=clip
     )
+
+
+def _with_decoder(gaussians: Gaussians, ply: PlyFile, notes: list[str]) -> Gaussians:
+    if (comment := _versioned_comment(ply, _DECODER_COMMENT)) is None:
+        return gaussians
+    if "decoder" not in ply.tables or "feature_0" not in ply.properties("vertex"):
+        notes.append(
+            "It was a neural scene, but has lost its features or decoder; only base colours are left."
+        )
+        return gaussians
+    features, weights = (
+        ply.columns("vertex", numbered("feature", FEATURES)),
+        ply.columns("decoder", ["weight"]),
+    )
+    try:
+        time, *placing = map(float, comment.removeprefix(_DECODER_COMMENT).split())
+        if not np.isfinite(np.array([time, *placing, *weights[:, 0]], np.float32)).all():
+            raise ValueError("not finite")
+        decoder = Decoder(_tensor(weights[:, 0]), _tensor(np.reshape(placing, (3, 4))), time)
+        return replace(gaussians, features=_tensor(features), decoder=decoder)
+    except (ValueError, InputError) as error:
+        raise InputError(f"{ply.path} has a damaged decoder. Copy or export it again.") from error
+
+
+def _versioned_comment(ply: PlyFile, start: str) -> str | None:
+    """`start` ends in the version that can be read."""
+    comment = next((each for each in ply.comments if each.startswith(start.rsplit(" ", 1)[0])), None)
+    if comment is not None and not comment.startswith(start):
+        raise InputError(f"{ply.path} has '{comment}', from a newer Mottle. Upgrade Mottle to open it.")
+    return comment
 
 
 def _read_positions(ply: PlyFile) -> tuple[torch.Tensor, Origin]:

@@ -65,6 +65,7 @@ class Trainer:
         checkpoint, scene = (start, start.state.gaussians) if isinstance(start, Checkpoint) else (None, start)
         wanted = checkpoint.beginning.motion if checkpoint else self.settings.motion
         self.capture = capture = capture.frozen() if capture.clip and wanted == "none" else capture
+        self.capture = capture = capture.with_few_views(self.settings.views, self.settings.holdout)
         self.views, self.held_out = capture.split(self.settings.holdout)
         cameras = [view.camera for view in self.views]
         kind = kind_of(capture, cameras, wanted, self.settings)

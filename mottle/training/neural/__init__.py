@@ -1,0 +1,1 @@
+"""Neural appearance: splatted features, and the small network that turns them into colour."""

@@ -1,0 +1,66 @@
+"""Splats the features in a step, decodes the picture, and trains the decoder."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mottle.rasterizer.stages import Options
+from mottle.scene.decoder import Decoder
+from mottle.scene.harmonics import C0
+from mottle.training.terms import Shot, Term
+
+_RATE, _FINAL_SHARE, _WARM_UP = 4e-3, 0.03, 30
+_BETAS, _EPSILON = (0.9, 0.99), 1e-12
+# On the square of what the decoder adds, so that the base colours stay a fair picture for other programs.
+_RESTRAINT = 0.05
+
+
+def first_extras(decoder: Decoder, device: torch.device) -> dict[str, Tensor]:
+    """What a `TrainingState` holds of a decoder."""
+    weights, placing = (each.detach().to(device, copy=True) for each in (decoder.weights, decoder.placing))
+    return {
+        "decoder": weights,
+        "decoder_placing": placing,
+        "decoder_moments": weights.new_zeros(2, len(weights)),
+    }
+
+
+def decoder_in(extras: dict[str, Tensor]) -> Decoder:
+    """A copy, which later steps leave alone."""
+    return Decoder(extras["decoder"].clone(), extras["decoder_placing"])
+
+
+class Decoding(Term):
+    def __init__(self, extras: dict[str, Tensor], steps: int, *, moving: bool) -> None:
+        self._decoder = Decoder(extras["decoder"].detach().requires_grad_(), extras["decoder_placing"])
+        self._moments, self._moving = extras["decoder_moments"], moving
+        taken = np.arange(1, steps + 1)
+        unbiased = np.sqrt(1 - _BETAS[1] ** taken) / (1 - _BETAS[0] ** taken)
+        cooled = np.interp(taken / max(steps, 1), [0.3, 1], [1, _FINAL_SHARE])
+        self._rates = _RATE * unbiased * cooled * np.minimum(taken / _WARM_UP, 1)
+
+    def options(self, options: Options, step: int) -> Options:
+        return options._replace(sh_degree=0)
+
+    def prepare(self, shot: Shot) -> None:
+        sh = shot.gaussians.sh.flatten(1)
+        shot.colors = torch.cat([sh[:, :3] * C0 + 0.5, sh[:, 3:]], dim=1)
+
+    def develop(self, shot: Shot) -> None:
+        self._decoder.weights.grad = None  # a step that diverged leaves its own
+        self._base = shot.color[..., :3]
+        shot.color = self._decoder(
+            shot.color, shot.alpha, shot.view, shot.camera.time if self._moving else None
+        )
+
+    def loss(self, shot: Shot) -> Tensor:
+        return _RESTRAINT * torch.nn.functional.mse_loss(shot.color, self._base)
+
+    @torch.no_grad()
+    def learn(self, shot: Shot) -> None:
+        weights, (first, second) = self._decoder.weights, self._moments
+        assert weights.grad is not None
+        grad = weights.grad.nan_to_num_(0, 0, 0)
+        first.lerp_(grad, 1 - _BETAS[0])
+        second.lerp_(grad.square(), 1 - _BETAS[1])
+        weights.addcdiv_(first, second.sqrt().add_(_EPSILON), value=-float(self._rates[shot.step]))
