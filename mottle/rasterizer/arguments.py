@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from mottle.errors import InputError
 from mottle.rasterizer.autograd import dense
@@ -37,9 +38,13 @@ class Drawable(NamedTuple):
         return 3 if self.colors is None else self.colors.shape[1]
 
 
-def read_table(table: Table, sh_degree: int | None, antialiased: bool) -> Drawable:
-    named = _named_columns(table)
+def read_table(table: Table, sh_degree: int | None, antialiased: bool, surfels: bool = False) -> Drawable:
+    if surfels and antialiased:
+        raise InputError("Surfels have a filter of their own; leave out antialiased or surfels.")
+    named = _named_columns(table, surfels)
     means, colors = named["means"], named.get("colors")
+    if isinstance(table, Gaussians) and table.decoder is not None:
+        colors = table.channels()
     if means.dtype != torch.float32:
         raise InputError(
             f"render needs float32 Gaussians, got {means.dtype}; call .float() on each tensor. "
@@ -70,12 +75,14 @@ def read_table(table: Table, sh_degree: int | None, antialiased: bool) -> Drawab
     return Drawable(
         Columns(*map(dense, (means, scales, named["rotations"], opacities, sh, motion))),
         colors,
-        Options(stored_degree if sh_degree is None else int(sh_degree), encoded, antialiased, basis),
+        Options(
+            stored_degree if sh_degree is None else int(sh_degree), encoded, antialiased, basis, bool(surfels)
+        ),
         table.origin if isinstance(table, Gaussians) else (0.0, 0.0, 0.0),
     )
 
 
-def _named_columns(table: Table) -> dict[str, Tensor]:
+def _named_columns(table: Table, surfels: bool) -> dict[str, Tensor]:
     if isinstance(table, Gaussians):
         return table.columns()
     wanted = ", ".join(" or ".join(group) for group in _GROUPS)
@@ -91,7 +98,10 @@ def _named_columns(table: Table) -> dict[str, Tensor]:
                 f"render needs exactly one tensor named {' or '.join(group)}, and got {list(table.keys())}; "
                 f"name them {wanted}."
             )
-        named[present[0]] = table[present[0]]
+        column = table[present[0]]
+        if surfels and "scales" in group and isinstance(column, Tensor) and column.shape[1:] == (2,):
+            column = pad(column, (0, 1))
+        named[present[0]] = column
     check_columns(named)
     return named
 

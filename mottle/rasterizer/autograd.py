@@ -1,18 +1,33 @@
-"""A back end's stages as two autograd functions, with the projected means between them."""
+"""A back end's stages as pairs of autograd functions, with the projected means between them."""
 
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
+from torch.nn.functional import pad
 
-from mottle.rasterizer.stages import Backend, Columns, Layers, Options, Splats
+from mottle.rasterizer.stages import (
+    Backend,
+    Columns,
+    FacetLayers,
+    Facets,
+    Layers,
+    Options,
+    Splats,
+    project_facets_grad,
+)
 
 
 def dense(tensor: Tensor) -> Tensor:
     """The tensor contiguous and 16-byte aligned, as vector loads need it."""
     tensor = tensor.contiguous()
     return tensor.clone() if tensor.data_ptr() % 16 else tensor
+
+
+def padded(features: Tensor) -> Tensor:
+    """[N, C] as the blends read it."""
+    return dense(pad(features, (0, -features.shape[1] % 4)))
 
 
 def project(backend: Backend, columns: Columns, view: Tensor, options: Options) -> Splats:
@@ -27,6 +42,23 @@ def blend(
     if _tracked(geometry, features):
         return Layers(*Blend.apply(backend, tiles, channels, means2d, geometry, features))
     return backend.blend(geometry, features, channels, tiles)
+
+
+def project_facets(
+    backend: Backend, columns: Columns, view: Tensor, options: Options
+) -> tuple[Splats, Facets]:
+    bounds, colors, radii, table = ProjectFacets.apply(backend, options, view, *columns)
+    return Splats(bounds, colors, radii), Facets(bounds, table, options.surfels)
+
+
+def blend_facets(
+    backend: Backend, facets: Facets, features: Tensor, channels: int, tiles: Any
+) -> tuple[Tensor, ...]:
+    """The fields of `Layers`, then the median depth, the normals [H, W, 3] and the distortion."""
+    color, shape = BlendFacets.apply(backend, tiles, channels, *facets, features)
+    *planes, normal = shape.split_with_sizes((1, 1, 1, 1, 3))
+    alpha, depth_sum, median_depth, distortion = (plane.squeeze(0) for plane in planes)
+    return color, alpha, depth_sum, median_depth, normal.permute(1, 2, 0), distortion
 
 
 def _tracked(*tensors: Tensor) -> bool:
@@ -97,3 +129,58 @@ class Blend(torch.autograd.Function):
         means2d_grad = geometry_grad[:, :2].clone()
         geometry_grad[:, :2] = 0
         return None, None, None, means2d_grad, geometry_grad, features_grad
+
+
+class ProjectFacets(torch.autograd.Function):
+    """Returns the fields of `Splats`, and the facets' table, whose gradient is in the terms of FACET."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, backend: Backend, options: Options, view: Tensor, *columns: Tensor
+    ) -> tuple[Tensor, ...]:
+        splats, table = backend.project_facets(Columns(*columns), view, options)
+        ctx.backend, ctx.options = backend, options
+        ctx.save_for_backward(view, *splats, *columns)
+        ctx.mark_non_differentiable(splats.geometry, splats.radii)
+        return *splats, table
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        view, bounds, colors, radii, *columns = ctx.saved_tensors
+        _, colors_grad, _, table_grad = grads
+        given = Columns(*columns), view, ctx.options, Splats(bounds, colors, radii)
+        columns_grad, view_grad = project_facets_grad(
+            ctx.backend, *given, dense(table_grad), dense(colors_grad)
+        )
+        return None, None, view_grad, *columns_grad
+
+
+class BlendFacets(torch.autograd.Function):
+    """Returns the fields of `FacetLayers`."""
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        backend: Backend,
+        tiles: Any,
+        channels: int,
+        bounds: Tensor,
+        table: Tensor,
+        surfels: bool,
+        features: Tensor,
+    ) -> tuple[Tensor, ...]:
+        layers = backend.blend_facets(Facets(bounds, table, surfels), features, channels, tiles)
+        ctx.backend, ctx.tiles, ctx.surfels = backend, tiles, surfels
+        ctx.save_for_backward(bounds, table, features, *layers)
+        return tuple(layers)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, *layers_grad: Tensor) -> tuple[Tensor | None, ...]:
+        bounds, table, features, *layers = ctx.saved_tensors
+        images = FacetLayers(*layers), FacetLayers(*map(dense, layers_grad))
+        table_grad, features_grad = ctx.backend.blend_facets_grad(
+            Facets(bounds, table, ctx.surfels), features, ctx.tiles, *images
+        )
+        return None, None, None, None, table_grad, None, features_grad

@@ -17,6 +17,7 @@ from mottle.rasterizer.conventions import (
     MIN_QUATERNION_NORM2,
     MIN_TRANSMITTANCE,
 )
+from mottle.rasterizer.reference_planes import distortion, gaussian_planes, median_depth, surfel_hits
 from mottle.scene.camera import Camera
 from mottle.scene.gaussians import Gaussians
 from mottle.scene.harmonics import colors_toward
@@ -28,10 +29,19 @@ class Picture(NamedTuple):
     alpha: Tensor  # [H, W]
     depth: Tensor  # [H, W] mean camera z of what the pixel shows; 0 where it shows nothing
     means2d: Tensor  # [N, 2] in pixels; 0 for Gaussians that cannot be projected
+    median_depth: Tensor | None = None  # these three are as in `Rendering`
+    normal: Tensor | None = None
+    distortion: Tensor | None = None
 
 
 def render(
-    gaussians: Gaussians, camera: Camera, *, colors: Tensor | None = None, antialiased: bool = False
+    gaussians: Gaussians,
+    camera: Camera,
+    *,
+    colors: Tensor | None = None,
+    antialiased: bool = False,
+    surface: bool = False,
+    surfels: bool = False,
 ) -> Picture:
     """Draw `gaussians` at the camera's time, with `colors` [N, C] in place of their spherical harmonics if given."""
     camera = camera.relative_to(gaussians.origin)
@@ -57,9 +67,19 @@ def render(
     else:
         values = colors.double()[rows]
 
-    weights = blend_weights(alphas_at_pixels(means2d[rows], dilated, opacities, camera))
+    if surfels:
+        distances2, depths, normals = surfel_hits(drawn, pose, camera, offsets_from(means2d[rows], camera))
+        weights = blend_weights(alphas_of(distances2, opacities))
+    else:
+        weights = blend_weights(alphas_at_pixels(means2d[rows], dilated, opacities, camera))
+        if surface:
+            depths, normals = gaussian_planes(drawn, pose, camera, offsets_from(means2d[rows], camera))
     alpha = weights.sum(dim=-1)
-    return Picture(weights @ values, alpha, weights @ depths / alpha.clamp_min(MIN_ALPHA / 2), means2d)
+    depth = (weights * depths).sum(dim=-1) / alpha.clamp_min(MIN_ALPHA / 2)
+    if not surface and not surfels:
+        return Picture(weights @ values, alpha, depth, means2d)
+    shape = median_depth(weights, depths), weights @ normals, distortion(weights, depths)
+    return Picture(weights @ values, alpha, depth, means2d, *shape)
 
 
 def blend_statistics(gaussians: Gaussians, camera: Camera, background: Tensor) -> Tensor:
@@ -106,9 +126,18 @@ def project(gaussians: Gaussians, pose: Tensor, camera: Camera) -> tuple[Tensor,
 
 def alphas_at_pixels(centers: Tensor, covariances: Tensor, opacities: Tensor, camera: Camera) -> Tensor:
     """[H, W, N] how much of each pixel each splat covers."""
+    offsets = offsets_from(centers, camera)
+    return alphas_of(torch.einsum("hwni,nij,hwnj->hwn", offsets, covariances.inverse(), offsets), opacities)
+
+
+def offsets_from(centers: Tensor, camera: Camera) -> Tensor:
+    """[H, W, N, 2] of each pixel from each centre."""
     columns, rows = torch.meshgrid(torch.arange(camera.width), torch.arange(camera.height), indexing="xy")
-    offsets = torch.stack([columns, rows], dim=-1)[:, :, None] + 0.5 - centers
-    distances2 = torch.einsum("hwni,nij,hwnj->hwn", offsets, covariances.inverse(), offsets)
+    return torch.stack([columns, rows], dim=-1)[:, :, None] + 0.5 - centers
+
+
+def alphas_of(distances2: Tensor, opacities: Tensor) -> Tensor:
+    """From squared distances in standard deviations."""
     alphas = (opacities * torch.exp(-distances2 / 2)).clamp_max(MAX_ALPHA)
     return alphas * (alphas >= MIN_ALPHA)
 

@@ -7,12 +7,16 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from mottle.rasterizer.arguments import Table, read_background, read_cameras, read_table, timed
-from mottle.rasterizer.autograd import blend, dense, project
+from mottle.rasterizer.arguments import Drawable, Table, read_background, read_cameras, read_table, timed
+from mottle.rasterizer.autograd import blend, blend_facets, padded, project, project_facets
 from mottle.rasterizer.backends import backend_for
 from mottle.rasterizer.conventions import MIN_ALPHA
-from mottle.rasterizer.stages import MAX_CHANNELS, Backend, Layers, Splats, pack_view
+from mottle.rasterizer.stages import MAX_CHANNELS, Backend, Facets, Splats, pack_view
 from mottle.scene.camera import Camera
+
+Images = tuple[
+    Tensor, ...
+]  # colour, alpha, the depths' sum and, of a surface, the last fields of `Rendering`
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +28,14 @@ class Rendering:
     depth: Tensor  # [H, W] mean camera z of what the pixel shows; 0 where it shows nothing
     means2d: Tensor  # [N, 2] in pixels, 0 if not drawn; has `.grad` after a backward pass
     radii: Tensor  # [N] int32 pixels from the centre to the farthest visible point; 0 if not drawn
+    # Only with `surface` or `surfels`:
+    median_depth: Tensor | None = None  # [H, W] camera z at which half the light is gone; 0 if it never is
+    normal: Tensor | None = (
+        None  # [H, W, 3] in the camera's axes, blended like colour, so no longer than alpha
+    )
+    distortion: Tensor | None = (
+        None  # [H, W] the sum of w w' (z - z')^2 over pairs of blend weights and depths
+    )
 
 
 def render(
@@ -34,6 +46,8 @@ def render(
     background: Tensor | Sequence[float] | None = None,
     sh_degree: int | None = None,
     antialiased: bool = False,
+    surface: bool = False,
+    surfels: bool = False,
     backend: Backend | None = None,
 ) -> Rendering:
     """Draw Gaussians, differentiably in all their parameters, the camera pose and the background.
@@ -48,9 +62,13 @@ def render(
         background: What lies behind the Gaussians: C values or a whole image. Zero by default.
         sh_degree: Use the spherical harmonics only up to this degree.
         antialiased: Dim splats smaller than a pixel, so that they keep their coverage at any resolution.
+        surface: Also draw median depth, normals and distortion. All depths are then taken where a pixel's
+            ray meets each Gaussian's plane, and not at its centre.
+        surfels: Draw flat discs along the first two axes, exactly in perspective (2DGS). Implies `surface`.
+            The third scale has no effect, and a dict may leave it out.
         backend: The stages to run; by default those of the tensors' device.
     """
-    drawable = read_table(gaussians, sh_degree, antialiased)
+    drawable = read_table(gaussians, sh_degree, antialiased, surfels)
     cameras = timed(read_cameras(camera), time) if drawable.options.basis else read_cameras(camera)
     device = drawable.columns.means.device
     backend = backend or backend_for(device)
@@ -60,45 +78,64 @@ def render(
         pack_view(each.relative_to(drawable.origin)).to(device, non_blocking=device.type == "cuda")
         for each in cameras
     ]
-    projected = [project(backend, drawable.columns, view, drawable.options) for view in views]
-    centers = [splats.geometry[:, :2] for splats in projected]
+    projected = [_project(backend, drawable, view, surface or surfels) for view in views]
+    centers = [(facets.table if facets else splats.geometry)[:, :2] for splats, facets in projected]
     means2d = torch.stack(centers) if batched else centers[0].contiguous()
     if means2d.requires_grad:
         means2d.retain_grad()
 
     pictures = [
-        _blend(backend, splats, its_means2d, drawable.colors, each)
-        for splats, its_means2d, each in zip(
-            projected, means2d if batched else [means2d], cameras, strict=True
-        )
+        _blend(backend, *seen, its_means2d, drawable.colors, each)
+        for seen, its_means2d, each in zip(projected, means2d if batched else [means2d], cameras, strict=True)
     ]
-    color, alpha, depth_sum = _stack(pictures) if batched else pictures[0]
+    if isinstance(gaussians, Gaussians) and (decoder := gaussians.decoder) is not None:
+        times = [each.time if drawable.options.basis else None for each in cameras]
+        pictures = [
+            (decoder(images[0], images[1], view, when), *images[1:])
+            for images, view, when in zip(pictures, views, times, strict=True)
+        ]
+    color, alpha, depth_sum, *shape = _stack(pictures) if batched else pictures[0]
     if background is not None:
         color = torch.addcmul(color, 1 - alpha[..., None], read_background(background, color.shape, device))
-    radii = torch.stack([splats.radii for splats in projected]) if batched else projected[0].radii
-    return Rendering(color, alpha, depth_sum / alpha.clamp_min(MIN_ALPHA / 2), means2d, radii)
+    radii = torch.stack([splats.radii for splats, _ in projected]) if batched else projected[0][0].radii
+    return Rendering(color, alpha, depth_sum / alpha.clamp_min(MIN_ALPHA / 2), means2d, radii, *shape)
+
+
+def _project(
+    backend: Backend, drawable: Drawable, view: Tensor, surface: bool
+) -> tuple[Splats, Facets | None]:
+    if surface:
+        return project_facets(backend, drawable.columns, view, drawable.options)
+    return project(backend, drawable.columns, view, drawable.options), None
 
 
 def _blend(
-    backend: Backend, splats: Splats, means2d: Tensor, colors: Tensor | None, camera: Camera
-) -> Layers:
+    backend: Backend,
+    splats: Splats,
+    facets: Facets | None,
+    means2d: Tensor,
+    colors: Tensor | None,
+    camera: Camera,
+) -> Images:
     tiles = backend.bin(splats, camera.width, camera.height)
+    if facets and means2d.requires_grad:
+        facets = facets._replace(table=torch.cat([means2d, facets.table[:, 2:]], dim=1))
+
+    def draw(features: Tensor, channels: int) -> Images:
+        if facets:
+            return blend_facets(backend, facets, features, channels, tiles)
+        return blend(backend, means2d, splats.geometry, features, channels, tiles)
+
     if colors is None:
-        return blend(backend, means2d, splats.geometry, splats.colors, 3, tiles)
-    passes = []
-    for part in colors.split(MAX_CHANNELS, dim=1):
-        features = dense(pad(part, (0, -part.shape[1] % 4)))
-        passes.append(blend(backend, means2d, splats.geometry, features, part.shape[1], tiles))
-    return passes[0]._replace(color=torch.cat([layers.color for layers in passes], dim=-1))
+        return draw(splats.colors, 3)
+    passes = [draw(padded(part), part.shape[1]) for part in colors.split(MAX_CHANNELS, dim=1)]
+    return torch.cat([images[0] for images in passes], dim=-1), *passes[0][1:]
 
 
-def _stack(pictures: list[Layers]) -> Layers:
-    height = max(layers.alpha.shape[0] for layers in pictures)
-    width = max(layers.alpha.shape[1] for layers in pictures)
+def _stack(pictures: list[Images]) -> Images:
+    height, width = (max(images[0].shape[side] for images in pictures) for side in (0, 1))
 
-    def padded(image: Tensor) -> Tensor:
+    def grown(image: Tensor) -> Tensor:
         return pad(image, (0, 0) * (image.ndim - 2) + (0, width - image.shape[1], 0, height - image.shape[0]))
 
-    return Layers(
-        *(torch.stack([padded(image) for image in images]) for images in zip(*pictures, strict=True))
-    )
+    return tuple(torch.stack([grown(image) for image in images]) for images in zip(*pictures, strict=True))

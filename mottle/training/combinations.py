@@ -10,6 +10,8 @@ def refuse_unsupported(capture: Capture, settings: TrainSettings, ranks: int, *,
         raise InputError("--optimizer lm runs on one device. Train with Adam, then --resume with it on one.")
     if ranks > 1 and settings.blocks > 1:
         raise InputError("Blocks take turns on one device. Leave out --gpus or --blocks.")
+    if ranks > 1 and settings.term_flag:
+        raise InputError(f"{settings.term_flag} trains on one device. Leave out it or --gpus.")
     if capture.clip is None:
         return
     if settings.optimizer == "lm":

@@ -17,6 +17,7 @@ from mottle.training.checkpoint import Beginning
 from mottle.training.density.control import Density, DensityControl
 from mottle.training.density.strategy import Strategy, Survey
 from mottle.training.distributed.strips import StripCanvas
+from mottle.training.general import GeneralStep
 from mottle.training.limits import Limits
 from mottle.training.loop import step_for
 from mottle.training.photo_store import PhotoStore
@@ -28,6 +29,7 @@ from mottle.training.settings import TrainSettings
 from mottle.training.staged import StagedStep, WholeCanvas, parts_for
 from mottle.training.state import TrainingState
 from mottle.training.step import Problem, Step
+from mottle.training.terms import Term
 
 
 class Start(NamedTuple):
@@ -115,7 +117,13 @@ class Course:
             budget=self.limits.max_gaussians if self.ranks.size > 1 else None,
         )
 
+    def terms(self, state: TrainingState, problem: Problem, beginning: Beginning) -> list[Term]:
+        """What takes part in each step beside the photometric loss. With none, the fused step runs."""
+        return []
+
     def step(self, state: TrainingState, problem: Problem, beginning: Beginning) -> Step:
+        if terms := self.terms(state, problem, beginning):
+            return GeneralStep(state, problem, terms, self.settings.batch)
         if self.ranks is ALONE and self.settings.batch == 1:
             return step_for(state, problem)
         parts = parts_for(state)

@@ -9,6 +9,7 @@ MOST_STEPS = 10_000_000  # the plan has a row for each
 MOST_BATCH = 32  # growth may come every 50 steps, and ends a batch
 MOST_BLOCKS = 1_024
 
+Appearance = Literal["harmonics", "neural"]
 Background = Literal["black", "white"]
 Density = Literal["guided", "mcmc", "steepest", "classic"]
 Motion = Literal["auto", "none", "linear", "polynomial", "fourier"]
@@ -39,6 +40,14 @@ class TrainSettings:
     """The colour behind the scene, and behind photos with transparency."""
     sh_degree: int = 3
     """How much colour may change with the viewing direction, from 0 (not at all) to 3."""
+    appearance: Appearance = "harmonics"
+    """With neural, Gaussians carry features that a small network turns into colour, in place of harmonics."""
+    views: int | None = None
+    """Train on only so many well-spread photos, such as 3 or 9, seeded from them alone and with regularisers."""
+    surface: bool = False
+    """Train flat Gaussians that lie on the surfaces, for `mottle mesh`. It is slower."""
+    depths: str | None = None
+    """A folder of depth maps, named like the photos, that the scene should agree with."""
     density: Density = "guided"
     """How Gaussians are added and removed: Mottle's own way, or as in one of three papers."""
     batch: int = 1
@@ -74,6 +83,17 @@ class TrainSettings:
     seed: int = 0
     """Seeds the order of views and every other random choice."""
 
+    @property
+    def term_flag(self) -> str | None:
+        """A flag that is set and needs the general step of training/general.py."""
+        given = {
+            "--surface": self.surface,
+            "--depths": self.depths is not None,
+            "--appearance neural": self.appearance == "neural",
+            "--views": self.views is not None,
+        }
+        return next((flag for flag, is_set in given.items() if is_set), None)
+
     def check(self) -> None:
         """Raise for a value that cannot be used."""
         for name, least in (
@@ -83,6 +103,7 @@ class TrainSettings:
             ("holdout", 2),
             ("seed", 0),
             ("batch", 1),
+            ("views", 2),
         ):
             require_at_least(name, getattr(self, name), least)
         if self.batch > MOST_BATCH:
@@ -93,6 +114,14 @@ class TrainSettings:
             raise InputError("--optimizer lm needs the whole scene on the device. Leave out it or --blocks.")
         if self.blocks > 1 and self.batch > 1:
             raise InputError("Blocks train one photo at a time. Leave out --batch or --blocks.")
+        if self.term_flag and self.optimizer == "lm":
+            raise InputError(f"{self.term_flag} trains with Adam only. Leave out it or --optimizer lm.")
+        if self.term_flag and self.blocks > 1:
+            raise InputError(
+                f"{self.term_flag} needs the whole scene on the device. Leave out it or --blocks."
+            )
+        if self.appearance == "neural" and self.sh_degree != TrainSettings.sh_degree:
+            raise InputError("--appearance neural has no harmonics. Leave out it or --sh-degree.")
         if self.seed >= 2**63:
             raise InputError(f"--seed {self.seed} is too large; use one below 2^63.")
         if self.sh_degree not in range(4):
@@ -105,6 +134,7 @@ class TrainSettings:
         for name, kind in (
             ("preset", Preset),
             ("background", Background),
+            ("appearance", Appearance),
             ("density", Density),
             ("optimizer", Optimizer),
             ("lm_only", LmOnly),

@@ -16,11 +16,13 @@ from mottle.rasterizer.cpu.blend import (
     blend_grad,
     planes_shape,
 )
+from mottle.rasterizer.cpu.blend_facets import blend_facets, blend_facets_grad
 from mottle.rasterizer.cpu.blend_statistics import blend_statistics
 from mottle.rasterizer.cpu.project import SplatArrays, project, project_grad
+from mottle.rasterizer.cpu.project_facets import planes_grad, project_facets
 from mottle.rasterizer.cpu.projection import Table
 from mottle.rasterizer.cpu.workspace import Workspace
-from mottle.rasterizer.stages import BLEND_STATISTICS, Columns, Layers, Options, Splats
+from mottle.rasterizer.stages import BLEND_STATISTICS, Columns, FacetLayers, Facets, Layers, Options, Splats
 
 
 def array_of(tensor: Tensor) -> np.ndarray:
@@ -87,6 +89,7 @@ class CpuBackend:
         colors_grad: Tensor,
         *,
         pose: bool,
+        into: Columns | None = None,
     ) -> tuple[Columns, Tensor | None]:
         table_grad, view_grad = project_grad(
             table_of(columns),
@@ -94,8 +97,36 @@ class CpuBackend:
             options,
             SplatArrays(*map(array_of, splats)),
             (array_of(geometry_grad), array_of(colors_grad)),
+            into and table_of(into),
         )
         return Columns(*map(torch.from_numpy, table_grad)), torch.from_numpy(view_grad) if pose else None
+
+    def project_facets(self, columns: Columns, view: Tensor, options: Options) -> tuple[Splats, Tensor]:
+        splats, facets = project_facets(table_of(columns), array_of(view), options, Workspace())
+        return Splats(*map(torch.from_numpy, splats)), torch.from_numpy(facets)
+
+    def blend_facets(self, facets: Facets, features: Tensor, channels: int, tiles: Tiles) -> FacetLayers:
+        arrays = array_of(facets.bounds), array_of(facets.table), array_of(features)
+        return FacetLayers(*map(torch.from_numpy, blend_facets(*arrays, channels, tiles, facets.surfels)))
+
+    def blend_facets_grad(
+        self, facets: Facets, features: Tensor, tiles: Tiles, layers: FacetLayers, grad: FacetLayers
+    ) -> tuple[Tensor, Tensor]:
+        images = tuple(map(array_of, (*layers, *grad)))
+        sums = blend_facets_grad(array_of(facets.table), array_of(features), tiles, facets.surfels, images)
+        return torch.from_numpy(sums[0]), torch.from_numpy(sums[1, :, : features.shape[1]].copy())
+
+    def planes_grad(
+        self,
+        columns: Columns,
+        view: Tensor,
+        options: Options,
+        radii: Tensor,
+        facets_grad: Tensor,
+        into: Columns,
+    ) -> Tensor:
+        given = array_of(view), options, array_of(radii), array_of(facets_grad)
+        return torch.from_numpy(planes_grad(table_of(columns), *given, table_of(into)))
 
 
 def _planes(layers: Layers, first: int) -> np.ndarray:

@@ -11,8 +11,9 @@ from mottle.rasterizer.cuda.bin import Tiles, count_tiles, list_tiles, sort_by_d
 from mottle.rasterizer.cuda.blend import blend, blend_grad
 from mottle.rasterizer.cuda.blend_statistics import blend_statistics
 from mottle.rasterizer.cuda.extent import Extent
+from mottle.rasterizer.cuda.facets import blend_facets, blend_facets_grad, planes_grad, project_facets
 from mottle.rasterizer.cuda.project import project, project_grad
-from mottle.rasterizer.stages import Columns, Layers, Options, Splats
+from mottle.rasterizer.stages import Columns, FacetLayers, Facets, Layers, Options, Splats
 
 
 class CudaBackend:
@@ -57,10 +58,33 @@ class CudaBackend:
         colors_grad: Tensor,
         *,
         pose: bool,
+        into: Columns | None = None,
     ) -> tuple[Columns, Tensor | None]:
         return project_grad(
-            self.launcher, columns, view, options, splats, geometry_grad, colors_grad, pose=pose
+            self.launcher, columns, view, options, splats, geometry_grad, colors_grad, pose=pose, into=into
         )
+
+    def project_facets(self, columns: Columns, view: Tensor, options: Options) -> tuple[Splats, Tensor]:
+        return project_facets(self.launcher, columns, view, options)
+
+    def blend_facets(self, facets: Facets, features: Tensor, channels: int, tiles: Tiles) -> FacetLayers:
+        return blend_facets(self.launcher, facets, features, channels, tiles)
+
+    def blend_facets_grad(
+        self, facets: Facets, features: Tensor, tiles: Tiles, layers: FacetLayers, grad: FacetLayers
+    ) -> tuple[Tensor, Tensor]:
+        return blend_facets_grad(self.launcher, facets, features, tiles, layers, grad)
+
+    def planes_grad(
+        self,
+        columns: Columns,
+        view: Tensor,
+        options: Options,
+        radii: Tensor,
+        facets_grad: Tensor,
+        into: Columns,
+    ) -> Tensor:
+        return planes_grad(self.launcher, columns, view, options, radii, facets_grad, into)
 
 
 def _read_later(value: Tensor) -> Callable[[], int]:

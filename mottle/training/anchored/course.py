@@ -25,6 +25,8 @@ from mottle.training.corrections import POSE_VALUES, rows_of
 from mottle.training.course import Course, Start
 from mottle.training.density.control import Density
 from mottle.training.density.strategy import Strategy
+from mottle.training.general import GeneralStep
+from mottle.training.loop import step_for
 from mottle.training.rig import plates
 from mottle.training.seeding import Sowing, gaussians_at
 from mottle.training.state import TrainingState
@@ -96,7 +98,10 @@ class AnchoredCourse(Course):
                 round(share * len(plan)) for share in (self.anchoring.search_at, self.anchoring.whole_clip_by)
             )
             plan["view"][first:end] = widening_views(self.times, end - first, self.settings.seed)
-        return AnchoredStep(state, problem._replace(plan=plan), self.skeleton(state))
+        problem = problem._replace(plan=plan)
+        terms = self.terms(state, problem, beginning)
+        inner = partial(GeneralStep, terms=terms) if terms else step_for
+        return AnchoredStep(state, problem, self.skeleton(state), inner)
 
     def shown(self, state: TrainingState) -> Gaussians:
         assert self.capture.clip

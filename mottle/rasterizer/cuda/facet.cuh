@@ -1,0 +1,17 @@
+// A facet and its gradient, as rasterizer/stages.py lays them out.
+#include "rasterizer/cuda/arrays.cuh"
+#include "rasterizer/cuda/vector.cuh"
+
+struct alignas(16) Facet {
+  Geometry splat;
+  float tilt_x, tilt_y, padding[2];
+  Vector normal;
+  float unused;
+};
+
+struct alignas(16) FacetGrad {
+  float x, y, xx, xy, yy, log_opacity, depth, padding;
+  float tilt_x, tilt_y, pull, weight;
+  Vector normal;
+  float unused;
+};
