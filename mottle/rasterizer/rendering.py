@@ -13,6 +13,7 @@ from mottle.rasterizer.backends import backend_for
 from mottle.rasterizer.conventions import MIN_ALPHA
 from mottle.rasterizer.stages import MAX_CHANNELS, Backend, Facets, Splats, pack_view
 from mottle.scene.camera import Camera
+from mottle.scene.gaussians import Gaussians
 
 Images = tuple[
     Tensor, ...

@@ -10,6 +10,7 @@ from mottle.scene.camera import Camera
 from mottle.training.blocks.course import BlockCourse
 from mottle.training.blocks.partition import blocks_per_view
 from mottle.training.course import Course
+from mottle.training.mixing import mixed
 from mottle.training.settings import TrainSettings
 
 
@@ -30,7 +31,7 @@ def kind_of(capture: Capture, cameras: Sequence[Camera], motion: str, settings: 
                 "--dynamic (in Python, to read_capture too); otherwise leave --motion out."
             )
         if settings.blocks == 1:
-            return Kind(Course, "none")
+            return Kind(mixed(Course, settings), "none")
         each = blocks_per_view(cameras, capture.points, settings.blocks)
         return Kind(partial(BlockCourse, blocks_per_view=each), "none", blocks_per_view=each)
 
@@ -41,10 +42,12 @@ def kind_of(capture: Capture, cameras: Sequence[Camera], motion: str, settings: 
     if is_rig(cameras):
         motion = "linear" if motion == "auto" else motion
         return Kind(
-            partial(RigCourse, motion=motion), motion, stretch_count(len({c.time for c in cameras})) > 1
+            partial(mixed(RigCourse, settings), motion=motion),
+            motion,
+            stretch_count(len({c.time for c in cameras})) > 1,
         )
 
     from mottle.training.anchored.course import AnchoredCourse
 
     motion = "fourier" if motion == "auto" else motion
-    return Kind(partial(AnchoredCourse, motion=motion), motion, one_camera=True)
+    return Kind(partial(mixed(AnchoredCourse, settings), motion=motion), motion, one_camera=True)

@@ -50,7 +50,7 @@ class Viewer:
         views: The capture's, to stand at and to compare with. Their photos are read only when needed.
             With `follow`, give those that are trained on: the plotted PSNR is taken from them.
         port: The first to try; 0 takes any free one.
-        mode: Who draws at first. "auto" is exact on a GPU, and else the browser.
+        mode: Who draws at first. "auto" is exact on a GPU or for a neural scene, and else the browser.
         max_size: The longest side at which photos are compared and scored. Give that of training.
         source: The file that the Gaussians were read from, so that what it has recorded carries over.
         up: The direction that is up, in place of the estimate.
@@ -76,7 +76,9 @@ class Viewer:
         if mode not in get_args(Mode):
             raise InputError(f"The viewer has no mode {mode!r}. Choose from {', '.join(get_args(Mode))}.")
         device = torch.device(device or gaussians.device)
-        exact = mode == "exact" or (mode == "auto" and device.type == "cuda")
+        exact = mode == "exact" or (
+            mode == "auto" and (device.type == "cuda" or gaussians.decoder is not None)
+        )
         style = Style(background=background, antialiased=source is not None and source.antialiased)
         gaussians, max_size = settled(kept_for(gaussians, device)), min(max_size or PHOTO_SIZE, MAX_SIDE)
         stage = Stage(gaussians, [view.camera for view in views], up)
@@ -179,7 +181,9 @@ class Viewer:
         shown, whole = len(piece.shown), len(piece.whole)
         count = f"{whole:,}" if piece.crop is None else f"{shown:,} of {whole:,}"
         notice = pruning_notice(piece.at_once) if look.drawn_by_browser else None
-        lines = [f"{count} Gaussians, SH degree {piece.whole.sh_degree}", *filter(None, [notice])]
+        neural = "neural appearance; the browser draws base colours only"
+        appearance = neural if piece.whole.decoder else f"SH degree {piece.whole.sh_degree}"
+        lines = [f"{count} Gaussians, {appearance}", *filter(None, [notice])]
         self._timeline.fit(piece.whole)
         self._summary.content = as_text(*lines)
 

@@ -91,7 +91,7 @@ extern "C" __global__ void __launch_bounds__(kThreads) blend_facets(const Geomet
                                                                     const float* __restrict__ features,
                                                                     Tiles tiles, Extent extent,
                                                                     FacetLayers out) {
-  Patch patch(extent);
+  Patch patch(extent, tiles);
   if (!patch.in_image()) return;
   float transmittance[2] = {float(patch.has_pixel(0)), float(patch.has_pixel(1))};
   float alpha[2] = {}, mean[2] = {}, spread[2] = {}, median[2] = {}, sums[2][kBlended] = {};
@@ -202,7 +202,7 @@ extern "C" __global__ void __launch_bounds__(kThreads) blend_facets_grad(
     Tiles tiles, Extent extent, FacetLayers drawn, FacetLayers grad, FacetGrad* facets_grad,
     float* features_grad) {
   constexpr int kSummed = kChannels <= 4 ? 4 : kChannels <= 8 ? 8 : 16;
-  Patch patch(extent);
+  Patch patch(extent, tiles);
   if (!patch.in_image()) return;
   SplatReader reader(patch, tiles, bounds, features);
   if (reader.done()) return;

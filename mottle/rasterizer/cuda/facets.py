@@ -108,5 +108,5 @@ def _blend(
     *rest: object,
 ) -> None:
     kernel = Kernel(blend_source(layers.color.shape[-1], facets.surfels), name, _THREADS)
-    given = facets.bounds, facets.table, features, (tiles.rows, tiles.ranges), tiles.extent
+    given = facets.bounds, facets.table, features, tiles.lists, tiles.extent
     launcher.launch(kernel, tiles.extent.tiles, *given, layers, *rest)
