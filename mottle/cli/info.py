@@ -13,13 +13,13 @@ def command(path: Path, /, *, dynamic: bool = False, json: bool = False) -> None
     """Say what a capture, a run or a scene file holds, and what was assumed in reading it.
 
     Args:
-        path: A capture folder, a run folder or a scene file.
+        path: A capture folder, a run folder, a scene file or a .mimg picture.
         dynamic: Read a capture that has no times as `mottle train --dynamic` would.
         json: Print one JSON object.
     """
     if not path.exists():
         raise InputError(f"{path} does not exist. Give a capture folder, a run folder or a scene file.")
-    facts = _scene_facts(path) if _is_scene(path) else _capture_facts(path, dynamic)
+    facts = _image_facts(path) or (_scene_facts(path) if _is_scene(path) else _capture_facts(path, dynamic))
     if json:
         print(dumps(facts))
         return
@@ -27,6 +27,16 @@ def command(path: Path, /, *, dynamic: bool = False, json: bool = False) -> None
     for name, value in facts.items():
         for line in value if name == "notes" else [_as_text(value)]:
             print(f"{name.replace('_', ' '):<{width}} {line}")
+
+
+def _image_facts(path: Path) -> dict[str, Any]:
+    from mottle.imaging.file import VERSION, holds_splat_image, read_splat_image
+
+    if not holds_splat_image(path):
+        return {}
+    image = read_splat_image(path)
+    facts = {"format": f"Mottle image v{VERSION}", "gaussians": len(image)}
+    return facts | {"size": f"{image.width}x{image.height}", "channels": image.channels, "notes": []}
 
 
 def _is_scene(path: Path) -> bool:

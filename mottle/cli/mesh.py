@@ -10,7 +10,7 @@ import tyro
 from mottle.cli.progress import tracked
 from mottle.cli.scenes import capture_for, open_scene, refuse_to_overwrite
 from mottle.cli.times import check_times, stretch_of
-from mottle.errors import InputError
+from mottle.errors import DeviceError, InputError
 from mottle.meshing.settings import MeshSettings
 
 if TYPE_CHECKING:
@@ -44,6 +44,7 @@ def command(
     from mottle.meshing.writing import mesh_suffix, write_mesh
     from mottle.scene.framing import estimate_frame
     from mottle.scene.open3d_extra import import_open3d
+    from mottle.training.memory import is_out_of_memory
 
     settings.check()
     check_times(time, None, None)
@@ -73,6 +74,13 @@ def command(
         )
     except InputError as error:
         raise InputError(f"Cannot mesh {scene}. {error}") from error
+    except (MemoryError, RuntimeError) as error:
+        if not is_out_of_memory(error):
+            raise
+        raise DeviceError(
+            f"There is too little memory to mesh {scene} on {chosen}. Lower --resolution, or keep a part of the "
+            f"scene with `mottle export --crop`{', or use --device cpu' * (chosen.type == 'cuda')}."
+        ) from error
     write_mesh(
         mesh, out, upright=None if no_upright else estimate_frame(gaussians, cameras).upright_from_world
     )

@@ -12,15 +12,16 @@ from zipfile import BadZipFile
 import torch
 from zstandard import ZstdError
 
-from mottle.compression.formats import compressed_ply, gltf, native, page, ply, sog, splat, spz
+from mottle.compression.formats import cloud, compressed_ply, gltf, native, page, ply, sog, splat, spz
 from mottle.compression.limits import MAX_METADATA_BYTES
 from mottle.compression.scene_file import SceneFile
 from mottle.errors import InputError
+from mottle.imaging import file as splat_image
 from mottle.scene.ply import read_tables
 
 __all__ = ["SceneFile", "read_scene"]
 
-READABLE = ".mottle, PLY, compressed PLY, .splat, SPZ, SOG or glTF"
+READABLE = ".mottle, PLY, compressed PLY, .splat, SPZ, SOG, glTF or point-cloud"
 
 # What a reader raises when a file is not as its format promises. Torch has only RuntimeError for
 # shapes that do not fit, and metadata can be of any type and depth.
@@ -78,6 +79,17 @@ def _recognize(
         raise InputError(
             f"{path} is a damaged {native.SUFFIX} file: its first bytes are wrong. Copy it again."
         )
+    if start.startswith(splat_image.MAGIC):
+        raise InputError(
+            f"{path} is a picture of 2D Gaussians, not a scene. Draw it: mottle image {path} out.png."
+        )
+    if kind := cloud.kind_of(path, start):
+        return kind.upper(), partial(cloud.read, kind=kind)
+    if path.suffix.lower() in cloud.UNREAD_SUFFIXES:
+        raise InputError(
+            f"{path} is a kind of point cloud that Open3D does not read. Convert it to PLY, with "
+            "CloudCompare or PDAL, say."
+        )
     # Rows are floats and bytes, so they may start with a brace; text has no room for a NUL or a high byte.
     is_text = start.isascii() and b"\0" not in start
     if not is_text and splat.looks_like_rows(start):
@@ -91,6 +103,8 @@ def _recognize(
 
 def _read_ply(path: Path) -> SceneFile:
     tables = read_tables(path)
+    if cloud.holds_points(tables):
+        return cloud.read_ply(tables)
     return compressed_ply.read(tables) if compressed_ply.holds_compressed(tables) else ply.read(tables)
 
 

@@ -1,6 +1,6 @@
 """Renders the depth and colour that are fused, and keeps them in flat arrays for the kernel."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,15 +8,14 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from mottle.rasterizer.rendering import Rendering
+from mottle.rasterizer.rendering import Rendering, render
 from mottle.scene.camera import Camera
+from mottle.scene.gaussians import Gaussians
 
 SOLID = 0.5  # a pixel with this much alpha shows a surface
 CLEAR = 0.2  # one with less shows that its whole ray is empty
 GRAZING = 0.1  # the cosine below which depth is more likely a step between two surfaces than one of them
 BYTES_PER_PIXEL = 8
-
-Draw = Callable[[Camera], Rendering]
 
 
 class DepthMaps(NamedTuple):
@@ -27,12 +26,14 @@ class DepthMaps(NamedTuple):
     starts: np.ndarray  # [views + 1] int64
 
 
-def render_depth_maps(draw: Draw, cameras: Sequence[Camera], shown: Iterable[Camera]) -> DepthMaps:
+def render_depth_maps(
+    scene: Gaussians, cameras: Sequence[Camera], shown: Iterable[Camera], antialiased: bool
+) -> DepthMaps:
     """`shown` yields the same `cameras`, and may report progress as it does."""
     starts = np.cumsum([0, *(camera.width * camera.height for camera in cameras)], dtype=np.int64)
     maps = DepthMaps(np.empty(starts[-1], np.float32), np.empty((starts[-1], 4), np.uint8), starts)
     for index, camera in enumerate(shown):
-        depth, look = depth_map(draw(camera), camera)
+        depth, look = depth_map(render(scene, camera, antialiased=antialiased, surface=True), camera)
         pixels = slice(starts[index], starts[index + 1])
         maps.depths[pixels], maps.looks[pixels] = depth.flatten().cpu(), look.flatten(0, 1).cpu()
     return maps
@@ -41,7 +42,8 @@ def render_depth_maps(draw: Draw, cameras: Sequence[Camera], shown: Iterable[Cam
 def depth_map(rendering: Rendering, camera: Camera) -> tuple[Tensor, Tensor]:
     """[H, W] and [H, W, 4], as in `DepthMaps`."""
     alpha = rendering.alpha
-    depth = rendering.depth.where(alpha >= SOLID, 0)
+    depth = rendering.median_depth
+    assert depth is not None
     cosine = _cosines(depth, camera)
     color = rendering.color / alpha.clamp_min(SOLID)[..., None]
     look = torch.cat([color, cosine[..., None]], dim=-1).nan_to_num_().clamp_(0, 1).mul_(255).round_().byte()

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import torch
@@ -23,7 +22,6 @@ from mottle.scene.gaussians import Gaussians
 from mottle.scene.open3d_extra import import_open3d, quietly
 from mottle.scene.similarity import as_float64
 from mottle.training import memory
-from mottle.training.drawing import Drawer
 
 PIXELS_PER_VOXEL = 2  # along a view's longest side, if the subject fills it
 MAX_SIZE = 2048
@@ -61,12 +59,12 @@ def extract_mesh(
     origin, scene = gaussians.origin, replace(gaussians.at(time or 0.0), origin=(0.0, 0.0, 0.0))
     if len(scene) == 0:
         raise _no_surface(settings)
-    scene, device = scene.map(torch.Tensor.detach), torch.device(device or scene.device)
+    scene = scene.map(torch.Tensor.detach).to(device or scene.device)
     given = [_plain(camera.relative_to(origin)) for camera in read_cameras(cameras)] if cameras else []
-    views = _views(given or cameras_around(scene.to(device), INVENTED_VIEWS, 512, seed=0), settings)
+    views = _views(given or cameras_around(scene, INVENTED_VIEWS, 512, seed=0), settings)
     box = None if settings.crop is None else np.reshape(settings.crop, (2, 3)) - origin
 
-    maps = render_depth_maps(partial(Drawer(scene, device), antialiased=antialiased), views, track(views))
+    maps = render_depth_maps(scene, views, track(views), antialiased)
     depths = np.split(maps.depths, maps.starts[1:-1])
 
     def shown(per_side: int) -> Iterator[np.ndarray]:

@@ -103,7 +103,7 @@ def test_refusals_need_less_than_2_gb(good, tmp_path):
     write_point_cloud(tmp_path / "cloud", np.zeros((9, 3)), np.zeros((9, 3), np.uint8))
     cases = {
         "whole": (good["a.sog"], "101 Gaussians"),
-        "cloud": ((tmp_path / "cloud").read_bytes(), "plain point cloud"),
+        "cloud": ((tmp_path / "cloud").read_bytes(), "point cloud with too few points"),
         **{f"half-{name}": (data[: len(data) // 2], "ends|truncated|whole") for name, data in good.items()},
         "ply-count": (good["a.ply"].replace(b"element vertex 101", trillion), "claims 1,000,000,000,000"),
         "packed-count": (

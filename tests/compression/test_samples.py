@@ -72,9 +72,9 @@ def test_sog_version_3_is_refused_by_name(samples):
         read_scene(samples / "sog/playbot-v3.sog")
 
 
-def test_a_point_cloud_is_refused_as_that(samples):
-    with pytest.raises(InputError, match="plain point cloud or mesh of 100 points"):
-        read_scene(samples / "transforms/brush-test/init.ply")
+def test_a_point_cloud_is_read_as_that(samples):
+    scene = read_scene(samples / "transforms/brush-test/init.ply")
+    assert (scene.format, len(scene.gaussians)) == ("PLY point cloud", 100)
 
 
 def test_an_spz_inside_a_glb_is_where_its_accessor_and_node_say(samples):

@@ -1,0 +1,109 @@
+"""The .mimg file, as docs/images.md lays it out."""
+
+import lzma
+import math
+import struct
+import zlib
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from mottle.datasets.images import MAX_PIXELS
+from mottle.errors import InputError
+from mottle.files import write_bytes
+from mottle.imaging.picture import POSITION, SHAPE_ROWS, SplatImage, grid_of
+
+SUFFIX = ".mimg"
+MAGIC = b"\x89MOTIMG\n"
+VERSION = 1
+
+_HEADER = struct.Struct("<8sIQ")  # magic, version, the file's length; later versions keep it and the checksum
+_SIZES = struct.Struct("<IIIB")  # width, height, Gaussians, channels
+_CHECKSUM = struct.Struct("<I")
+# Each byte is coded on its own, since neighbours in the table tell little about each other.
+_FILTERS = [{"id": lzma.FILTER_LZMA2, "dict_size": 1 << 16, "lc": 0, "lp": 0, "pb": 0}]
+_STEP_RANGE = 2**-16, 2**16
+
+
+def holds_splat_image(path: Path) -> bool:
+    try:
+        with path.open("rb") as stream:
+            return stream.read(len(MAGIC)) == MAGIC or path.suffix.lower() == SUFFIX
+    except OSError:
+        return False
+
+
+def write_splat_image(image: SplatImage, path: Path | str) -> None:
+    codes = image.codes.numpy().astype(np.int64)
+    places = codes[1] * grid_of(image.width, image.height, image.steps[0])[0] + codes[0]
+    order = places.argsort(kind="stable")
+    signed = codes[POSITION.stop :, order]
+    rows = [np.diff(places[order], prepend=0), *(signed << 1 ^ signed >> 63)]
+    lengths = [-(-int(row.max(initial=0)).bit_length() // 8) for row in rows]
+    planes = (
+        (row >> 8 * byte).astype(np.uint8).tobytes()
+        for row, length in zip(rows, lengths, strict=True)
+        for byte in range(length)
+    )
+    numbers = *image.base, *image.steps[1:]
+    body = _SIZES.pack(image.width, image.height, len(image), image.channels)
+    body += struct.pack(f"<{len(numbers)}f", *numbers) + bytes(lengths)
+    body += lzma.compress(b"".join(planes), lzma.FORMAT_RAW, filters=_FILTERS)
+    data = _HEADER.pack(MAGIC, VERSION, _HEADER.size + len(body) + _CHECKSUM.size) + body
+    write_bytes(Path(path), data + _CHECKSUM.pack(zlib.crc32(data)))
+
+
+def read_splat_image(path: Path | str) -> SplatImage:
+    try:
+        data = Path(path).read_bytes()
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror or error}. Check the path.") from error
+    try:
+        magic, version, length = _HEADER.unpack_from(data)
+        if magic != MAGIC:
+            raise ValueError("its first bytes are wrong")
+        if length != len(data):
+            raise ValueError(f"it has {len(data):,} bytes, and declares {length:,}")
+        if _CHECKSUM.pack(zlib.crc32(data[: -_CHECKSUM.size])) != data[-_CHECKSUM.size :]:
+            raise ValueError("its checksum does not match")
+        if version == VERSION:
+            return _unpack(data[_HEADER.size : -_CHECKSUM.size])
+    except (ValueError, struct.error, lzma.LZMAError) as error:
+        cause = "it ends too early" if isinstance(error, struct.error) else error
+        raise InputError(f"{path} is a damaged {SUFFIX} file: {cause}. Copy it again.") from error
+    raise InputError(f"{path} has format version {version}, from a newer Mottle. Upgrade Mottle to open it.")
+
+
+def _unpack(body: bytes) -> SplatImage:
+    width, height, count, channels = _SIZES.unpack_from(body)
+    if channels not in (3, 4) or not 0 < width * height <= MAX_PIXELS or count > width * height:
+        raise ValueError(f"it claims {count:,} Gaussians of {channels} channels for {width}x{height} pixels")
+    stored = SHAPE_ROWS - 1 + channels
+    fields = struct.Struct(f"<{channels + stored}f{stored}s")
+    *numbers, lengths = fields.unpack_from(body, _SIZES.size)
+    base, steps = tuple(numbers[:channels]), (numbers[channels], *numbers[channels:])
+    if not all(map(math.isfinite, base)) or not all(
+        _STEP_RANGE[0] <= step <= _STEP_RANGE[1] for step in steps
+    ):
+        raise ValueError("its base colour or its steps are impossible")
+    if lengths[0] > 7 or max(lengths[1:]) > 4:
+        raise ValueError("its numbers are too long")
+
+    size, decompressor = count * sum(lengths), lzma.LZMADecompressor(lzma.FORMAT_RAW, filters=_FILTERS)
+    content = decompressor.decompress(body[_SIZES.size + fields.size :], size + 1)
+    if len(content) != size or not decompressor.eof or decompressor.unused_data:
+        raise ValueError(f"it does not hold the {count:,} Gaussians that it declares")
+    planes, rows = (
+        iter(np.frombuffer(content, np.uint8).reshape(sum(lengths), count)),
+        np.zeros((stored, count), np.int64),
+    )
+    for row, length in zip(rows, lengths, strict=True):
+        for byte in range(length):
+            row |= next(planes).astype(np.int64) << 8 * byte
+    across, down = grid_of(width, height, steps[0])
+    y, x = np.divmod(rows[0].cumsum(), across)
+    if ((y < 0) | (y >= down)).any():
+        raise ValueError("it has Gaussians outside the picture")
+    codes = np.vstack([x, y, rows[1:] >> 1 ^ -(rows[1:] & 1)])
+    return SplatImage(width, height, base, steps, torch.from_numpy(codes.astype(np.int32)))
