@@ -45,9 +45,8 @@ def main(photo: Path, /, *, settings: ImageSettings = ImageSettings(), device: s
     decoding = milliseconds_each(decode_all, frames)
     print(f"{photo.name}, {image.width}x{image.height}, on {device_name(chosen)}")
     print(f"{psnr_of(decoder.decode().cpu().numpy(), pixels):.2f} dB with {len(image):,} Gaussians")
-    print(
-        f"{size / 1e3:.1f} kB: {8 * size / pixels[..., 0].size:.2f} bits a pixel, {8 * size / len(image):.1f} a Gaussian"
-    )
+    each = f"{8 * size / pixels[..., 0].size:.2f} bits a pixel, {8 * size / len(image):.1f} a Gaussian"
+    print(f"{size / 1e3:.1f} kB: {each}")
     print(
         f"fit {fit_seconds:.1f} s; read {reading:.1f} ms; decode {decoding:.3f} ms, {1000 / decoding:,.0f} frames/s"
     )

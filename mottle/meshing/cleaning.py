@@ -1,4 +1,4 @@
-"""Cuts a mesh down: to some of its vertices, to its large pieces, or to fewer triangles."""
+"""Tidies a mesh: drops parts of it, smooths it and simplifies it."""
 
 from typing import Any
 
@@ -8,6 +8,7 @@ from scipy.sparse.csgraph import connected_components
 
 Surface = tuple[np.ndarray, np.ndarray]  # vertices [V, 3] and triangles [T, 3]
 
+_TAUBIN = (0.5, -0.53)
 _BORDER_WEIGHT = 10.0  # holds the rim of an open surface in place
 
 
@@ -29,6 +30,19 @@ def without_crumbs(vertices: np.ndarray, triangles: np.ndarray, share: float) ->
     )
     sizes = np.bincount(pieces[triangles[:, 0]], minlength=count)
     return restricted(vertices, triangles, (sizes >= share * sizes.max())[pieces])
+
+
+def smoothed(vertices: np.ndarray, triangles: np.ndarray, passes: int) -> np.ndarray:
+    """By Taubin's steps towards the neighbours and back, which do not shrink the surface. Rims stay put."""
+    if passes == 0 or len(triangles) == 0:
+        return vertices
+    starts, ends = triangles.ravel(), np.roll(triangles, 1, axis=1).ravel()
+    onward = coo_array((np.ones(len(starts), np.float32), (starts, ends)), (len(vertices),) * 2).tocsr()
+    inner = abs(onward - onward.T).sum(axis=1) == 0  # each edge is also walked the other way
+    counts = onward.sum(axis=1)[:, None]
+    for share in _TAUBIN * passes:
+        vertices = vertices + (share * inner)[:, None] * (onward @ vertices / counts - vertices)
+    return vertices
 
 
 def simplified(open3d: Any, vertices: np.ndarray, triangles: np.ndarray, most: int) -> Surface:

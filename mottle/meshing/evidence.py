@@ -16,9 +16,13 @@ from mottle.rasterizer.cpu.compiling import inline, kernel
 from mottle.rasterizer.cpu.threads import Queue, claimed, job_count, run
 from mottle.scene.camera import Camera
 
-BAND = 4.0  # voxels to either side of a surface, within which distance is measured
+# Distance is measured within a band to either side of a surface. Too narrow, and views that disagree carve holes
+# in each other's surfaces; too wide, and thin things swell.
+BAND_VOXELS = 4.0, 24.0  # at least and at most
+BAND_GAPS = 8.0  # times the gap by which views typically disagree
 THROUGH = 0.5  # the weight of a view that looks past a point, beside 1 for one that faces its surface
 
+_COMPARED_POINTS, _COMPARED_VIEWS = 10_000, 32
 _GROUP = 512  # points that are culled together, and so should be neighbours
 _DISTANCE, _WEIGHT, _VIEWS, _COLOR_WEIGHT, _COLOR = range(5)
 
@@ -30,17 +34,35 @@ class Evidence(NamedTuple):
 
 
 class Witnesses:
-    def __init__(self, maps: DepthMaps, cameras: Sequence[Camera], space: Space) -> None:
+    def __init__(self, maps: DepthMaps, cameras: Sequence[Camera], space: Space, sample: np.ndarray) -> None:
+        """`sample` [P, 3] is some of the local points that the maps show."""
         self._maps, self._space = maps, space
         poses = np.stack([camera.camera_from_world.numpy()[:3] for camera in cameras])
         poses[..., 3] = (poses[..., 3] + poses[..., :3] @ space.center) / space.radius
         lenses = [(c.fx, c.fy, c.cx, c.cy, c.width, c.height, c.near / space.radius) for c in cameras]
         self._views = np.concatenate([poses.reshape(-1, 12), lenses], axis=1)
+        self._band = float(np.clip(BAND_GAPS * self._typical_gap(sample), *BAND_VOXELS))
+
+    def _typical_gap(self, sample: np.ndarray) -> float:
+        """In voxels: how far one view sees past another's surface. Seeing less far may be mere occlusion."""
+        points, gaps = sample[:: len(sample) // _COMPARED_POINTS + 1], []
+        step, voxels = len(self._views) // _COMPARED_VIEWS + 1, self._space.voxel_at(points)
+        for view, start in zip(self._views[::step], self._maps.starts[::step], strict=False):
+            pose, (focal, center, size) = view[:12].reshape(3, 4), view[12:18].reshape(3, 2)
+            seen = points @ pose[:, :3].T + pose[:, 3]
+            pixels = focal * seen[:, :2] / np.maximum(seen[:, 2:], 1e-9) + center
+            framed = (seen[:, 2] > 0) & ((pixels >= 0) & (pixels < size)).all(axis=1)
+            columns, rows = pixels[framed].astype(np.int64).T
+            depths = self._maps.depths[start + rows * int(size[0]) + columns] / self._space.radius
+            gaps.append((depths - seen[framed, 2]) / voxels[framed])
+        every = np.concatenate(gaps)
+        past = every[(every > 0) & (every < BAND_VOXELS[1])]
+        return float(np.median(past)) if len(past) else 0.0
 
     def ask(self, points: np.ndarray, *, colors: bool = False) -> Evidence:
         """About local `points` [P, 3]. Without `colors`, those have no channels."""
         space, points = self._space, np.ascontiguousarray(points, np.float32)
-        bands = (BAND * space.voxel_at(points)).astype(np.float32)
+        bands = (self._band * space.voxel_at(points)).astype(np.float32)
         sums = np.zeros((len(points), _COLOR + 3 * colors), np.float32)
         run(_ask, job_count(len(points), _GROUP), points, bands, self._views, self._maps, space.radius, sums)
         with np.errstate(invalid="ignore"):
@@ -114,8 +136,7 @@ def _ask(
                     sums[i, _DISTANCE] += THROUGH * closeness
                     sums[i, _WEIGHT] += THROUGH * closeness
                     continue
-                # Deep behind a surface may as well be beyond the far side of something thin.
-                weight = closeness * cosine * min(1 + ahead, 1.0)
+                weight = closeness * cosine
                 sums[i, _DISTANCE] += weight * ahead * cosine
                 sums[i, _WEIGHT] += weight
                 if sums.shape[1] > _COLOR and ahead < 1:

@@ -8,7 +8,7 @@ import torch
 
 from mottle.compression.viewpoints import cameras_around
 from mottle.errors import InputError
-from mottle.meshing.cleaning import filled, restricted, simplified, without_crumbs
+from mottle.meshing.cleaning import filled, restricted, simplified, smoothed, without_crumbs
 from mottle.meshing.depth_maps import BYTES_PER_PIXEL, render_depth_maps, surface_points
 from mottle.meshing.evidence import Witnesses
 from mottle.meshing.fusion import blocks_near, fuse
@@ -26,7 +26,7 @@ from mottle.training import memory
 PIXELS_PER_VOXEL = 2  # along a view's longest side, if the subject fills it
 MAX_SIZE = 2048
 INVENTED_VIEWS = 64
-SUBJECT_SHARE = 0.6  # of all that the views show, at least
+SUBJECT_SHARE = 0.5  # of all that the views show, at least
 _SAMPLES_PER_SIDE = 48  # of a view, to find the subject
 _VIEWS_PER_WITNESS = 24  # with more views, two or three must have seen a voxel
 
@@ -75,7 +75,7 @@ def extract_mesh(
     if len(sample := np.concatenate(list(shown(_SAMPLES_PER_SIDE if box is None else 256)))) < 2:
         raise _no_surface(settings)
     space = _space(sample, estimate_frame(scene, given) if box is None else None, settings.resolution)
-    witnesses = Witnesses(maps, views, space)
+    witnesses = Witnesses(maps, views, space, space.local_from_scene(sample))
     local = map(space.local_from_scene, shown(settings.resolution))
     blocks = blocks_near((points[lengths(points) <= settings.reach] for points in local), space)
 
@@ -85,6 +85,7 @@ def extract_mesh(
         )
         wanted = (lengths(vertices) <= settings.reach) & _inside(space.scene_from_local(vertices), box)
         vertices, triangles = without_crumbs(*restricted(vertices, triangles, wanted), settings.min_piece)
+        vertices = smoothed(vertices, triangles, settings.smoothing)
         if len(triangles) > (settings.triangles or len(triangles)):
             # In the grid's terms, so that the distance gets no more than its share of the triangles.
             on_grid, triangles = simplified(

@@ -24,8 +24,10 @@ class MeshSettings:
     """How far from its centre the mesh extends, in radii of the subject; 1 leaves out the surroundings."""
     crop: Annotated[Box | None, tyro.conf.arg(metavar="X Y Z X Y Z")] = None
     """Mesh only what lies between a box's lowest and highest corner, and spend the resolution there."""
-    min_piece: float = 0.002
+    min_piece: float = 0.0002
     """Drop loose pieces with less than this share of the largest one's triangles; 1 keeps only that."""
+    smoothing: int = 4
+    """Passes that even out ripples of about a voxel."""
     max_views: int = 160
     """Fuse at most so many views, spread evenly over the cameras."""
 
@@ -35,6 +37,7 @@ class MeshSettings:
             ("triangles", 4, math.inf),
             ("reach", 1, MAX_REACH),
             ("min_piece", 0, 1),
+            ("smoothing", 0, 1000),
             ("max_views", 1, math.inf),
         ):
             if (value := getattr(self, name)) is not None and not low <= value <= high:
