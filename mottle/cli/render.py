@@ -45,7 +45,7 @@ def command(
     frames: int | None = None,
     fps: float = 30.0,
     background: Literal["black", "white", "transparent"] | None = None,
-    layer: Literal["color", "depth", "alpha"] = "color",
+    layer: Literal["color", "depth", "median-depth", "normal", "alpha"] = "color",
     up: Annotated[tuple[float, float, float] | None, tyro.conf.arg(metavar="X Y Z")] = None,
     device: str = "auto",
 ) -> None:
@@ -119,7 +119,7 @@ def command(
     sized = _sized(list(shots.values()), width, height, for_video=kind == "video")
     draw = Drawer(gaussians, target)
     pictures = (
-        picture_of(draw(camera, antialiased=style.antialiased), style)
+        picture_of(draw(camera, antialiased=style.antialiased, surface=style.surface), style)
         for camera in tracked(sized, len(sized), "Rendering")
     )
     if kind == "video":

@@ -19,6 +19,10 @@ def refuse_unsupported(capture: Capture, settings: TrainSettings, ranks: int, *,
             f"{capture.path} is a moving scene, and --optimizer lm fits static ones only. "
             "Leave --optimizer out, or pass --motion none."
         )
+    if settings.surfels:
+        raise InputError(
+            f"{capture.path} is a moving scene, and --surfels trains static ones only. Leave --surfels out."
+        )
     if settings.blocks > 1:
         raise InputError(
             f"{capture.path} is a moving scene, and --blocks trains static ones only. Leave --blocks out, "

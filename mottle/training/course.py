@@ -1,6 +1,6 @@
 """What sets kinds of capture apart in training. This is the static kind; rig/ and anchored/ have the moving ones."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -29,6 +29,8 @@ from mottle.training.settings import TrainSettings
 from mottle.training.staged import StagedStep, WholeCanvas, parts_for
 from mottle.training.state import TrainingState
 from mottle.training.step import Problem, Step
+from mottle.training.surface.depths import DepthMaps, DepthTerm
+from mottle.training.surface.term import SurfaceTerm
 from mottle.training.terms import Term
 
 
@@ -49,6 +51,10 @@ class Course:
     device: torch.device
     ranks: Ranks = field(default=ALONE, kw_only=True)
     seed_home: ClassVar[torch.device | None] = None  # where seeds are made, if not on the device
+
+    def __post_init__(self) -> None:
+        wanted = self.settings.depths is not None
+        self._depth_maps = DepthMaps(self.capture, self.cameras, self.settings) if wanted else None
 
     @property
     def capacity(self) -> int:
@@ -119,7 +125,14 @@ class Course:
 
     def terms(self, state: TrainingState, problem: Problem, beginning: Beginning) -> list[Term]:
         """What takes part in each step beside the photometric loss. With none, the fused step runs."""
-        return []
+        settings, terms = self.settings, list[Term]()
+        if settings.surface:
+            terms.append(SurfaceTerm(state, len(problem.plan), surfels=settings.surfels))
+        if self._depth_maps is not None:
+            rough = replace(state.gaussians, origin=(0.0, 0.0, 0.0), motion=None)
+            kind = self._depth_maps.checked_kind(settings.depth_kind, rough)
+            terms.append(DepthTerm(self._depth_maps, kind, settings.depth_weight))
+        return terms
 
     def step(self, state: TrainingState, problem: Problem, beginning: Beginning) -> Step:
         if terms := self.terms(state, problem, beginning):

@@ -133,7 +133,7 @@ class GeneralStep:
             self._backend, facets, padded(torch.cat(parts, dim=1)), sum(widths), tiles
         )
         shot.color, *blended = color.split_with_sizes(widths, dim=-1) if shot.features else [color]
-        shot.blended = dict(zip(shot.features, blended, strict=True))
+        shot.splatted, shot.blended = shot.color, dict(zip(shot.features, blended, strict=True))
         shot.depth = depth_sum / shot.alpha.clamp_min(MIN_ALPHA / 2)
         for term in self._terms:
             term.develop(shot)

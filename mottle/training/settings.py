@@ -12,6 +12,7 @@ MOST_BLOCKS = 1_024
 Appearance = Literal["harmonics", "neural"]
 Background = Literal["black", "white"]
 Density = Literal["guided", "mcmc", "steepest", "classic"]
+DepthKind = Literal["auto", "absolute", "scaled", "inverse"]
 Motion = Literal["auto", "none", "linear", "polynomial", "fourier"]
 Optimizer = Literal["adam", "lm"]
 LmOnly = Literal["all", "appearance", "colors"]
@@ -46,8 +47,14 @@ class TrainSettings:
     """Train on only so many well-spread photos, such as 3 or 9, seeded from them alone and with regularisers."""
     surface: bool = False
     """Train flat Gaussians that lie on the surfaces, for `mottle mesh`. It is slower."""
+    surfels: bool = False
+    """With --surface, draw them as the discs of 2DGS in the middle of the run."""
     depths: str | None = None
     """A folder of depth maps, named like the photos, that the scene should agree with."""
+    depth_kind: DepthKind = "auto"
+    """Depth in the capture's units, up to a factor, or inverse up to a factor and offset. Auto is one of the last two."""
+    depth_weight: float = 1.0
+    """How much the depth maps count against the photos. Lower it for rough ones."""
     density: Density = "guided"
     """How Gaussians are added and removed: Mottle's own way, or as in one of three papers."""
     batch: int = 1
@@ -126,7 +133,7 @@ class TrainSettings:
             raise InputError(f"--seed {self.seed} is too large; use one below 2^63.")
         if self.sh_degree not in range(4):
             raise InputError(f"--sh-degree {self.sh_degree} is not supported; use 0, 1, 2 or 3.")
-        for name in ("photo_memory", "checkpoint_seconds", "lm_memory"):
+        for name in ("photo_memory", "checkpoint_seconds", "lm_memory", "depth_weight"):
             if not 0 <= (getattr(self, name) or 0) < 1e9:
                 raise InputError(
                     f"{_flag(name)} {getattr(self, name)} is not usable; give a number from 0 up."
@@ -135,6 +142,7 @@ class TrainSettings:
             ("preset", Preset),
             ("background", Background),
             ("appearance", Appearance),
+            ("depth_kind", DepthKind),
             ("density", Density),
             ("optimizer", Optimizer),
             ("lm_only", LmOnly),
@@ -152,6 +160,13 @@ class TrainSettings:
             raise InputError(f"--steps {self.steps} is too large; use at most {MOST_STEPS:,}.")
         if not 0 < self.lm_pixels <= 1:
             raise InputError(f"--lm-pixels {self.lm_pixels} is not a share; give one above 0 and up to 1.")
+        if self.surfels and not self.surface:
+            raise InputError("--surfels is a way to train a surface. Add --surface, or leave it out.")
+        for name in ("depth_kind", "depth_weight") if self.depths is None else ():
+            if getattr(self, name) != getattr(TrainSettings, name):
+                raise InputError(
+                    f"{_flag(name)} has no effect without depth maps. Add --depths, or leave it out."
+                )
         for field in fields(self) if self.optimizer == "adam" else ():
             if field.name.startswith("lm_") and getattr(self, field.name) != field.default:
                 raise InputError(

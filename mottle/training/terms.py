@@ -32,6 +32,7 @@ class Shot:
 
     # As in `Rendering`. `Term.develop` may replace `color`, which must end as RGB over black.
     color: Tensor = field(init=False)
+    splatted: Tensor = field(init=False)  # what `color` was at first
     blended: dict[str, Tensor] = field(init=False)  # [H, W, C] of each of the features
     alpha: Tensor = field(init=False)
     depth: Tensor = field(init=False)

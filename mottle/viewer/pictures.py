@@ -6,13 +6,14 @@ from typing import Literal
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from mottle.rasterizer.rendering import Rendering, render
 from mottle.scene.camera import Camera
 from mottle.scene.gaussians import Gaussians
 
 Color = tuple[float, float, float]
-Layer = Literal["color", "depth", "alpha"]
+Layer = Literal["color", "depth", "median-depth", "normal", "alpha"]
 
 # From far to near, and brighter at every stop.
 _DEPTH_COLORS = (
@@ -32,18 +33,25 @@ class Style:
     sh_degree: int | None = None  # at most
     antialiased: bool = False
 
+    @property
+    def surface(self) -> bool:
+        """Whether `render` must draw the surface."""
+        return self.layer in ("median-depth", "normal")
+
 
 @torch.no_grad()
 def draw(gaussians: Gaussians, camera: Camera, style: Style) -> np.ndarray:
     """uint8 [H, W, 3], or [H, W, 4] with straight alpha where the style has no background."""
     degree = None if style.sh_degree is None else min(style.sh_degree, gaussians.sh_degree)
-    return picture_of(render(gaussians, camera, sh_degree=degree, antialiased=style.antialiased), style)
+    rendering = render(
+        gaussians, camera, sh_degree=degree, antialiased=style.antialiased, surface=style.surface
+    )
+    return picture_of(rendering, style)
 
 
 def picture_of(rendering: Rendering, style: Style) -> np.ndarray:
     """As `draw`, of what is already rendered over black."""
-    alpha = rendering.alpha[..., None]
-    color = _depth_colors(rendering) * alpha if style.layer == "depth" else rendering.color
+    color, alpha = _layer(rendering, style.layer)
     if style.layer == "alpha":
         color = alpha.expand(-1, -1, 3)
     elif style.background is None:
@@ -54,14 +62,30 @@ def picture_of(rendering: Rendering, style: Style) -> np.ndarray:
     return (255 * color).clamp_(0, 255).round_().to(torch.uint8).contiguous().cpu().numpy()
 
 
-def _depth_colors(rendering: Rendering) -> Tensor:
+def _layer(rendering: Rendering, layer: Layer) -> tuple[Tensor, Tensor]:
+    """Its colours [H, W, 3] over black, and its coverage [H, W, 1]."""
+    alpha, depth = rendering.alpha[..., None], rendering.depth
+    if layer == "normal":  # as in a normal map: red is right, green is up and blue is toward the camera
+        assert rendering.normal is not None
+        return alpha * (
+            0.5 + normalize(rendering.normal, dim=-1) * alpha.new_tensor([0.5, -0.5, -0.5])
+        ), alpha
+    if layer == "median-depth":
+        assert rendering.median_depth is not None
+        depth, alpha = rendering.median_depth, (rendering.median_depth > 0).float()[..., None]
+    elif layer != "depth":
+        return rendering.color, alpha
+    return alpha * _depth_colors(depth, alpha[..., 0]), alpha
+
+
+def _depth_colors(depth: Tensor, alpha: Tensor) -> Tensor:
     """[H, W, 3] inverse depth on a colour ramp that spans this picture's range."""
-    nearness = 1 / rendering.depth.clamp_min(1e-20)
+    nearness = 1 / depth.clamp_min(1e-20)
     stride = max(nearness.shape) // _DEPTH_SAMPLES + 1
-    samples, cover = nearness[::stride, ::stride], rendering.alpha[::stride, ::stride]
+    samples, cover = nearness[::stride, ::stride], alpha[::stride, ::stride]
     samples = samples[cover > cover.max() / 2]
     if len(samples) == 0:
-        return torch.zeros_like(rendering.color)
+        return depth.new_zeros(*depth.shape, 3)
     far, near = samples.quantile(0.02), samples.quantile(0.98)
     stops = nearness.new_tensor(_DEPTH_COLORS)
     place = ((nearness - far) / torch.maximum(near - far, 1e-3 * near)).clamp(0, 1) * (len(stops) - 1)

@@ -6,7 +6,8 @@ import pytest
 
 import mottle
 from mottle.gpu.compiler import compiled
-from mottle.rasterizer.cuda import bin, blend, blend_statistics, jacobian, project
+from mottle.rasterizer.additive import cuda as additive
+from mottle.rasterizer.cuda import bin, blend, blend_statistics, facets, jacobian, project
 from mottle.scene.motion import CUBIC, LINEAR, Basis
 from mottle.training.cuda import loss, parts, step
 
@@ -19,6 +20,9 @@ SOURCES = [
     loss.loss_kernel(False).source,
     loss.loss_kernel(True).source,
     parts.ADAM.source,
+    additive.additive_kernel("add", 3).source,
+    facets.projection_source(4, True, True, LINEAR),
+    facets.blend_source(5, True),
     step.update_source(16),
     step.update_source(1),
     step.update_source(4, LINEAR),

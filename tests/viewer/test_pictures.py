@@ -42,6 +42,19 @@ def test_depth_is_brighter_nearby_and_an_empty_view_is_background():
     assert (draw(two_dots()[:0], CAMERA, Style("depth", (1, 1, 1))) == 255).all()
 
 
+def test_median_depth_shows_where_half_the_light_is_gone():
+    picture = draw(two_dots(), CAMERA, Style("median-depth", None))
+    assert picture[NEAR][:3].sum() > 3 * picture[FAR][:3].sum()
+    assert picture[10, 10:14, 3].tolist() == [255, 255, 0, 0]
+
+
+def test_a_ball_s_normal_faces_the_camera():
+    picture = draw(two_dots(), CAMERA, Style("normal", None))
+    toward = np.array([1, 0, 2]) / 5**0.5
+    assert picture[NEAR] == pytest.approx([*(127.5 + 127.5 * toward), 153], abs=0.51)
+    assert not picture[EMPTY].any()
+
+
 def test_an_error_of_a_fifth_is_14_decibels():
     dark, light = (np.full((2, 2, 3), value, np.uint8) for value in (0, 51))
     assert psnr(dark, light) == pytest.approx(13.979, abs=1e-3)

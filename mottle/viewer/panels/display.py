@@ -12,7 +12,13 @@ from mottle.viewer.pictures import Layer
 from mottle.viewer.session import move
 
 EXACT, BROWSER = "Exact", "Browser"
-LAYERS: dict[str, Layer] = {"Colour": "color", "Depth": "depth", "Alpha": "alpha"}
+LAYERS: dict[str, Layer] = {
+    "Colour": "color",
+    "Depth": "depth",
+    "Median depth": "median-depth",
+    "Normals": "normal",
+    "Alpha": "alpha",
+}
 SPLAT_SCALES = (0.05, 1.5)
 
 
@@ -24,7 +30,7 @@ def add_display_panel(gui: viser.GuiApi, exhibit: Exhibit) -> None:
         initial_value=EXACT if look.exact else BROWSER,
         hint="Exact: Mottle draws every frame. Browser: a quick preview with no view-dependent colour.",
     )
-    layer = gui.add_dropdown("Show", tuple(LAYERS), hint="Depth and alpha are always drawn by Mottle.")
+    layer = gui.add_dropdown("Show", tuple(LAYERS), hint="All but colour are always drawn by Mottle.")
     degree = gui.add_slider(
         "SH degree",
         0,

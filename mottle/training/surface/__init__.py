@@ -1,0 +1,1 @@
+"""Training for geometry: the terms of `--surface` and `--depths`."""

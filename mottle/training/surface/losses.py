@@ -1,0 +1,66 @@
+"""Losses on what `render(surface=True)` draws. Each gives a value per pixel, and has no unit of length."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from mottle.scene.camera import Camera
+
+SOLID = 0.5  # alpha from which a pixel's depth means something
+_THIN = 1e-3  # of the depth; a layer no thicker than this is left alone
+_SAMPLES = 256  # along a side, for a median
+
+
+def normal_consistency(normal: Tensor, depth: Tensor, alpha: Tensor, camera: Camera) -> Tensor:
+    """[H, W] the blend of 1 - cos(angle) between the Gaussians' normals and that of the depth map (2DGS).
+
+    It is zero at the image's edge and beside pixels that are mostly empty. On a plane, inverse depth q is linear
+    in the ray (x, y, 1), and its three coefficients are the normal.
+    """
+    if min(depth.shape) < 3:
+        return 0 * depth
+    solid, inner = alpha.detach() > SOLID, (slice(1, -1), slice(1, -1))
+    nearness = 1 / depth.where(solid, 1)
+    along_x = (nearness[1:-1, 2:] - nearness[1:-1, :-2]) * (camera.fx / 2)
+    along_y = (nearness[2:, 1:-1] - nearness[:-2, 1:-1]) * (camera.fy / 2)
+    x = (torch.arange(1, camera.width - 1, device=depth.device) + (0.5 - camera.cx)) / camera.fx
+    y = (torch.arange(1, camera.height - 1, device=depth.device) + (0.5 - camera.cy)) / camera.fy
+    away = torch.stack([along_x, along_y, nearness[inner] - along_x * x - along_y * y[:, None]])
+    cosines = (normal[inner].permute(2, 0, 1) * away).sum(dim=0) * away.square().sum(dim=0).rsqrt()
+    known = solid[inner] & solid[1:-1, 2:] & solid[1:-1, :-2] & solid[2:, 1:-1] & solid[:-2, 1:-1]
+    return pad((alpha.detach()[inner] + cosines) * known, (1, 1, 1, 1))
+
+
+def depth_distortion(distortion: Tensor, depth: Tensor) -> Tensor:
+    """[H, W] the standard deviation of a pixel's depths over their mean, times its alpha.
+
+    The root keeps silhouettes, where two surfaces rightly share a pixel, from outweighing all else.
+    """
+    return (distortion / depth.detach().square().clamp_min(1e-30) + _THIN**2).sqrt() - _THIN
+
+
+def color_variance(color: Tensor, squares: Tensor, alpha: Tensor) -> Tensor:
+    """[H, W] how much the colours that make a pixel differ (Sparfels), summed over the channels.
+
+    `color` [H, W, C] is over black, and `squares` [H, W] is the blend of each Gaussian's sum of squared channels.
+    Weights are not taken to add up to one, so a half-covered pixel of one colour has no variance.
+    """
+    return alpha * squares - color.square().sum(dim=-1)
+
+
+def depth_error(depth: Tensor, given: Tensor, known: Tensor, *, scaled: bool) -> Tensor:
+    """[H, W] the size of log(depth / given) where `known`. If `scaled`, its median there is taken off first."""
+    errors = (depth.where(known, 1) / given.where(known, 1)).log()
+    if scaled:
+        stride = max(depth.shape) // _SAMPLES + 1
+        errors = errors - errors.detach().where(known, torch.nan)[::stride, ::stride].nanmedian()
+    return errors.nan_to_num(0).abs() * known
+
+
+def nearness_error(depth: Tensor, given: Tensor, known: Tensor) -> Tensor:
+    """[H, W] the error of 1 / depth over its mean, where `known`, against the best a * given + b with a >= 0."""
+    shares = known / known.sum().clamp_min(1)
+    nearness, given = 1 / depth.where(known, 1), given.where(known, 0)
+    mean, given = (shares * nearness.detach()).sum(), given - (shares * given).sum()
+    slope = (shares * given * nearness.detach()).sum() / (shares * given.square()).sum().clamp_min(1e-30)
+    return (nearness - mean - slope.clamp_min(0) * given).abs() * (known / mean.clamp_min(1e-30))
