@@ -5,7 +5,9 @@ import sys
 import time
 from importlib.metadata import PackageNotFoundError, version
 
-_EXTRAS = {"mesh": "open3d", "heic": "pi-heif", "tensorboard": "tensorboard", "bench": "gsplat"}
+from mottle.errors import MottleError
+
+_EXTRAS = {"heic": "pi-heif", "tensorboard": "tensorboard", "bench": "gsplat"}
 
 
 def command(*, device: str = "auto") -> None:
@@ -19,6 +21,7 @@ def command(*, device: str = "auto") -> None:
     from mottle.gpu import compiler
     from mottle.gpu.devices import choose_device, device_name
     from mottle.gpu.diagnosis import gpu_problem
+    from mottle.scene.open3d_extra import import_open3d
     from mottle.training.self_test import TOLERANCE, self_test
 
     chosen = choose_device(device)
@@ -36,6 +39,10 @@ def command(*, device: str = "auto") -> None:
     else:
         _say("back end", f"CPU kernels, compiled by Numba {_installed('numba')}")
     _say("poses", f"pycolmap {_installed('pycolmap')}")
+    try:
+        _say("extra", f"mesh: open3d {import_open3d('`mottle mesh`').__version__}")
+    except MottleError as error:
+        _say("extra", f"mesh: {error}")
     for extra, package in _EXTRAS.items():
         _say("extra", f"{extra}: {package} {_installed(package)}")
 

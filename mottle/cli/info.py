@@ -66,6 +66,8 @@ def _scene_facts(path: Path) -> dict[str, Any]:
     if gaussians.motion is not None:
         facts |= asdict(gaussians.clip) | {"basis": asdict(gaussians.basis)}
         facts |= {"still": int(gaussians.still_rows().sum()), "most_at_once": most_at_once(gaussians)}
+    if gaussians.decoder is not None:
+        facts["decoder_weights"] = len(gaussians.decoder.weights)
     if run:
         facts |= {"capture": str(run.capture), "settings": run.settings}
     return facts | {"notes": list(scene.notes)}

@@ -22,6 +22,7 @@ COMMANDS = (
     "export",
     "compress",
     "mesh",
+    "image",
     "doctor",
 )
 

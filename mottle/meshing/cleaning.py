@@ -8,6 +8,7 @@ from scipy.sparse.csgraph import connected_components
 
 Surface = tuple[np.ndarray, np.ndarray]  # vertices [V, 3] and triangles [T, 3]
 
+_SPECK = 64  # triangles; a smaller piece spans only a few voxels
 _TAUBIN = (0.5, -0.53)
 _BORDER_WEIGHT = 10.0  # holds the rim of an open surface in place
 
@@ -21,7 +22,7 @@ def restricted(vertices: np.ndarray, triangles: np.ndarray, kept: np.ndarray) ->
 
 
 def without_crumbs(vertices: np.ndarray, triangles: np.ndarray, share: float) -> Surface:
-    """Without the connected pieces that have less than `share` of the largest one's triangles."""
+    """Without the connected pieces that have less than `share` of the largest one's triangles, or are specks."""
     if len(triangles) == 0:
         return vertices, triangles
     edges = triangles[:, :2].ravel(), triangles[:, 1:].ravel()
@@ -29,7 +30,8 @@ def without_crumbs(vertices: np.ndarray, triangles: np.ndarray, share: float) ->
         coo_array((np.ones(len(edges[0]), bool), edges), (len(vertices),) * 2), directed=False
     )
     sizes = np.bincount(pieces[triangles[:, 0]], minlength=count)
-    return restricted(vertices, triangles, (sizes >= share * sizes.max())[pieces])
+    least = min(_SPECK, sizes.max()) if share else 0
+    return restricted(vertices, triangles, (sizes >= max(share * sizes.max(), least))[pieces])
 
 
 def smoothed(vertices: np.ndarray, triangles: np.ndarray, passes: int) -> np.ndarray:

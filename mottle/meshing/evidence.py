@@ -18,13 +18,14 @@ from mottle.scene.camera import Camera
 
 # Distance is measured within a band to either side of a surface. Too narrow, and views that disagree carve holes
 # in each other's surfaces; too wide, and thin things swell.
-BAND_VOXELS = 4.0, 24.0  # at least and at most
-BAND_GAPS = 8.0  # times the gap by which views typically disagree
-THROUGH = 0.5  # the weight of a view that looks past a point, beside 1 for one that faces its surface
+BAND_VOXELS = 6.0, 24.0  # at least and at most
+BAND_GAPS = 20.0  # times the gap by which views typically disagree
 
 _COMPARED_POINTS, _COMPARED_VIEWS = 10_000, 32
 _GROUP = 512  # points that are culled together, and so should be neighbours
 _DISTANCE, _WEIGHT, _VIEWS, _COLOR_WEIGHT, _COLOR = range(5)
+
+Row = tuple[float, float, float, float]
 
 
 class Evidence(NamedTuple):
@@ -73,11 +74,17 @@ class Witnesses:
 
 
 @inline
-def _seen_from(views: np.ndarray, view: int, x: float, y: float, z: float) -> tuple[float, float, float]:
+def _row(views: np.ndarray, view: int, first: int) -> Row:
+    return views[view, first], views[view, first + 1], views[view, first + 2], views[view, first + 3]
+
+
+@inline
+def _seen_from(pose: tuple[Row, Row, Row], x: float, y: float, z: float) -> tuple[float, float, float]:
+    a, b, c = pose
     return (
-        views[view, 0] * x + views[view, 1] * y + views[view, 2] * z + views[view, 3],
-        views[view, 4] * x + views[view, 5] * y + views[view, 6] * z + views[view, 7],
-        views[view, 8] * x + views[view, 9] * y + views[view, 10] * z + views[view, 11],
+        a[0] * x + a[1] * y + a[2] * z + a[3],
+        b[0] * x + b[1] * y + b[2] * z + b[3],
+        c[0] * x + c[1] * y + c[2] * z + c[3],
     )
 
 
@@ -114,29 +121,31 @@ def _ask(
         radius = math.sqrt(radius)
 
         for view in range(len(views)):
-            fx, fy, cx, cy = views[view, 12], views[view, 13], views[view, 14], views[view, 15]
+            pose = _row(views, view, 0), _row(views, view, 4), _row(views, view, 8)
+            fx, fy, cx, cy = _row(views, view, 12)
             width, height, near = views[view, 16], views[view, 17], views[view, 18]
-            x, y, z = _seen_from(views, view, x0, y0, z0)
+            x, y, z = _seen_from(pose, x0, y0, z0)
             if _beside(x, z, radius, fx, cx, width) or _beside(y, z, radius, fy, cy, height):
                 continue
             start, row_length = maps.starts[view], int(width)
-            for i in range(first, end):
-                x, y, z = _seen_from(views, view, points[i, 0], points[i, 1], points[i, 2])
+            for i in range(np.uint64(first), np.uint64(end)):  # unsigned, so no index is tested for a sign
+                x, y, z = _seen_from(pose, points[i, 0], points[i, 1], points[i, 2])
                 closeness = 1 / z
                 column, row = fx * x * closeness + cx, fy * y * closeness + cy
                 if not (z > near and 0 <= column < width and 0 <= row < height):
                     continue
-                pixel = start + int(row) * row_length + int(column)
+                pixel = np.uint64(start + int(row) * row_length + int(column))
                 ahead = (depths[pixel] * per_unit - z) / bands[i]
                 if depths[pixel] == 0 or ahead <= -1:
                     continue
                 sums[i, _VIEWS] += 1
                 cosine = looks[pixel, 3] * (1 / 255)
                 if not ahead * cosine < 1:  # also where the ray is empty, and the product NaN
-                    sums[i, _DISTANCE] += THROUGH * closeness
-                    sums[i, _WEIGHT] += THROUGH * closeness
+                    sums[i, _DISTANCE] += closeness
+                    sums[i, _WEIGHT] += closeness
                     continue
-                weight = closeness * cosine
+                # Deep behind a surface may as well be beyond the far side of something thin.
+                weight = closeness * cosine * min(1 + ahead / 2, 1.0)
                 sums[i, _DISTANCE] += weight * ahead * cosine
                 sums[i, _WEIGHT] += weight
                 if sums.shape[1] > _COLOR and ahead < 1:

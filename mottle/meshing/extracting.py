@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from mottle.compression.viewpoints import cameras_around
+from mottle.datasets.demo.lighting import spiral
 from mottle.errors import InputError
 from mottle.meshing.cleaning import filled, restricted, simplified, smoothed, without_crumbs
 from mottle.meshing.depth_maps import BYTES_PER_PIXEL, render_depth_maps, surface_points
@@ -26,7 +26,6 @@ from mottle.training import memory
 PIXELS_PER_VOXEL = 2  # along a view's longest side, if the subject fills it
 MAX_SIZE = 2048
 INVENTED_VIEWS = 64
-SUBJECT_SHARE = 0.5  # of all that the views show, at least
 _SAMPLES_PER_SIDE = 48  # of a view, to find the subject
 _VIEWS_PER_WITNESS = 24  # with more views, two or three must have seen a voxel
 
@@ -61,7 +60,8 @@ def extract_mesh(
         raise _no_surface(settings)
     scene = scene.map(torch.Tensor.detach).to(device or scene.device)
     given = [_plain(camera.relative_to(origin)) for camera in read_cameras(cameras)] if cameras else []
-    views = _views(given or cameras_around(scene, INVENTED_VIEWS, 512, seed=0), settings)
+    frame = estimate_frame(scene, given)
+    views = _views(given or _all_round(frame, min(INVENTED_VIEWS, settings.max_views)), settings)
     box = None if settings.crop is None else np.reshape(settings.crop, (2, 3)) - origin
 
     maps = render_depth_maps(scene, views, track(views), antialiased)
@@ -74,8 +74,9 @@ def extract_mesh(
 
     if len(sample := np.concatenate(list(shown(_SAMPLES_PER_SIDE if box is None else 256)))) < 2:
         raise _no_surface(settings)
-    space = _space(sample, estimate_frame(scene, given) if box is None else None, settings.resolution)
-    witnesses = Witnesses(maps, views, space, space.local_from_scene(sample))
+    space = _space(sample, frame if box is None else None, views, settings.resolution)
+    # Invented views also see a shell from behind, which would pass for disagreement.
+    witnesses = Witnesses(maps, views, space, space.local_from_scene(sample) if given else sample[:0])
     local = map(space.local_from_scene, shown(settings.resolution))
     blocks = blocks_near((points[lengths(points) <= settings.reach] for points in local), space)
 
@@ -100,6 +101,13 @@ def extract_mesh(
 
 def _plain(camera: Camera) -> Camera:
     return replace(camera, camera_from_world=as_float64(camera.camera_from_world), time=None)
+
+
+def _all_round(frame: Frame, count: int) -> list[Camera]:
+    """Cameras on every side of the subject. They see through whatever stands right in front of them."""
+    positions = frame.center + 3 * frame.radius * torch.from_numpy(spiral(count, -1, 1))
+    cameras = (Camera.look_at(position, frame.center, width=1, height=1) for position in positions)
+    return [replace(camera, near=frame.radius) for camera in cameras]
 
 
 def _views(cameras: list[Camera], settings: MeshSettings) -> list[Camera]:
@@ -127,12 +135,22 @@ def _inside(points: np.ndarray, box: np.ndarray | None) -> np.ndarray:
     return ((points >= box[0]) & (points <= box[1])).all(axis=1)
 
 
-def _space(sample: np.ndarray, frame: Frame | None, resolution: int) -> Space:
-    """The subject is what the cameras frame, or most of what they show; without a `frame`, all of it."""
+def _space(sample: np.ndarray, frame: Frame | None, views: list[Camera], resolution: int) -> Space:
+    """The subject is what the views have in common, or else most of what they show; without a `frame`, all."""
     center = (sample.min(axis=0) + sample.max(axis=0)) / 2 if frame is None else frame.center.numpy()
-    most, nearly_all, everything = np.quantile(lengths(sample - center), [SUBJECT_SHARE, 0.999, 1])
-    radius = 1.05 * everything if frame is None else min(max(frame.radius, most), 1.1 * nearly_all)
+    some, most, nearly_all, everything = np.quantile(lengths(sample - center), [0.1, 0.8, 0.999, 1])
+    if frame is None:
+        return Space(center, float(1.05 * everything) or 1.0, resolution)
+    converge = 2 * sum(_frames(view, center) for view in views) > len(views)
+    radius = min(max(1.2 * frame.radius, some if converge else most), 1.1 * nearly_all)
     return Space(center, float(radius) or 1.0, resolution)
+
+
+def _frames(view: Camera, point: np.ndarray) -> bool:
+    x, y, z, _ = view.camera_from_world.numpy() @ [*point, 1]
+    return (
+        z > 0 and 0 < view.fx * x / z + view.cx < view.width and 0 < view.fy * y / z + view.cy < view.height
+    )
 
 
 def _no_surface(settings: MeshSettings) -> InputError:

@@ -1,0 +1,15 @@
+"""Optional packages, which CI must have."""
+
+import os
+
+import pytest
+
+from mottle import MottleError
+from mottle.scene.open3d_extra import import_open3d
+
+
+def open3d_or_skip():
+    try:
+        return import_open3d("This test")
+    except MottleError as error:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(str(error))
