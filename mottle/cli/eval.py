@@ -3,6 +3,7 @@
 import sys
 from json import dumps
 from pathlib import Path
+from typing import Literal
 
 from mottle.errors import InputError
 from mottle.training.settings import Background, Masks, require_at_least
@@ -17,6 +18,7 @@ def command(
     holdout: int | None = None,
     background: Background | None = None,
     masks: Masks | None = None,
+    lpips: Literal["auto", "vgg", "alex", "off"] = "auto",
     device: str = "auto",
     json: bool = False,
 ) -> None:
@@ -29,6 +31,7 @@ def command(
         holdout: Score on every K-th view by name, from the first.
         background: The colour behind the scene, and behind photos with transparency.
         masks: Use the capture's masks with black for what to ignore, with white for it, or not at all.
+        lpips: The network for LPIPS, whose weights are downloaded once. Auto is vgg if they are already there.
         device: auto, cpu, cuda or cuda:N.
         json: Print one JSON object.
     """
@@ -36,6 +39,7 @@ def command(
     from mottle.cli.scenes import open_scene
     from mottle.datasets.reading import read_capture
     from mottle.training.evaluation import evaluate
+    from mottle.training.perceptual import Lpips, missing
 
     require_at_least("max_size", max_size, 1)
     require_at_least("holdout", holdout, 2)
@@ -56,6 +60,14 @@ def command(
     capture = read_capture(data, masks=masks or trained.get("masks", "auto"), dynamic=moves)
     for note in capture.notes:
         print(f"{data}: {note}", file=sys.stderr)
+    if (
+        holdout in (None, trained.get("holdout"))
+        and run
+        and run.cameras.keys() <= {view.name for view in capture.views}
+    ):
+        capture = capture.with_few_views(trained.get("views"), trained.get("holdout"))
+    network = "vgg" if lpips == "auto" else lpips
+    lacking = missing(network) if lpips == "auto" else None
 
     scores = evaluate(
         opened.in_capture_frame(),
@@ -66,6 +78,7 @@ def command(
         antialiased=opened.antialiased,
         refined=run.refined_cameras if run else None,
         device=chosen,
+        lpips=None if lacking or lpips == "off" else Lpips(network, chosen),
     )
     if run and scores["scored_on"] == "holdout":
         scored = {view.name for view in capture.split(holdout or trained.get("holdout"))[1]}
@@ -75,5 +88,14 @@ def command(
                 file=sys.stderr,
             )
     views = "held-out" if scores["scored_on"] == "holdout" else "training"
-    summary = f"{scores['psnr']:.2f} dB, SSIM {scores['ssim']:.3f} on {scores['views']} {views} views"
-    print(dumps(scores) if json else f"{summary}; {scores['gaussians']:,} Gaussians.")
+    if json:
+        print(dumps(scores | ({"lpips_network": network} if "lpips" in scores else {})))
+        return
+    parts = [f"{scores['psnr']:.2f} dB", f"SSIM {scores['ssim']:.3f}"]
+    if scores.get("masked_psnr", scores["psnr"]) != scores["psnr"]:
+        parts[0] += f" ({scores['masked_psnr']:.2f} dB on the subject alone)"
+    if "lpips" in scores:
+        parts.append(f"LPIPS {scores['lpips']:.3f} ({network})")
+    print(f"{', '.join(parts)} on {scores['views']} {views} views; {scores['gaussians']:,} Gaussians.")
+    if lacking:
+        print(lacking, file=sys.stderr)

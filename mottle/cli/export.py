@@ -9,7 +9,7 @@ from mottle.cli.progress import tracked
 from mottle.cli.scenes import open_scene, refuse_to_overwrite
 from mottle.cli.times import Span, check_times, stretch_of
 from mottle.errors import InputError
-from mottle.training.settings import BACKGROUNDS, Background
+from mottle.training.settings import BACKGROUNDS, Background, require_at_least
 
 Triple = Annotated[tuple[float, float, float] | None, tyro.conf.arg(metavar="X Y Z")]
 Box = Annotated[tuple[float, float, float, float, float, float] | None, tyro.conf.arg(metavar="X Y Z X Y Z")]
@@ -28,6 +28,8 @@ def command(
     remove_floaters: bool = False,
     max_gaussians: int | None = None,
     sh_degree: Literal[0, 1, 2, 3] | None = None,
+    keep_neural: bool = False,
+    bake_steps: int | None = None,
     upright: bool = False,
     no_upright: bool = False,
     up: Triple = None,
@@ -55,6 +57,8 @@ def command(
         remove_floaters: Drop Gaussians that hang in empty space.
         max_gaussians: Keep only so many, the most visible.
         sh_degree: Drop the view-dependent colour above this degree.
+        keep_neural: Keep a neural scene's decoder, in a PLY. Otherwise it is baked into harmonics.
+        bake_steps: Steps of that baking; by default 3,000 on a GPU and 1,000 on a CPU.
         upright: Level the scene and centre it. The default, but for plain PLY or your own transform.
         no_upright: Keep the frame of SCENE.
         up: The direction that is up in SCENE, such as 0 0 1. By default a run's cameras tell; else -Y.
@@ -70,12 +74,22 @@ def command(
         device: Where to compute: auto, cpu, cuda or cuda:N. A GPU matters for SOG.
     """
     from mottle.cli.devices import choose_device
-    from mottle.compression.exporting import Export, export_suffix, format_of, numbered, summary_of
+    from mottle.compression.exporting import (
+        Export,
+        export_suffix,
+        format_of,
+        numbered,
+        require_room_for_a_decoder,
+        summary_of,
+    )
     from mottle.compression.preparing import Edits
     from mottle.scene.similarity import Similarity
 
     if export_suffix(out) != ".html" and offline:
         raise InputError(f"--offline is for pages, and {out} is none. End the name with .html.")
+    if keep_neural:
+        require_room_for_a_decoder(out)
+    require_at_least("bake_steps", bake_steps, 0)
     check_times(time, span, frames)
     sequence = sequence or frames is not None or span is not None
     if sequence and time is not None:
@@ -110,13 +124,21 @@ def command(
         form = format_of(out, color, sog_quality, spz_version, spz_axes)
     export = Export(source, form, cameras, edits, choose_device(device))
     stretch = stretch_of(scene, source.gaussians, span, time=time, sequence=sequence or None)
+    losses: list[str] = []
+    if source.gaussians.decoder is not None and not keep_neural:
+        from mottle.cli.training_report import with_bar
+
+        export, losses = export.baked(
+            run=run, steps=bake_steps, watch=lambda fit, steps: with_bar(fit, 0, steps) if steps else fit
+        )
     if stretch is None or not sequence:
-        print(export.write(out, time))
+        print(export.write(out, time), *losses, sep="\n  ")
         return
     count = frames or round(stretch.frames)
     files = numbered(out, count)
     for file in files:
         refuse_to_overwrite(scene, file)
-    print(summary_of(list(tracked(export.write_frames(files, stretch.spread(count)), count, "Exporting"))))
+    reports = list(tracked(export.write_frames(files, stretch.spread(count)), count, "Exporting"))
+    print(summary_of(reports), *losses, sep="\n  ")
     if (left := numbered(out, count + 1)[-1]).exists():
         print(f"  {left.name} is left from a longer sequence; a player may take it for the next frame.")

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from mottle.compression import footage
+from mottle.compression.baking import bake_harmonics
 from mottle.compression.exporting import (
     EXPORT_SUFFIXES,
     MOVING_SUFFIXES,
@@ -102,6 +103,10 @@ def compress_scene(
         )
     _check_writable(path)
     scene, notes = _sound(gaussians, source)
+    original = scene
+    if len(scene.gaussians) and scene.gaussians.decoder is not None:
+        baked = bake_harmonics(scene.gaussians, run=run, source=scene, watch=watch)
+        scene, notes = replace(scene, gaussians=baked.gaussians), [*notes, str(baked)]
     before = len(gaussians), 4 * sum(map(torch.numel, gaussians.columns().values()))
     if len(scene.gaussians) == 0:
         if not is_native:
@@ -119,7 +124,7 @@ def compress_scene(
     if capture:
         shot = footage.from_capture(scene, capture, run, settings)
     else:
-        shot = footage.from_renders(scene, run, settings)
+        shot = footage.from_renders(original, run, settings)
     with closing(shot):
         task = Task(scene, shot, settings, watch or (lambda progress, _: progress))
         if is_native:
@@ -130,7 +135,9 @@ def compress_scene(
         else:
             notes += task.prune_into(path, list(shot.audience.cameras) if capture or run else [])
         written, size = read_scene(path), path.stat().st_size
-        scores = shot.score(written) | ({} if shot.rendered else {"psnr_before": shot.score(scene)["psnr"]})
+        scores = shot.score(written) | (
+            {} if shot.rendered else {"psnr_before": shot.score(original)["psnr"]}
+        )
     if settings.target_mb and size < 0.95e6 * settings.target_mb:
         notes.append("The file is well under --target-mb, as the scene has no use for more.")
     return CompressReport(

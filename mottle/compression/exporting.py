@@ -5,9 +5,11 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
 
+from mottle.compression.baking import bake_harmonics
 from mottle.compression.formats import compressed_ply, gltf, native, page, ply, sog, splat, spz
 from mottle.compression.frames import prepare_frames
 from mottle.compression.preparing import Edits, Prepared, prepare
@@ -17,6 +19,7 @@ from mottle.errors import InputError
 from mottle.rasterizer.conventions import MIN_QUATERNION_NORM2
 from mottle.scene.camera import Camera
 from mottle.scene.gaussians import Gaussians
+from mottle.scene.harmonics import MAX_DEGREE
 from mottle.scene.motion import check_time
 from mottle.scene.ply import OPAQUE_LOGIT
 from mottle.scene.similarity import Similarity
@@ -62,6 +65,18 @@ class Export:
     edits: Edits
     device: torch.device  # where to compute
 
+    def baked(self, **options: Any) -> tuple["Export", list[str]]:
+        """With harmonics in place of any neural appearance, and what that lost. `options` are `bake_harmonics`'s."""
+        if self.scene.gaussians.decoder is None:
+            return self, []
+        degree = MAX_DEGREE if self.edits.sh_degree is None else min(self.edits.sh_degree, MAX_DEGREE)
+        gaussians = self.scene.gaussians.to(self.device)
+        baked = bake_harmonics(
+            gaussians, cameras=self.cameras, sh_degree=degree, source=self.scene, **options
+        )
+        scene = replace(self.scene, gaussians=baked.gaussians.to(self.scene.gaussians.device))
+        return replace(self, scene=scene), [str(baked)]
+
     def write(self, path: Path, time: float | None = None) -> ExportReport:
         gaussians = self.scene.gaussians
         if gaussians.motion is None or (time is None and self.format.keeps_motion):
@@ -103,6 +118,7 @@ def export_scene(
     spz_version: int = 3,
     spz_axes: spz.Axes = "rub",
     time: float | None = None,
+    keep_neural: bool = False,
     device: torch.device | str | None = None,
 ) -> ExportReport:
     """Write `gaussians` in the format that the suffix of `path` names.
@@ -117,6 +133,8 @@ def export_scene(
         spz_axes: "rub" as SPZ specifies, or "rdf" for programs that expect a PLY's axes in it.
         time: Write a moving scene as it stands then, from 0 to 1. Without it, a format that has no motion
             gets the first frame.
+        keep_neural: Write a neural scene's decoder, which only a plain PLY holds and only
+            Mottle reads. Otherwise it is baked into harmonics.
         device: Where to compute; by default where the Gaussians are.
     """
     path = Path(path)
@@ -124,7 +142,19 @@ def export_scene(
     gaussians = gaussians.map(lambda column: column.detach().float())
     scene = SceneFile(gaussians) if source is None else replace(source, gaussians=gaussians)
     export = Export(scene, form, cameras, edits or Edits(), torch.device(device or gaussians.device))
-    return export.write(path, time)
+    if keep_neural:
+        require_room_for_a_decoder(path)
+    export, losses = (export, []) if keep_neural else export.baked()
+    report = export.write(path, time)
+    report.dropped[:0] = losses
+    return report
+
+
+def require_room_for_a_decoder(path: Path) -> None:
+    if export_suffix(path) != ".ply":
+        raise InputError(
+            f"{path} cannot hold a neural appearance. Write a plain .ply, or leave out --keep-neural."
+        )
 
 
 def format_of(

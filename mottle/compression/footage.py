@@ -89,6 +89,7 @@ def from_capture(scene: SceneFile, capture: Capture, run: Run | None, settings: 
     holdout, background = settings.holdout or trained.get("holdout"), _background(run, settings)
     max_size = settings.max_size or trained.get("max_size") or LARGEST_PHOTO
     withheld, refined, gains = (set(run.held_out), run.refined_cameras, run.gains) if run else (set(), {}, {})
+    capture = capture.with_few_views(trained.get("views"), trained.get("holdout"))
     views = [view for view in capture.split(holdout)[0] if view.name not in withheld]
     if not views:
         raise InputError(
@@ -132,14 +133,17 @@ def from_capture(scene: SceneFile, capture: Capture, run: Run | None, settings: 
     return Footage(audience, audience._replace(cameras=jury), device, pictures, score, log_gains)
 
 
-def from_renders(scene: SceneFile, run: Run | None, settings: CompressSettings) -> Footage:
-    """Renders from a run's training cameras or, without a run, from cameras placed around the scene."""
+def from_renders(
+    scene: SceneFile, run: Run | None, settings: CompressSettings, given: Sequence[Camera] = ()
+) -> Footage:
+    """Renders from a run's training cameras, else from those `given` in the file's frame, else from all around."""
     gaussians, color = scene.gaussians, BACKGROUNDS[_background(run, settings)]
     if run and (gaussians.motion is None or all(each.time is not None for each in run.cameras.values())):
         cameras = _placed(scene, run.cameras.values(), settings.max_size)
         held = [name in run.held_out for name in run.cameras]
     else:
-        cameras = cameras_around(
+        usable = [each for each in given if gaussians.motion is None or each.time is not None]
+        cameras = _placed(SceneFile(gaussians), usable, settings.max_size) or cameras_around(
             gaussians,
             views_needed(gaussians, RENDERED_VIEWS[gaussians.device.type]),
             settings.max_size or RENDERED_SIZE,

@@ -21,6 +21,7 @@ from mottle.rasterizer.conventions import MIN_ALPHA
 from mottle.rasterizer.rendering import Rendering
 from mottle.rasterizer.stages import GEOMETRY, Backend, Columns, Layers, Options, pack_view
 from mottle.scene.camera import Camera
+from mottle.scene.decoder import FEATURES, with_features
 from mottle.scene.gaussians import Gaussians
 
 _DEPTH = GEOMETRY.index("depth")
@@ -51,7 +52,7 @@ def render_in_slabs(
         raise InputError(f"slab_size is {slab_size}; give the most Gaussians to draw at once, 1 or more.")
     device = choose_device(device) if isinstance(device, str) else device
     backend = backend or backend_for(device)
-    columns, colors, options, origin = read_table(gaussians, sh_degree, antialiased)
+    columns, _, options, origin = read_table(gaussians, sh_degree, antialiased)
     if options.basis:
         (camera,) = timed([camera], time)
     view = pack_view(camera.relative_to(origin)).to(device)
@@ -61,17 +62,17 @@ def render_in_slabs(
     nearest_first = shown[places[shown, 2].argsort(stable=True)]
 
     size = camera.height, camera.width
-    tables = (*columns, columns.means[:, :0] if colors is None else colors)
-    color = view.new_zeros(*size, tables[-1].shape[1] or 3)
-    alpha, depth_sum = view.new_zeros(size), view.new_zeros(size)
-    draw = partial(_draw, backend, options, camera)
+    decoder = gaussians.decoder if options.sh_degree == gaussians.sh_degree else None
+    channels = 3 + FEATURES if decoder else 3
+    color, alpha, depth_sum = view.new_zeros(*size, channels), view.new_zeros(size), view.new_zeros(size)
+    draw = partial(_draw, backend, options, camera, channels)
     for rows in nearest_first.split(slab_size):
-        slab = Layers(*_Redrawn.apply(draw, view, *(column[rows] for column in tables)))
+        slab = Layers(*_Redrawn.apply(draw, view, *(column[rows] for column in columns)))
         light = 1 - alpha
         color = torch.addcmul(color, light[..., None], slab.color)
         alpha, depth_sum = alpha + light * slab.alpha, depth_sum + light * slab.depth_sum
-    if gaussians.decoder is not None:
-        color = gaussians.decoder(color, alpha, view, camera.time if options.basis else None)
+    if decoder:
+        color = decoder(color, alpha, view, camera.time if options.basis else None)
     if background is not None:
         color = torch.addcmul(color, 1 - alpha[..., None], read_background(background, color.shape, device))
     return Rendering(color, alpha, depth_sum / alpha.clamp_min(MIN_ALPHA / 2), places[:, :2], radii)
@@ -91,13 +92,14 @@ def _survey(
     return torch.cat(places), torch.cat(radii)
 
 
-def _draw(backend: Backend, options: Options, camera: Camera, view: Tensor, *tables: Tensor) -> Layers:
-    """`tables` are the columns, and then a neural scene's channels, of which any other has none."""
-    *columns, channels = (dense(table.to(view.device)) for table in tables)
-    splats = project(backend, Columns(*columns), view, options)
-    features, count = (channels, channels.shape[1]) if channels.shape[1] else (splats.colors, 3)
+def _draw(
+    backend: Backend, options: Options, camera: Camera, channels: int, view: Tensor, *columns: Tensor
+) -> Layers:
+    table = Columns(*(dense(column.to(view.device)) for column in columns))
+    splats = project(backend, table, view, options)
+    colors = splats.colors if channels == 3 else with_features(splats.colors, table.sh)
     tiles = backend.bin(splats, camera.width, camera.height)
-    return blend(backend, splats.geometry[:, :2], splats.geometry, features, count, tiles)
+    return blend(backend, splats.geometry[:, :2], splats.geometry, colors, channels, tiles)
 
 
 class _Redrawn(torch.autograd.Function):

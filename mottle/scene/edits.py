@@ -47,11 +47,10 @@ def transform(gaussians: Gaussians, new_from_old: Similarity) -> Gaussians:
         moves = gaussians.moves
         travel = moves.travel @ (new_from_old.scale * new_from_old.rotation.T).to(moves.travel)
         motion = moves._replace(travel=travel, turning=multiply_quaternions(turn, moves.turning)).joined()
-    decoder = gaussians.decoder
-    if decoder is not None:  # it must see every camera where it saw it before
+    sh_turn, decoder = _sh_rotation(new_from_old.rotation, gaussians.sh_degree), gaussians.decoder
+    if decoder is not None:
         shift = new_from_old(as_float64(gaussians.origin)) - origin
-        placing = as_float64(decoder.placing) @ replace(new_from_old, translation=shift).inverse().matrix
-        decoder = replace(decoder, placing=placing.to(decoder.placing))
+        decoder = decoder.moved(replace(new_from_old, translation=shift).inverse().matrix, sh_turn[1:4, 1:4])
     return replace(
         gaussians,
         motion=motion,
@@ -60,7 +59,7 @@ def transform(gaussians: Gaussians, new_from_old: Similarity) -> Gaussians:
         log_scales=gaussians.log_scales + math.log(new_from_old.scale),
         rotations=multiply_quaternions(turn, gaussians.rotations),
         opacity_logits=gaussians.opacity_logits,
-        sh=_sh_rotation(new_from_old.rotation, gaussians.sh_degree).to(gaussians.sh) @ gaussians.sh,
+        sh=sh_turn.to(gaussians.sh) @ gaussians.sh,
         origin=tuple(origin.tolist()),
     )
 
@@ -84,9 +83,13 @@ def _sh_rotation(rotation: Tensor, degree: int) -> Tensor:
 
 
 def lower_sh_degree(gaussians: Gaussians, degree: int) -> Gaussians:
-    """The scene without its harmonics above `degree`; over all directions that is the closest colour."""
+    """The scene without its harmonics above `degree`; over all directions that is the closest colour.
+
+    A neural scene that loses any also loses its decoder.
+    """
     if degree < 0:
         raise InputError(f"There is no SH degree {degree}; give 0, 1, 2 or 3.")
+    gaussians = gaussians.plain() if degree < gaussians.sh_degree else gaussians
     return replace(gaussians, sh=gaussians.sh[:, : coefficient_count(degree)].contiguous())
 
 

@@ -9,8 +9,8 @@ from torch import Tensor
 from torch.nn.functional import logsigmoid
 
 from mottle.errors import InputError
-from mottle.scene.decoder import FEATURES, Decoder
-from mottle.scene.harmonics import base_colors, degree_of
+from mottle.scene.decoder import Decoder
+from mottle.scene.harmonics import degree_of
 from mottle.scene.motion import FOREVER, LINEAR, REACH, Basis, Clip, Motion, check_time
 
 COLUMNS = ("means", "log_scales", "rotations", "opacity_logits", "sh")  # that every scene has
@@ -31,8 +31,7 @@ class Gaussians:
     motion: Tensor | None = None  # [N, basis.width] if the scene moves; see motion.py
     basis: Basis = LINEAR
     clip: Clip = Clip()
-    features: Tensor | None = None  # [N, FEATURES] of a neural scene, whose `sh` is a base colour alone
-    decoder: Decoder | None = None  # turns them into colour once they are splatted
+    decoder: Decoder | None = None  # of a neural scene; see decoder.py
 
     def __post_init__(self) -> None:
         check_columns(self.columns())
@@ -41,9 +40,9 @@ class Gaussians:
                 f"motion has {self.motion.shape[1]} values a row, but {self.basis} has {self.basis.width}; "
                 "pass the basis that it was made for."
             )
-        if (self.features is None) != (self.decoder is None) or (self.decoder and self.sh_degree):
+        if self.decoder is not None and self.sh_degree == 0:
             raise InputError(
-                "A neural scene has features, a decoder and harmonics of degree 0; give all three, or call .plain()."
+                "A decoder reads the harmonics of degree 1, and sh has none; call .plain() first."
             )
 
     def __len__(self) -> int:
@@ -66,17 +65,12 @@ class Gaussians:
         return self.opacity_logits.sigmoid()
 
     def columns(self) -> dict[str, Tensor]:
-        optional = [name for name in ("motion", "features") if getattr(self, name) is not None]
-        return {name: getattr(self, name) for name in (*COLUMNS, *optional)}
+        named = {name: getattr(self, name) for name in COLUMNS}
+        return named if self.motion is None else {**named, "motion": self.motion}
 
     def plain(self) -> "Gaussians":
-        """Without features and decoder: a neural scene as other programs show it, in its base colours."""
-        return replace(self, features=None, decoder=None)
-
-    def channels(self) -> Tensor:
-        """[N, 3 + FEATURES] what a neural scene splats."""
-        assert self.features is not None
-        return torch.cat([base_colors(self.sh), self.features], dim=1)
+        """Without any decoder: a neural scene as other programs show it."""
+        return replace(self, decoder=None)
 
     def map(self, function: Callable[[Tensor], Tensor]) -> "Gaussians":
         """The scene with `function` applied to every column."""
@@ -118,6 +112,9 @@ class Gaussians:
         functions = self.basis.functions(time, times)[..., None]
         log_fade = -0.5 * ((time - times) * (-log_lifetimes).exp()).square()
         clear = (-self.opacity_logits).sigmoid() - self.opacities * log_fade.expm1()
+        decoder = self.decoder
+        if decoder is not None and not isinstance(time, Tensor):
+            decoder = replace(decoder, time=time)
         return Gaussians(
             self.means + (functions * travel).sum(dim=1),
             self.log_scales,
@@ -125,9 +122,7 @@ class Gaussians:
             logsigmoid(self.opacity_logits) + log_fade - clear.clamp_min(1e-30).log(),
             self.sh,
             self.origin,
-            features=self.features,
-            decoder=self.decoder
-            and (self.decoder if isinstance(time, Tensor) else replace(self.decoder, time=time)),
+            decoder=decoder,
         )
 
     def at(self, time: float) -> "Gaussians":
@@ -157,7 +152,6 @@ _ROW_SHAPES: dict[str, tuple[int | str, ...]] = {
     "sh": ("K", 3),
     "colors": ("C",),
     "motion": ("M",),
-    "features": (FEATURES,),
 }
 
 

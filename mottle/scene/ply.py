@@ -21,7 +21,7 @@ from plyfile import PlyData, PlyElement, PlyListProperty, PlyParseError
 
 from mottle.errors import InputError
 from mottle.files import replacing
-from mottle.scene.decoder import FEATURES, Decoder
+from mottle.scene.decoder import Decoder
 from mottle.scene.gaussians import Gaussians, Origin
 from mottle.scene.harmonics import C0, MAX_DEGREE, coefficient_count, sh_from_colors
 from mottle.scene.motion import Basis, Clip
@@ -93,7 +93,7 @@ def numbered(prefix: str, count: int) -> list[str]:
 
 
 def write_ply(path: Path, gaussians: Gaussians, *, comments: Sequence[str] = ()) -> None:
-    """Write a scene as the original 3DGS code does. Motion, features and a decoder follow what that has."""
+    """Write a scene as the original 3DGS code does. Any motion and decoder follow what that has."""
     scene = gaussians.map(torch.Tensor.detach)
     rest = scene.sh[:, 1:].mT.flatten(1)
     blocks = [
@@ -111,8 +111,7 @@ def write_ply(path: Path, gaussians: Gaussians, *, comments: Sequence[str] = ())
         described = f"{basis.kind} {basis.terms} {basis.turns} {clip.frames} {float(clip.seconds)!r}"
         comments = [f"{_MOTION_COMMENT} {described}", *comments]
     further = {}
-    if (decoder := scene.decoder) is not None and scene.features is not None:
-        blocks.append((numbered("feature", FEATURES), scene.features))
+    if (decoder := scene.decoder) is not None:
         further["decoder"] = as_table(decoder.weights.detach().float().cpu().numpy(), ["weight"])
         described = " ".join(f"{value:.9g}" for value in (decoder.time, *decoder.placing.flatten().tolist()))
         comments = [f"{_DECODER_COMMENT} {described}", *comments]
@@ -173,21 +172,18 @@ def _with_motion(gaussians: Gaussians, ply: PlyFile) -> Gaussians:
 def _with_decoder(gaussians: Gaussians, ply: PlyFile, notes: list[str]) -> Gaussians:
     if (comment := _versioned_comment(ply, _DECODER_COMMENT)) is None:
         return gaussians
-    if "decoder" not in ply.tables or "feature_0" not in ply.properties("vertex"):
+    if "decoder" not in ply.tables or gaussians.sh_degree == 0:
         notes.append(
-            "It was a neural scene, but has lost its features or decoder; only base colours are left."
+            "It was a neural scene, but has lost its decoder or features, and is drawn without them."
         )
         return gaussians
-    features, weights = (
-        ply.columns("vertex", numbered("feature", FEATURES)),
-        ply.columns("decoder", ["weight"]),
-    )
+    weights = ply.columns("decoder", ["weight"])[:, 0]
     try:
         time, *placing = map(float, comment.removeprefix(_DECODER_COMMENT).split())
-        if not np.isfinite(np.array([time, *placing, *weights[:, 0]], np.float32)).all():
+        if not np.isfinite(np.array([time, *placing, *weights], np.float32)).all():
             raise ValueError("not finite")
-        decoder = Decoder(_tensor(weights[:, 0]), _tensor(np.reshape(placing, (3, 4))), time)
-        return replace(gaussians, features=_tensor(features), decoder=decoder)
+        decoder = Decoder(_tensor(weights), _tensor(np.reshape(placing, (3, 4))), time)
+        return replace(gaussians, decoder=decoder)
     except (ValueError, InputError) as error:
         raise InputError(f"{ply.path} has a damaged decoder. Copy or export it again.") from error
 

@@ -6,7 +6,7 @@ from mottle.training.settings import TrainSettings
 
 def mixed(course: type[Course], settings: TrainSettings) -> type[Course]:
     parts: list[type[Course]] = []
-    if settings.appearance == "neural":
+    if settings.appearance != "harmonics":
         from mottle.training.neural.course import Neural
 
         parts.append(Neural)

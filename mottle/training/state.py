@@ -45,7 +45,7 @@ class TrainingState:
 
     @staticmethod
     def starting_from(seeds: Gaussians, capacity: int, corrections: Tensor) -> "TrainingState":
-        parameters = seeds.map(lambda column: column.new_zeros(capacity, *column.shape[1:]))
+        parameters = seeds.plain().map(lambda column: column.new_zeros(capacity, *column.shape[1:]))
         moments = Rows.fresh(parameters).moments
         statistics = seeds.means.new_zeros(capacity, len(STATISTICS))
         state = TrainingState(parameters, moments, statistics, corrections.to(seeds.device), len(seeds))

@@ -4,15 +4,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mottle.rasterizer.stages import Options
-from mottle.scene.decoder import Decoder
-from mottle.scene.harmonics import C0
+from mottle.scene.decoder import Decoder, with_features
 from mottle.training.terms import Shot, Term
 
-_RATE, _FINAL_SHARE, _WARM_UP = 4e-3, 0.03, 30
+_RATE, _FINAL_SHARE, _WARM_UP = 2e-3, 0.03, 30
 _BETAS, _EPSILON = (0.9, 0.99), 1e-12
-# On the square of what the decoder adds, so that the base colours stay a fair picture for other programs.
-_RESTRAINT = 0.05
+# On the square of what the decoder adds, so that the harmonics alone stay a fair picture for other programs.
+_RESTRAINT = 0.5
 
 
 def first_extras(decoder: Decoder, device: torch.device) -> dict[str, Tensor]:
@@ -39,12 +37,8 @@ class Decoding(Term):
         cooled = np.interp(taken / max(steps, 1), [0.3, 1], [1, _FINAL_SHARE])
         self._rates = _RATE * unbiased * cooled * np.minimum(taken / _WARM_UP, 1)
 
-    def options(self, options: Options, step: int) -> Options:
-        return options._replace(sh_degree=0)
-
     def prepare(self, shot: Shot) -> None:
-        sh = shot.gaussians.sh.flatten(1)
-        shot.colors = torch.cat([sh[:, :3] * C0 + 0.5, sh[:, 3:]], dim=1)
+        shot.colors = with_features(shot.colors, shot.gaussians.sh)
 
     def develop(self, shot: Shot) -> None:
         self._decoder.weights.grad = None  # a step that diverged leaves its own

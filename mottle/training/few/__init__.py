@@ -1,0 +1,1 @@
+"""Training on a few photos: seeds from dense stereo between them, and regularisers."""

@@ -1,0 +1,57 @@
+"""LPIPS (Zhang et al. 2018), from its authors' package. The network under it is torchvision's, and a download."""
+
+import sys
+import warnings
+from contextlib import redirect_stdout
+from importlib.util import find_spec
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from mottle.errors import InputError
+
+_INSTALL = 'pip install "mottle[lpips]"'
+_FILES = {"vgg": ("vgg16-397923af.pth", 528), "alex": ("alexnet-owt-7be5be79.pth", 233)}  # and their MiB
+_SMALLEST_SIDE = 32  # pixels; the networks pool anything smaller away
+
+
+def weights_path(network: str) -> Path:
+    return Path(torch.hub.get_dir(), "checkpoints", _FILES[network][0])
+
+
+def missing(network: str) -> str | None:
+    """Why LPIPS cannot be had without a download, and what to do; None if it can."""
+    if find_spec("lpips") is None:
+        return f"LPIPS is not installed. Run {_INSTALL}, then pass --lpips {network}."
+    if not weights_path(network).is_file():
+        return f"LPIPS lacks its weights. Pass --lpips {network} to download them, {_FILES[network][1]} MiB."
+    return None
+
+
+class Lpips:
+    """Downloads the weights if they are not in torch's cache."""
+
+    def __init__(self, network: str, device: torch.device) -> None:
+        try:
+            import lpips
+        except (ImportError, RuntimeError) as error:  # the latter from a torchvision built for another torch
+            raise InputError(f"LPIPS cannot be imported ({error}). Run {_INSTALL}.") from error
+        try:
+            with warnings.catch_warnings(action="ignore"), redirect_stdout(sys.stderr):
+                self._model = lpips.LPIPS(net=network, verbose=False).to(device)
+        except Exception as error:  # a broken file can raise nearly anything
+            raise InputError(
+                f"The weights of LPIPS could not be loaded ({error!s:.200}). Put a whole copy of torchvision's "
+                f"file at {weights_path(network)}, or pass --lpips off."
+            ) from error
+
+    @torch.no_grad()
+    def __call__(self, image: Tensor, photo: Tensor) -> float:
+        """Of [H, W, 3] images from 0 to 1."""
+        if min(image.shape[:2]) < _SMALLEST_SIDE:
+            raise InputError(
+                f"LPIPS needs {_SMALLEST_SIDE} pixels a side, and a photo is {image.shape[1]}x{image.shape[0]}. "
+                "Raise --max-size, or pass --lpips off."
+            )
+        return float(self._model(*(2 * each.permute(2, 0, 1)[None] - 1 for each in (image, photo))))
