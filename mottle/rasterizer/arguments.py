@@ -12,6 +12,7 @@ from mottle.errors import InputError
 from mottle.rasterizer.autograd import dense
 from mottle.rasterizer.stages import Columns, Options, basis_of
 from mottle.scene.camera import Camera
+from mottle.scene.decoder import Decoder
 from mottle.scene.gaussians import Gaussians, Origin, check_columns
 from mottle.scene.harmonics import degree_of
 
@@ -25,6 +26,11 @@ _GROUPS = (
     ("opacities", "opacity_logits"),
     ("sh", "colors"),
 )
+
+
+def decoder_of(table: Table, options: Options) -> Decoder | None:
+    """A neural scene that is drawn with fewer harmonics than it has is drawn as an ordinary one."""
+    return table.decoder if isinstance(table, Gaussians) and options.sh_degree == table.sh_degree else None
 
 
 class Drawable(NamedTuple):
@@ -43,8 +49,6 @@ def read_table(table: Table, sh_degree: int | None, antialiased: bool, surfels: 
         raise InputError("Surfels have a filter of their own; leave out antialiased or surfels.")
     named = _named_columns(table, surfels)
     means, colors = named["means"], named.get("colors")
-    if isinstance(table, Gaussians) and table.decoder is not None:
-        colors = table.channels()
     if means.dtype != torch.float32:
         raise InputError(
             f"render needs float32 Gaussians, got {means.dtype}; call .float() on each tensor. "

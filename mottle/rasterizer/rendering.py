@@ -7,13 +7,21 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from mottle.rasterizer.arguments import Drawable, Table, read_background, read_cameras, read_table, timed
+from mottle.rasterizer.arguments import (
+    Drawable,
+    Table,
+    decoder_of,
+    read_background,
+    read_cameras,
+    read_table,
+    timed,
+)
 from mottle.rasterizer.autograd import blend, blend_facets, padded, project, project_facets
 from mottle.rasterizer.backends import backend_for
 from mottle.rasterizer.conventions import MIN_ALPHA
 from mottle.rasterizer.stages import MAX_CHANNELS, Backend, Facets, Splats, pack_view
 from mottle.scene.camera import Camera
-from mottle.scene.gaussians import Gaussians
+from mottle.scene.decoder import with_features
 
 Images = tuple[
     Tensor, ...
@@ -85,11 +93,16 @@ def render(
     if means2d.requires_grad:
         means2d.retain_grad()
 
+    decoder = decoder_of(gaussians, drawable.options)
+
+    def colors_of(splats: Splats) -> Tensor | None:
+        return with_features(splats.colors, drawable.columns.sh) if decoder else drawable.colors
+
     pictures = [
-        _blend(backend, *seen, its_means2d, drawable.colors, each)
+        _blend(backend, *seen, its_means2d, colors_of(seen[0]), each)
         for seen, its_means2d, each in zip(projected, means2d if batched else [means2d], cameras, strict=True)
     ]
-    if isinstance(gaussians, Gaussians) and (decoder := gaussians.decoder) is not None:
+    if decoder:
         times = [each.time if drawable.options.basis else None for each in cameras]
         pictures = [
             (decoder(images[0], images[1], view, when), *images[1:])

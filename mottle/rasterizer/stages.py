@@ -71,7 +71,6 @@ class Columns(NamedTuple):
     @staticmethod
     def of(gaussians: Gaussians) -> "Columns":
         columns = gaussians.columns()
-        columns.pop("features", None)
         columns.setdefault("motion", gaussians.means.new_empty(len(gaussians), 0))
         return Columns(*columns.values())
 

@@ -74,7 +74,8 @@ class Course:
         return STRATEGIES[self.settings.density]
 
     def recipe(self) -> Recipe:
-        return Recipe()
+        """A surface should be opaque, so its opacities are hardly taxed."""
+        return Recipe(opacity_penalty=0.3 * Recipe.opacity_penalty) if self.settings.surface else Recipe()
 
     def start(self, scene: Gaussians | None, sowing: Sowing) -> Start:
         if scene is None:
@@ -127,7 +128,7 @@ class Course:
         """What takes part in each step beside the photometric loss. With none, the fused step runs."""
         settings, terms = self.settings, list[Term]()
         if settings.surface:
-            terms.append(SurfaceTerm(state, len(problem.plan), surfels=settings.surfels))
+            terms.append(SurfaceTerm(state, problem, surfels=settings.surfels))
         if self._depth_maps is not None:
             rough = replace(state.gaussians, origin=(0.0, 0.0, 0.0), motion=None)
             kind = self._depth_maps.checked_kind(settings.depth_kind, rough)

@@ -50,6 +50,12 @@ class Drawer:
             else:
                 self.slab_size = room
         if self.slab_size:
+            options = dict(options)
+            if options.pop("surface", False):
+                raise DeviceError(
+                    f"Median depth and normals need all {len(scene):,} Gaussians on {self._device} at once, and it "
+                    "has too little memory free. Crop or prune the scene first, or choose another --device."
+                )
             return render_in_slabs(scene, camera, device=self._device, slab_size=self.slab_size, **options)
         assert self._player
         return render(self._player(camera.time or 0.0), camera, **options)

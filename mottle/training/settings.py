@@ -9,7 +9,7 @@ MOST_STEPS = 10_000_000  # the plan has a row for each
 MOST_BATCH = 32  # growth may come every 50 steps, and ends a batch
 MOST_BLOCKS = 1_024
 
-Appearance = Literal["harmonics", "neural"]
+Appearance = Literal["harmonics", "neural", "compensated"]
 Background = Literal["black", "white"]
 Density = Literal["guided", "mcmc", "steepest", "classic"]
 DepthKind = Literal["auto", "absolute", "scaled", "inverse"]
@@ -42,7 +42,8 @@ class TrainSettings:
     sh_degree: int = 3
     """How much colour may change with the viewing direction, from 0 (not at all) to 3."""
     appearance: Appearance = "harmonics"
-    """With neural, Gaussians carry features that a small network turns into colour, in place of harmonics."""
+    """A small network can decode the splatted picture: neural has it in place of the higher harmonics, and
+    compensated beside them, to make up for hard pruning."""
     views: int | None = None
     """Train on only so many well-spread photos, such as 3 or 9, seeded from them alone and with regularisers."""
     surface: bool = False
@@ -52,7 +53,7 @@ class TrainSettings:
     depths: str | None = None
     """A folder of depth maps, named like the photos, that the scene should agree with."""
     depth_kind: DepthKind = "auto"
-    """Depth in the capture's units, up to a factor, or inverse up to a factor and offset. Auto is one of the last two."""
+    """What they hold: depth in the capture's units, depth in any unit, or inverse depth. Auto finds the last two."""
     depth_weight: float = 1.0
     """How much the depth maps count against the photos. Lower it for rough ones."""
     density: Density = "guided"
@@ -96,7 +97,7 @@ class TrainSettings:
         given = {
             "--surface": self.surface,
             "--depths": self.depths is not None,
-            "--appearance neural": self.appearance == "neural",
+            f"--appearance {self.appearance}": self.appearance != "harmonics",
             "--views": self.views is not None,
         }
         return next((flag for flag, is_set in given.items() if is_set), None)
@@ -128,7 +129,9 @@ class TrainSettings:
                 f"{self.term_flag} needs the whole scene on the device. Leave out it or --blocks."
             )
         if self.appearance == "neural" and self.sh_degree != TrainSettings.sh_degree:
-            raise InputError("--appearance neural has no harmonics. Leave out it or --sh-degree.")
+            raise InputError("--appearance neural sets the SH degree. Leave it out, or pass compensated.")
+        if self.appearance == "compensated" and self.sh_degree == 0:
+            raise InputError("--appearance compensated reads the first degree. Give --sh-degree 1 or more.")
         if self.seed >= 2**63:
             raise InputError(f"--seed {self.seed} is too large; use one below 2^63.")
         if self.sh_degree not in range(4):

@@ -9,6 +9,8 @@ from mottle.training.kinds import kind_of
     ("settings", "ranks", "cameras", "words"),
     [
         ({"optimizer": "lm"}, 2, slice(None), "lm runs on one device"),
+        ({"surface": True}, 2, slice(None), "--surface trains on one device"),
+        ({"surface": True, "surfels": True}, 1, slice(None), "static ones only"),
         ({"blocks": 4}, 2, slice(None), "--gpus or --blocks"),
         ({}, 2, slice(12), "one moving camera"),
         ({"batch": 2}, 1, slice(12), "one moving camera"),
@@ -24,3 +26,18 @@ def test_what_does_not_go_together_is_named(tiny_rig, settings, ranks, cameras, 
 def test_blocks_take_no_batches():
     with pytest.raises(InputError, match="--batch or --blocks"):
         TrainSettings(blocks=2, batch=2).check()
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({"surface": True, "optimizer": "lm"}, "--surface trains with Adam only"),
+        ({"depths": "maps", "blocks": 2}, "--depths needs the whole scene"),
+        ({"surfels": True}, "Add --surface"),
+        ({"depth_kind": "inverse"}, "Add --depths"),
+        ({"depths": "maps", "depth_weight": -1.0}, "from 0 up"),
+    ],
+)
+def test_settings_of_surfaces_are_checked(settings, words):
+    with pytest.raises(InputError, match=words):
+        TrainSettings(**settings).check()

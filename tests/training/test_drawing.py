@@ -26,6 +26,12 @@ def test_slabs_are_used_only_when_memory_is_short(monkeypatch, make, free, in_sl
     assert (draw.slab_size is not None) == in_slabs
 
 
+def test_a_surface_is_not_drawn_in_slabs(monkeypatch):
+    monkeypatch.setattr(memory, "free_bytes", lambda _: 0)
+    with pytest.raises(DeviceError, match="Crop or prune"):
+        drawing.Drawer(random_gaussians(3000), CPU)(skewed_camera(), surface=True)
+
+
 def test_slabs_halve_until_memory_suffices(monkeypatch):
     in_slabs, most = drawing.render_in_slabs, 1500
 

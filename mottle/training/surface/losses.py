@@ -8,6 +8,7 @@ from mottle.scene.camera import Camera
 
 SOLID = 0.5  # alpha from which a pixel's depth means something
 _THIN = 1e-3  # of the depth; a layer no thicker than this is left alone
+_THICK = 1e-2  # beyond this, the depths are more likely those of two surfaces
 _SAMPLES = 256  # along a side, for a median
 
 
@@ -32,11 +33,12 @@ def normal_consistency(normal: Tensor, depth: Tensor, alpha: Tensor, camera: Cam
 
 
 def depth_distortion(distortion: Tensor, depth: Tensor) -> Tensor:
-    """[H, W] the standard deviation of a pixel's depths over their mean, times its alpha.
+    """[H, W] the standard deviation of a pixel's depths over their mean, times its alpha; and less once that is large.
 
-    The root keeps silhouettes, where two surfaces rightly share a pixel, from outweighing all else.
+    At a silhouette two surfaces rightly share a pixel. Charged in full, it would swell thin things into blobs.
     """
-    return (distortion / depth.detach().square().clamp_min(1e-30) + _THIN**2).sqrt() - _THIN
+    deviation = (distortion / depth.detach().square().clamp_min(1e-30) + _THIN**2).sqrt() - _THIN
+    return _THICK * (deviation / _THICK).log1p()
 
 
 def color_variance(color: Tensor, squares: Tensor, alpha: Tensor) -> Tensor:

@@ -9,6 +9,7 @@ from torch import Tensor
 from mottle.rasterizer.stages import Options
 from mottle.scene.rotations import multiply_quaternions
 from mottle.training.state import TrainingState
+from mottle.training.step import Problem
 from mottle.training.surface.losses import color_variance, depth_distortion, normal_consistency
 from mottle.training.terms import Shot, Term
 
@@ -21,18 +22,23 @@ class Shaping:
     flat_by: float = 0.3
     surfels_until: float = 0.8  # then the scene settles into the way that other viewers draw it
 
-    variance_weight: float = 0.1  # at first; it falls to zero along a cosine, which leaves room for texture
+    variance_weight: float = 0.3  # at first; it falls to zero along a cosine, which leaves room for texture
     distortion_weight: float = 1.0
     distortion_from: float = 0.1
     normal_weight: float = 0.05
     normal_from: float = 0.2
+    # Against a plain background a hole passes for a dark or a bright patch, and the mesh would have it too.
+    hole_weight: float = 0.1
+    least_alpha: float = 0.9
+    background_margin: float = 0.03  # a pixel so near the background's colour may well be empty
 
 
 class SurfaceTerm(Term):
     shaping = Shaping()
 
-    def __init__(self, state: TrainingState, steps: int, *, surfels: bool = False) -> None:
-        self._state, self._steps, self._surfels = state, steps, surfels
+    def __init__(self, state: TrainingState, problem: Problem, *, surfels: bool = False) -> None:
+        self._state, self._steps, self._surfels = state, len(problem.plan), surfels
+        self._background = 255 * state.statistics.new_tensor(problem.background)
 
     def options(self, options: Options, step: int) -> Options:
         """The Gaussians are reshaped here, just before they are projected."""
@@ -50,6 +56,13 @@ class SurfaceTerm(Term):
         shaping, fading = self.shaping, (1 + math.cos(math.pi * shot.done)) / 2
         variance = color_variance(shot.splatted[..., :3], shot.blended["squares"].squeeze(-1), shot.alpha)
         losses = shaping.variance_weight * fading * variance
+        if shot.photo.alpha is None:
+            filled = (shot.photo.color - self._background).abs().amax(
+                dim=-1
+            ) > 255 * shaping.background_margin
+            losses = losses.addcmul(
+                (shaping.least_alpha - shot.alpha).relu(), filled, value=shaping.hole_weight
+            )
         if shot.done >= shaping.distortion_from:
             losses = losses.add(
                 depth_distortion(shot.distortion, shot.depth), alpha=shaping.distortion_weight
