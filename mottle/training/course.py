@@ -19,19 +19,21 @@ from mottle.training.density.strategy import Strategy, Survey
 from mottle.training.distributed.strips import StripCanvas
 from mottle.training.general import GeneralStep
 from mottle.training.limits import Limits
-from mottle.training.loop import step_for
 from mottle.training.photo_store import PhotoStore
 from mottle.training.presets import STRATEGIES
 from mottle.training.ranks import ALONE, Ranks
 from mottle.training.recipe import Recipe
 from mottle.training.seeding import Seeder, Sowing
 from mottle.training.settings import TrainSettings
-from mottle.training.staged import StagedStep, WholeCanvas, parts_for
+from mottle.training.staged import parts_for
 from mottle.training.state import TrainingState
 from mottle.training.step import Problem, Step
+from mottle.training.stepping import adam_step
 from mottle.training.surface.depths import DepthMaps, DepthTerm
 from mottle.training.surface.term import SurfaceTerm
 from mottle.training.terms import Term
+
+_PATIENT_STEPS, _PATIENT_VISITS = (8_000, 16_000), (50, 100)  # in all, and for each photo
 
 
 class Start(NamedTuple):
@@ -67,11 +69,22 @@ class Course:
         return max(max(camera.width, camera.height) for camera in self.cameras)
 
     @property
+    def patience(self) -> float:
+        """From 0 to 1. What speeds a short run up fixes false surfaces in place, and holds a long one back."""
+        if self.capture.clip or self.settings.blocks > 1:
+            return 0.0
+        steps, visits = self.limits.steps, self.limits.steps / len(self.cameras)
+        return float(
+            min(np.interp(steps, _PATIENT_STEPS, [0, 1]), np.interp(visits, _PATIENT_VISITS, [0, 1]))
+        )
+
+    @property
     def seeder(self) -> Seeder:
         return Seeder(self.capture, self.cameras, self.photos, self.origin, self.settings)
 
     def strategy(self) -> Strategy:
-        return STRATEGIES[self.settings.density]
+        strategy = STRATEGIES[self.settings.density]
+        return strategy if self.capture.clip else strategy.paced(self.limits.steps, self.patience)
 
     def recipe(self) -> Recipe:
         """A surface should be opaque, so its opacities are hardly taxed."""
@@ -79,7 +92,9 @@ class Course:
 
     def start(self, scene: Gaussians | None, sowing: Sowing) -> Start:
         if scene is None:
-            seeds, landmarks = self.seeder.sow(self.limits.max_gaussians, sowing, self.seed_home)
+            seeds, landmarks = self.seeder.sow(
+                self.limits.max_gaussians, sowing.paced(self.patience), self.seed_home
+            )
         elif scene.motion is not None:
             raise InputError(
                 "The scene to start from moves, and this run is static. "
@@ -138,13 +153,7 @@ class Course:
     def step(self, state: TrainingState, problem: Problem, beginning: Beginning) -> Step:
         if terms := self.terms(state, problem, beginning):
             return GeneralStep(state, problem, terms, self.settings.batch)
-        if self.ranks is ALONE and self.settings.batch == 1:
-            return step_for(state, problem)
-        parts = parts_for(state)
-        canvas = (
-            WholeCanvas(problem, parts) if self.ranks is ALONE else StripCanvas(problem, parts, self.ranks)
-        )
-        return StagedStep(state, problem, parts, canvas, self.settings.batch)
+        return adam_step(state, problem, self.settings.batch)
 
     def picture(self, state: TrainingState, problem: Problem, camera: Camera) -> Tensor:
         """[H, W, 3] of the rows on all ranks' devices. `camera` is relative to `origin`."""

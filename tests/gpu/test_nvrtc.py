@@ -9,7 +9,8 @@ from mottle.gpu.compiler import compiled
 from mottle.rasterizer.additive import cuda as additive
 from mottle.rasterizer.cuda import bin, blend, blend_statistics, facets, jacobian, project
 from mottle.scene.motion import CUBIC, LINEAR, Basis
-from mottle.training.cuda import loss, parts, step
+from mottle.training.cuda import batch, loss, parts, step
+from mottle.training.distributed.cuda_step import strips_source
 
 pytest.importorskip("cuda.bindings")
 
@@ -23,6 +24,8 @@ SOURCES = [
     additive.additive_kernel("add", 3).source,
     facets.projection_source(4, True, True, LINEAR),
     facets.blend_source(5, True),
+    batch.batch_kernel("accumulate", 4, LINEAR).source,
+    strips_source(),
     step.update_source(16),
     step.update_source(1),
     step.update_source(4, LINEAR),

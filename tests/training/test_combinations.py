@@ -12,7 +12,6 @@ from mottle.training.kinds import kind_of
         ({"surface": True}, 2, slice(None), "--surface trains on one device"),
         ({"surface": True, "surfels": True}, 1, slice(None), "static ones only"),
         ({"blocks": 4}, 2, slice(None), "--gpus or --blocks"),
-        ({}, 2, slice(12), "one moving camera"),
         ({"batch": 2}, 1, slice(12), "one moving camera"),
     ],
 )
