@@ -7,7 +7,7 @@ from importlib.metadata import PackageNotFoundError, version
 
 from mottle.errors import MottleError
 
-_EXTRAS = {"heic": "pi-heif", "tensorboard": "tensorboard", "bench": "gsplat"}
+_EXTRAS = {"heic": "pi-heif", "lpips": "lpips", "tensorboard": "tensorboard", "bench": "gsplat"}
 
 
 def command(*, device: str = "auto") -> None:

@@ -43,11 +43,11 @@ class ImageDecoder:
         self._steps, self._base = self._planes.new_tensor(image.steps), self._planes.new_tensor(image.base)
         self._basis = OPPONENT_FROM_RGB[: image.channels, None, :FEATURES].to(device)
         self._adder = adder_for(self._planes.device, backend)
-        self._replay = Replay(self._draw, self._adder, self._planes.device)
+        self._replay = Replay(self._adder, self._planes.device)
 
     def decode(self) -> Tensor:
         """uint8 [H, W, 3], or [H, W, 4] with straight alpha, on the device."""
-        self._replay()
+        self._replay(self._draw)
         return self._pixels.clone()
 
     def _draw(self) -> None:

@@ -30,7 +30,7 @@ class Descent:
         self._low, self._high = (target.new_full((rows, 1), limit) for limit in (-torch.inf, torch.inf))
         self._low[POSITION], self._high[POSITION] = 0, target.new_tensor([[width], [height]])
         self._low[LOG_SCALES], self._high[LOG_SCALES] = log_scales
-        self._replay = Replay(self._step, adder, target.device)
+        self._replay = Replay(adder, target.device)
 
     def add(self, first: int, table: Tensor) -> None:
         """Bring Gaussians to life, from column `first` on."""
@@ -43,7 +43,7 @@ class Descent:
         before = self._state.clone()
         while True:
             for _ in range(steps):
-                self._replay()
+                self._replay(self._step)
             if self._replay.held():
                 return
             self._state.copy_(before)

@@ -22,7 +22,7 @@ GROWING_ROUNDS = 18
 FROZEN_FROM = {33: POSITION.stop, 37: SHAPE_ROWS}
 POSITION_RATE = 0.05  # in spacings of the Gaussians
 SHAPE_RATES, COLOR_RATES = (0.04, 0.04, 0.05), (0.015, 0.006, 0.006, 0.01)
-MIN_SCALE = 0.45  # pixels. A thinner Gaussian could hide between them, and would show when enlarged
+MIN_SCALE = 0.55  # pixels. A thinner Gaussian could hide between them, and would show when enlarged
 MAX_SCALE = 8.0  # spacings
 
 

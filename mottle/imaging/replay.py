@@ -12,26 +12,31 @@ HEADROOM = 1.5  # over the most tile pairs seen
 
 
 class Replay:
-    """The first call runs at the host's pace, and measures the buffers for the later ones."""
+    """Give it the same function each time. The first call runs at the host's pace, and measures the buffers.
 
-    def __init__(self, function: Callable[[], None], adder: Adder, device: torch.device) -> None:
-        self._function, self._device = function, device
-        self._adder = adder if isinstance(adder, CudaAdder) else None
-        self._recorded: Callable[[], None] | None = None
+    It does not keep the function: in a cycle with that, a graph could be collected while another is recorded.
+    """
 
-    def __call__(self) -> None:
-        (self._recorded or self._function)()
-        if self._adder and not self._recorded:
-            self._record(self._adder, self._adder.take_most_pairs())
+    def __init__(self, adder: Adder, device: torch.device) -> None:
+        self._adder, self._device = adder if isinstance(adder, CudaAdder) else None, device
+        self._graph: Callable[[], None] | None = None
+
+    def __call__(self, function: Callable[[], None]) -> None:
+        if self._adder and self._adder.capacity is None:
+            function()
+            self._make_room(self._adder, self._adder.take_most_pairs())
+        elif self._device.type == "cuda":
+            self._graph = self._graph or graph.record(function, self._device)
+            self._graph()
+        else:
+            function()
 
     def held(self) -> bool:
         """Whether the buffers held all that was drawn since this was last asked. If not, they grow."""
         if self._adder is None or (pairs := self._adder.take_most_pairs()) <= (self._adder.capacity or 0):
             return True
-        self._record(self._adder, pairs)
+        self._make_room(self._adder, pairs)
         return False
 
-    def _record(self, adder: CudaAdder, pairs: int) -> None:
-        adder.capacity, self._recorded = int(HEADROOM * pairs) + 1, None
-        on_gpu = self._device.type == "cuda"
-        self._recorded = graph.record(self._function, self._device) if on_gpu else self._function
+    def _make_room(self, adder: CudaAdder, pairs: int) -> None:
+        adder.capacity, self._graph = int(HEADROOM * pairs) + 1, None

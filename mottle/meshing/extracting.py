@@ -87,7 +87,7 @@ def extract_mesh(
         wanted = (lengths(vertices) <= settings.reach) & _inside(space.scene_from_local(vertices), box)
         vertices, triangles = without_crumbs(*restricted(vertices, triangles, wanted), settings.min_piece)
         vertices = smoothed(vertices, triangles, settings.smoothing)
-        if len(triangles) > (settings.triangles or len(triangles)):
+        if settings.triangles and len(triangles) > settings.triangles:
             # In the grid's terms, so that the distance gets no more than its share of the triangles.
             on_grid, triangles = simplified(
                 open3d, space.grid_from_local(vertices), triangles, settings.triangles

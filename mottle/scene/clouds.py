@@ -22,7 +22,7 @@ _DIRECTIONS = 12
 _IN_LINE = 0.02  # neighbours whose second variance is less than this share of the first span no plane
 _THINNINGS = (4, 16)
 _POINTS_AT_ONCE = 20_000
-_SHADES = (0.35, 0.85)  # of a cloud without colours, from upright surfaces to level ones
+_LIGHT, _DARKEST, _CONTRAST = (0.27, 0.53, 0.8), 0.35, 0.5  # for a cloud without colours
 
 
 def splats_from_points(points: np.ndarray | Tensor, colors: np.ndarray | Tensor | None = None) -> Gaussians:
@@ -47,7 +47,7 @@ def splats_from_points(points: np.ndarray | Tensor, colors: np.ndarray | Tensor 
     means = positions[rows] - origin
     axes, deviations = _discs(means)
     if paint is None:
-        shades = torch.lerp(*torch.tensor(_SHADES), (axes[:, :, 2] @ torch.tensor([0.27, 0.53, 0.8])).abs())
+        shades = _DARKEST + _CONTRAST * (axes[:, :, 2] @ torch.tensor(_LIGHT)).abs()
         rgb = shades[:, None].expand(-1, 3)
     else:
         rgb = torch.from_numpy(paint[rows] / (255 if paint.dtype == np.uint8 else 1)).float()

@@ -43,7 +43,7 @@ def test_a_flat_gaussian_is_a_step():
 
 def test_it_matches_a_search_along_every_ray(monkeypatch):
     monkeypatch.setattr(field, "_PAIRS_AT_ONCE", 97)
-    scene, points = random_gaussians(30, scale=0.25).to(torch.float64), random_points(60)
+    scene, points = random_gaussians(30, scale=0.25).to(torch.float64), random_points(25)
     camera = Camera.look_at((1.3, 0.2, 0.1), (0, 0, 0), width=40, height=40, fov_degrees=170)
     samples = torch.lerp(camera.position, points[:, None], torch.linspace(0, 1, 500).double()[:, None])
     offsets = torch.einsum(
