@@ -1,6 +1,6 @@
 """Neural appearance beside harmonics of degree 3: trained anew, baked, and after pruning nine Gaussians in ten.
 
-python benchmarks/neural.py DATA --out FOLDER [--parts full baked pruned] [--max-size PX] [--steps N] [--max-gaussians N]
+python benchmarks/neural.py DATA --out FOLDER [--parts full baked pruned] [--max-size PX] [--steps N] ...
 
 Runs that FOLDER already holds (harmonics, neural, and those after pruning) are used as they are.
 """

@@ -30,7 +30,7 @@ class Baked:
     def __str__(self) -> str:
         return (
             f"Baked the neural appearance into SH degree {self.gaussians.sh_degree}, which scores {self.psnr:.1f} dB "
-            f"against {self.views} of the neural scene's renders; without the fit it would score {self.unfitted_psnr:.1f} dB."
+            f"against {self.views} of the neural scene's renders, from {self.unfitted_psnr:.1f} dB."
         )
 
 

@@ -14,7 +14,7 @@ from torch.autograd.function import once_differentiable
 
 from mottle.errors import InputError
 from mottle.gpu.devices import choose_device
-from mottle.rasterizer.arguments import read_background, read_table, timed
+from mottle.rasterizer.arguments import decoder_of, read_background, read_table, timed
 from mottle.rasterizer.autograd import blend, dense, project
 from mottle.rasterizer.backends import backend_for
 from mottle.rasterizer.conventions import MIN_ALPHA
@@ -62,7 +62,7 @@ def render_in_slabs(
     nearest_first = shown[places[shown, 2].argsort(stable=True)]
 
     size = camera.height, camera.width
-    decoder = gaussians.decoder if options.sh_degree == gaussians.sh_degree else None
+    decoder = decoder_of(gaussians, options)
     channels = 3 + FEATURES if decoder else 3
     color, alpha, depth_sum = view.new_zeros(*size, channels), view.new_zeros(size), view.new_zeros(size)
     draw = partial(_draw, backend, options, camera, channels)

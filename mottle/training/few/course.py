@@ -13,12 +13,14 @@ from mottle.training import exposures, frame
 from mottle.training.checkpoint import Beginning
 from mottle.training.course import Course, Start
 from mottle.training.few.seeds import dense_points
+from mottle.training.recipe import Recipe
 from mottle.training.seeding import Sowing, gaussians_at
 from mottle.training.state import TrainingState
 from mottle.training.step import Problem
 from mottle.training.terms import Shot, Term
 
 _DROPOUT = 0.7  # over the square root of the number of photos
+_POSITIONS_PACE, _FINAL_SHARE = 3.0, 0.02
 
 
 class Dropout(Term):
@@ -47,6 +49,14 @@ class FewViews(Course):
         # No more harmonics than photos, which is all that they determine; but a decoder needs its features.
         most = max(math.isqrt(self._count) - 1, int(self.settings.appearance != "harmonics"))
         self.settings = replace(self.settings, sh_degree=min(self.settings.sh_degree, most))
+
+    def recipe(self) -> Recipe:
+        """Dropout makes gradients noisy, so positions need longer strides, and all rates a cooler end.
+
+        A few poses can bend to fit a wrong scene, so they are refined only on request.
+        """
+        recipe = replace(super().recipe().with_positions_at(_POSITIONS_PACE), final_share=_FINAL_SHARE)
+        return recipe if self.settings.refine_poses == "on" else replace(recipe, pose_travel=0)
 
     def start(self, scene: Gaussians | None, sowing: Sowing) -> Start:
         wanted = math.ceil(sowing.stereo_share * self.limits.max_gaussians)
