@@ -14,10 +14,11 @@ from mottle.rasterizer.rendering import render
 from mottle.scene.camera import Camera
 from mottle.scene.gaussians import Gaussians
 from mottle.training.settings import TrainSettings
-from mottle.training.surface.losses import SOLID, depth_error, nearness_error
+from mottle.training.surface.losses import SOLID, depth_error, nearness_error, softened
 from mottle.training.terms import Shot, Term
 
 _PROBED_VIEWS, _PROBED_SIZE = 8, 160
+_OUTLYING = 0.03  # of the depth; larger errors are mostly at silhouettes, or the map's own
 _MOST_MISMATCH = 2.0  # between absolute maps and the seeds, as a factor
 
 
@@ -80,6 +81,7 @@ class DepthTerm(Term):
         if shot.photo.keep is not None:
             known &= shot.photo.keep > 0
         if self._kind == "inverse":
-            return self._weight * nearness_error(shot.depth, given, known).mean()
-        errors = depth_error(shot.depth, given, known & (given > 0), scaled=self._kind == "scaled")
-        return self._weight * errors.mean()
+            errors = nearness_error(shot.depth, given, known)
+        else:
+            errors = depth_error(shot.depth, given, known & (given > 0), scaled=self._kind == "scaled")
+        return self._weight * softened(errors, _OUTLYING).mean()

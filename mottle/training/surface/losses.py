@@ -38,7 +38,12 @@ def depth_distortion(distortion: Tensor, depth: Tensor) -> Tensor:
     At a silhouette two surfaces rightly share a pixel. Charged in full, it would swell thin things into blobs.
     """
     deviation = (distortion / depth.detach().square().clamp_min(1e-30) + _THIN**2).sqrt() - _THIN
-    return _THICK * (deviation / _THICK).log1p()
+    return softened(deviation, _THICK)
+
+
+def softened(errors: Tensor, knee: float) -> Tensor:
+    """Small errors as they are, and those beyond the `knee` only by their logarithm."""
+    return knee * (errors / knee).log1p()
 
 
 def color_variance(color: Tensor, squares: Tensor, alpha: Tensor) -> Tensor:
@@ -53,16 +58,24 @@ def color_variance(color: Tensor, squares: Tensor, alpha: Tensor) -> Tensor:
 def depth_error(depth: Tensor, given: Tensor, known: Tensor, *, scaled: bool) -> Tensor:
     """[H, W] the size of log(depth / given) where `known`. If `scaled`, its median there is taken off first."""
     errors = (depth.where(known, 1) / given.where(known, 1)).log()
-    if scaled:
-        stride = max(depth.shape) // _SAMPLES + 1
-        errors = errors - errors.detach().where(known, torch.nan)[::stride, ::stride].nanmedian()
-    return errors.nan_to_num(0).abs() * known
+    return (errors - _median(errors, known) if scaled else errors).abs().where(known, 0)
 
 
 def nearness_error(depth: Tensor, given: Tensor, known: Tensor) -> Tensor:
-    """[H, W] the error of 1 / depth over its mean, where `known`, against the best a * given + b with a >= 0."""
-    shares = known / known.sum().clamp_min(1)
+    """[H, W] the relative error of 1 / depth where `known`, against a * given + b with a >= 0.
+
+    The two are matched in their median and in the median distance from it. Least squares would be led by the
+    pixels at silhouettes, and flatten the scene.
+    """
     nearness, given = 1 / depth.where(known, 1), given.where(known, 0)
-    mean, given = (shares * nearness.detach()).sum(), given - (shares * given).sum()
-    slope = (shares * given * nearness.detach()).sum() / (shares * given.square()).sum().clamp_min(1e-30)
-    return (nearness - mean - slope.clamp_min(0) * given).abs() * (known / mean.clamp_min(1e-30))
+    middle, given = _median(nearness, known), given - _median(given, known)
+    spread, its_spread = _median((nearness - middle).abs(), known), _median(given.abs(), known)
+    slope = (spread / its_spread).nan_to_num(0, 0)
+    errors = nearness - slope * given
+    return (errors - _median(errors, known)).abs() * (known / middle).nan_to_num(0, 0)
+
+
+def _median(values: Tensor, known: Tensor) -> Tensor:
+    """[] of a sample, without gradient; zero if none of that is known."""
+    sample = (slice(None, None, max(values.shape) // _SAMPLES + 1),) * 2
+    return values.detach()[sample].where(known[sample], torch.nan).nanmedian().nan_to_num(0)

@@ -60,9 +60,7 @@ class SurfaceTerm(Term):
             filled = (shot.photo.color - self._background).abs().amax(
                 dim=-1
             ) > 255 * shaping.background_margin
-            losses = losses.addcmul(
-                (shaping.least_alpha - shot.alpha).relu(), filled, value=shaping.hole_weight
-            )
+            losses = losses.add((shaping.least_alpha - shot.alpha).relu() * filled, alpha=shaping.hole_weight)
         if shot.done >= shaping.distortion_from:
             losses = losses.add(
                 depth_distortion(shot.distortion, shot.depth), alpha=shaping.distortion_weight

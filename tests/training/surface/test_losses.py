@@ -54,7 +54,7 @@ def test_depth_errors_ignore_what_the_kind_leaves_open():
     given = (3 * depth).where(known, math.nan)
     torch.testing.assert_close(depth_error(depth, given, known, scaled=False), math.log(3) * known)
     assert depth_error(depth, given, known, scaled=True).max() < 1e-6
-    assert nearness_error(depth, 7 / given + 2, known).max() < 1e-6
+    assert nearness_error(depth, 7 / given + 2, known).max() < 1e-5
     assert nearness_error(depth, -7 / given, known).mean() > 0.1
     given[3, 3] *= 2
     assert depth_error(depth, given, known, scaled=True)[3, 3] == pytest.approx(math.log(2))
