@@ -29,9 +29,18 @@ class Picture(NamedTuple):
     alpha: Tensor  # [H, W]
     depth: Tensor  # [H, W] mean camera z of what the pixel shows; 0 where it shows nothing
     means2d: Tensor  # [N, 2] in pixels; 0 for Gaussians that cannot be projected
-    median_depth: Tensor | None = None  # these three are as in `Rendering`
-    normal: Tensor | None = None
-    distortion: Tensor | None = None
+
+
+class SurfacePicture(NamedTuple):
+    """A `Picture` whose depth is that of the planes, and the last three fields of `Rendering`."""
+
+    color: Tensor
+    alpha: Tensor
+    depth: Tensor
+    means2d: Tensor
+    median_depth: Tensor
+    normal: Tensor
+    distortion: Tensor
 
 
 def render(
@@ -42,7 +51,7 @@ def render(
     antialiased: bool = False,
     surface: bool = False,
     surfels: bool = False,
-) -> Picture:
+) -> Picture | SurfacePicture:
     """Draw `gaussians` at the camera's time, with `colors` [N, C] in place of their spherical harmonics if given."""
     camera = camera.relative_to(gaussians.origin)
     pose = camera.camera_from_world.double()
@@ -79,7 +88,7 @@ def render(
     if not surface and not surfels:
         return Picture(weights @ values, alpha, depth, means2d)
     shape = median_depth(weights, depths), weights @ normals, distortion(weights, depths)
-    return Picture(weights @ values, alpha, depth, means2d, *shape)
+    return SurfacePicture(weights @ values, alpha, depth, means2d, *shape)
 
 
 def blend_statistics(gaussians: Gaussians, camera: Camera, background: Tensor) -> Tensor:

@@ -42,7 +42,7 @@ def kind_of(capture: Capture, cameras: Sequence[Camera], motion: str, settings: 
     if is_rig(cameras):
         motion = "linear" if motion == "auto" else motion
         return Kind(
-            partial(mixed(RigCourse, settings), motion=motion),
+            _moving(RigCourse, motion, settings),
             motion,
             stretch_count(len({c.time for c in cameras})) > 1,
         )
@@ -50,4 +50,9 @@ def kind_of(capture: Capture, cameras: Sequence[Camera], motion: str, settings: 
     from mottle.training.anchored.course import AnchoredCourse
 
     motion = "fourier" if motion == "auto" else motion
-    return Kind(partial(mixed(AnchoredCourse, settings), motion=motion), motion, one_camera=True)
+    return Kind(_moving(AnchoredCourse, motion, settings), motion, one_camera=True)
+
+
+def _moving(course: type[Course], motion: str, settings: TrainSettings) -> Callable[..., Course]:
+    make: Callable[..., Course] = mixed(course, settings)
+    return partial(make, motion=motion)
