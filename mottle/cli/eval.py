@@ -67,19 +67,24 @@ def command(
     ):
         capture = capture.with_few_views(trained.get("views"), trained.get("holdout"))
     network = "vgg" if lpips == "auto" else lpips
-    lacking = missing(network) if lpips == "auto" else None
+    max_size = max_size or trained.get("max_size")
+    cameras = [view.camera.limited_to(max_size) for view in capture.views]
+    side = min(min(camera.width, camera.height) for camera in cameras)
+    lacking = missing(network, side) if lpips == "auto" else None
 
     scores = evaluate(
         opened.in_capture_frame(),
         capture,
         holdout=holdout or trained.get("holdout"),
-        max_size=max_size or trained.get("max_size"),
+        max_size=max_size,
         background=background or trained.get("background", "black"),
         antialiased=opened.antialiased,
         refined=run.refined_cameras if run else None,
         device=chosen,
         lpips=None if lacking or lpips == "off" else Lpips(network, chosen),
     )
+    if lacking:
+        print(lacking, file=sys.stderr)
     if run and scores["scored_on"] == "holdout":
         scored = {view.name for view in capture.split(holdout or trained.get("holdout"))[1]}
         if seen := scored & (run.cameras.keys() - set(run.held_out)):
@@ -97,5 +102,3 @@ def command(
     if "lpips" in scores:
         parts.append(f"LPIPS {scores['lpips']:.3f} ({network})")
     print(f"{', '.join(parts)} on {scores['views']} {views} views; {scores['gaussians']:,} Gaussians.")
-    if lacking:
-        print(lacking, file=sys.stderr)

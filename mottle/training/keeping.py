@@ -59,17 +59,21 @@ def inspect_folder(folder: Path, *, resume: bool, overwrite: bool) -> Run | None
 def resumed_settings(given: TrainSettings, run: Run) -> TrainSettings:
     """The run's settings, with those that `given` sets to other than their defaults."""
     inherited = {}
+    begun = {
+        name: getattr(TrainSettings, name) for name in _FIXED_SETTINGS
+    } | run.settings  # an old run has fewer
     new_preset = given.preset not in (TrainSettings.preset, run.settings.get("preset"))
     for field in fields(TrainSettings):
         name, value = field.name, getattr(given, field.name)
-        if name in _MACHINE_SETTINGS or name not in run.settings or (new_preset and name in _PRESET_SETTINGS):
+        if name in _MACHINE_SETTINGS or name not in begun or (new_preset and name in _PRESET_SETTINGS):
             continue
         if value == field.default:
-            inherited[name] = run.settings[name]
-        elif name in _FIXED_SETTINGS and value != run.settings[name]:
+            inherited[name] = begun[name]
+        elif name in _FIXED_SETTINGS and value != begun[name]:
             flag = f"--{name.replace('_', '-')}"
+            was = f"without {flag}" if begun[name] is None else f"with {flag} {begun[name]}"
             raise InputError(
-                f"This run was begun with {flag} {run.settings[name]}, which cannot change to {value}. "
+                f"This run was begun {was}, which cannot change to {value}. "
                 f"Leave {flag} out, or begin a new run from its scene with --start-from."
             )
     return replace(given, **inherited)

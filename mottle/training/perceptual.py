@@ -20,12 +20,14 @@ def weights_path(network: str) -> Path:
     return Path(torch.hub.get_dir(), "checkpoints", _FILES[network][0])
 
 
-def missing(network: str) -> str | None:
-    """Why LPIPS cannot be had without a download, and what to do; None if it can."""
+def missing(network: str, side: int) -> str | None:
+    """Why LPIPS cannot be had without a download, for photos whose shortest side is `side`; None if it can."""
     if find_spec("lpips") is None:
         return f"LPIPS is not installed. Run {_INSTALL}, then pass --lpips {network}."
     if not weights_path(network).is_file():
         return f"LPIPS lacks its weights. Pass --lpips {network} to download them, {_FILES[network][1]} MiB."
+    if side < _SMALLEST_SIDE:
+        return f"LPIPS is left out, as it needs {_SMALLEST_SIDE} pixels a side."
     return None
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from mottle.datasets.few_views import RULE
 from mottle.errors import InputError
 from mottle.files import write_json
 from mottle.scene.camera import Camera
@@ -44,6 +45,8 @@ class Run:
             "refined_cameras": {name: camera.to_json() for name, camera in self.refined_cameras.items()},
             "gains": self.gains,
         }
+        if self.settings.get("views"):
+            fields["view_rule"] = RULE
         write_json(folder / RUN_FILE, fields)
 
 
