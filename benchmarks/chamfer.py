@@ -1,7 +1,7 @@
 """How far the meshes of runs on the demo capture lie from the island's true surface.
 
-    mottle demo --no-viewer --out runs/plain
-    mottle train runs/plain/capture --out runs/surface --surface --background white
+    mottle demo --no-viewer --device cpu --out runs/plain
+    mottle train runs/plain/capture --out runs/surface --background white --steps 1200 --max-gaussians 20000 --surface
     python benchmarks/chamfer.py runs/plain runs/surface
 
 The truth is what the training cameras see of the island. Accuracy is the mean distance from the mesh to it,

@@ -16,7 +16,7 @@ NEIGHBOURS = 20
 COVER = 1.1  # a disc's deviation over the radius of its cell; three discs then give a corner an alpha of 0.96
 THICKNESS = 0.1  # at least, over the deviation
 OPACITY_LOGIT = 5.0
-STRAY = 3.0  # no disc is wider than so many times the median of its neighbours
+STRAY = 3.0  # no disc is wider than so many times the narrowest fifth of its neighbours
 
 _DIRECTIONS = 12
 _IN_LINE = 0.02  # neighbours whose second variance is less than this share of the first span no plane
@@ -94,7 +94,8 @@ def _discs(means: np.ndarray) -> tuple[Tensor, Tensor]:
             again = _fit(means[rows.numpy()], fewer)
             for column, values in zip((axes, widths, depths, in_line), again, strict=False):
                 column[rows[~again.in_line]] = values[~again.in_line]
-    usual = torch.cat([widths[some].median(dim=1).values for some in neighbours.split(_POINTS_AT_ONCE)])
+    rank = (neighbours.shape[1] + 4) // 5
+    usual = torch.cat([widths[some].kthvalue(rank).values for some in neighbours.split(_POINTS_AT_ONCE)])
     widths = widths.minimum(STRAY * usual).clamp_min(1e-30)
     return axes, torch.stack([widths, widths, depths.clamp(THICKNESS * widths, widths)], dim=1)
 
