@@ -24,7 +24,7 @@ _POSITIONS_PACE, _FINAL_SHARE = 3.0, 0.02
 
 
 class Dropout(Term):
-    """Each step leaves out a share of the Gaussians and strengthens the rest (Park et al. 2025).
+    """Each step leaves out a share of the Gaussians and strengthens the rest.
 
     No pixel can then rest on a few that cancel each other's errors only from where the photos were taken.
     """

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from dataclasses import replace
 
 import pytest
 import torch
@@ -20,6 +19,7 @@ from mottle import (
 from mottle.cli.main import main
 from mottle.compression import tuning
 from mottle.training.checkpoint import read_checkpoint, write_checkpoint
+from mottle.training.neural.term import Decoding
 from mottle.training.run_folder import locate_scene
 from mottle.training.settings import TrainSettings
 from mottle.training.trainer import Trainer
@@ -76,19 +76,20 @@ def test_a_run_from_a_neural_scene_keeps_the_decoder_only_if_it_trains_it(run, c
 
 
 @pytest.mark.parametrize("kind", ["rig", "one camera"])
-def test_a_moving_scene_is_saved_as_it_was_trained(kind, tiny_rig, tmp_path):
+def test_a_moving_scene_is_saved_as_a_step_draws_it(kind, tiny_rig, tmp_path, monkeypatch):
+    shots, learn = [], Decoding.learn
+    monkeypatch.setattr(Decoding, "learn", lambda term, shot: shots.append(shot) or learn(term, shot))
     moving = read_capture(tiny_rig if kind == "rig" else write_film(tmp_path))
     trainer = Trainer(moving, TrainSettings(**TINY | NEURAL | {"steps": 60, "max_size": 24}))
-    before = trainer.gaussians.decoder
-    *_, last = trainer.run()
+    running = trainer.run()
+    step = next(progress.step for progress in running if progress.step >= 45)
     scene = read_scene(trainer.save(tmp_path / "run")).gaussians
-    assert scene.motion is not None and not torch.equal(scene.decoder.weights, before.weights)
-    assert torch.equal(scene.decoder.weights, last.gaussians.decoder.weights)
-    seen = replace(moving, views=trainer.views[::3], test_names=frozenset())
+    next(running)
     with_it, without = (
-        evaluate(each, seen, max_size=24, background="white") for each in (scene, scene.plain())
+        (render(each, shots[step].camera).color - shots[step].color).abs().mean()
+        for each in (scene, scene.plain())
     )
-    assert with_it["psnr"] > without["psnr"]
+    assert scene.motion is not None and with_it < 1e-4 < without / 10
     baked = bake_harmonics(scene, cameras=trainer.cameras, steps=60)
     assert baked.gaussians.motion is not None and baked.psnr > baked.unfitted_psnr
 

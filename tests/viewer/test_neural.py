@@ -1,0 +1,11 @@
+from tests.scene.test_decoder import neural
+from tests.viewer.subjects import subject, until
+from tests.viewer.wire import shows
+
+
+def test_a_neural_scene_is_shown_through_its_decoder_from_the_start(serve, connect):
+    scene = neural(subject())
+    viewer = serve(scene, mode="auto")
+    client = connect(viewer)
+    until(lambda: shows(viewer, client, scene))
+    assert not shows(viewer, client, scene.plain())
