@@ -72,7 +72,7 @@ class Decoder:
 
     def moved(self, old_from_new: Tensor, feature_turn: Tensor | None = None) -> "Decoder":
         """For a scene whose positions moved, by the inverse of `old_from_new` [4, 4], and whose features turned."""
-        weights = self.weights.clone()
+        weights = self.weights.detach().clone()
         if feature_turn is not None:
             filters = _parts(weights)["filters"][:, 3 : 3 + FEATURES].unflatten(1, (3, 3))
             filters.copy_(torch.einsum("jk,hk...->hj...", feature_turn.to(weights), filters))

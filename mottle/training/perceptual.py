@@ -38,7 +38,9 @@ class Lpips:
         try:
             import lpips
         except (ImportError, RuntimeError) as error:  # the latter from a torchvision built for another torch
-            raise InputError(f"LPIPS cannot be imported ({error}). Run {_INSTALL}.") from error
+            raise InputError(
+                f"LPIPS cannot be imported ({error}). Run {_INSTALL}, or pass --lpips off."
+            ) from error
         try:
             with warnings.catch_warnings(action="ignore"), redirect_stdout(sys.stderr):
                 self._model = lpips.LPIPS(net=network, verbose=False).to(device)
