@@ -6,11 +6,13 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from mottle.errors import InputError
 from mottle.rasterizer.autograd import dense
 from mottle.rasterizer.stages import Columns, Options, basis_of
 from mottle.scene.camera import Camera
+from mottle.scene.decoder import Decoder
 from mottle.scene.gaussians import Gaussians, Origin, check_columns
 from mottle.scene.harmonics import degree_of
 
@@ -26,6 +28,11 @@ _GROUPS = (
 )
 
 
+def decoder_of(table: Table, options: Options) -> Decoder | None:
+    """A neural scene that is drawn with fewer harmonics than it has is drawn as an ordinary one."""
+    return table.decoder if isinstance(table, Gaussians) and options.sh_degree == table.sh_degree else None
+
+
 class Drawable(NamedTuple):
     columns: Columns
     colors: Tensor | None  # [N, C], in place of spherical harmonics
@@ -37,8 +44,10 @@ class Drawable(NamedTuple):
         return 3 if self.colors is None else self.colors.shape[1]
 
 
-def read_table(table: Table, sh_degree: int | None, antialiased: bool) -> Drawable:
-    named = _named_columns(table)
+def read_table(table: Table, sh_degree: int | None, antialiased: bool, surfels: bool = False) -> Drawable:
+    if surfels and antialiased:
+        raise InputError("Surfels have a filter of their own; leave out antialiased or surfels.")
+    named = _named_columns(table, surfels)
     means, colors = named["means"], named.get("colors")
     if means.dtype != torch.float32:
         raise InputError(
@@ -70,12 +79,14 @@ def read_table(table: Table, sh_degree: int | None, antialiased: bool) -> Drawab
     return Drawable(
         Columns(*map(dense, (means, scales, named["rotations"], opacities, sh, motion))),
         colors,
-        Options(stored_degree if sh_degree is None else int(sh_degree), encoded, antialiased, basis),
+        Options(
+            stored_degree if sh_degree is None else int(sh_degree), encoded, antialiased, basis, bool(surfels)
+        ),
         table.origin if isinstance(table, Gaussians) else (0.0, 0.0, 0.0),
     )
 
 
-def _named_columns(table: Table) -> dict[str, Tensor]:
+def _named_columns(table: Table, surfels: bool) -> dict[str, Tensor]:
     if isinstance(table, Gaussians):
         return table.columns()
     wanted = ", ".join(" or ".join(group) for group in _GROUPS)
@@ -91,7 +102,10 @@ def _named_columns(table: Table) -> dict[str, Tensor]:
                 f"render needs exactly one tensor named {' or '.join(group)}, and got {list(table.keys())}; "
                 f"name them {wanted}."
             )
-        named[present[0]] = table[present[0]]
+        column = table[present[0]]
+        if surfels and "scales" in group and isinstance(column, Tensor) and column.shape[1:] == (2,):
+            column = pad(column, (0, 1))
+        named[present[0]] = column
     check_columns(named)
     return named
 

@@ -14,13 +14,14 @@ from torch.autograd.function import once_differentiable
 
 from mottle.errors import InputError
 from mottle.gpu.devices import choose_device
-from mottle.rasterizer.arguments import read_background, read_table, timed
+from mottle.rasterizer.arguments import decoder_of, read_background, read_table, timed
 from mottle.rasterizer.autograd import blend, dense, project
 from mottle.rasterizer.backends import backend_for
 from mottle.rasterizer.conventions import MIN_ALPHA
 from mottle.rasterizer.rendering import Rendering
 from mottle.rasterizer.stages import GEOMETRY, Backend, Columns, Layers, Options, pack_view
 from mottle.scene.camera import Camera
+from mottle.scene.decoder import FEATURES, with_features
 from mottle.scene.gaussians import Gaussians
 
 _DEPTH = GEOMETRY.index("depth")
@@ -61,13 +62,17 @@ def render_in_slabs(
     nearest_first = shown[places[shown, 2].argsort(stable=True)]
 
     size = camera.height, camera.width
-    color, alpha, depth_sum = view.new_zeros(*size, 3), view.new_zeros(size), view.new_zeros(size)
-    draw = partial(_draw, backend, options, camera)
+    decoder = decoder_of(gaussians, options)
+    channels = 3 + FEATURES if decoder else 3
+    color, alpha, depth_sum = view.new_zeros(*size, channels), view.new_zeros(size), view.new_zeros(size)
+    draw = partial(_draw, backend, options, camera, channels)
     for rows in nearest_first.split(slab_size):
         slab = Layers(*_Redrawn.apply(draw, view, *(column[rows] for column in columns)))
         light = 1 - alpha
         color = torch.addcmul(color, light[..., None], slab.color)
         alpha, depth_sum = alpha + light * slab.alpha, depth_sum + light * slab.depth_sum
+    if decoder:
+        color = decoder(color, alpha, view, camera.time if options.basis else None)
     if background is not None:
         color = torch.addcmul(color, 1 - alpha[..., None], read_background(background, color.shape, device))
     return Rendering(color, alpha, depth_sum / alpha.clamp_min(MIN_ALPHA / 2), places[:, :2], radii)
@@ -87,10 +92,14 @@ def _survey(
     return torch.cat(places), torch.cat(radii)
 
 
-def _draw(backend: Backend, options: Options, camera: Camera, view: Tensor, *columns: Tensor) -> Layers:
-    splats = project(backend, Columns(*(dense(column.to(view.device)) for column in columns)), view, options)
+def _draw(
+    backend: Backend, options: Options, camera: Camera, channels: int, view: Tensor, *columns: Tensor
+) -> Layers:
+    table = Columns(*(dense(column.to(view.device)) for column in columns))
+    splats = project(backend, table, view, options)
+    colors = splats.colors if channels == 3 else with_features(splats.colors, table.sh)
     tiles = backend.bin(splats, camera.width, camera.height)
-    return blend(backend, splats.geometry[:, :2], splats.geometry, splats.colors, 3, tiles)
+    return blend(backend, splats.geometry[:, :2], splats.geometry, colors, channels, tiles)
 
 
 class _Redrawn(torch.autograd.Function):

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn.functional import logsigmoid
 
 from mottle.errors import InputError
+from mottle.scene.decoder import Decoder
 from mottle.scene.harmonics import degree_of
 from mottle.scene.motion import FOREVER, LINEAR, REACH, Basis, Clip, Motion, check_time
 
@@ -30,6 +31,7 @@ class Gaussians:
     motion: Tensor | None = None  # [N, basis.width] if the scene moves; see motion.py
     basis: Basis = LINEAR
     clip: Clip = Clip()
+    decoder: Decoder | None = None  # of a neural scene; see decoder.py
 
     def __post_init__(self) -> None:
         check_columns(self.columns())
@@ -37,6 +39,10 @@ class Gaussians:
             raise InputError(
                 f"motion has {self.motion.shape[1]} values a row, but {self.basis} has {self.basis.width}; "
                 "pass the basis that it was made for."
+            )
+        if self.decoder is not None and self.sh_degree == 0:
+            raise InputError(
+                "A decoder reads the harmonics of degree 1, and sh has none; call .plain() first."
             )
 
     def __len__(self) -> int:
@@ -61,6 +67,10 @@ class Gaussians:
     def columns(self) -> dict[str, Tensor]:
         named = {name: getattr(self, name) for name in COLUMNS}
         return named if self.motion is None else {**named, "motion": self.motion}
+
+    def plain(self) -> "Gaussians":
+        """Without any decoder: a neural scene as other programs show it."""
+        return replace(self, decoder=None)
 
     def map(self, function: Callable[[Tensor], Tensor]) -> "Gaussians":
         """The scene with `function` applied to every column."""
@@ -102,6 +112,9 @@ class Gaussians:
         functions = self.basis.functions(time, times)[..., None]
         log_fade = -0.5 * ((time - times) * (-log_lifetimes).exp()).square()
         clear = (-self.opacity_logits).sigmoid() - self.opacities * log_fade.expm1()
+        decoder = self.decoder
+        if decoder is not None and not isinstance(time, Tensor):
+            decoder = replace(decoder, time=time)
         return Gaussians(
             self.means + (functions * travel).sum(dim=1),
             self.log_scales,
@@ -109,6 +122,7 @@ class Gaussians:
             logsigmoid(self.opacity_logits) + log_fade - clear.clamp_min(1e-30).log(),
             self.sh,
             self.origin,
+            decoder=decoder,
         )
 
     def at(self, time: float) -> "Gaussians":

@@ -1,6 +1,6 @@
 """What sets kinds of capture apart in training. This is the static kind; rig/ and anchored/ have the moving ones."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -17,6 +17,7 @@ from mottle.training.checkpoint import Beginning
 from mottle.training.density.control import Density, DensityControl
 from mottle.training.density.strategy import Strategy, Survey
 from mottle.training.distributed.strips import StripCanvas
+from mottle.training.general import GeneralStep
 from mottle.training.limits import Limits
 from mottle.training.photo_store import PhotoStore
 from mottle.training.presets import STRATEGIES
@@ -28,6 +29,9 @@ from mottle.training.staged import parts_for
 from mottle.training.state import TrainingState
 from mottle.training.step import Problem, Step
 from mottle.training.stepping import adam_step
+from mottle.training.surface.depths import DepthMaps, DepthTerm
+from mottle.training.surface.term import SurfaceTerm
+from mottle.training.terms import Term
 
 # Patience sets in over both of these: steps for each photo, and steps over the square root of the photos.
 _PATIENT_VISITS, _PATIENT_LENGTHS = (50, 100), (800, 1_100)
@@ -51,6 +55,10 @@ class Course:
     ranks: Ranks = field(default=ALONE, kw_only=True)
     seed_home: ClassVar[torch.device | None] = None  # where seeds are made, if not on the device
 
+    def __post_init__(self) -> None:
+        wanted = self.settings.depths is not None
+        self._depth_maps = DepthMaps(self.capture, self.cameras, self.settings) if wanted else None
+
     @property
     def capacity(self) -> int:
         """Rows on the device."""
@@ -64,7 +72,7 @@ class Course:
     @property
     def patience(self) -> float:
         """From 0 to 1. What speeds a short run up fixes false surfaces in place, and holds a long one back."""
-        if self.capture.clip or self.settings.blocks > 1:
+        if self.capture.clip or self.settings.blocks > 1 or self.settings.views:
             return 0.0
         visits = self.limits.steps / len(self.cameras)
         length = visits * len(self.cameras) ** 0.5
@@ -81,7 +89,9 @@ class Course:
         return strategy if self.capture.clip else strategy.paced(self.limits.steps, self.patience)
 
     def recipe(self) -> Recipe:
-        return Recipe().paced(self.patience)
+        """A surface should be opaque, so its opacities are hardly taxed."""
+        penalty = Recipe.opacity_penalty * (0.3 if self.settings.surface else 1)
+        return Recipe(opacity_penalty=penalty).paced(self.patience)
 
     def start(self, scene: Gaussians | None, sowing: Sowing) -> Start:
         if scene is None:
@@ -132,7 +142,20 @@ class Course:
             budget=self.limits.max_gaussians if self.ranks.size > 1 else None,
         )
 
+    def terms(self, state: TrainingState, problem: Problem, beginning: Beginning) -> list[Term]:
+        """What takes part in each step beside the photometric loss. With none, the fused step runs."""
+        settings, terms = self.settings, list[Term]()
+        if settings.surface:
+            terms.append(SurfaceTerm(state, problem, surfels=settings.surfels))
+        if self._depth_maps is not None:
+            rough = replace(state.gaussians, origin=(0.0, 0.0, 0.0), motion=None)
+            kind = self._depth_maps.checked_kind(settings.depth_kind, rough)
+            terms.append(DepthTerm(self._depth_maps, kind, settings.depth_weight))
+        return terms
+
     def step(self, state: TrainingState, problem: Problem, beginning: Beginning) -> Step:
+        if terms := self.terms(state, problem, beginning):
+            return GeneralStep(state, problem, terms, self.settings.batch)
         return adam_step(state, problem, self.settings.batch)
 
     def picture(self, state: TrainingState, problem: Problem, camera: Camera) -> Tensor:

@@ -93,8 +93,8 @@ def plan_budget(
     each = memory.bytes_per_gaussian(settings.sh_degree, settings.optimizer)
     if cameras[0].time is not None:
         each += _ONE_CAMERA_BYTES if one_camera else _RIG_BYTES
-    if settings.batch > 1:
-        each += each // 3
+    if settings.batch > 1 or settings.term_flag:  # summed gradients, and with terms what autograd keeps
+        each += each // (2 if settings.term_flag else 3)
     fitting = ranks.size * (spare // each)
     if settings.blocks > 1:
         fitting = (spare - memory.turn_photo_bytes(max(pixels))) // each // 2 * settings.blocks

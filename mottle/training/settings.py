@@ -9,8 +9,10 @@ MOST_STEPS = 10_000_000  # the plan has a row for each
 MOST_BATCH = 32  # growth may come every 50 steps, and ends a batch
 MOST_BLOCKS = 1_024
 
+Appearance = Literal["harmonics", "neural", "compensated"]
 Background = Literal["black", "white"]
 Density = Literal["guided", "mcmc", "steepest", "classic"]
+DepthKind = Literal["auto", "absolute", "scaled", "inverse"]
 Motion = Literal["auto", "none", "linear", "polynomial", "fourier"]
 Optimizer = Literal["adam", "lm"]
 LmOnly = Literal["all", "appearance", "colors"]
@@ -39,6 +41,21 @@ class TrainSettings:
     """The colour behind the scene, and behind photos with transparency."""
     sh_degree: int = 3
     """How much colour may change with the viewing direction, from 0 (not at all) to 3."""
+    appearance: Appearance = "harmonics"
+    """A small network can decode the splatted picture: neural has it in place of the higher harmonics, and
+    compensated beside them, to make up for hard pruning."""
+    views: int | None = None
+    """Train on only so many well-spread photos, such as 3 or 9, seeded from them alone and with regularisers."""
+    surface: bool = False
+    """Train flat Gaussians that lie on the surfaces, for `mottle mesh`. It is slower."""
+    surfels: bool = False
+    """With --surface, draw them as the discs of 2DGS in the middle of the run."""
+    depths: str | None = None
+    """A folder of depth maps, named like the photos, that the scene should agree with."""
+    depth_kind: DepthKind = "auto"
+    """What they hold: depth in the capture's units, depth in any unit, or inverse depth. Auto finds the last two."""
+    depth_weight: float = 1.0
+    """How much the depth maps count against the photos. Lower it for rough ones."""
     density: Density = "guided"
     """How Gaussians are added and removed: Mottle's own way, or as in one of three papers."""
     batch: int = 1
@@ -74,6 +91,17 @@ class TrainSettings:
     seed: int = 0
     """Seeds the order of views and every other random choice."""
 
+    @property
+    def term_flag(self) -> str | None:
+        """A flag that is set and needs the general step of training/general.py."""
+        given = {
+            "--surface": self.surface,
+            "--depths": self.depths is not None,
+            f"--appearance {self.appearance}": self.appearance != "harmonics",
+            "--views": self.views is not None,
+        }
+        return next((flag for flag, is_set in given.items() if is_set), None)
+
     def check(self) -> None:
         """Raise for a value that cannot be used."""
         for name, least in (
@@ -83,6 +111,7 @@ class TrainSettings:
             ("holdout", 2),
             ("seed", 0),
             ("batch", 1),
+            ("views", 2),
         ):
             require_at_least(name, getattr(self, name), least)
         if self.batch > MOST_BATCH:
@@ -93,11 +122,21 @@ class TrainSettings:
             raise InputError("--optimizer lm needs the whole scene on the device. Leave out it or --blocks.")
         if self.blocks > 1 and self.batch > 1:
             raise InputError("Blocks train one photo at a time. Leave out --batch or --blocks.")
+        if self.term_flag and self.optimizer == "lm":
+            raise InputError(f"{self.term_flag} trains with Adam only. Leave out it or --optimizer lm.")
+        if self.term_flag and self.blocks > 1:
+            raise InputError(
+                f"{self.term_flag} needs the whole scene on the device. Leave out it or --blocks."
+            )
+        if self.appearance == "neural" and self.sh_degree != TrainSettings.sh_degree:
+            raise InputError("--appearance neural sets the SH degree. Leave it out, or pass compensated.")
+        if self.appearance == "compensated" and self.sh_degree == 0:
+            raise InputError("--appearance compensated reads the first degree. Give --sh-degree 1 or more.")
         if self.seed >= 2**63:
             raise InputError(f"--seed {self.seed} is too large; use one below 2^63.")
         if self.sh_degree not in range(4):
             raise InputError(f"--sh-degree {self.sh_degree} is not supported; use 0, 1, 2 or 3.")
-        for name in ("photo_memory", "checkpoint_seconds", "lm_memory"):
+        for name in ("photo_memory", "checkpoint_seconds", "lm_memory", "depth_weight"):
             if not 0 <= (getattr(self, name) or 0) < 1e9:
                 raise InputError(
                     f"{_flag(name)} {getattr(self, name)} is not usable; give a number from 0 up."
@@ -105,6 +144,8 @@ class TrainSettings:
         for name, kind in (
             ("preset", Preset),
             ("background", Background),
+            ("appearance", Appearance),
+            ("depth_kind", DepthKind),
             ("density", Density),
             ("optimizer", Optimizer),
             ("lm_only", LmOnly),
@@ -122,6 +163,13 @@ class TrainSettings:
             raise InputError(f"--steps {self.steps} is too large; use at most {MOST_STEPS:,}.")
         if not 0 < self.lm_pixels <= 1:
             raise InputError(f"--lm-pixels {self.lm_pixels} is not a share; give one above 0 and up to 1.")
+        if self.surfels and not self.surface:
+            raise InputError("--surfels is a way to train a surface. Add --surface, or leave it out.")
+        for name in ("depth_kind", "depth_weight") if self.depths is None else ():
+            if getattr(self, name) != getattr(TrainSettings, name):
+                raise InputError(
+                    f"{_flag(name)} has no effect without depth maps. Add --depths, or leave it out."
+                )
         for field in fields(self) if self.optimizer == "adam" else ():
             if field.name.startswith("lm_") and getattr(self, field.name) != field.default:
                 raise InputError(

@@ -67,6 +67,7 @@ class Trainer:
         checkpoint, scene = (start, start.state.gaussians) if isinstance(start, Checkpoint) else (None, start)
         wanted = checkpoint.beginning.motion if checkpoint else self.settings.motion
         self.capture = capture = capture.frozen() if capture.clip and wanted == "none" else capture
+        self.capture = capture = capture.with_few_views(self.settings.views, self.settings.holdout)
         self.views, self.held_out = capture.split(self.settings.holdout)
         cameras = [view.camera for view in self.views]
         kind = kind_of(capture, cameras, wanted, self.settings)
@@ -171,6 +172,7 @@ class Trainer:
     def expected_seconds(self) -> float:
         pixels = float(np.mean([camera.width * camera.height for camera in self.cameras]))
         steps = finishing.adam_equivalent(self.lm_bounds, len(self.cameras), self.state.step)
+        steps *= 3 if self.settings.term_flag else 1  # they go through autograd
         return expected_seconds(steps, self.limits.max_gaussians, pixels, self.device)
 
     @property

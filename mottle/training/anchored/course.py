@@ -26,10 +26,12 @@ from mottle.training.course import Course, Start
 from mottle.training.density.control import Density
 from mottle.training.density.strategy import Strategy
 from mottle.training.distributed.dealing import collected
+from mottle.training.general import GeneralStep
 from mottle.training.rig import plates
 from mottle.training.seeding import Sowing, gaussians_at
 from mottle.training.state import TrainingState
 from mottle.training.step import Problem, Step
+from mottle.training.stepping import adam_step
 
 _NEAREST_SUBJECT = 0.3  # of the scene's depth; the axes of a camera that hardly moves say nothing of it
 _FOUND_SOWING = Sowing(opacity=0.7)  # they must hide what is behind them before they can be followed
@@ -100,7 +102,10 @@ class AnchoredCourse(Course):
                 round(share * len(plan)) for share in (self.anchoring.search_at, self.anchoring.whole_clip_by)
             )
             plan["view"][first:end] = widening_views(self.times, end - first, self.settings.seed)
-        return AnchoredStep(state, problem._replace(plan=plan), self.skeleton(state))
+        problem = problem._replace(plan=plan)
+        terms = self.terms(state, problem, beginning)
+        inner = partial(GeneralStep, terms=terms) if terms else adam_step
+        return AnchoredStep(state, problem, self.skeleton(state), inner)
 
     def shown(self, state: TrainingState) -> Gaussians:
         assert self.capture.clip
