@@ -49,6 +49,8 @@ class FewViews(Course):
         # No more harmonics than photos, which is all that they determine; but a decoder needs its features.
         most = max(math.isqrt(self._count) - 1, int(self.settings.appearance != "harmonics"))
         self.settings = replace(self.settings, sh_degree=min(self.settings.sh_degree, most))
+        if self.settings.exposure == "auto":  # between so few, shading and occlusion pass for exposure
+            self.settings = replace(self.settings, exposure="off")
 
     def recipe(self) -> Recipe:
         """Dropout makes gradients noisy, so positions need longer strides, and all rates a cooler end.

@@ -84,7 +84,7 @@ def test_nothing_but_the_chosen_photos_reaches_the_scene_and_a_resumed_run_is_th
         if progress.step == 20:
             write_checkpoint(tmp_path / "checkpoint.npz", first.checkpoint())
     assert len(first.views) == 6 and first.gaussians.sh_degree == 1
-    assert not first.record().refined_cameras
+    assert not first.record().refined_cameras and not first.record().gains
     for view in set(capture.views) - set(first.views):
         view.path.unlink()
     altered = replace(capture, points=capture.points + 1, depth_range=(50, 60))
