@@ -36,6 +36,7 @@ _FEWEST_GAUSSIANS = 1_000
 _PHOTO_SHARE = 0.4  # of free memory, at most
 # More for each Gaussian that may move: a rig's widest basis, or one camera's posed and baked copies.
 _RIG_BYTES, _ONE_CAMERA_BYTES = 400, 1_000
+_DECODER_BYTES = 1_500  # a pixel: about a dozen pictures of 32 channels, for autograd
 _LONG_CLIP_PHOTOS = 320  # room for this many, which is enough to stream them, however long the clip is
 
 
@@ -90,6 +91,7 @@ def plan_budget(
     else:
         photo_bytes = int(_PHOTO_SHARE * free)
     spare = free - min(photo_bytes, 5 * sum(pixels)) - memory.working_bytes(max(pixels))
+    spare -= _DECODER_BYTES * max(pixels) * (settings.appearance != "harmonics")
     each = memory.bytes_per_gaussian(settings.sh_degree, settings.optimizer)
     if cameras[0].time is not None:
         each += _ONE_CAMERA_BYTES if one_camera else _RIG_BYTES

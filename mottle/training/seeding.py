@@ -93,7 +93,7 @@ class Seeder:
 
     def adapt(self, scene: Gaussians) -> Gaussians:
         """An existing scene at this run's origin and degree of harmonics."""
-        scene = scene.map(lambda column: column.detach().cpu().float())
+        scene = scene.plain().map(lambda column: column.detach().cpu().float())
         scene = scene[scene.finite_rows()]
         if len(scene) == 0:
             raise InputError(

@@ -1,0 +1,43 @@
+"""How the recipe follows the length of a run."""
+
+from dataclasses import replace
+
+import pytest
+
+from mottle import Trainer, TrainSettings, read_capture
+from mottle.training.density.guided import Guided
+from mottle.training.recipe import LONG_STEPS, MIDDLE_STEPS, SHORT_STEPS, Recipe, bias_correction
+
+SETTINGS = TrainSettings(max_gaussians=20_000, background="white", exposure="off", device="cpu")
+
+
+def first_rate(recipe, steps, name):
+    plan = recipe.plan(steps=steps, views=10, size=100, sh_degree=3, extent=1.0, seed=0)
+    return plan[f"{name}_rate"][0] / bias_correction(1)
+
+
+def test_rates_pass_through_their_three_sets_and_stay_beyond_them():
+    recipe = Recipe()
+    sets = recipe.short_rates, recipe.short_rates, recipe.middle_rates, recipe.long_rates, recipe.long_rates
+    for steps, rates in zip((100, SHORT_STEPS, MIDDLE_STEPS, LONG_STEPS, 90_000), sets, strict=True):
+        assert first_rate(recipe, steps, "scales") == pytest.approx(rates.scales)
+    between = (recipe.short_rates.scales * recipe.middle_rates.scales) ** 0.5
+    assert first_rate(recipe, 3_000, "scales") == pytest.approx(between)
+
+
+def test_a_long_run_on_few_photos_is_patient_and_a_short_one_is_not(tiny_capture):
+    capture = read_capture(tiny_capture)
+    brisk, patient = (Trainer(capture, replace(SETTINGS, steps=steps)) for steps in (1_200, 5_000))
+    assert (brisk.course.patience, patient.course.patience) == (0, 1)
+    assert brisk.strategy == Guided() and brisk.recipe == Recipe()
+
+    assert len(patient.gaussians) == len(capture.points) < len(brisk.gaussians)
+    assert patient.gaussians.opacities.max() < brisk.gaussians.opacities.min()
+    assert patient.strategy.child_opacity < Guided.child_opacity
+    assert first_rate(patient.recipe, 5_000, "harmonics") < first_rate(Recipe(), 5_000, "harmonics") / 3
+
+
+def test_a_patient_run_without_points_still_gets_stereo_seeds(tiny_capture):
+    capture = read_capture(tiny_capture)
+    bare = replace(capture, points=capture.points[:0], point_colors=capture.point_colors[:0])
+    assert len(Trainer(bare, replace(SETTINGS, steps=5_000)).gaussians) > 1_000
