@@ -72,8 +72,8 @@ def test_kernels_are_clean_under_address_sanitizer_which_catches_an_overrun():
     script = """
 import pytest, torch
 from tests.emulator.test_emulator import FAULTS, EmulatedLauncher, Kernel
-files = ["tests/rasterizer/test_backends.py", "tests/rasterizer/test_sort.py", "tests/training/test_steps.py"]
-chosen = "emulated and (tiles_do_not or empty or huge or among or sorts_stably or tiny_buffers or count_may)"
+files = ["tests/rasterizer/test_backends.py", "tests/rasterizer/test_bin.py", "tests/training/test_steps.py"]
+chosen = "emulated and (tiles_do_not or empty or huge or among or any_length or tiny_buffers or count_may)"
 print("kernels clean:", pytest.main(["-q", "-s", "-p", "no:cacheprovider", "-k", chosen, *files]) == 0, flush=True)
 EmulatedLauncher().launch(Kernel(FAULTS, "reverse_with_barrier", 64), 1, torch.zeros(63, dtype=torch.int32), 64)
 """

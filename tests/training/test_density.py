@@ -111,7 +111,7 @@ def test_classic_clones_the_small_splits_the_large_and_leaves_gentle_slopes():
     state = labelled_state()
     state.parameters.log_scales[:100] = math.log(0.05)
     state.parameters.log_scales[1] = math.log(0.32)
-    state.split_sums[:3, 0] = 4 * torch.tensor([5e-4, 5e-4, 3e-4])
+    state.split_sums[:3, 0] = 4 * torch.tensor([2.5e-4, 2.5e-4, 1.5e-4])
     control_of(Classic(), state).adjust()
     scales = [state.gaussians.scales[labels_of(state) == label, 0].tolist() for label in range(3)]
     assert state.count == 102 and scales == [pytest.approx(each) for each in ([0.05] * 2, [0.2] * 2, [0.05])]

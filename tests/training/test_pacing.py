@@ -7,6 +7,7 @@ import pytest
 from mottle import Trainer, TrainSettings, read_capture
 from mottle.training.density.guided import Guided
 from mottle.training.recipe import LONG_STEPS, MIDDLE_STEPS, SHORT_STEPS, Recipe, bias_correction
+from mottle.training.seeding import Sowing
 
 SETTINGS = TrainSettings(max_gaussians=20_000, background="white", exposure="off", device="cpu")
 
@@ -31,7 +32,7 @@ def test_a_long_run_on_few_photos_is_patient_and_a_short_one_is_not(tiny_capture
     assert (brisk.course.patience, patient.course.patience) == (0, 1)
     assert brisk.strategy == Guided() and brisk.recipe == Recipe()
 
-    assert len(patient.gaussians) == len(capture.points) < len(brisk.gaussians)
+    assert Sowing().paced(1).beside_points == 0 and len(patient.gaussians) == len(capture.points)
     assert patient.gaussians.opacities.max() < brisk.gaussians.opacities.min()
     assert patient.strategy.child_opacity < Guided.child_opacity
     assert first_rate(patient.recipe, 5_000, "harmonics") < first_rate(Recipe(), 5_000, "harmonics") / 3

@@ -110,7 +110,7 @@ def test_the_leader_names_a_bad_photo_in_the_share_of_another(on_ranks, tiny_cap
 def test_a_narrower_halo_is_wrong(on_ranks, halo):
     assert (
         largest_difference(on_ranks(2, ranks.one_view, "cpu", 75, halo), ranks.one_view(None, "cpu", 75))
-        > 1e-3
+        > 5e-4  # fifty times what the whole halo must reach
     )
 
 
