@@ -43,7 +43,7 @@ def film(path: Path) -> None:
         stream = container.add_stream("libx264", RATE, {"crf": "18", "preset": "veryfast"})
         stream.width, stream.height = WIDTH, HEIGHT
         for frame in range(LENGTH):
-            pixels = _photograph(tracer, lighting, true_camera(frame), 0, frame).pixels
+            pixels = _photograph(tracer, lighting, true_camera(frame), 0, 0, frame).pixels
             on_white = 255 - (255 - pixels[..., :3]) * (pixels[..., 3:] / 255)
             container.mux(stream.encode(av.VideoFrame.from_ndarray(on_white.round().astype(np.uint8))))
         container.mux(stream.encode())
