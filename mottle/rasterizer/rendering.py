@@ -23,9 +23,8 @@ from mottle.rasterizer.stages import MAX_CHANNELS, Backend, Facets, Splats, pack
 from mottle.scene.camera import Camera
 from mottle.scene.decoder import with_features
 
-Images = tuple[
-    Tensor, ...
-]  # colour, alpha, the depths' sum and, of a surface, the last fields of `Rendering`
+# Colour, alpha, the depths' sum and, of a surface, the last fields of `Rendering`.
+Images = tuple[Tensor, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,12 +38,8 @@ class Rendering:
     radii: Tensor  # [N] int32 pixels from the centre to the farthest visible point; 0 if not drawn
     # Only with `surface` or `surfels`:
     median_depth: Tensor | None = None  # [H, W] camera z at which half the light is gone; 0 if it never is
-    normal: Tensor | None = (
-        None  # [H, W, 3] in the camera's axes, blended like colour, so no longer than alpha
-    )
-    distortion: Tensor | None = (
-        None  # [H, W] the sum of w w' (z - z')^2 over pairs of blend weights and depths
-    )
+    normal: Tensor | None = None  # [H, W, 3] in the camera's axes; blended, so no longer than alpha
+    distortion: Tensor | None = None  # [H, W] the sum of w w' (z - z')^2 over pairs of splats
 
 
 def render(

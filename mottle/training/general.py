@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from mottle.gpu.devices import sent
 from mottle.rasterizer.autograd import blend_facets, padded
 from mottle.rasterizer.backends import backend_for
 from mottle.rasterizer.conventions import MIN_ALPHA
@@ -86,11 +87,11 @@ class GeneralStep:
 
         # The gain is applied to the image, so that it serves whatever makes the colours.
         gain, view[GAIN] = self._sent(view[GAIN]).requires_grad_(), 1
-        sent = self._sent(view)
-        splats, table = self._backend.project_facets(Columns.of(state.gaussians), sent, options)
+        on_device = self._sent(view)
+        splats, table = self._backend.project_facets(Columns.of(state.gaussians), on_device, options)
         colors = splats.colors[:, :3].where(splats.radii[:, None] > 0, 0)
         with torch.enable_grad():
-            shot = self._shot(planned, sent, splats, colors.requires_grad_())
+            shot = self._shot(planned, on_device, splats, colors.requires_grad_())
             self._draw(shot, splats, Facets(splats.geometry, table, options.surfels))
             loss = self._differentiate(shot, gain)
 
@@ -156,8 +157,7 @@ class GeneralStep:
         return losses[0]
 
     def _sent(self, values: np.ndarray) -> Tensor:
-        device = self._state.parameters.device
-        return torch.tensor(values, dtype=torch.float32).to(device, non_blocking=device.type == "cuda")
+        return sent(torch.tensor(values), self._state.statistics)
 
 
 class _Given(torch.autograd.Function):

@@ -145,11 +145,17 @@ def _best_planes(matchers: Sequence[Matcher], part: slice, nearness: Tensor) -> 
 
 def outside_silhouette(view: Thumbnail, points: Tensor) -> Tensor:
     """[P] whether each point lies where the view shows empty space."""
-    camera = view.camera
+    pixels, inside = pixels_of(view.camera, points)
+    x, y = pixels.where(inside[:, None], 0).long().unbind(1)
+    return inside & view.empty[y, x]
+
+
+def pixels_of(camera: Camera, points: Tensor) -> tuple[Tensor, Tensor]:
+    """[P, 2] where the points appear, and [P] whether that is in the picture."""
     x, y, z = in_camera(camera, points).unbind(1)
     x, y = camera.fx * x / z + camera.cx, camera.fy * y / z + camera.cy
     inside = (z > 0) & (x >= 0) & (x < camera.width) & (y >= 0) & (y < camera.height)
-    return inside & view.empty[y.where(inside, 0).long(), x.where(inside, 0).long()]
+    return torch.stack([x, y], dim=1), inside
 
 
 def in_camera(camera: Camera, points: Tensor) -> Tensor:

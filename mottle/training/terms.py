@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from mottle.rasterizer.stages import Options
@@ -46,14 +45,6 @@ class Shot:
     def index(self) -> int:
         """Of the view."""
         return int(self.planned["view"])
-
-    def rays(self) -> Tensor:
-        """[H, W, 3] through the pixels, in the camera's axes and with z = 1."""
-        camera, device = self.camera, self.view.device
-        x = (torch.arange(camera.width, device=device) + (0.5 - camera.cx)) / camera.fx
-        y = (torch.arange(camera.height, device=device) + (0.5 - camera.cy)) / camera.fy
-        x, y = torch.meshgrid(x, y, indexing="xy")
-        return torch.stack([x, y, torch.ones_like(x)], dim=-1)
 
 
 class Term:

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from mottle.gpu.devices import sent
 from mottle.gpu.launcher import Kernel, Launcher, blocks_for
 from mottle.gpu.source import Source
 from mottle.rasterizer.cuda.backend import CudaBackend
@@ -106,4 +107,4 @@ class CudaParts:
         self._launcher.launch(kernel, blocks_for(state.count, kernel.threads), *arguments)
 
     def _sent(self, values: np.ndarray) -> Tensor:
-        return torch.tensor(values, dtype=torch.float32).to(self._launcher.device, non_blocking=True)
+        return sent(torch.tensor(values), self._state.statistics)

@@ -53,12 +53,8 @@ class FewViews(Course):
             self.settings = replace(self.settings, exposure="off")
 
     def recipe(self) -> Recipe:
-        """Dropout makes gradients noisy, so positions need longer strides, and all rates a cooler end.
-
-        A few poses can bend to fit a wrong scene, so they are refined only on request.
-        """
-        recipe = replace(super().recipe().with_positions_at(_POSITIONS_PACE), final_share=_FINAL_SHARE)
-        return recipe if self.settings.refine_poses == "on" else replace(recipe, pose_travel=0)
+        """Dropout makes gradients noisy, so positions need longer strides, and all rates a cooler end."""
+        return replace(super().recipe().with_positions_at(_POSITIONS_PACE), final_share=_FINAL_SHARE)
 
     def start(self, scene: Gaussians | None, sowing: Sowing) -> Start:
         wanted = math.ceil(sowing.stereo_share * self.limits.max_gaussians)

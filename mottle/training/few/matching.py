@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d, grid_sample, pad
 
+from mottle.gpu.devices import sent
 from mottle.scene.camera import Camera
 from mottle.training import stereo
 from mottle.training.stereo import Thumbnail
@@ -49,11 +50,11 @@ def match(view: Thumbnail, others: Sequence[Thumbnail], planes: Tensor) -> Tenso
 def confirmed(camera: Camera, nearness: Tensor, other: Camera, its_nearness: Tensor) -> Tensor:
     """[H, W] where a pixel, followed into the other photo and back by that one's depth, comes home."""
     points = points_of(camera, nearness)
-    there, seen = pixels_of(other, points)
+    there, seen = stereo.pixels_of(other, points)
     places = (there[:, 1].long() * other.width + there[:, 0].long()).where(seen, 0)
     rays = stereo.in_camera(other, points)
     theirs = stereo.in_world(other, rays / (rays[:, 2] * its_nearness.flatten()[places])[:, None])
-    missed = (pixels_of(camera, theirs)[0] - pixels_of(camera, points)[0]).norm(dim=1)
+    missed = (stereo.pixels_of(camera, theirs)[0] - stereo.pixels_of(camera, points)[0]).norm(dim=1)
     return (seen & (missed < _AGREEMENT)).view_as(nearness)
 
 
@@ -61,15 +62,6 @@ def points_of(camera: Camera, nearness: Tensor) -> Tensor:
     """[H * W, 3] in the world."""
     rays = stereo.rays_through(camera, torch.arange(nearness.numel(), device=nearness.device))
     return stereo.in_world(camera, rays / nearness.reshape(-1, 1))
-
-
-def pixels_of(camera: Camera, points: Tensor) -> tuple[Tensor, Tensor]:
-    """[P, 2] where the points appear, and [P] whether that is in the picture."""
-    x, y, z = stereo.in_camera(camera, points).unbind(1)
-    x, y = camera.fx * x / z + camera.cx, camera.fy * y / z + camera.cy
-    return torch.stack([x, y], dim=1), (z > 0) & (x >= 0) & (x < camera.width) & (y >= 0) & (
-        y < camera.height
-    )
 
 
 def _looks(view: Thumbnail) -> Tensor:
@@ -86,7 +78,7 @@ def _sweep(view: Thumbnail, others: Sequence[Thumbnail], planes: Tensor) -> Tens
     costs = looks.new_empty(len(others), len(planes), camera.height, camera.width)
     for into, other in zip(costs, others, strict=True):
         its, theirs, size = other.camera, _looks(other)[None], _PLANES_AT_ONCE[looks.device.type]
-        start = stereo.in_camera(its, camera.position.to(rays)[None])
+        start = stereo.in_camera(its, sent(camera.position, rays)[None])
         towards = stereo.in_camera(its, stereo.in_world(camera, rays)) - start
         lens = rays.new_tensor([2 * its.fx / its.width, 2 * its.fy / its.height])
         middle = rays.new_tensor([2 * its.cx / its.width - 1, 2 * its.cy / its.height - 1])

@@ -38,7 +38,7 @@ class Neural(Course):
         if scene is not None and scene.decoder is not None:
             shift = Similarity(translation=as_float64(self.origin) - as_float64(scene.origin))
             self._inherited = scene.decoder.moved(shift.matrix)
-        return super().start(None if scene is None else scene.plain(), sowing)
+        return super().start(scene, sowing)
 
     def first_state(self, seeds: Gaussians, corrections: Tensor) -> TrainingState:
         state, generator = (
