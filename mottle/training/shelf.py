@@ -1,4 +1,4 @@
-"""Rows of a long clip that wait in host memory with their moments, by segment of the temporal hierarchy."""
+"""Rows that wait in host memory with their moments: blocks, or a long clip by segment of the temporal hierarchy."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -36,32 +36,33 @@ class Shelf:
     """Putting and taking cost what is moved, however long the clip is."""
 
     def __init__(self, parts: Sequence[Rows] = ()) -> None:
-        self._segments: dict[int, Rows] = {}
+        self._segments: dict[int, list[Rows]] = {}
         for part in parts:
             self.put(part)
 
     @staticmethod
-    def of_static(rows: Rows) -> "Shelf":
+    def of_static(parts: Sequence[Rows]) -> "Shelf":
         """Static rows share one segment, so they need no sorting. They are on the CPU, and are not copied."""
-        shelf = Shelf()
-        shelf._segments = dict.fromkeys(segments_of(rows.gaussians[:1]).tolist(), rows)
+        shelf, firsts = Shelf(), concatenate([part.gaussians[:1] for part in parts])
+        shelf._segments = {key: [*parts] for key in segments_of(firsts[:1]).tolist()}
         return shelf
 
     def __len__(self) -> int:
-        return sum(len(rows.gaussians) for rows in self._segments.values())
+        return sum(len(rows.gaussians) for rows in self.parts())
 
     def parts(self) -> list[Rows]:
-        return [self._segments[key] for key in sorted(self._segments)]
+        """By segment, and within one in the order in which they were put."""
+        return [rows for key in sorted(self._segments) for rows in self._segments[key]]
 
     def put(self, rows: Rows) -> None:
         rows = rows.to("cpu")
         keys, order = segments_of(rows.gaussians).sort(stable=True)
         keys, sizes = keys.unique_consecutive(return_counts=True)
         for key, members in zip(keys.tolist(), order.split_with_sizes(sizes.tolist()), strict=True):
-            part = rows.only(members)
-            self._segments[key] = Rows.joined([self._segments[key], part]) if key in self._segments else part
+            self._segments.setdefault(key, []).append(rows.only(members))
 
     def take(self, start: float, end: float) -> list[Rows]:
         """Remove and return the segments that may show from `start` to `end`."""
         keys = torch.tensor(sorted(self._segments), dtype=torch.int64)
-        return [self._segments.pop(key) for key in keys[active_during(keys, start, end)].tolist()]
+        active = keys[active_during(keys, start, end)].tolist()
+        return [rows for key in active for rows in self._segments.pop(key)]

@@ -4,7 +4,7 @@ The shelf holds the whole scene as the turn began, block after block. The device
 the one block that trains. Parking that block replaces its rows on the shelf.
 """
 
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import torch
@@ -39,31 +39,31 @@ class Ledger(NamedTuple):
     def turn(self) -> range:
         return range(self.bounds[self.block], self.bounds[self.block + 1])
 
-    @property
-    def rows(self) -> slice:
-        """Of this turn's block, on the shelf."""
-        return slice(*[0, *accumulate(self.sizes)][self.block : self.block + 2])
 
-
-def shelved(state: TrainingState) -> Rows:
-    """Static rows share one segment, in which the shelf keeps their order."""
-    return (state.shelf.parts() or [state.rows.only(slice(0)).to("cpu")])[0]
+def shelved(state: TrainingState, ledger: Ledger) -> list[Rows]:
+    """Block by block. A shelf that was copied or read back has kept only the order of the rows."""
+    parts = state.shelf.parts() or [state.rows.only(slice(0)).to("cpu")]
+    if [len(part.gaussians) for part in parts] == ledger.sizes:
+        return parts
+    rows = parts[0] if len(parts) == 1 else Rows.joined(parts)
+    return [rows.only(slice(*ends)) for ends in pairwise(accumulate(ledger.sizes, initial=0))]
 
 
 def in_training(state: TrainingState) -> Rows:
     return state.rows.only(slice(frozen_count(state), None))
 
 
-def current_parts(state: TrainingState, ledger: Ledger) -> list[Rows]:
-    """The whole scene as it stands, on the CPU: the blocks before this turn's, that one, and those after it."""
-    before, after = slice(ledger.rows.start), slice(ledger.rows.stop, None)
-    return [shelved(state).only(before), in_training(state).to("cpu"), shelved(state).only(after)]
+def current_blocks(state: TrainingState, ledger: Ledger) -> list[Rows]:
+    """The whole scene as it stands, on the CPU. This turn's block may share memory with the state."""
+    blocks = shelved(state, ledger)
+    blocks[ledger.block] = in_training(state).to("cpu")
+    return blocks
 
 
 def whole_scene(state: TrainingState) -> Gaussians:
     ledger = Ledger.of(state)
     assert ledger
-    return concatenate([part.gaussians for part in current_parts(state, ledger)])
+    return concatenate([block.gaussians for block in current_blocks(state, ledger)])
 
 
 def resumed_count(state: TrainingState, blocks: int) -> int:

@@ -49,9 +49,9 @@ class Sight:
         self.cameras = cameras
         self._views = torch.stack([pack_view(camera) for camera in cameras])
 
-    def places(self, points: Tensor, views: slice = slice(None)) -> Tensor:
+    def places(self, points: Tensor, views: slice | list[int] = slice(None)) -> Tensor:
         """[V, P, 3] depth times the place across and down the image, from 0 to 1; and depth."""
-        packed = self._views[views]
+        packed = self._views[views].to(points.device)
         seen = packed[:, :9].view(-1, 3, 3) @ points.T + packed[:, 9:12, None]
         focal, centre, size = packed[:, 15:21, None].split(2, dim=1)
         return torch.cat([(focal * seen[:, :2] + centre * seen[:, 2:]) / size, seen[:, 2:]], dim=1).mT

@@ -8,6 +8,9 @@ A block is never asked to paint what another one already shows, and the blocks n
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import compress
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -19,34 +22,57 @@ from mottle.rasterizer.backends import backend_for
 from mottle.rasterizer.stages import GEOMETRY, Columns, Options, Splats, pack_view
 from mottle.scene.camera import Camera
 from mottle.scene.gaussians import Gaussians
-from mottle.scene.harmonics import degree_of
+from mottle.scene.harmonics import coefficient_count
 from mottle.training.blocks.partition import Sight
 from mottle.training.photo_store import PhotoStore
 from mottle.training.step import Pixels
 
-_CHUNK = 2**16  # rows that are culled, and sent to the device, together
+_CHUNK = 2**17  # rows that are culled, and sent to the device, together
 _SPLATS_PER_ROW = 5  # take the memory that a row's step buffers and spare copy leave free between turns
 _KEPT = 0.8  # of that room, by a slab that has outgrown it
 _DEPTH = GEOMETRY.index("depth")
 _REACH = 3.5  # standard deviations
 
 
+class _Chunks(NamedTuple):
+    """One block, ready to stream."""
+
+    block: Gaussians
+    columns: list[Columns]
+    corners: Tensor  # [8 * chunks, 3] of their bounding boxes
+
+
 class Painter:
     """Draws a scene in host memory. It streams to the device for each picture, and only its splats stay there."""
 
-    def __init__(self, scene: Gaussians, device: torch.device, capacity: int) -> None:
-        self._device, self._room, size = device, _SPLATS_PER_ROW * capacity, min(_CHUNK, capacity)
-        chunks = [scene[first : first + size] for first in range(0, len(scene), size)]
-        self._corners = torch.cat([torch.empty(0, 3), *map(_corners_of, chunks)])
-        if device.type == "cuda":  # only pinned memory travels at the speed of the bus
+    def __init__(self, device: torch.device, capacity: int) -> None:
+        self._device, self._room, self._size = device, _SPLATS_PER_ROW * capacity, min(_CHUNK, capacity)
+        self._blocks: dict[int, _Chunks] = {}  # by the block's id
+        self._options = Options(0)
+
+    def show(self, blocks: Sequence[Gaussians], sh_degree: int) -> None:
+        """Draw these from now on. A block that was shown last time is taken to be unchanged, and costs nothing."""
+        known = self._blocks if sh_degree == self._options.sh_degree else {}
+        self._options = Options(sh_degree)
+        self._blocks = {id(block): known[id(block)] for block in blocks if id(block) in known}
+        known = self._blocks  # the others' memory is free before more is taken
+        self._blocks = {id(block): known.get(id(block)) or self._chunks_of(block) for block in blocks}
+
+    def _chunks_of(self, block: Gaussians) -> _Chunks:
+        lean = replace(block, sh=block.sh[:, : coefficient_count(self._options.sh_degree)])
+        size = math.ceil(len(block) / math.ceil(len(block) / self._size)) if len(block) else 1
+        chunks = [lean[first : first + size].map(Tensor.contiguous) for first in range(0, len(block), size)]
+        corners = torch.cat([torch.empty(0, 3), *map(_corners_of, chunks)])
+        if self._device.type == "cuda":  # only pinned memory travels at the speed of the bus
             chunks = [chunk.map(Tensor.pin_memory) for chunk in chunks]
-        self._chunks = [*map(Columns.of, chunks)]
+        return _Chunks(block, [*map(Columns.of, chunks)], corners)
 
     def whole(self, camera: Camera) -> Tensor:
         """[H, W, 4] colour over black, and alpha. `camera` is relative to the scene's origin."""
-        places = Sight([camera]).places(self._corners).reshape(-1, 8, 3)
+        blocks = self._blocks.values()
+        places = Sight([camera]).places(torch.cat([block.corners for block in blocks])).reshape(-1, 8, 3)
         beyond = torch.cat([places < 0, places[..., :2] > places[..., 2:]], dim=2).all(dim=1).any(dim=1)
-        chunks = [self._chunks[index] for index in (~beyond).nonzero()[:, 0].tolist()]
+        chunks = [*compress((chunk for block in blocks for chunk in block.columns), (~beyond).tolist())]
         picture, far = self._slab(chunks, camera, 0.0)
         while far < math.inf:
             behind, far = self._slab(chunks, camera, far)
@@ -74,7 +100,7 @@ class Painter:
         backend, view = backend_for(self._device), pack_view(camera).to(self._device)
         for part in parts:
             columns = Columns(*(dense(column.to(self._device, non_blocking=True)) for column in part))
-            yield backend.project(columns, view, Options(degree_of(columns.sh.shape[1])))
+            yield backend.project(columns, view, self._options)
 
     def _blend(self, parts: list[Splats], camera: Camera) -> Tensor:
         if not parts:

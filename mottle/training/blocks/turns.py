@@ -12,7 +12,7 @@ from mottle.datasets.photos import Photo
 from mottle.training import corrections, memory
 from mottle.training.blocks import partition
 from mottle.training.blocks.context import context_for, frozen, frozen_count
-from mottle.training.blocks.ledger import Ledger, current_parts, shelved
+from mottle.training.blocks.ledger import Ledger, current_blocks, shelved
 from mottle.training.blocks.targets import Painter, Targets, target_for
 from mottle.training.density.control import DensityControl
 from mottle.training.density.strategy import Strategy, Survey
@@ -48,6 +48,7 @@ class Turns:
         self._sight, self._plan = partition.Sight(problem.cameras), problem.plan.copy()
         self._visits = len(problem.plan) / (blocks_per_view * len(problem.cameras))
         self._step: Step | None = None
+        self._painter = Painter(state.parameters.device, state.capacity)
         self.growing = True
         self.event_steps: Sequence[int] = ()
         if strategy.needs_split_sums:
@@ -85,35 +86,44 @@ class Turns:
             return
         if ledger.steps != steps or state.step not in ledger.turn:
             self._step = None
-            rows, ledger = self._parked(ledger)
+            blocks = self._parked(ledger)
             if ledger.steps != steps or state.step >= ledger.bounds[-1]:
-                rows, ledger = self._new_round(rows, len(ledger.sizes))
-            self._enter(rows, ledger._replace(block=bisect_right(ledger.bounds, state.step) - 1))
+                blocks, bounds = self._new_round(blocks)
+            else:
+                bounds = ledger.bounds
+            sizes = [len(block.gaussians) for block in blocks]
+            self._enter(blocks, Ledger(steps, bisect_right(bounds, state.step) - 1, bounds, sizes))
         self.event_steps = sorted({*(step for step, _ in self._density()[2]), self._ledger.turn.stop})
 
-    def _parked(self, ledger: Ledger) -> tuple[Rows, Ledger]:
-        before, block, after = current_parts(self._state, ledger)
-        block, sizes = block.only(block.gaussians.finite_rows()), [*ledger.sizes]
-        sizes[ledger.block] = len(block.gaussians)
-        return Rows.joined([before, block, after]), ledger._replace(sizes=sizes)
+    def _parked(self, ledger: Ledger) -> list[Rows]:
+        blocks = current_blocks(self._state, ledger)
+        block = blocks[ledger.block]
+        blocks[ledger.block] = block.only(block.gaussians.finite_rows())  # a copy, even on the CPU
+        return blocks
 
-    def _new_round(self, rows: Rows, blocks: int) -> tuple[Rows, Ledger]:
-        state, steps, means = self._state, len(self._plan), rows.gaussians.means
-        parts = partition.cut(means, blocks, self._generator(purpose=0))
-        shares = np.stack([self._sight.shares(means[part]) for part in parts])
-        end = min(end for end in partition.round_ends(steps, blocks, self._visits) if end > state.step)
-        bounds = partition.turn_bounds(state.step, end, shares, state.extras["view_errors"].cpu().numpy())
-        return rows.only(torch.cat(parts)), Ledger(steps, 0, bounds, [len(part) for part in parts])
+    def _new_round(self, blocks: list[Rows]) -> tuple[list[Rows], list[int]]:
+        """The scene cut anew, and the bounds of the turns."""
+        state, rows = self._state, Rows.joined(blocks)
+        parts = partition.cut(rows.gaussians.means, len(blocks), self._generator(purpose=0))
+        blocks = [rows.only(part) for part in parts]
+        shares = np.stack([self._sight.shares(block.gaussians.means) for block in blocks])
+        ends = partition.round_ends(len(self._plan), len(blocks), self._visits)
+        end, errors = min(end for end in ends if end > state.step), state.extras["view_errors"].cpu().numpy()
+        return blocks, partition.turn_bounds(state.step, end, shares, errors)
 
-    def _enter(self, rows: Rows, ledger: Ledger) -> None:
-        state, block = self._state, rows.only(ledger.rows)
-        views = self._views_of(block)
-        room = state.capacity - max(self._block_capacity, len(block.gaussians))
-        context = frozen(
-            context_for(rows.gaussians, ledger.rows, self._sight, views, room, self._generator(purpose=1))
+    def _enter(self, blocks: list[Rows], ledger: Ledger) -> None:
+        state, block = self._state, blocks[ledger.block]
+        context = context_for(
+            [each.gaussians for each in blocks],
+            ledger.block,
+            self._sight,
+            self._views_of(block),
+            most=state.capacity - max(self._block_capacity, len(block.gaussians)),
+            generator=self._generator(purpose=1),
+            device=state.parameters.device,
         )
-        state.shelf, state.count = Shelf.of_static(rows), 0
-        state.append(context)
+        state.shelf, state.count = Shelf.of_static(blocks), 0
+        state.append(frozen(context))
         state.append(block)
         state.extras["turn_corrections"] = state.corrections.to("cpu", copy=True)
         ledger.write(state)
@@ -164,7 +174,8 @@ class Turns:
 
     def _step_for_turn(self) -> Step:
         state, problem, ledger = self._state, self._problem, self._ledger
-        turn, views = ledger.turn, self._views_of(shelved(state).only(ledger.rows))
+        turn, blocks = ledger.turn, shelved(state, ledger)
+        views = self._views_of(blocks[ledger.block])
         planned = self._plan[turn.start : turn.stop]
         planned[:] = problem.plan[
             np.linspace(ledger.bounds[0], ledger.bounds[-1], len(turn), False).astype(int)
@@ -177,16 +188,18 @@ class Turns:
         used = np.unique(planned["view"]).tolist()
         cameras = [problem.cameras[view] for view in used]
         budget = memory.turn_photo_bytes(max(camera.width * camera.height for camera in cameras))
-        store = PhotoStore(cameras, self._targets(used), state.parameters.device, budget)
+        self._painter.show([block.gaussians for block in blocks], int(planned["sh_degree"].max()))
+        store = PhotoStore(
+            cameras, self._targets(blocks[ledger.block], used), state.parameters.device, budget
+        )
         targets = Targets(store, planned["view"], turn.start)
         weakref.finalize(targets, store.close)
         return step_for(state, problem._replace(photos=targets, plan=self._plan[: turn.stop]))
 
-    def _targets(self, views: list[int]) -> Iterator[Photo]:
+    def _targets(self, block: Rows, views: list[int]) -> Iterator[Photo]:
         """They depend only on what the turn began with, so a resumed run gets the same."""
-        state, scene, device = self._state, shelved(self._state).gaussians, self._state.parameters.device
-        painter = Painter(scene, device, state.capacity)
-        present = state.gaussians[: frozen_count(state)], scene[self._ledger.rows].to(device)
+        state, painter = self._state, self._painter
+        present = state.gaussians[: frozen_count(state)], block.gaussians.to(state.parameters.device)
         rows = corrections.rows_of(state.extras["turn_corrections"])
         for view in views:
             camera = corrections.corrected_camera(self._problem.cameras[view], rows[view])

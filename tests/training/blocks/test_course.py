@@ -12,7 +12,7 @@ from mottle.rasterizer.stages import Columns
 from mottle.training import corrections, memory
 from mottle.training.blocks import targets
 from mottle.training.blocks.context import frozen, frozen_count
-from mottle.training.blocks.ledger import Ledger, shelved
+from mottle.training.blocks.ledger import Ledger
 from mottle.training.blocks.turns import Turns
 from mottle.training.checkpoint import read_checkpoint, write_checkpoint
 from mottle.training.cpu.step import CpuStep
@@ -104,8 +104,9 @@ def test_without_steps_parking_changes_no_bit(capture, monkeypatch):
     monkeypatch.setattr(Turns, "advance", idle)
     longer = Trainer(capture, TrainSettings(**TINY | {"steps": 72, "blocks": 3}), start=start)
     for _ in longer.run():
-        seen.append((Ledger.of(longer.state).block, table_of(shelved(longer.state))))
-    assert {block for block, _ in seen} == {1, 2} and shelved(longer.state).moments.means.any()
+        rows = Rows.joined(longer.state.shelf.parts())
+        seen.append((Ledger.of(longer.state).block, table_of(rows)))
+    assert {block for block, _ in seen} == {1, 2} and rows.moments.means.any()
     assert all(torch.equal(table, seen[0][1]) for _, table in seen)
     assert torch.equal(longer.gaussians.means.unique(dim=0), trainer.gaussians.means.unique(dim=0))
 
@@ -134,7 +135,11 @@ def test_the_error_against_a_target_is_that_of_the_whole_scene(capacity):
     error = 20 * torch.rand(whole.shape, generator=torch.Generator().manual_seed(0)) - 10
     photo = Pixels((255 * whole + error).round().byte())
 
-    painter, near = targets.Painter(scene, CPU, capacity), camera.relative_to(scene.origin)
+    painter, near = targets.Painter(CPU, capacity), camera.relative_to(scene.origin)
+    first, empty, second = scene[:150], scene[:0], scene[150:]
+    painter.show([first, empty, second], 0)  # neither another degree nor a replaced block may linger
+    painter.show([first, empty, scene[:100]], scene.sh_degree)
+    painter.show([first, empty, second], scene.sh_degree)
     pictures = painter.whole(near), painter.only([scene[::5]], near)
     target, mean_square = targets.target_for(photo, *pictures, (1, 1, 1), grey)
     assert (255 * (whole - part)).abs().max() > 30
