@@ -19,6 +19,8 @@ class Rates(NamedTuple):
 
 
 SHORT_STEPS, MIDDLE_STEPS, LONG_STEPS = 1_500, 6_000, 30_000
+_VISITS_TO_SETTLE = 12  # that a view's gains need
+_SETTLING_SHARE = 0.4  # of the run
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,7 @@ class Recipe:
     most_gain_rate: float = 0.08
     final_correction_share: float = 0.05
     poses_from: float = 0.04  # share of the run; before it the scene is too vague to align with
+    gains_first: bool = False  # they settle and then stay, and only then do harmonics begin
 
     def with_positions_at(self, share: float) -> "Recipe":
         short, middle, long = (each._replace(means=share * each.means) for each in self._rates)
@@ -69,8 +72,11 @@ class Recipe:
         """Gentler on positions, and with all harmonics from the first step."""
         return replace(self.with_positions_at(0.25), all_harmonics_by=0.0)
 
-    def correcting(self, *, exposure: bool, poses: bool) -> "Recipe":
-        """Harmonics can imitate exposure, so they wait and move slowly while gains are being learned."""
+    def correcting(self, *, exposure: bool, poses: bool, visits: float = 0) -> "Recipe":
+        """Harmonics can imitate exposure, so they wait and move slowly while gains are being learned.
+
+        The two still drift against each other. With enough `visits` to each view, they do not overlap at all.
+        """
         short, middle = (each._replace(harmonics=each.harmonics / 3) for each in self._rates[:2])
         return replace(
             self,
@@ -79,6 +85,9 @@ class Recipe:
             gain_travel=self.gain_travel * exposure,
             pose_travel=self.pose_travel * poses,
             all_harmonics_by=self.all_harmonics_by * (1.7 if exposure else 1),
+            gains_first=exposure
+            and self.all_harmonics_by > 0
+            and _SETTLING_SHARE * visits >= _VISITS_TO_SETTLE,
         )
 
     def plan(
@@ -95,9 +104,10 @@ class Recipe:
 
         plan = np.zeros(steps, PLAN_ROW)
         plan["view"] = view_order(steps, views, np.random.default_rng(seed))
-        plan["sh_degree"] = sum(
-            done >= self.all_harmonics_by * degree / 3 for degree in range(1, sh_degree + 1)
-        )
+        starts = [self.all_harmonics_by * degree / 3 for degree in (1, 2, 3)]
+        if self.gains_first:
+            starts = np.linspace(_SETTLING_SHARE, max(self.all_harmonics_by, _SETTLING_SHARE), 3).tolist()
+        plan["sh_degree"] = sum(done >= start for start in starts[:sh_degree])
         cooled = np.interp(taken / max(steps, 1), [1 - self.cooling, 1], [1, self.final_share])
         for name, *rates in zip(Rates._fields, *self._rates, strict=True):
             shares = (np.interp(length, lengths, each) for each in np.eye(len(rates)))
@@ -111,15 +121,19 @@ class Recipe:
         plan["opacity_penalty"] = self.opacity_penalty
         plan["scale_penalty"] = self.scale_penalty / extent
 
-        decay = self.final_correction_share**done
-        visits = max(decay.sum() / views, 1e-9)  # weighted by the decay
-        plan["pose_rate"] = (
-            decay * min(self.pose_travel / visits, self.most_pose_rate) * (done >= self.poses_from)
-        )
-        plan["gain_rate"] = decay * min(self.gain_travel / visits, self.most_gain_rate)
+        pose_rates = self._correction_rates(done, views, self.pose_travel, self.most_pose_rate)
+        plan["pose_rate"] = pose_rates * (done >= self.poses_from)
+        gains_done = done / (_SETTLING_SHARE if self.gains_first else 1)
+        plan["gain_rate"] = self._correction_rates(gains_done, views, self.gain_travel, self.most_gain_rate)
         # Against one colour, an empty pixel and a pixel of that colour look alike.
         plan["backdrop"] = np.random.default_rng([seed, 1]).random((steps, 3))
         return plan
+
+    def _correction_rates(self, done: np.ndarray, views: int, travel: float, most: float) -> np.ndarray:
+        """They decay until `done` is 1, and are zero from there."""
+        decay = self.final_correction_share**done * (done < 1)
+        visits = max(decay.sum() / views, 1e-9)  # weighted by the decay
+        return decay * min(travel / visits, most)
 
 
 def view_order(steps: int, views: int, random: np.random.Generator) -> np.ndarray:

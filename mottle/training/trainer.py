@@ -211,7 +211,9 @@ class Trainer:
 
     def problem(self) -> Problem:
         recipe = self.recipe.for_a_trained_scene() if self._beginning.from_scene else self.recipe
-        recipe = recipe.correcting(exposure=self.learns_exposure, poses=self.refines_poses)
+        # A clip's frames are not all visited from the start.
+        visits = 0 if self.capture.clip else self.limits.steps / (len(self.cameras) * recipe.parts)
+        recipe = recipe.correcting(exposure=self.learns_exposure, poses=self.refines_poses, visits=visits)
         return Problem(self.cameras, self.photos, self.background, self.course.plan(recipe, self._beginning))
 
     def _optimize(self) -> Iterator[Progress]:

@@ -83,5 +83,5 @@ def test_spoilt_poses_and_exposures_are_recovered(tmp_path):
     spoilt, gains = spoil(clean)
     run = trained(spoilt, steps=1200, max_gaussians=10_000, refine_poses="on").record()
     assert rotation_errors(run.refined_cameras, clean.split(None)[0]).mean() < 0.2
-    assert gain_errors(run, gains).mean() < 2
+    assert gain_errors(run, gains).mean() < 0.65  # 0.8 if harmonics are learned alongside
     assert not run.refined_cameras.keys() & clean.test_names

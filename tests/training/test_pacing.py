@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from mottle import Trainer, TrainSettings, read_capture
@@ -24,6 +25,21 @@ def test_rates_pass_through_their_three_sets_and_stay_beyond_them():
         assert first_rate(recipe, steps, "scales") == pytest.approx(rates.scales)
     between = (recipe.short_rates.scales * recipe.middle_rates.scales) ** 0.5
     assert first_rate(recipe, 3_000, "scales") == pytest.approx(between)
+
+
+@pytest.mark.parametrize(("visits", "apart"), [(15, False), (30, True), (200, True)])
+def test_gains_and_harmonics_are_learned_apart_if_there_is_time(visits, apart):
+    recipe = Recipe().correcting(exposure=True, poses=True, visits=visits)
+    plan = recipe.plan(steps=10 * visits, views=10, size=100, sh_degree=3, extent=1.0, seed=0)
+    assert (plan["gain_rate"] * plan["sh_degree"]).any() != apart
+    assert np.count_nonzero(plan["gain_rate"]) >= 12 * 10
+    assert plan["sh_degree"][-1] == 3 and plan["pose_rate"][-1] > 0
+
+
+def test_a_trained_scene_keeps_its_harmonics_while_gains_are_learned():
+    recipe = Recipe().for_a_trained_scene().correcting(exposure=True, poses=False, visits=100)
+    plan = recipe.plan(steps=1000, views=10, size=100, sh_degree=3, extent=1.0, seed=0)
+    assert (plan["sh_degree"] == 3).all() and plan["gain_rate"].all()
 
 
 def test_a_long_run_on_few_photos_is_patient_and_a_short_one_is_not(tiny_capture):
