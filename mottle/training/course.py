@@ -125,6 +125,10 @@ class Course:
             seed=self.settings.seed,
         )
 
+    def least_degree(self, state: TrainingState) -> int:
+        """Of harmonics, in a run that resumes from `state`. A longer schedule must not hide those it has learned."""
+        return state.learned_degree()
+
     def survey(self, beginning: Beginning) -> Survey:
         viewpoints = frame.positions_of(self.cameras).unique(dim=0).float().to(self.device)
         return Survey(beginning.extent, viewpoints, self.size)

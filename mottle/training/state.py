@@ -8,6 +8,7 @@ from torch import Tensor
 
 from mottle.rasterizer.stages import Columns
 from mottle.scene.gaussians import Gaussians
+from mottle.scene.harmonics import coefficient_count
 from mottle.training.ranks import ALONE, Ranks
 from mottle.training.shelf import Rows, Shelf
 
@@ -109,6 +110,13 @@ class TrainingState:
     def rows(self) -> Rows:
         """Those in use, in the state's own memory."""
         return Rows(self.parameters, self.moments).only(slice(self.count))
+
+    def learned_degree(self) -> int:
+        """The highest degree of harmonics that is not all zeros, on any rank's device or shelf."""
+        parts = [self.gaussians.sh, *(rows.gaussians.sh for rows in self.shelf.parts())]
+        degrees = range(self.parameters.sh_degree)
+        exceeded = sum(any(sh[:, coefficient_count(degree) :].any() for sh in parts) for degree in degrees)
+        return max(self.ranks.counts(exceeded))
 
     def statistic(self, name: str) -> Tensor:
         return self.statistics[: self.count, STATISTICS.index(name)]

@@ -50,6 +50,7 @@ class Trainer:
 
     sowing = Sowing()
     ranks: Ranks = ALONE
+    _least_degree = 0
 
     def __init__(
         self,
@@ -136,6 +137,7 @@ class Trainer:
         capacity = max(self.course.capacity, *self.ranks.counts(checkpoint.state.count))
         self.state = checkpoint.state.copy_to(self.device, capacity)
         self.state.ranks = self.ranks
+        self._least_degree = self.course.least_degree(self.state)
         self._beginning, self._train_seconds = checkpoint.beginning, checkpoint.train_seconds
 
     def _free_bytes(self) -> int:
@@ -214,7 +216,9 @@ class Trainer:
         # A clip's frames are not all visited from the start.
         visits = 0 if self.capture.clip else self.limits.steps / (len(self.cameras) * recipe.parts)
         recipe = recipe.correcting(exposure=self.learns_exposure, poses=self.refines_poses, visits=visits)
-        return Problem(self.cameras, self.photos, self.background, self.course.plan(recipe, self._beginning))
+        plan = self.course.plan(recipe, self._beginning)
+        plan["sh_degree"] = plan["sh_degree"].clip(min=self._least_degree)
+        return Problem(self.cameras, self.photos, self.background, plan)
 
     def _optimize(self) -> Iterator[Progress]:
         course, state, beginning = self.course, self.state, self._beginning

@@ -65,6 +65,12 @@ class BlockCourse(Course):
             plan[name] *= min(self.capacity / self.limits.max_gaussians, 1)
         return plan
 
+    def least_degree(self, state: TrainingState) -> int:
+        """A round's first blocks are ahead of the others, so it is taken only when the schedule changes, and kept."""
+        if (ledger := Ledger.of(state)) and ledger.steps != self.limits.steps:
+            state.extras["least_degree"] = torch.tensor([float(state.learned_degree())])
+        return int(state.extras.get("least_degree", 0))
+
     def density(
         self, strategy: Strategy, state: TrainingState, problem: Problem, beginning: Beginning
     ) -> Density:
