@@ -8,7 +8,7 @@ from torch import Tensor
 
 from mottle.rasterizer.stages import Columns
 from mottle.scene.gaussians import Gaussians, concatenate
-from mottle.scene.hierarchy import active_during, segments_of
+from mottle.scene.hierarchy import ENDLESS_SEGMENT, active_during, segments_of
 
 
 class Rows(NamedTuple):
@@ -43,8 +43,8 @@ class Shelf:
     @staticmethod
     def of_static(parts: Sequence[Rows]) -> "Shelf":
         """Static rows share one segment, so they need no sorting. They are on the CPU, and are not copied."""
-        shelf, firsts = Shelf(), concatenate([part.gaussians[:1] for part in parts])
-        shelf._segments = {key: [*parts] for key in segments_of(firsts[:1]).tolist()}
+        shelf = Shelf()
+        shelf._segments[ENDLESS_SEGMENT] = [*parts]
         return shelf
 
     def __len__(self) -> int:
