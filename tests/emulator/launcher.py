@@ -15,8 +15,8 @@ from mottle.gpu.launcher import Arguments
 
 HERE = Path(__file__).parent
 BUILD = HERE.parents[1] / "build" / "emulator"
-FLAGS = ["-std=c++17", "-O1", "-shared", "-fPIC", "-fvisibility=hidden", "-fno-gnu-unique"]
-FLAGS += ["-fno-strict-aliasing", "-ffp-contract=off", "-Wno-psabi", f"-I{HERE}"]
+FLAGS = ["-std=c++17", "-O1", "-fPIC", "-fvisibility=hidden", "-fno-gnu-unique"]
+FLAGS += ["-fno-strict-aliasing", "-ffp-contract=off", "-Wno-psabi"]
 SANITIZER_FLAGS = ["-g", "-fsanitize=address,alignment,bounds", "-fno-sanitize-recover=all"]
 KERNEL = re.compile(r'extern "C" __global__ void\s+(?:__launch_bounds__\([^)]*\)\s+)?(\w+)\(')
 FAILURES = {-1: "got the wrong number of arguments", 1: "has threads that part ways at a barrier"}
@@ -47,17 +47,26 @@ def build(source):
         ['#include "cuda.h"', kernels, *(f"EMULATE({name})" for name in KERNEL.findall(kernels))]
     )
     flags = FLAGS + SANITIZER_FLAGS * ("libasan" in os.environ.get("LD_PRELOAD", ""))
-    headers = [path.read_text() for path in sorted(HERE.glob("*.h"))]
-    key = hashlib.sha256(repr((text, headers, flags)).encode()).hexdigest()[:20]
-    library = BUILD / f"{source.name}-{key}.so"
-    if not library.exists():
-        with replacing(library) as temporary:
+    folder = BUILD / digest(flags, [path.read_text() for path in sorted(HERE.glob("*.h"))])
+    library = folder / f"{source.name}-{digest(text)}.so"
+    # Parsing the standard headers takes longer than compiling most kernels, so it is done once.
+    compile_once(folder / "cuda.h.gch", [*flags, "-x", "c++-header", HERE / "cuda.h"])
+    compile_once(library, [*flags, f"-I{folder}", f"-I{HERE}", "-shared", "-x", "c++", "-"], text)
+    return ctypes.PyDLL(str(library))  # holds the interpreter lock, as the emulator's state is global
+
+
+def digest(*inputs):
+    return hashlib.sha256(repr(inputs).encode()).hexdigest()[:20]
+
+
+def compile_once(output, arguments, text=""):
+    if not output.exists():
+        with replacing(output) as temporary:
             result = subprocess.run(
-                ["g++", *flags, "-x", "c++", "-", "-o", temporary],
+                ["g++", *arguments, "-o", temporary],
                 input=text,
                 text=True,
                 capture_output=True,
                 env={**os.environ, "LD_PRELOAD": ""},
             )
             assert result.returncode == 0, result.stderr
-    return ctypes.PyDLL(str(library))  # holds the interpreter lock, as the emulator's state is global
