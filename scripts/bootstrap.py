@@ -3,6 +3,7 @@
     python3 scripts/bootstrap.py demo [options of `mottle demo`]
     python3 scripts/bootstrap.py test [options of pytest]
     python3 scripts/bootstrap.py lint
+    python3 scripts/bootstrap.py install    (only what the last two need, so that they can then run at once)
 
 It needs only Python 3.11 or newer.
 """
@@ -68,6 +69,8 @@ def main(task: str = "", *options: str) -> None:
         run(PROGRAMS / "ruff", "format", "--check", ".")
         run(PROGRAMS / "mypy")
         run(PROGRAMS / "lint-imports")
+    elif task == "install":
+        install("[dev]")
     else:
         sys.exit(__doc__)
 
