@@ -29,7 +29,7 @@ from mottle.datasets.demo.shapes import Shape, ball, block
 from mottle.datasets.demo.tracing import Tracer
 from mottle.datasets.demo.writing import frame_entry, write_cameras
 from mottle.datasets.photos import write_image
-from mottle.scene.ply import write_point_cloud
+from mottle.formats.ply.vertices import write_point_cloud
 
 PLOT = 0.6  # its side
 ALTITUDE = 2.4

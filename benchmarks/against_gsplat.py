@@ -23,9 +23,9 @@ from workload import Workload
 
 import mottle
 from mottle.gpu.driver import launcher_for
+from mottle.metrics.images import psnr
 from mottle.rasterizer.cuda.extent import Extent
 from mottle.training.cuda.loss import loss_gradient, wanted_for
-from mottle.training.losses import psnr
 
 
 def peer_camera(camera: mottle.Camera) -> dict[str, Any]:

@@ -19,9 +19,9 @@ from scipy.spatial import KDTree
 
 from mottle.datasets.demo import Flaws, write_demo_capture
 from mottle.datasets.reading import read_capture
-from mottle.scene.ply import read_ply
-from mottle.training.evaluation import evaluate
-from mottle.training.run_folder import SCENE_FILE
+from mottle.formats.names import SCENE_FILE
+from mottle.formats.ply.vertices import read_ply
+from mottle.metrics.evaluation import evaluate
 from mottle.training.settings import TrainSettings
 from mottle.training.trainer import Trainer
 

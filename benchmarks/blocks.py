@@ -23,8 +23,8 @@ import tyro
 from mottle import InputError, MottleError, Trainer, read_capture
 from mottle.datasets.capture import Capture
 from mottle.gpu.devices import choose_device
-from mottle.training.blocks.partition import blocks_per_view
-from mottle.training.limits import plan_budget
+from mottle.training.config.limits import plan_budget
+from mottle.training.paging.blocks.partition import blocks_per_view
 from mottle.training.settings import TrainSettings
 
 _MOST_BLOCKS = 32

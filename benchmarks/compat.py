@@ -22,8 +22,8 @@ from torch import Tensor
 
 import mottle
 from mottle.compat import rasterization
-from mottle.training.losses import psnr
-from mottle.training.run_folder import locate_scene
+from mottle.metrics.images import psnr
+from mottle.training.run.folder import locate_scene
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 VIEWS = 16

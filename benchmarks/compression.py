@@ -21,9 +21,9 @@ import tyro
 
 from mottle import CompressSettings, compress_scene, export_scene, read_capture, read_scene
 from mottle.cli.scenes import open_scene
-from mottle.compression import footage
-from mottle.compression.scene_file import SceneFile
+from mottle.compression import reference_views
 from mottle.files import write_json
+from mottle.formats.scene_file import SceneFile
 from mottle.gpu.devices import choose_device, device_name
 
 
@@ -53,7 +53,7 @@ def main(
         source.gaussians.to(choose_device(device)),
         read_capture(record.capture, dynamic=moves),
     )
-    score = footage.from_capture(SceneFile(gaussians), capture, record, CompressSettings()).score
+    score = reference_views.from_capture(SceneFile(gaussians), capture, record, CompressSettings()).score
     ply_bytes = (run / "scene.ply").stat().st_size
     results: dict[str, Any] = {
         "title": f"{record.capture.name}, {record.settings['max_size']} px, {len(gaussians):,} Gaussians",

@@ -17,14 +17,14 @@ import tyro
 
 from mottle import CompressSettings, read_capture, read_scene
 from mottle.cli.scenes import open_scene
-from mottle.compression import footage
-from mottle.compression.codec.encoder import Encoder
-from mottle.compression.codec.sparse_fit import SparseFit
-from mottle.compression.codec.tools import Tools
-from mottle.compression.formats import native
+from mottle.compression import reference_views
+from mottle.compression.encoding.encoder import Encoder
+from mottle.compression.encoding.sparse_fit import SparseFit
 from mottle.compression.importance import sensitivity
+from mottle.compression.pruning_rounds import Ranking, best_rows
 from mottle.compression.settings import Quality
-from mottle.compression.thinning import Ranking, best_rows
+from mottle.formats import native
+from mottle.formats.codec.tools import Tools
 from mottle.gpu.devices import choose_device
 
 
@@ -63,7 +63,7 @@ def main(
 def coded(run: Path, wanted: int, quality: Quality, device: torch.device) -> bytes:
     source, record = open_scene(run)
     scene = source.gaussians.to(device)
-    shot = footage.from_capture(source, read_capture(record.capture), record, CompressSettings())
+    shot = reference_views.from_capture(source, read_capture(record.capture), record, CompressSettings())
     measured = sensitivity(scene, shot.audience)
     count, price = Ranking(measured.removal, mending=1).for_quality(quality, shot.own_error(scene))
     places = torch.arange(wanted, device=device)

@@ -20,14 +20,14 @@ import tyro
 
 from mottle import Camera, CompressSettings, Gaussians, compress_scene, read_capture, render
 from mottle.cli.scenes import open_scene
-from mottle.compression import coding, footage, rate, thinning
-from mottle.compression.codec.tools import Tools
+from mottle.compression import coding, pruning_rounds, rate, reference_views
 from mottle.compression.importance import Audience, sensitivity
 from mottle.compression.parts import Parts
 from mottle.compression.sampling import spread
+from mottle.formats.codec.tools import Tools
 from mottle.gpu.devices import choose_device
+from mottle.metrics.images import psnr
 from mottle.scene.neighbours import drawing_order
-from mottle.training.losses import psnr
 
 
 def main(
@@ -43,7 +43,7 @@ def main(
     gaussians = source.gaussians.to(choose_device(device))
     capture = read_capture(record.capture, dynamic=gaussians.motion is not None)
     if codec:
-        audience = footage.from_capture(source, capture, record, CompressSettings()).jury
+        audience = reference_views.from_capture(source, capture, record, CompressSettings()).jury
         held_out = [record.cameras[name] for name in record.held_out]
         codec_parts(
             gaussians[drawing_order(gaussians)],
@@ -58,7 +58,7 @@ def main(
         "no fine-tuning": ({"steps": 0}, nullcontext()),
         "no rate term": ({}, patch.object(rate, "EXCHANGE", 0.0)),
         "geometry rounded last": ({}, patch.object(coding, "GEOMETRY_UNTIL", 1.0)),
-        "one round of pruning": ({}, patch.object(thinning, "ROUNDS", 1)),
+        "one round of pruning": ({}, patch.object(pruning_rounds, "ROUNDS", 1)),
         "spectral scorer": ({"scorer": "spectral"}, nullcontext()),
     }
     for name, (changes, context) in variants.items():
@@ -75,9 +75,9 @@ def main(
 
 def codec_parts(gaussians: Gaussians, audience: Audience, cameras: list[Camera], target: int) -> None:
     measured = sensitivity(gaussians, audience)
-    ranking = thinning.Ranking(measured.removal, mending=1)
+    ranking = pruning_rounds.Ranking(measured.removal, mending=1)
     count = coding.count_for_size(gaussians, measured, ranking, target)
-    kept, price = gaussians[thinning.best_rows(ranking.errors, count)], ranking.price_at(count)
+    kept, price = gaussians[pruning_rounds.best_rows(ranking.errors, count)], ranking.price_at(count)
     measured = sensitivity(kept, audience)
 
     def pictures(scene: Gaussians) -> list[torch.Tensor]:

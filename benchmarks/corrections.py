@@ -19,7 +19,7 @@ from mottle import Camera
 from mottle.datasets.capture import Capture, View
 from mottle.datasets.demo import write_demo_capture
 from mottle.datasets.reading import read_capture
-from mottle.training.run_folder import Run
+from mottle.training.run.folder import Run
 from mottle.training.settings import TrainSettings
 from mottle.training.trainer import Trainer
 

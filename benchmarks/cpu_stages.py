@@ -24,7 +24,7 @@ from mottle.rasterizer.cpu.backend import CpuBackend
 from mottle.rasterizer.rendering import render
 from mottle.training.corrections import initial_corrections
 from mottle.training.cpu import step as step_module
-from mottle.training.state import TrainingState
+from mottle.training.optim.state import TrainingState
 from mottle.training.step import PLAN_ROW, PhotoList, Pixels, Problem
 
 BLACK = (0.0, 0.0, 0.0)

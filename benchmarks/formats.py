@@ -18,14 +18,14 @@ import tyro
 
 from mottle import Camera, Gaussians, render
 from mottle.cli.scenes import open_scene
-from mottle.compression.exporting import EXPORT_SUFFIXES, export_scene
-from mottle.compression.reading import read_scene
 from mottle.datasets.photos import load_photos
 from mottle.datasets.reading import read_capture
+from mottle.export.exporting import EXPORT_SUFFIXES, export_scene
+from mottle.formats.ply.vertices import write_ply
+from mottle.formats.reading import read_scene
 from mottle.gpu.devices import choose_device, device_name
+from mottle.metrics.images import psnr
 from mottle.scene.framing import estimate_frame
-from mottle.scene.ply import write_ply
-from mottle.training.losses import psnr
 
 PEER = Path(__file__).parents[1] / "tests/node/node_modules/@playcanvas/splat-transform/bin/cli.mjs"
 

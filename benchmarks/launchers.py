@@ -16,8 +16,8 @@ from mottle import Trainer, evaluate, read_capture
 from mottle.gpu.choice import LAUNCHERS
 from mottle.gpu.devices import choose_device, device_name
 from mottle.gpu.driver import launcher_for
-from mottle.training.self_test import self_test
 from mottle.training.settings import TrainSettings
+from mottle.training.startup.self_test import self_test
 
 
 def main(

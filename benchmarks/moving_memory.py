@@ -16,7 +16,7 @@ import tyro
 
 from mottle import Hierarchy, Trainer, TrainSettings, evaluate, read_capture, render
 from mottle.datasets.demo import write_moving_demo_capture
-from mottle.scene.ply import read_ply
+from mottle.formats.ply.vertices import read_ply
 
 
 def peak_mebibytes(device: torch.device) -> str:

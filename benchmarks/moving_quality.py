@@ -18,7 +18,7 @@ import tyro
 from mottle import Renderer, Trainer, TrainSettings, read_capture
 from mottle.datasets.capture import Capture
 from mottle.datasets.photos import load_photos
-from mottle.training.losses import psnr
+from mottle.metrics.images import psnr
 from mottle.training.rig.plates import differs
 
 

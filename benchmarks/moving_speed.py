@@ -15,9 +15,9 @@ import tyro
 from timing import milliseconds_each
 
 from mottle import Camera, Gaussians, Hierarchy, Renderer, render
+from mottle.formats.ply.vertices import read_ply
 from mottle.gpu.devices import choose_device, device_name
-from mottle.scene.ply import read_ply
-from mottle.training.run_folder import locate_scene
+from mottle.training.run.folder import locate_scene
 
 _PEER_FRAMES = 24
 

@@ -14,7 +14,7 @@ import tyro
 
 import mottle
 from mottle.gpu.devices import choose_device
-from mottle.training.run_folder import METRICS_FILE, locate_scene
+from mottle.training.run.folder import METRICS_FILE, locate_scene
 
 Part = Literal["full", "baked", "pruned"]
 

@@ -20,12 +20,12 @@ import tyro
 
 from mottle import Trainer, TrainSettings, evaluate, read_capture
 from mottle.compression.importance import Audience, removal_errors
-from mottle.compression.thinning import best_rows
+from mottle.compression.pruning_rounds import best_rows
 from mottle.gpu.devices import device_name
 from mottle.training.lm.finishing import ADAM_SHARE, COLOR_ITERATIONS, Settled, lm_step
 from mottle.training.loop import optimize
-from mottle.training.recipe import bias_correction, view_order
-from mottle.training.state import TrainingState
+from mottle.training.optim.schedule import bias_correction, view_order
+from mottle.training.optim.state import TrainingState
 from mottle.training.step import PLAN_ROW
 from mottle.training.stepping import step_for
 

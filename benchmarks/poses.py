@@ -75,7 +75,7 @@ def errors(capture: Path) -> dict[str, float]:
 
 
 def measure(video: Path, frames: int) -> dict[str, object]:
-    from mottle.datasets.poses.solving import solve_poses
+    from mottle.poses.solving import solve_poses
 
     stages: dict[str, float] = defaultdict(float)
     current, since = "starting", time.perf_counter()

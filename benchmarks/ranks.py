@@ -18,13 +18,13 @@ import tyro
 from timing import milliseconds_each
 
 from mottle import Trainer, TrainSettings, read_capture
+from mottle.formats.ply.vertices import read_ply
 from mottle.rasterizer.stages import Splats, pack_view
-from mottle.scene.ply import read_ply
 from mottle.training.distributed import strips
 from mottle.training.distributed.group import Group
 from mottle.training.distributed.launching import loopback
-from mottle.training.ranks import ALONE
-from mottle.training.run_folder import locate_scene
+from mottle.training.distributed.ranks import ALONE
+from mottle.training.run.folder import locate_scene
 from mottle.training.staged import parts_for
 from mottle.training.step import Step
 from mottle.training.stepping import adam_step

@@ -13,9 +13,9 @@ import tyro
 from timing import milliseconds_each
 
 import mottle
+from mottle.formats.ply.vertices import read_ply
 from mottle.gpu.devices import choose_device, device_name
-from mottle.scene.ply import read_ply
-from mottle.training.run_folder import locate_scene
+from mottle.training.run.folder import locate_scene
 
 SHARES = (0.1, 0.2, 0.5, 1.0)
 

@@ -18,10 +18,10 @@ import torch
 import tyro
 
 from mottle.datasets.reading import read_capture
-from mottle.scene.ply import read_ply
-from mottle.training.density.guided import Guided
-from mottle.training.density.strategy import DensitySchedule
-from mottle.training.run_folder import locate_scene
+from mottle.formats.ply.vertices import read_ply
+from mottle.training.densify.guided import Guided
+from mottle.training.densify.strategy import DensitySchedule
+from mottle.training.run.folder import locate_scene
 from mottle.training.settings import TrainSettings
 from mottle.training.trainer import Trainer
 

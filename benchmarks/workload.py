@@ -7,12 +7,12 @@ import torch
 
 from mottle.datasets.photos import load_photos
 from mottle.datasets.reading import read_capture
+from mottle.formats.ply.vertices import read_ply
 from mottle.gpu.launcher import Launcher
-from mottle.scene.ply import read_ply
 from mottle.training.corrections import initial_corrections
 from mottle.training.cuda.step import CudaStep
-from mottle.training.run_folder import locate_scene
-from mottle.training.state import TrainingState
+from mottle.training.optim.state import TrainingState
+from mottle.training.run.folder import locate_scene
 from mottle.training.step import PLAN_ROW, PhotoList, Pixels, Problem
 
 BLACK = (0.0, 0.0, 0.0)

@@ -6,10 +6,10 @@ from .scene.gaussians import Gaussians as Gaussians
 from .scene.camera import Camera as Camera
 from .rasterizer.rendering import render as render
 from .rasterizer.rendering import Rendering as Rendering
-from .compression.reading import read_scene as read_scene
-from .compression.exporting import export_scene as export_scene
+from .formats.reading import read_scene as read_scene
+from .export.exporting import export_scene as export_scene
 from .datasets.reading import read_capture as read_capture
-from .training.unwatched import train as train
+from .training.trainer import train as train
 from .training.settings import TrainSettings as TrainSettings
 
 # Errors
@@ -21,16 +21,16 @@ from .errors import DeviceError as DeviceError
 from .datasets.capture import Capture as Capture
 from .datasets.capture import View as View
 from .datasets.demo.reading import demo_capture as demo_capture
-from .datasets.poses.solving import solve_poses as solve_poses
+from .poses.solving import solve_poses as solve_poses
 from .datasets.tensors import read_photos as read_photos
 from .datasets.tensors import write_picture as write_picture
 
 # Training and scores
 from .training.trainer import Trainer as Trainer
 from .training.progress import Progress as Progress
-from .training.evaluation import evaluate as evaluate
-from .training.losses import psnr as psnr
-from .training.losses import ssim as ssim
+from .metrics.evaluation import evaluate as evaluate
+from .metrics.images import psnr as psnr
+from .metrics.images import ssim as ssim
 
 # More ways to draw
 from .rasterizer.renderer import Renderer as Renderer
@@ -40,17 +40,17 @@ from .viewer.server import Viewer as Viewer
 from . import compat as compat
 
 # Files
-from .compression.scene_file import SceneFile as SceneFile
-from .compression.preparing import Edits as Edits
-from .compression.compressing import compress_scene as compress_scene
+from .formats.scene_file import SceneFile as SceneFile
+from .export.preparing import Edits as Edits
+from .export.compressing import compress_scene as compress_scene
 from .compression.settings import CompressSettings as CompressSettings
-from .compression.baking import bake_harmonics as bake_harmonics
+from .export.baking import bake_harmonics as bake_harmonics
 from .scene.clouds import splats_from_points as splats_from_points
 
 # Editing
 from .scene.edits import crop as crop
 from .scene.edits import remove_floaters as remove_floaters
-from .compression.pruning import keep_most_visible as keep_most_visible
+from .scene.visibility import keep_most_visible as keep_most_visible
 from .scene.edits import lower_sh_degree as lower_sh_degree
 from .scene.similarity import Similarity as Similarity
 from .scene.edits import transform as transform

@@ -11,7 +11,7 @@ import pytest
 
 import mottle
 from mottle import InputError, files
-from mottle.training.memory import is_out_of_memory
+from mottle.gpu.memory import is_out_of_memory
 
 PACKAGE = Path(mottle.__file__).parent
 POSIX_MODULES = {"fcntl", "grp", "pty", "pwd", "resource", "termios", "tty"}

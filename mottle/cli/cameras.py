@@ -8,7 +8,7 @@ from mottle.errors import InputError
 if TYPE_CHECKING:
     from mottle.scene.camera import Camera
     from mottle.scene.gaussians import Gaussians
-    from mottle.training.run_folder import Run
+    from mottle.training.run.folder import Run
 
 Subset = Literal["all", "train", "held-out"]
 

@@ -9,7 +9,7 @@ from mottle.compression.settings import CompressSettings
 from mottle.training.settings import Masks
 
 if TYPE_CHECKING:
-    from mottle.training.run_folder import Run
+    from mottle.training.run.folder import Run
 
 
 def command(
@@ -37,7 +37,7 @@ def command(
     from mottle.cli.devices import choose_device
     from mottle.cli.scenes import capture_as_trained, open_scene, refuse_to_overwrite
     from mottle.cli.training_report import with_bar
-    from mottle.compression.compressing import compress_scene, is_native_path
+    from mottle.export.compressing import compress_scene, is_native_path
     from mottle.gpu.devices import device_name
 
     compression.check()

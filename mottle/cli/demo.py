@@ -42,8 +42,8 @@ def command(
     from mottle.cli.devices import choose_device
     from mottle.cli.training_run import train_and_report
     from mottle.datasets.demo import write_demo_capture, write_moving_demo_capture
-    from mottle.training.keeping import claimed, inspect_folder
-    from mottle.training.run_folder import CAPTURE_FOLDER
+    from mottle.training.run.checkpointing import claimed, inspect_folder
+    from mottle.training.run.folder import CAPTURE_FOLDER
 
     chosen = choose_device(device)
     settings = replace((_MOVING_SETTINGS if dynamic else _SETTINGS)[chosen.type], device=str(chosen))

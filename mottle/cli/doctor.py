@@ -30,7 +30,7 @@ def command(*, device: str = "auto") -> None:
     from mottle.gpu.devices import choose_device, device_name
     from mottle.gpu.diagnosis import gpu_problem
     from mottle.scene.open3d_extra import import_open3d
-    from mottle.training.self_test import TOLERANCE, self_test
+    from mottle.training.startup.self_test import TOLERANCE, self_test
 
     chosen = choose_device(device)
     problem = gpu_problem(0) if device == "auto" else None

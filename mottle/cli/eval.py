@@ -37,8 +37,8 @@ def command(
     """
     from mottle.cli.devices import choose_device
     from mottle.cli.scenes import capture_as_trained, open_scene
-    from mottle.training.evaluation import evaluate
-    from mottle.training.perceptual import Lpips, missing
+    from mottle.metrics.evaluation import evaluate
+    from mottle.metrics.perceptual import Lpips, missing
 
     require_at_least("max_size", max_size, 1)
     require_at_least("holdout", holdout, 2)

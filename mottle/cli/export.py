@@ -7,7 +7,8 @@ from mottle.cli.progress import tracked
 from mottle.cli.scenes import open_scene, refuse_to_overwrite
 from mottle.cli.times import Span, check_times, stretch_of
 from mottle.errors import InputError
-from mottle.training.settings import BACKGROUNDS, Background, require_at_least
+from mottle.scene.backgrounds import BACKGROUNDS
+from mottle.training.settings import Background, require_at_least
 
 Triple = tuple[float, float, float] | None
 Box = tuple[float, float, float, float, float, float] | None
@@ -74,7 +75,7 @@ def command(
         device: Where to compute: auto, cpu, cuda or cuda:N. A GPU matters for SOG.
     """
     from mottle.cli.devices import choose_device
-    from mottle.compression.exporting import (
+    from mottle.export.exporting import (
         Export,
         export_suffix,
         format_of,
@@ -82,7 +83,7 @@ def command(
         require_room_for_a_decoder,
         summary_of,
     )
-    from mottle.compression.preparing import Edits
+    from mottle.export.preparing import Edits
     from mottle.scene.similarity import Similarity
 
     if other := _OTHER_COMMANDS.get(out.suffix.lower()):

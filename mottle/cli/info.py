@@ -40,10 +40,11 @@ def _image_facts(path: Path) -> dict[str, Any]:
 
 
 def _is_scene(path: Path) -> bool:
-    from mottle.compression.formats.sog import META_FILE
     from mottle.datasets.finding import VIDEO_SUFFIXES
     from mottle.datasets.reading import CAMERA_FILE_SUFFIXES
-    from mottle.training.run_folder import RUN_FILE, SCENE_FILE
+    from mottle.formats.names import SCENE_FILE
+    from mottle.formats.sog import META_FILE
+    from mottle.training.run.folder import RUN_FILE
 
     if path.is_file():
         return path.name == META_FILE or path.suffix.lower() not in CAMERA_FILE_SUFFIXES | set(VIDEO_SUFFIXES)
@@ -51,9 +52,9 @@ def _is_scene(path: Path) -> bool:
 
 
 def _scene_facts(path: Path) -> dict[str, Any]:
-    from mottle.compression.reading import read_scene
+    from mottle.formats.reading import read_scene
     from mottle.scene.playback import most_at_once
-    from mottle.training.run_folder import locate_scene
+    from mottle.training.run.folder import locate_scene
 
     file, run = locate_scene(path)
     scene = read_scene(file)

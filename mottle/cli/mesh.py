@@ -13,7 +13,7 @@ from mottle.meshing.settings import MeshSettings
 
 if TYPE_CHECKING:
     from mottle.scene.camera import Camera
-    from mottle.training.run_folder import Run
+    from mottle.training.run.folder import Run
 
 
 def command(
@@ -38,12 +38,12 @@ def command(
         device: Where to render depth: auto, cpu, cuda or cuda:N.
     """
     from mottle.cli.devices import choose_device
-    from mottle.compression.exporting import size_in_words
+    from mottle.export.exporting import size_in_words
+    from mottle.gpu.memory import is_out_of_memory
     from mottle.meshing.extracting import extract_mesh
     from mottle.meshing.writing import mesh_suffix, write_mesh
     from mottle.scene.framing import estimate_frame
     from mottle.scene.open3d_extra import import_open3d
-    from mottle.training.memory import is_out_of_memory
 
     settings.check()
     check_times(time, None, None)

@@ -40,7 +40,7 @@ def solve_with_progress(
     overwrite: bool = False,
     dynamic: bool = False,
 ) -> None:
-    from mottle.datasets.poses.solving import solve_poses
+    from mottle.poses.solving import solve_poses
 
     with _progress() as report:
         solution = solve_poses(

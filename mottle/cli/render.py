@@ -73,9 +73,9 @@ def command(
     """
     from mottle.cli.devices import choose_device
     from mottle.cli.scenes import open_scene
+    from mottle.rasterizer.drawing import Drawer
+    from mottle.scene.backgrounds import BACKGROUNDS
     from mottle.scene.paths import read_camera_path
-    from mottle.training.drawing import Drawer
-    from mottle.training.settings import BACKGROUNDS
     from mottle.viewer.filming import Film, orbit_of
     from mottle.viewer.pictures import Style, picture_of
     from mottle.viewer.video import check_fps, write_video

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Literal
 from mottle.errors import InputError
 
 if TYPE_CHECKING:
-    from mottle.compression.scene_file import SceneFile
     from mottle.datasets.capture import Capture
+    from mottle.formats.scene_file import SceneFile
     from mottle.scene.gaussians import Gaussians
-    from mottle.training.run_folder import Run
+    from mottle.training.run.folder import Run
     from mottle.training.settings import Masks
 
 
@@ -22,9 +22,9 @@ def open_scene(
 
     A command that draws the scene with a capture's cameras takes `in_capture_frame()`, not `gaussians`.
     """
-    from mottle.compression.reading import read_scene
     from mottle.datasets.finding import VIDEO_SUFFIXES
-    from mottle.training.run_folder import locate_scene
+    from mottle.formats.reading import read_scene
+    from mottle.training.run.folder import locate_scene
 
     file, run = locate_scene(path)
     try:
@@ -68,7 +68,7 @@ def capture_as_trained(
 
 
 def refuse_to_overwrite(scene: Path, out: Path) -> None:
-    from mottle.training.run_folder import SCENE_FILE
+    from mottle.formats.names import SCENE_FILE
 
     if out.resolve() in (scene.resolve(), (scene / SCENE_FILE).resolve()):
         raise InputError(f"Writing {out} would overwrite the scene that is read. Choose another name.")

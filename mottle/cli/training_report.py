@@ -10,9 +10,10 @@ from typing import Any
 from rich import progress as bars
 from rich.console import Console
 
+from mottle.formats.names import SCENE_FILE
 from mottle.gpu.devices import device_name
 from mottle.training.progress import Progress
-from mottle.training.run_folder import PREVIEW_FOLDER, SCENE_FILE
+from mottle.training.run.folder import PREVIEW_FOLDER
 from mottle.training.trainer import Trainer
 
 

@@ -14,19 +14,21 @@ from mottle.cli.devices import choose_device
 from mottle.cli.scenes import open_scene
 from mottle.cli.signals import deferred_stop
 from mottle.cli.train import RunOptions
-from mottle.compression.scene_file import SceneFile
 from mottle.datasets.capture import Capture
 from mottle.datasets.reading import NoPosesError, read_capture
 from mottle.errors import InputError
 from mottle.files import write_bytes
-from mottle.training import combinations, keeping
+from mottle.formats.names import SCENE_FILE
+from mottle.formats.scene_file import SceneFile
+from mottle.training.config import combinations
 from mottle.training.distributed import launching
 from mottle.training.distributed.group import Group
+from mottle.training.distributed.ranks import ALONE
 from mottle.training.distributed.trainer import ShardedTrainer
-from mottle.training.logs import TensorBoardLog
-from mottle.training.ranks import ALONE
 from mottle.training.rig.layout import is_rig
-from mottle.training.run_folder import CAPTURE_FOLDER, CHECKPOINT_FILE, LOG_FOLDER, SCENE_FILE, Run
+from mottle.training.run import checkpointing
+from mottle.training.run.folder import CAPTURE_FOLDER, CHECKPOINT_FILE, LOG_FOLDER, Run
+from mottle.training.run.logs import TensorBoardLog
 from mottle.training.settings import TrainSettings, require_at_least
 from mottle.training.trainer import Trainer
 
@@ -78,9 +80,9 @@ def _plan(
     """Raises for all that can be refused before slow work. Writes nothing."""
     if settings.depths is not None:  # the run may be resumed from another folder
         settings = replace(settings, depths=str(Path(settings.depths).resolve()))
-    previous = keeping.inspect_folder(out, resume=options.resume, overwrite=options.overwrite)
+    previous = checkpointing.inspect_folder(out, resume=options.resume, overwrite=options.overwrite)
     if previous:
-        settings = keeping.resumed_settings(settings, previous, typed)
+        settings = checkpointing.resumed_settings(settings, previous, typed)
     settings.check()
     features = combinations.features_of(settings, max(options.gpus, launching.launched_ranks()))
     combinations.refuse_clashes(features)
@@ -107,7 +109,7 @@ def _claimed(out: Path) -> Iterator[None]:
     """A run that fails before it has written anything leaves no new folder."""
     is_new, is_ours = not out.exists(), False
     try:
-        with keeping.claimed(out):
+        with checkpointing.claimed(out):
             is_ours = is_new
             yield
     finally:
@@ -124,7 +126,7 @@ def _begin(plan: _Plan, out: Path, options: RunOptions, group: Group | None) -> 
         print(f"{capture.path} has its poses already, so --frames changed nothing.", file=sys.stderr)
     for note in capture.notes:
         print(f"{capture.path}: {note}", file=sys.stderr)
-    checkpoint = keeping.last_checkpoint(out, settings, group or ALONE) if options.resume else None
+    checkpoint = checkpointing.last_checkpoint(out, settings, group or ALONE) if options.resume else None
     if plan.previous and checkpoint is None and (out / SCENE_FILE).exists():
         print(f"{out} has no checkpoint, so the schedule begins again from its scene.", file=sys.stderr)
         scene = open_scene(out)[0].gaussians
@@ -184,7 +186,7 @@ def _train(trainer: Trainer, out: Path, options: RunOptions, resumed: bool, stac
     )
 
     with deferred_stop() as stop:
-        keeper = keeping.Keeper(trainer, out, resumed=resumed)
+        keeper = checkpointing.Keeper(trainer, out, resumed=resumed)
         if identity := launching.launcher_identity():
             write_bytes(out / _LAUNCHER_FILE, identity.encode())
         for progress in training_report.with_bar(keeper.run(), trainer.state.step, trainer.limits.steps):

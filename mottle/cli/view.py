@@ -11,7 +11,7 @@ from mottle.errors import InputError
 if TYPE_CHECKING:
     from mottle.datasets.capture import View
     from mottle.scene.gaussians import Gaussians
-    from mottle.training.run_folder import Run
+    from mottle.training.run.folder import Run
 
 
 def command(
@@ -38,8 +38,8 @@ def command(
     """
     from mottle.cli.devices import choose_device
     from mottle.cli.scenes import open_scene
+    from mottle.scene.backgrounds import BACKGROUNDS
     from mottle.scene.playback import kept_for
-    from mottle.training.settings import BACKGROUNDS
     from mottle.viewer.server import Viewer
 
     target = choose_device(device)

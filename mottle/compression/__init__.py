@@ -1,1 +1,1 @@
-"""Scenes as small files."""
+"""Makes a scene smaller: importance, pruning, fine-tuning and the encoder of `.mottle` files."""

@@ -9,14 +9,14 @@ from typing import NamedTuple
 
 import torch
 
-from mottle.compression.codec.encoder import Section
+from mottle.compression.encoding.encoder import Section
+from mottle.compression.fine_tuning import Job, Tuner
 from mottle.compression.importance import Audience, Sensitivity, sensitivity
 from mottle.compression.parts import Draft, Parts
+from mottle.compression.pruning_rounds import ROUNDS_END, Ranking, best_rows
 from mottle.compression.rate import EntropyModel
-from mottle.compression.scene_file import SceneFile
 from mottle.compression.searching import search
-from mottle.compression.thinning import ROUNDS_END, Ranking, best_rows
-from mottle.compression.tuning import Job, Tuner
+from mottle.formats.scene_file import SceneFile
 from mottle.scene.gaussians import Gaussians
 
 GEOMETRY_UNTIL = 0.75  # share of the fine-tuning

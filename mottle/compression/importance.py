@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from mottle.compression.kmeans import kmeans
+from mottle.formats.kmeans import kmeans
 from mottle.rasterizer.backends import backend_for
 from mottle.rasterizer.stages import GEOMETRY, Backend, Columns, Layers, Options, Splats, pack_view
 from mottle.scene.camera import Camera

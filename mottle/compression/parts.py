@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import torch
 
-from mottle.compression.codec.encoder import Encoder, Section
-from mottle.compression.codec.tools import Tools
-from mottle.compression.formats import native
+from mottle.compression.encoding.encoder import Encoder, Section
 from mottle.compression.importance import Sensitivity
-from mottle.compression.scene_file import SceneFile
+from mottle.formats import native
+from mottle.formats.codec.tools import Tools
+from mottle.formats.scene_file import SceneFile
 from mottle.scene.gaussians import Gaussians
 
 # What each table of symbols is spent on, by the start of its name.

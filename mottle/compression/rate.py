@@ -11,16 +11,16 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from mottle.compression.codec import colors, geometry
-from mottle.compression.codec.columns import Column
-from mottle.compression.codec.encoder import Encoder, Section
-from mottle.compression.codec.fixed import ONE, exp2
-from mottle.compression.codec.groups import GROUP
-from mottle.compression.codec.harmonics import BASIS_UNIT
-from mottle.compression.codec.sparse_fit import MORE_BITS, weights_of
+from mottle.compression.encoding.encoder import Encoder, Section
+from mottle.compression.encoding.sparse_fit import MORE_BITS, weights_of
 from mottle.errors import MottleError
-from mottle.training.moments import unpack
-from mottle.training.state import TrainingState
+from mottle.formats.codec import colors, geometry
+from mottle.formats.codec.columns import Column
+from mottle.formats.codec.fixed import ONE, exp2
+from mottle.formats.codec.groups import GROUP
+from mottle.formats.codec.harmonics import BASIS_UNIT
+from mottle.training.optim.moments import unpack
+from mottle.training.optim.state import TrainingState
 from mottle.training.step import EPSILON, DivergedError, Problem, Step
 
 STEPS_PER_PULL = {"cpu": 10, "cuda": 20}

@@ -9,7 +9,7 @@ from mottle.datasets.capture import View
 from mottle.datasets.finding import files_in
 from mottle.datasets.notes import counted, listed
 from mottle.errors import InputError
-from mottle.scene.ply import point_cloud_blocks
+from mottle.formats.ply.vertices import point_cloud_blocks
 
 Points = tuple[np.ndarray, np.ndarray]  # float64 positions [P, 3] and uint8 colours [P, 3]
 

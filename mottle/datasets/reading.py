@@ -24,9 +24,9 @@ from mottle.datasets.masks import MaskUse, with_masks
 from mottle.datasets.metashape import is_metashape, read_metashape
 from mottle.datasets.multiview import camera_videos, read_multiview
 from mottle.datasets.notes import listed
-from mottle.datasets.poses.source import list_source
 from mottle.datasets.realityscan import is_realityscan, read_realityscan
 from mottle.datasets.sequence import as_sequence, check_unsolved
+from mottle.datasets.source import list_source
 from mottle.datasets.strays import warnings_about
 from mottle.datasets.transforms.reader import MAIN_FILES, read_transforms
 from mottle.errors import InputError

@@ -13,8 +13,8 @@ import numpy as np
 from mottle.datasets.capture import Capture
 from mottle.datasets.finding import natural
 from mottle.datasets.notes import counted, listed
-from mottle.datasets.poses.result import RECORD_FILE, Record, read_record
-from mottle.datasets.poses.source import Source
+from mottle.datasets.solved import RECORD_FILE, Record, read_record
+from mottle.datasets.source import Source
 from mottle.datasets.timing import MAX_TIME, USUAL_RATE, timed
 from mottle.errors import InputError
 

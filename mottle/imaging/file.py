@@ -12,10 +12,10 @@ from mottle.datasets.images import MAX_PIXELS
 from mottle.envelope import seal, unseal
 from mottle.errors import InputError
 from mottle.files import write_bytes
+from mottle.formats.names import SPLAT_IMAGE_MAGIC as MAGIC
 from mottle.imaging.picture import POSITION, SHAPE_ROWS, SplatImage, grid_of
 
 SUFFIX = ".mimg"
-MAGIC = b"\x89MOTIMG\n"
 VERSION = 1
 
 _SIZES = struct.Struct("<IIIB")  # width, height, Gaussians, channels

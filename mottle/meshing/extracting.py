@@ -8,6 +8,7 @@ import torch
 
 from mottle.datasets.demo.lighting import spiral
 from mottle.errors import InputError
+from mottle.gpu import memory
 from mottle.meshing.cleaning import filled, restricted, simplified, smoothed, without_crumbs
 from mottle.meshing.depth_maps import BYTES_PER_PIXEL, render_depth_maps, surface_points
 from mottle.meshing.evidence import Witnesses
@@ -21,7 +22,6 @@ from mottle.scene.framing import Frame, estimate_frame
 from mottle.scene.gaussians import Gaussians
 from mottle.scene.open3d_extra import import_open3d, quietly
 from mottle.scene.similarity import as_float64
-from mottle.training import memory
 
 PIXELS_PER_VOXEL = 2  # along a view's longest side, if the subject fills it
 MAX_SIZE = 2048

@@ -8,9 +8,9 @@ import numpy as np
 import torch
 
 from mottle.errors import InputError
+from mottle.gpu import memory
 from mottle.meshing.evidence import Witnesses
 from mottle.meshing.space import Space
-from mottle.training import memory
 
 BLOCK = 8  # voxels a side
 MAX_BLOCKS = 1_000_000  # Open3D indexes four words a voxel with 32 bits

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from mottle.compression.formats.gltf_asset import linear_from_srgb, write_glb
 from mottle.errors import InputError
 from mottle.files import replacing
+from mottle.formats.gltf_asset import linear_from_srgb, write_glb
+from mottle.formats.ply.tables import origin_comments
 from mottle.meshing.mesh import Mesh
-from mottle.scene.ply_tables import origin_comments
 from mottle.scene.similarity import Similarity, as_float64
 
 SUFFIXES = (".ply", ".obj", ".glb")

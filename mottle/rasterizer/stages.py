@@ -43,7 +43,7 @@ GEOMETRY_GRAD = ("x", "y", "cov_xx", "cov_xy", "cov_yy", "log_opacity", "depth",
 # A surfel's u and v are divided by the nearness too, which makes them exact in perspective.
 FACET = (*GEOMETRY, "tilt_x", "tilt_y", "pull", "weight", "normal_x", "normal_y", "normal_z", "unused")
 # Its gradient has GEOMETRY_GRAD in the place of GEOMETRY, and only there do `pull` and `weight` hold
-# anything: the statistics of training/state.py. For a surfel, which may be far thinner than a pixel, the three
+# anything: the statistics of training/optim/state.py. For a surfel, which may be far thinner than a pixel, the three
 # sums for the covariance are taken along u and v in place of x and y: q u u / 2, q u v and q v v / 2.
 
 # Planes of `FacetLayers.shape`. With w a splat's blend weight and z the depth of its plane at the pixel:

@@ -7,9 +7,8 @@ import torch
 from torch import Tensor
 
 from mottle.errors import InputError
-from mottle.scene.gaussians import Gaussians
+from mottle.scene.gaussians import FAR_FROM_ZERO, Gaussians
 from mottle.scene.harmonics import sh_from_colors
-from mottle.scene.ply import FAR_FROM_ZERO
 from mottle.scene.rotations import quaternion_from_matrix
 
 NEIGHBOURS = 20

@@ -8,9 +8,8 @@ from torch import Tensor
 
 from mottle.errors import InputError
 from mottle.scene.camera import Camera, Vector
-from mottle.scene.gaussians import Gaussians
+from mottle.scene.gaussians import FAR_FROM_ZERO, Gaussians
 from mottle.scene.harmonics import basis, coefficient_count
-from mottle.scene.ply import FAR_FROM_ZERO
 from mottle.scene.rotations import multiply_quaternions, quaternion_from_matrix
 from mottle.scene.similarity import Similarity, as_float64
 

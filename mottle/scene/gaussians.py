@@ -15,6 +15,7 @@ from mottle.scene.harmonics import degree_of
 from mottle.scene.motion import FOREVER, LINEAR, REACH, Basis, Clip, Motion, check_time
 
 COLUMNS = ("means", "log_scales", "rotations", "opacity_logits", "sh")  # that every scene has
+FAR_FROM_ZERO = 1e4  # float32 steps here are a thousandth of a unit
 
 Origin = tuple[float, float, float]
 

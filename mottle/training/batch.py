@@ -16,8 +16,8 @@ from mottle.rasterizer.stages import Columns
 from mottle.scene.gaussians import Gaussians
 from mottle.scene.harmonics import coefficient_count
 from mottle.scene.motion import FOREVER, HIGHER_POWER_PACE
+from mottle.training.optim.state import TrainingState
 from mottle.training.parts import COLORS, PULL, WEIGHT, Sight, Sink
-from mottle.training.state import TrainingState
 from mottle.training.step import BETA1, BETA2, EPSILON
 
 

@@ -12,21 +12,22 @@ from mottle.errors import InputError
 from mottle.rasterizer.stages import pack_view
 from mottle.scene.camera import Camera
 from mottle.scene.gaussians import Gaussians, Origin
-from mottle.training import exposures, frame
-from mottle.training.checkpoint import Beginning
-from mottle.training.density.control import Density, DensityControl
-from mottle.training.density.strategy import Strategy, Survey
+from mottle.training.config.limits import Limits
+from mottle.training.config.presets import STRATEGIES
+from mottle.training.data import frame
+from mottle.training.data.photo_store import PhotoStore
+from mottle.training.densify.control import Density, DensityControl
+from mottle.training.densify.strategy import Strategy, Survey
+from mottle.training.distributed.ranks import ALONE, Ranks
 from mottle.training.distributed.strips import StripCanvas
 from mottle.training.general import GeneralStep
-from mottle.training.limits import Limits
-from mottle.training.photo_store import PhotoStore
-from mottle.training.presets import STRATEGIES
-from mottle.training.ranks import ALONE, Ranks
-from mottle.training.recipe import Recipe
-from mottle.training.seeding import Seeder, Sowing
+from mottle.training.init import exposures
+from mottle.training.init.points import Seeder, Sowing
+from mottle.training.optim.schedule import Recipe
+from mottle.training.optim.state import TrainingState
+from mottle.training.run.checkpoint import Beginning
 from mottle.training.settings import TrainSettings
 from mottle.training.staged import parts_for
-from mottle.training.state import TrainingState
 from mottle.training.step import Problem, Step
 from mottle.training.stepping import adam_step
 from mottle.training.surface.depths import DepthMaps, DepthTerm

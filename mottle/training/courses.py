@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from functools import partial
 
-from mottle.training.blocks.course import BlockCourse
 from mottle.training.course import Course
-from mottle.training.kinds import Kind
+from mottle.training.data.kinds import Kind
+from mottle.training.paging.blocks.course import BlockCourse
 from mottle.training.settings import TrainSettings
 
 

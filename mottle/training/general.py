@@ -31,9 +31,9 @@ from mottle.rasterizer.stages import (
 from mottle.training.batch import Batch
 from mottle.training.corrections import POSE_VALUES
 from mottle.training.host_step import HostStep
+from mottle.training.optim.state import TrainingState
 from mottle.training.parts import PULL, Parts, Sight
 from mottle.training.staged import backdrop_for, parts_for
-from mottle.training.state import TrainingState
 from mottle.training.step import DivergedError, Problem
 from mottle.training.terms import Shot, Term
 

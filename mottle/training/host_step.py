@@ -9,7 +9,7 @@ from torch import Tensor
 from mottle.rasterizer.stages import pack_view
 from mottle.training.batch import Batch
 from mottle.training.corrections import corrected_view, learn, rows_of
-from mottle.training.state import TrainingState
+from mottle.training.optim.state import TrainingState
 from mottle.training.step import Problem
 
 

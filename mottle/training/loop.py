@@ -5,10 +5,10 @@ from bisect import bisect_right
 from collections.abc import Iterator
 
 from mottle.training.corrections import Anchor
-from mottle.training.density.control import Density
-from mottle.training.mishaps import Mishaps
+from mottle.training.densify.control import Density
+from mottle.training.optim.state import TrainingState
 from mottle.training.progress import Progress
-from mottle.training.state import TrainingState
+from mottle.training.recovery import Mishaps
 from mottle.training.step import Problem, Step
 
 _STEPS_PER_REPORT = {"cuda": 200, "cpu": 10}

@@ -4,7 +4,7 @@ from dataclasses import dataclass, fields
 from typing import Literal, get_args
 
 from mottle.errors import InputError
-from mottle.training.combinations import features_of, refuse_clashes
+from mottle.training.config.combinations import features_of, refuse_clashes
 
 MOST_STEPS = 10_000_000  # the plan has a row for each
 MOST_BATCH = 32  # growth may come every 50 steps, and ends a batch
@@ -21,7 +21,6 @@ LmLoss = Literal["auto", "l1-ssim", "l2"]
 Preset = Literal["fast", "balanced", "quality"]
 Masks = Literal["auto", "inverted", "none"]
 Switch = Literal["auto", "on", "off"]
-BACKGROUNDS: dict[str, tuple[float, float, float]] = {"black": (0.0, 0.0, 0.0), "white": (1.0, 1.0, 1.0)}
 
 
 @dataclass(frozen=True, kw_only=True)

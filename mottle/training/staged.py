@@ -10,8 +10,8 @@ from mottle.rasterizer import backends
 from mottle.rasterizer.stages import Splats
 from mottle.training.batch import Batch
 from mottle.training.host_step import HostStep
+from mottle.training.optim.state import TrainingState
 from mottle.training.parts import Parts, Sight
-from mottle.training.state import TrainingState
 from mottle.training.step import DivergedError, Pixels, Problem
 
 

@@ -1,10 +1,10 @@
 """Chooses the Adam step for a device, a number of ranks and a size of batch."""
 
 from mottle.rasterizer import backends
+from mottle.training.distributed.ranks import ALONE
 from mottle.training.distributed.strips import StripCanvas
-from mottle.training.ranks import ALONE
+from mottle.training.optim.state import TrainingState
 from mottle.training.staged import StagedStep, WholeCanvas, parts_for
-from mottle.training.state import TrainingState
 from mottle.training.step import Problem, Step
 
 

@@ -17,28 +17,32 @@ from mottle.datasets.capture import Capture, View
 from mottle.datasets.photos import Photo, load_layers
 from mottle.errors import InputError
 from mottle.files import write_json
+from mottle.formats.names import SCENE_FILE
+from mottle.formats.ply.vertices import read_ply, write_ply
+from mottle.gpu import memory
 from mottle.gpu.devices import choose_device, device_name
+from mottle.metrics.evaluation import evaluate
 from mottle.rasterizer.conventions import MIN_ALPHA
+from mottle.scene.backgrounds import BACKGROUNDS
 from mottle.scene.gaussians import Gaussians, Origin
-from mottle.scene.ply import read_ply, write_ply
-from mottle.training import corrections, frame, memory
-from mottle.training.blocks import ledger
-from mottle.training.checkpoint import Beginning, Checkpoint, write_checkpoint
-from mottle.training.combinations import refuse_unsupported
+from mottle.training import corrections
+from mottle.training.config.combinations import refuse_unsupported
+from mottle.training.config.limits import Budget, expected_seconds, plan_budget
 from mottle.training.courses import course_for
-from mottle.training.evaluation import evaluate
-from mottle.training.kinds import Kind, kind_of
-from mottle.training.limits import Budget, expected_seconds, plan_budget
+from mottle.training.data import frame
+from mottle.training.data.kinds import Kind, kind_of
+from mottle.training.data.photo_files import Filed
+from mottle.training.data.photo_store import PhotoStore
+from mottle.training.distributed.ranks import ALONE, Ranks
+from mottle.training.init.points import Sowing
 from mottle.training.lm import finishing
 from mottle.training.loop import optimize
-from mottle.training.photo_files import Filed
-from mottle.training.photo_store import PhotoStore
+from mottle.training.paging.blocks import ledger
 from mottle.training.progress import Progress
-from mottle.training.ranks import ALONE, Ranks
-from mottle.training.rehearsal import start_rehearsal
-from mottle.training.run_folder import METRICS_FILE, PREVIEW_FOLDER, SCENE_FILE, Run
-from mottle.training.seeding import Sowing
-from mottle.training.settings import BACKGROUNDS, TrainSettings
+from mottle.training.run.checkpoint import Beginning, Checkpoint, write_checkpoint
+from mottle.training.run.folder import METRICS_FILE, PREVIEW_FOLDER, Run
+from mottle.training.settings import TrainSettings
+from mottle.training.startup.warm_up import start_rehearsal
 from mottle.training.step import Problem
 
 # With more photos than this, structure from motion has left training nothing to improve, and poses only drift.
@@ -284,3 +288,11 @@ class Trainer:
         }
         write_json(folder / METRICS_FILE, metrics)
         return metrics
+
+
+def train(capture: Capture, settings: TrainSettings | None = None) -> Gaussians:
+    """A scene trained on `capture`. Nothing is printed or saved; `Trainer` gives progress, scores and a run folder."""
+    trainer = Trainer(capture, settings)
+    for _ in trainer.run():
+        pass
+    return trainer.gaussians

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
-from mottle.compression.exporting import Format
-from mottle.compression.pruning import BROWSER_LIMIT
-from mottle.compression.scene_file import SceneFile
+from mottle.export.exporting import Format
 from mottle.files import write_bytes
+from mottle.formats.scene_file import SceneFile
 from mottle.scene.camera import Camera
 from mottle.scene.gaussians import Gaussians
+from mottle.scene.visibility import BROWSER_LIMIT
 from mottle.viewer.connection import PrivateServer
 from mottle.viewer.pictures import Color
 from mottle.viewer.splats import BrowserSplats

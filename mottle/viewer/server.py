@@ -11,9 +11,9 @@ from typing import Literal, Self, get_args
 
 import torch
 
-from mottle.compression.scene_file import SceneFile
 from mottle.datasets.capture import View
 from mottle.errors import InputError
+from mottle.formats.scene_file import SceneFile
 from mottle.scene.camera import Vector
 from mottle.scene.gaussians import Gaussians
 from mottle.scene.playback import kept_for

@@ -8,13 +8,13 @@ import torch
 import viser
 from torch import Tensor
 
-from mottle.compression.pruning import BROWSER_LIMIT, keep_most_visible
 from mottle.rasterizer.conventions import MIN_QUATERNION_NORM2
 from mottle.scene.edits import lower_sh_degree
 from mottle.scene.gaussians import Gaussians
 from mottle.scene.harmonics import base_colors
 from mottle.scene.playback import lives, most_at_once
 from mottle.scene.rotations import matrix_from_quaternion
+from mottle.scene.visibility import BROWSER_LIMIT, keep_most_visible
 from mottle.viewer.stage import Stage
 
 # Half precision holds standard deviations from 2e-4 to 255, and loses digits below 8e-3. Splats are sent

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from mottle.cli.main import main
-from mottle.compression.reading import read_scene
 from mottle.datasets.reading import read_capture
+from mottle.formats.reading import read_scene
 from mottle.viewer.server import Viewer
 from tests.training.captures import trained
 

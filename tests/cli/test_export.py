@@ -2,9 +2,9 @@ import pytest
 import torch
 
 from mottle.cli.main import main
-from mottle.compression.reading import read_scene
-from mottle.scene.ply import write_ply
-from mottle.training.run_folder import Run
+from mottle.formats.ply.vertices import write_ply
+from mottle.formats.reading import read_scene
+from mottle.training.run.folder import Run
 from tests.scenes import random_gaussians, skewed_camera
 
 SCENE = random_gaussians(100)

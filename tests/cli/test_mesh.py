@@ -10,8 +10,8 @@ from scipy.spatial import KDTree
 from mottle import read_capture
 from mottle.cli.main import main
 from mottle.datasets.demo.surface import visible_surface
-from mottle.scene.ply import write_ply, write_point_cloud
-from mottle.training.run_folder import Run
+from mottle.formats.ply.vertices import write_ply, write_point_cloud
+from mottle.training.run.folder import Run
 from tests.extras import open3d_or_skip
 from tests.meshing.subjects import ball, cameras_all_round
 

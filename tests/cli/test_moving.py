@@ -10,14 +10,14 @@ import pytest
 import torch
 
 from mottle.cli.main import main
-from mottle.compression.exporting import EXPORT_SUFFIXES, MOVING_SUFFIXES
-from mottle.compression.reading import read_scene
+from mottle.export.exporting import EXPORT_SUFFIXES, MOVING_SUFFIXES
+from mottle.formats.ply.vertices import write_ply
+from mottle.formats.reading import read_scene
+from mottle.rasterizer import drawing
 from mottle.scene.edits import crop
 from mottle.scene.motion import CUBIC, Basis, Clip
 from mottle.scene.paths import CameraPath
-from mottle.scene.ply import write_ply
-from mottle.training import drawing
-from mottle.training.run_folder import Run
+from mottle.training.run.folder import Run
 from mottle.viewer import pictures
 from mottle.viewer.pictures import Style, draw, psnr
 from tests.viewer.subjects import alike, mover, ring, subject, write_capture, write_moving_capture

@@ -4,7 +4,7 @@ import pytest
 
 from mottle.cli.main import main
 from mottle.datasets.reading import read_capture
-from tests.datasets.poses import room
+from tests.poses import room
 
 
 @pytest.mark.skipif(find_spec("pycolmap") is None, reason="needs pycolmap")

@@ -14,8 +14,8 @@ import pytest
 import torch
 
 from mottle.cli.main import main
-from mottle.training.checkpoint import read_checkpoint
 from mottle.training.distributed.launching import loopback
+from mottle.training.run.checkpoint import read_checkpoint
 from tests.training.captures import TINY_FLAGS
 
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run"]

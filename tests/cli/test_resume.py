@@ -14,10 +14,10 @@ import pytest
 
 from mottle import InputError
 from mottle.cli.main import main
-from mottle.training.checkpoint import read_checkpoint
-from mottle.training.keeping import claimed
-from mottle.training.presets import PRESETS, Effort
-from mottle.training.run_folder import read_run
+from mottle.training.config.presets import PRESETS, Effort
+from mottle.training.run.checkpoint import read_checkpoint
+from mottle.training.run.checkpointing import claimed
+from mottle.training.run.folder import read_run
 from tests.training.captures import TINY_FLAGS
 
 pytestmark = pytest.mark.skipif(os.name == "nt", reason="needs POSIX signals and limits")

@@ -11,7 +11,7 @@ from mottle.cli.main import main
 from mottle.datasets import demo
 from mottle.datasets.reading import read_capture
 from mottle.gpu import diagnosis
-from mottle.training import self_test
+from mottle.training.startup import self_test
 from tests.training.captures import TINY_FLAGS
 
 

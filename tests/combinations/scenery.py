@@ -11,8 +11,8 @@ from mottle import Basis, Camera, render
 from mottle.datasets.demo.lighting import spiral
 from mottle.datasets.demo.writing import frame_entry, write_cameras
 from mottle.datasets.photos import write_image
-from mottle.scene.ply import write_point_cloud
-from mottle.training.seeding import Sowing, gaussians_at
+from mottle.formats.ply.vertices import write_point_cloud
+from mottle.training.init.points import Sowing, gaussians_at
 
 WIDTH, HEIGHT, PATCH = 48, 32, 12
 MAGENTA, GREEN = (255, 0, 255), (0, 255, 0)

@@ -12,10 +12,10 @@ from pathlib import Path
 import pytest
 import torch
 
-from mottle.compression.exporting import EXPORT_SUFFIXES, MOVING_SUFFIXES
-from mottle.compression.reading import read_scene
+from mottle.export.exporting import EXPORT_SUFFIXES, MOVING_SUFFIXES
+from mottle.formats.reading import read_scene
 from mottle.rasterizer import backends
-from mottle.training.combinations import (
+from mottle.training.config.combinations import (
     APPEARANCE,
     BATCH,
     BLOCKS,
@@ -29,7 +29,7 @@ from mottle.training.combinations import (
     SURFELS,
     VIEWS,
 )
-from mottle.training.run_folder import read_run
+from mottle.training.run.folder import read_run
 from tests.combinations.trials import FLAGS, FORMATS, KINDS, MASKS, RESUME, VIEWER, Trial, decibels, mottle
 from tests.engines import engine_named
 

@@ -15,9 +15,9 @@ import torch
 from benchmarks.viewer_client import Client
 from mottle import render
 from mottle.cli.main import main
-from mottle.compression.reading import read_scene
-from mottle.training import combinations as names
-from mottle.training.keeping import Keeper
+from mottle.formats.reading import read_scene
+from mottle.training.config import combinations as names
+from mottle.training.run.checkpointing import Keeper
 from mottle.viewer.server import Viewer
 from tests.combinations.scenery import MAGENTA, SHOTS, camera_at, truth, write_capture
 from tests.extras import open3d_or_skip
@@ -141,7 +141,7 @@ class Trial:
 
     def check_compress(self):
         file = self.out / "small.mottle"
-        with patch("mottle.compression.baking.default_steps", return_value=50):
+        with patch("mottle.export.baking.default_steps", return_value=50):
             printed = mottle("compress", self.out, file, "--steps", 10, "--device", self.device, "--json")[0]
         report = json.loads(printed)
         assert report["bytes"] == file.stat().st_size < (self.out / "scene.ply").stat().st_size / 2

@@ -10,7 +10,7 @@ import torch
 from mottle import Camera, render
 from mottle.compression.importance import Audience, sensitivity
 from mottle.compression.parts import Parts
-from mottle.compression.scene_file import SceneFile
+from mottle.formats.scene_file import SceneFile
 from mottle.scene.motion import LASTING
 from mottle.scene.neighbours import drawing_order
 from mottle.scene.rotations import multiply_quaternions

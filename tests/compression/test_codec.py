@@ -6,12 +6,12 @@ import pytest
 import torch
 
 import mottle
-from mottle.compression.codec import fixed, octree
-from mottle.compression.codec.entropy import Reader, Writer
-from mottle.compression.codec.neighbours import Neighbours
-from mottle.compression.codec.tools import Tools
 from mottle.compression.importance import Audience
-from mottle.compression.reading import read_scene
+from mottle.formats.codec import fixed, octree
+from mottle.formats.codec.entropy import Reader, Writer
+from mottle.formats.codec.neighbours import Neighbours
+from mottle.formats.codec.tools import Tools
+from mottle.formats.reading import read_scene
 from tests.compression.coding import FINEST, encode, landscape, ring
 from tests.compression.comparing import covariances, psnr
 from tests.scenes import random_gaussians

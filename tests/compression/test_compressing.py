@@ -7,8 +7,8 @@ import torch
 
 import mottle
 from mottle import CompressSettings, InputError, Similarity, compress_scene, read_capture, read_scene
-from mottle.compression import footage
-from mottle.compression.scene_file import SceneFile
+from mottle.compression import reference_views
+from mottle.formats.scene_file import SceneFile
 from tests.compression.coding import landscape
 from tests.compression.comparing import psnr
 from tests.scenes import random_gaussians
@@ -39,8 +39,8 @@ def compress(trainer, capture, tmp_path):
 
 @pytest.fixture(autouse=True)
 def few_views(monkeypatch):
-    monkeypatch.setattr(footage, "RENDERED_VIEWS", {"cpu": 20, "cuda": 20})
-    monkeypatch.setattr(footage, "RENDERED_SIZE", 96)
+    monkeypatch.setattr(reference_views, "RENDERED_VIEWS", {"cpu": 20, "cuda": 20})
+    monkeypatch.setattr(reference_views, "RENDERED_SIZE", 96)
 
 
 @pytest.mark.parametrize(
@@ -105,7 +105,7 @@ def test_a_moved_scene_keeps_its_place_and_its_record(compress, trainer, capture
 
 
 def test_without_photos_the_scene_still_fits_them(trainer, capture, tmp_path, monkeypatch):
-    monkeypatch.setattr(footage, "RENDERED_VIEWS", {"cpu": 80})
+    monkeypatch.setattr(reference_views, "RENDERED_VIEWS", {"cpu": 80})
     report = compress_scene(
         trainer.gaussians, tmp_path / "a.mottle", CompressSettings(steps=60, quality="high")
     )

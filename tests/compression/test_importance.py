@@ -7,9 +7,9 @@ import torch
 
 import mottle
 from mottle.compression.importance import removal_errors, sensitivity
+from mottle.compression.pruning_rounds import Ranking, best_rows
 from mottle.compression.searching import search
 from mottle.compression.spectral import high_pass, spectral_scores
-from mottle.compression.thinning import Ranking, best_rows
 from mottle.compression.viewpoints import cameras_around
 from mottle.rasterizer.cuda.backend import CudaBackend
 from mottle.scene.rotations import matrix_from_quaternion, multiply_quaternions

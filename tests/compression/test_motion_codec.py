@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from mottle import read_scene
-from mottle.compression.codec.tools import Tools
 from mottle.compression.importance import sensitivity
+from mottle.formats.codec.tools import Tools
 from mottle.scene.gaussians import concatenate
 from mottle.scene.motion import LASTING, LINEAR, Basis, Clip
 from tests.compression.coding import FINEST, encode, filming, fitted, landscape, swaying

@@ -8,11 +8,11 @@ import torch
 
 import mottle
 from mottle import CompressSettings, InputError, compress_scene, read_capture, read_scene
-from mottle.compression import footage, sampling, variation
+from mottle.compression import reference_views, sampling, variation
+from mottle.compression.fine_tuning import default_steps
 from mottle.compression.importance import removal_errors, sensitivity
-from mottle.compression.scene_file import SceneFile
-from mottle.compression.tuning import default_steps
 from mottle.compression.viewpoints import cameras_around
+from mottle.formats.scene_file import SceneFile
 from mottle.rasterizer.cuda.backend import CudaBackend
 from mottle.scene.gaussians import concatenate
 from mottle.scene.motion import FOREVER, Basis, Clip
@@ -43,8 +43,8 @@ def compress(trainer, capture, tmp_path):
 
 @pytest.fixture(autouse=True)
 def few_views(monkeypatch):
-    monkeypatch.setattr(footage, "RENDERED_VIEWS", {"cpu": 30, "cuda": 30})
-    monkeypatch.setattr(footage, "RENDERED_SIZE", 64)
+    monkeypatch.setattr(reference_views, "RENDERED_VIEWS", {"cpu": 30, "cuda": 30})
+    monkeypatch.setattr(reference_views, "RENDERED_SIZE", 64)
     monkeypatch.setattr("mottle.compression.viewpoints.TRIAL_SIZE", 32)
 
 
@@ -125,11 +125,13 @@ def test_views_are_needed_by_the_lifetime_and_not_by_the_frame():
 
 
 def test_of_many_views_only_those_in_use_are_loaded(trainer, capture, monkeypatch):
-    monkeypatch.setattr(footage, "JURY_VIEWS", {"cpu": 10})
+    monkeypatch.setattr(reference_views, "JURY_VIEWS", {"cpu": 10})
     copies = [replace(view, name=f"{copy}/{view.name}") for copy in range(20) for view in capture.views]
     held_out = frozenset(view.name for view in copies if view.name.split("/", 1)[1] in capture.test_names)
     scene, settings = SceneFile(trainer.gaussians), CompressSettings(steps=30, background="white")
-    shot = footage.from_capture(scene, replace(capture, views=copies, test_names=held_out), None, settings)
+    shot = reference_views.from_capture(
+        scene, replace(capture, views=copies, test_names=held_out), None, settings
+    )
     assert len(shot.audience.cameras) == 30 and len(shot.jury.cameras) <= 11 * sampling.VIEWS_PER_LIFETIME + 1
     scores = shot.score(scene)
     assert (scores["views"], scores["scored_on"]) == (10, "holdout")

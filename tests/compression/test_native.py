@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from mottle import InputError
-from mottle.compression.reading import read_scene
+from mottle.formats.reading import read_scene
 from mottle.scene.motion import Basis, Clip
 from tests.compression import specified
 from tests.compression.coding import FINEST, encode, filming, landscape, resealed

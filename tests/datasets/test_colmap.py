@@ -9,7 +9,7 @@ from mottle.datasets.colmap import binary, text
 from mottle.datasets.colmap.records import CAMERA_MODELS
 from mottle.datasets.reading import read_capture
 from mottle.errors import InputError
-from mottle.scene.ply import write_point_cloud
+from mottle.formats.ply.vertices import write_point_cloud
 from tests.datasets.captures import (
     NAMES,
     POINTS,

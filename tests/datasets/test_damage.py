@@ -13,7 +13,7 @@ from mottle.datasets import points
 from mottle.datasets.photos import load_layers
 from mottle.datasets.reading import read_capture
 from mottle.errors import InputError
-from mottle.scene.ply import write_point_cloud
+from mottle.formats.ply.vertices import write_point_cloud
 from tests.datasets.captures import (
     decode_photo,
     frame,

@@ -14,8 +14,8 @@ from mottle.datasets.video import decoding
 from mottle.errors import InputError
 from tests.datasets.captures import HEIGHT, WIDTH, load
 from tests.datasets.films import shown, times_of, write_multiview
-from tests.datasets.poses import room
 from tests.datasets.test_damage import refusals
+from tests.poses import room
 
 
 class Work:

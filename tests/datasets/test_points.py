@@ -6,8 +6,8 @@ import pytest
 from mottle.datasets import points
 from mottle.datasets.colmap import binary, text
 from mottle.datasets.reading import read_capture
-from mottle.scene.ply import write_point_cloud
-from mottle.scene.ply_tables import as_table, write_tables
+from mottle.formats.ply.tables import as_table, write_tables
+from mottle.formats.ply.vertices import write_point_cloud
 from tests.datasets.captures import (
     frame,
     notes_of,

@@ -3,14 +3,14 @@
 import pytest
 
 from mottle.cli import poses
-from mottle.datasets.poses import solving
-from mottle.datasets.poses.job import Outcome
-from mottle.datasets.poses.solving import solve_poses
 from mottle.datasets.reading import NoPosesError, read_capture
 from mottle.errors import InputError
+from mottle.poses import solving
+from mottle.poses.job import Outcome
+from mottle.poses.solving import solve_poses
 from tests.datasets.captures import notes_of, write_colmap, write_model, write_photo
 from tests.datasets.films import edit, picture, shown, times_of, write_video
-from tests.datasets.poses import room
+from tests.poses import room
 
 
 @pytest.fixture(autouse=True)

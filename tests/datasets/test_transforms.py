@@ -10,7 +10,7 @@ from mottle.datasets.reading import read_capture
 from mottle.datasets.transforms.cameras import pose_of
 from mottle.datasets.transforms.frames import frames_of, read_document
 from mottle.errors import InputError
-from mottle.scene.ply import write_point_cloud
+from mottle.formats.ply.vertices import write_point_cloud
 from tests.datasets.captures import (
     frame,
     intrinsics,

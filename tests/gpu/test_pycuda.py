@@ -11,7 +11,7 @@ import torch
 import mottle
 from mottle.gpu.arrays import shared_tensor
 from mottle.rasterizer.cuda.backend import CudaBackend
-from mottle.training.self_test import TOLERANCE, self_test
+from mottle.training.startup.self_test import TOLERANCE, self_test
 from tests.scenes import random_gaussians, skewed_camera
 
 if not torch.cuda.is_available():

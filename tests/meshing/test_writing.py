@@ -8,9 +8,9 @@ import pytest
 import trimesh
 
 from mottle import Similarity
+from mottle.formats.ply.vertices import read_point_cloud
 from mottle.meshing.mesh import Mesh
 from mottle.meshing.writing import write_mesh
-from mottle.scene.ply import read_point_cloud
 
 MESH = Mesh(
     np.array([[0, 0, 0], [1.1, 0, 0], [0, 2, 0], [0, 0, 3]], np.float32),

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from mottle import InputError, Renderer
+from mottle.metrics.images import psnr
 from mottle.rasterizer.cuda import frames
 from mottle.rasterizer.cuda.backend import CudaBackend
 from mottle.rasterizer.cuda.clusters import CLUSTER_ROWS, cluster_bounds
@@ -11,7 +12,6 @@ from mottle.rasterizer.cuda.extent import Extent
 from mottle.rasterizer.cuda.project import project
 from mottle.rasterizer.stages import Columns, Options, pack_view
 from mottle.scene.neighbours import morton_order
-from mottle.training.losses import psnr
 from tests.scenes import moving_gaussians, random_gaussians, skewed_camera
 
 BACKGROUND = (1.0, 0.5, 0.0)

@@ -16,11 +16,11 @@ from mottle import (
     transform,
     transform_camera,
 )
+from mottle.formats.ply.tables import read_tables, write_tables
+from mottle.formats.ply.vertices import read_ply, write_ply
 from mottle.rasterizer.stages import pack_view
 from mottle.scene import decoder
 from mottle.scene.decoder import WEIGHTS, Decoder
-from mottle.scene.ply import read_ply, write_ply
-from mottle.scene.ply_tables import read_tables, write_tables
 from tests.scenes import moving_gaussians, random_gaussians, skewed_camera
 
 CAMERA = skewed_camera()

@@ -8,8 +8,8 @@ import torch
 
 import mottle
 from mottle import Basis, Camera, Clip, InputError, Similarity, from_xyzt, to_xyzt
+from mottle.formats.ply.vertices import read_ply, write_ply
 from mottle.scene.motion import CUBIC, LASTING, LINEAR
-from mottle.scene.ply import read_ply, write_ply
 from mottle.scene.rotations import matrix_from_quaternion
 from tests.scenes import BASES, moving_gaussians, random_gaussians, skewed_camera
 

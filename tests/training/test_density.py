@@ -5,17 +5,17 @@ import pytest
 import torch
 
 from mottle import render
+from mottle.metrics.images import photometric_loss
 from mottle.rasterizer import reference
 from mottle.scene.rotations import matrix_from_quaternion
-from mottle.training.density.classic import Classic
-from mottle.training.density.control import DensityControl
-from mottle.training.density.guided import Guided
-from mottle.training.density.mcmc import Mcmc, shared_among
-from mottle.training.density.steepest import Steepest, lowest_eigenpair
-from mottle.training.density.strategy import Event, Survey
-from mottle.training.losses import photometric_loss
-from mottle.training.presets import STRATEGIES
-from mottle.training.state import TrainingState
+from mottle.training.config.presets import STRATEGIES
+from mottle.training.densify.classic import Classic
+from mottle.training.densify.control import DensityControl
+from mottle.training.densify.guided import Guided
+from mottle.training.densify.mcmc import Mcmc, shared_among
+from mottle.training.densify.steepest import Steepest, lowest_eigenpair
+from mottle.training.densify.strategy import Event, Survey
+from mottle.training.optim.state import TrainingState
 from tests.scenes import random_gaussians, skewed_camera
 from tests.training.test_steps import BACKGROUND, CAMERAS, make_problem, make_state, make_step
 

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from mottle import read_capture
-from mottle.training.checkpoint import read_checkpoint
+from mottle.training.paging.host_store import Rows
+from mottle.training.run.checkpoint import read_checkpoint
 from mottle.training.settings import TrainSettings
-from mottle.training.shelf import Rows
 from mottle.training.trainer import Trainer
 from tests.training.captures import TINY, trained
 

@@ -8,7 +8,7 @@ import torch
 from mottle.rasterizer import reference
 from mottle.training.cuda.parts import CudaParts
 from mottle.training.general import GeneralStep
-from mottle.training.moments import only_gradient
+from mottle.training.optim.moments import only_gradient
 from mottle.training.step import DivergedError
 from mottle.training.terms import Term
 from tests.rasterizer.test_backends import assert_near

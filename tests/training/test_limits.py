@@ -3,8 +3,8 @@ from itertools import pairwise
 import pytest
 
 from mottle import Camera, TrainSettings
-from mottle.training.limits import preset_limits
-from mottle.training.presets import PRESETS
+from mottle.training.config.limits import preset_limits
+from mottle.training.config.presets import PRESETS
 
 
 def limits_of(views=160, size=(1300, 840), kind="cuda", solid=1.0, **settings):

@@ -1,6 +1,6 @@
 import torch
 
-from mottle.training.moments import pack, unpack
+from mottle.training.optim.moments import pack, unpack
 from mottle.training.step import BETA1, BETA2
 
 

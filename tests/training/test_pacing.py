@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from mottle import Trainer, TrainSettings, read_capture
-from mottle.training.density.guided import Guided
-from mottle.training.recipe import LONG_STEPS, MIDDLE_STEPS, SHORT_STEPS, Recipe, bias_correction
-from mottle.training.seeding import Sowing
+from mottle.training.densify.guided import Guided
+from mottle.training.init.points import Sowing
+from mottle.training.optim.schedule import LONG_STEPS, MIDDLE_STEPS, SHORT_STEPS, Recipe, bias_correction
 
 SETTINGS = TrainSettings(max_gaussians=20_000, background="white", exposure="off", device="cpu")
 

@@ -4,7 +4,7 @@ import torch
 
 from mottle import InputError
 from mottle.datasets.photos import Photo
-from mottle.training.photo_store import PhotoStore
+from mottle.training.data.photo_store import PhotoStore
 from tests.scenes import skewed_camera
 
 

@@ -1,6 +1,6 @@
 import torch
 
-from mottle.training.rehearsal import rehearse, start_rehearsal
+from mottle.training.startup.warm_up import rehearse, start_rehearsal
 
 
 def test_it_seeds_steps_and_grows_without_touching_shared_random_numbers():

@@ -7,15 +7,15 @@ import numpy as np
 import pytest
 import torch
 
+from mottle.metrics.images import photometric_loss
 from mottle.rasterizer import reference
 from mottle.training.corrections import BETA1 as VIEW_BETA1
 from mottle.training.corrections import corrected_camera, initial_corrections, rows_of
 from mottle.training.cuda.parts import CudaParts
 from mottle.training.cuda.step import CudaStep
-from mottle.training.losses import photometric_loss
-from mottle.training.moments import only_gradient, pack, unpack
+from mottle.training.optim.moments import only_gradient, pack, unpack
+from mottle.training.optim.state import TrainingState
 from mottle.training.staged import StagedStep, WholeCanvas, parts_for
-from mottle.training.state import TrainingState
 from mottle.training.step import BETA1, BETA2, EPSILON, PLAN_ROW, DivergedError, PhotoList, Pixels, Problem
 from mottle.training.stepping import step_for
 from tests.scenes import BASES, moving_gaussians, random_gaussians, skewed_camera

@@ -6,7 +6,7 @@ import torch
 from torch.nn.functional import grid_sample
 
 from mottle import Camera
-from mottle.training import stereo
+from mottle.training.init import stereo
 from mottle.training.step import Pixels
 
 TEXTURE = torch.rand(1, 3, 40, 40, generator=torch.Generator().manual_seed(0))

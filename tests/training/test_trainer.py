@@ -12,13 +12,13 @@ from mottle.datasets.capture import Mask
 from mottle.datasets.demo import write_demo_capture
 from mottle.datasets.photos import load_layers
 from mottle.datasets.reading import read_capture
-from mottle.scene.ply import write_point_cloud
-from mottle.training import memory
-from mottle.training.checkpoint import read_checkpoint, write_checkpoint
+from mottle.formats.ply.vertices import write_point_cloud
+from mottle.gpu import memory
+from mottle.metrics.evaluation import evaluate
 from mottle.training.cpu.step import CpuStep
-from mottle.training.evaluation import evaluate
+from mottle.training.optim.state import TrainingState
+from mottle.training.run.checkpoint import read_checkpoint, write_checkpoint
 from mottle.training.settings import TrainSettings
-from mottle.training.state import TrainingState
 from mottle.training.step import DivergedError
 from mottle.training.trainer import Trainer
 from tests.training.captures import TINY, trained

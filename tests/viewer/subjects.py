@@ -13,9 +13,9 @@ import torch
 from mottle import Camera
 from mottle.datasets.photos import write_image
 from mottle.datasets.reading import read_capture
+from mottle.formats.ply.vertices import write_ply
 from mottle.scene.motion import Clip
-from mottle.scene.ply import write_ply
-from mottle.training.run_folder import Run
+from mottle.training.run.folder import Run
 from mottle.viewer.pictures import Style, draw, psnr
 from tests.scenes import moving_gaussians, random_gaussians
 

@@ -10,7 +10,7 @@ import torch
 from viser._messages import GuiUpdateMessage
 
 from mottle import Camera
-from mottle.compression.reading import read_scene
+from mottle.formats.reading import read_scene
 from mottle.scene.harmonics import base_colors, sh_from_colors
 from mottle.viewer import session
 from mottle.viewer.offline import write_offline_page

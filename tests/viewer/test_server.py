@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 import torch
 
-from mottle.compression.exporting import EXPORT_SUFFIXES
-from mottle.compression.reading import read_scene
-from mottle.compression.scene_file import SceneFile
 from mottle.errors import DeviceError, InputError
+from mottle.export.exporting import EXPORT_SUFFIXES
+from mottle.formats.reading import read_scene
+from mottle.formats.scene_file import SceneFile
 from mottle.scene.edits import transform, transform_camera
 from mottle.scene.paths import read_camera_path
 from mottle.scene.similarity import Similarity

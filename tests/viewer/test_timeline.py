@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import torch
 
-from mottle.compression.reading import read_scene
+from mottle.formats.reading import read_scene
 from mottle.scene.motion import CUBIC, Basis, Clip
 from mottle.scene.paths import read_camera_path
 from mottle.scene.playback import most_at_once

@@ -24,7 +24,7 @@ from mottle.datasets.notes import counted, listed
 from mottle.datasets.points import MAX_COORDINATE, Points, gather, no_points, points_beside
 from mottle.datasets.text_files import read_text
 from mottle.errors import InputError
-from mottle.scene.ply import point_cloud_blocks
+from mottle.formats.ply.vertices import point_cloud_blocks
 
 # Among models with equally many images the first wins, so undistorted ones lead.
 MODEL_FOLDERS = (

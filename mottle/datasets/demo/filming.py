@@ -11,8 +11,8 @@ from mottle.datasets.demo.tracing import Tracer
 from mottle.datasets.demo.writing import FOV_DEGREES, frame_entry, write_cameras
 from mottle.datasets.photos import write_image
 from mottle.errors import InputError
+from mottle.formats.ply.vertices import write_point_cloud
 from mottle.scene.camera import Camera
-from mottle.scene.ply import write_point_cloud
 
 RATE = 12  # frames a second
 ELEVATIONS = (0.3, 0.6)  # sines of the angles above the sea of the rig's two rings

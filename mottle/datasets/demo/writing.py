@@ -13,8 +13,8 @@ from mottle.datasets.demo.tracing import Tracer
 from mottle.datasets.photos import write_image
 from mottle.errors import InputError
 from mottle.files import write_json
+from mottle.formats.ply.vertices import write_point_cloud
 from mottle.scene.camera import Camera
-from mottle.scene.ply import write_point_cloud
 
 HOLDOUT = 8  # the middle view of every 8 is held out, so that none is the lowest or the highest
 FOV_DEGREES = 28.0

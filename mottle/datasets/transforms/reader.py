@@ -23,7 +23,7 @@ from mottle.datasets.transforms.cameras import calibration_of, model_of, pose_of
 from mottle.datasets.transforms.frames import frames_of, photo_name, read_document
 from mottle.datasets.transforms.times import camera_of, moves, rate_of, time_of, with_rig, with_times
 from mottle.errors import InputError
-from mottle.scene.ply import point_cloud_blocks
+from mottle.formats.ply.vertices import point_cloud_blocks
 
 MAIN_FILES = ("transforms_train.json", "transforms.json")  # the first that exists is read
 _IGNORED = {

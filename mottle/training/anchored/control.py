@@ -8,16 +8,16 @@ from torch import Tensor
 
 from mottle.scene.gaussians import Gaussians
 from mottle.scene.motion import FOREVER, LINEAR, Clip
-from mottle.training import frame
 from mottle.training.anchored.baking import baked
 from mottle.training.anchored.keyframes import MIDDLE
 from mottle.training.anchored.skeleton import Skeleton
 from mottle.training.anchored.skinning import nearest
 from mottle.training.anchored.ties import Ties, stills_first, tie
-from mottle.training.density.control import Density
+from mottle.training.data import frame
+from mottle.training.densify.control import Density
 from mottle.training.distributed.dealing import scattered
-from mottle.training.shelf import Rows
-from mottle.training.state import TrainingState
+from mottle.training.optim.state import TrainingState
+from mottle.training.paging.host_store import Rows
 from mottle.training.step import Problem
 
 Search = Callable[

@@ -10,7 +10,6 @@ from torch import Tensor
 from mottle.errors import InputError
 from mottle.rasterizer.conventions import MIN_ALPHA
 from mottle.scene.gaussians import Gaussians
-from mottle.training import frame
 from mottle.training.anchored.anchoring import Anchoring
 from mottle.training.anchored.baking import baked
 from mottle.training.anchored.control import AnchorControl, follow
@@ -20,16 +19,17 @@ from mottle.training.anchored.search import missing_points, widening_views
 from mottle.training.anchored.skeleton import Skeleton
 from mottle.training.anchored.step import AnchoredStep
 from mottle.training.anchored.ties import stills_first, tie
-from mottle.training.checkpoint import Beginning
 from mottle.training.corrections import POSE_VALUES, rows_of
 from mottle.training.course import Course, Start
-from mottle.training.density.control import Density
-from mottle.training.density.strategy import Strategy
+from mottle.training.data import frame
+from mottle.training.densify.control import Density
+from mottle.training.densify.strategy import Strategy
 from mottle.training.distributed.dealing import collected
 from mottle.training.general import GeneralStep
+from mottle.training.init.points import Sowing, gaussians_at
+from mottle.training.optim.state import TrainingState
 from mottle.training.rig import plates
-from mottle.training.seeding import Sowing, gaussians_at
-from mottle.training.state import TrainingState
+from mottle.training.run.checkpoint import Beginning
 from mottle.training.step import Problem, Step
 from mottle.training.stepping import adam_step
 

@@ -14,8 +14,8 @@ from torch.nn.functional import avg_pool2d
 
 from mottle.rasterizer.rendering import render
 from mottle.scene.gaussians import Gaussians
-from mottle.training import stereo
 from mottle.training.anchored.keyframes import MIDDLE
+from mottle.training.init import stereo
 from mottle.training.rig.plates import Shot, closed
 
 _WRONG = 0.12  # in any channel, over a few pixels; the scene is still blurred when this is asked

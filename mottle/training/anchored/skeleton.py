@@ -7,8 +7,8 @@ from mottle.training.anchored import network
 from mottle.training.anchored.anchoring import Anchoring
 from mottle.training.anchored.keyframes import MIDDLE, Keyframes
 from mottle.training.anchored.skinning import NEAREST, Binding, displacements, nearest, poses_of
+from mottle.training.distributed.ranks import ALONE, Ranks
 from mottle.training.networks import step_weights
-from mottle.training.ranks import ALONE, Ranks
 
 _POINTS_PER_ANCHOR = 12  # that it is placed by
 _FLOOR = 1e-18  # added to gradients, or the moments of unused weights would become denormal, and slow

@@ -12,12 +12,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mottle.training import moments
 from mottle.training.anchored.skeleton import Skeleton
 from mottle.training.anchored.skinning import changes, changes_grad
 from mottle.training.anchored.ties import MOBILITY, Ties
-from mottle.training.recipe import bias_correction
-from mottle.training.state import TrainingState
+from mottle.training.optim import moments
+from mottle.training.optim.schedule import bias_correction
+from mottle.training.optim.state import TrainingState
 from mottle.training.step import BETA1, BETA2, EPSILON, Problem, Step
 from mottle.training.stepping import adam_step
 

@@ -1,4 +1,4 @@
-"""Adam on 16 values at a time, with both moments in one word as training/moments.py lays them out."""
+"""Adam on 16 values at a time, with both moments in one word as training/optim/moments.py lays them out."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ from mottle.rasterizer.cpu.compiling import inline, kernel
 from mottle.rasterizer.cpu.lanes import FLOATS, INTEGERS, LANES, WIDTH, Lanes, lanes, sqrt, where
 from mottle.rasterizer.cpu.memory import load_some, store_some
 from mottle.rasterizer.cpu.threads import Queue, claimed, job_count, run
-from mottle.training.moments import SECOND_BITS, SECOND_MASK, SECOND_SHIFT
+from mottle.training.optim.moments import SECOND_BITS, SECOND_MASK, SECOND_SHIFT
 from mottle.training.step import BETA1, BETA2, EPSILON
 
 # Smaller values become zero before they can become denormal, which is slow. Beside EPSILON they move nothing.

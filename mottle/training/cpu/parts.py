@@ -20,8 +20,8 @@ from mottle.training.cpu.loss import loss_and_grad
 from mottle.training.cpu.split_sums import add_split_sums
 from mottle.training.cpu.step import in_place
 from mottle.training.cpu.update import update
+from mottle.training.optim.state import TrainingState
 from mottle.training.parts import Drawing, Sight
-from mottle.training.state import TrainingState
 from mottle.training.step import Pixels
 
 _COLUMNS = [*range(6), PULL, WEIGHT, *range(FEATURES_GRAD, FEATURES_GRAD + 4)]  # of SUMS, in the blend's own

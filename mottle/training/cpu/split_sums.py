@@ -1,4 +1,4 @@
-"""Adds one view to the SPLIT_SUMS of training/state.py, from what the backward blend has summed already.
+"""Adds one view to the SPLIT_SUMS of training/optim/state.py, from what the backward blend has summed already.
 
 With A the inverse of a splat's covariance, z = A (pixel - centre) and q = alpha dL/dalpha, the splitting matrix
 in the image is the sum of q (z z^T - A). That is 2 dL/dcovariance - A dL/dlog(opacity), so no pixel is visited

@@ -16,7 +16,7 @@ from mottle.training.corrections import corrected_view, learn, rows_of
 from mottle.training.cpu.loss import loss_and_grad
 from mottle.training.cpu.split_sums import add_split_sums
 from mottle.training.cpu.update import update
-from mottle.training.state import TrainingState
+from mottle.training.optim.state import TrainingState
 from mottle.training.step import DivergedError, Pixels, Problem
 
 

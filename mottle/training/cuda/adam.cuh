@@ -1,4 +1,4 @@
-// Adam on one value, with both moments in one word as training/moments.py lays them out.
+// Adam on one value, with both moments in one word as training/optim/moments.py lays them out.
 //
 // Settings: kBeta1, kBeta2, kEpsilon, kSecondBits.
 #include "gpu/primitives.cuh"

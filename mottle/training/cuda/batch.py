@@ -11,7 +11,7 @@ from mottle.gpu.launcher import Kernel, Launcher, blocks_for
 from mottle.rasterizer.stages import Columns
 from mottle.scene.motion import Basis
 from mottle.training.cuda.step import CudaStep, update_kernel
-from mottle.training.state import TrainingState
+from mottle.training.optim.state import TrainingState
 from mottle.training.step import Problem
 
 

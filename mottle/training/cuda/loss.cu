@@ -1,4 +1,4 @@
-// L1 + SSIM against an 8-bit photo, and its gradient, in one pass (training/losses.py is the definition).
+// L1 + SSIM against an 8-bit photo, and its gradient, in one pass (metrics/images.py is the definition).
 //
 // One block per channel of a 32x32 tile. SSIM at a pixel depends on an 11x11 window, and a pixel's gradient
 // on SSIM in such a window, so the block reads 52x52 pixels and blurs four times, in shared memory:

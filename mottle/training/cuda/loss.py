@@ -8,8 +8,8 @@ from torch import Tensor
 
 from mottle.gpu.launcher import Kernel, Launcher, blocks_for
 from mottle.gpu.source import Source
+from mottle.metrics import images
 from mottle.rasterizer.cuda.extent import Extent
-from mottle.training import losses
 from mottle.training.cuda.control import addresses
 from mottle.training.step import Pixels
 
@@ -23,11 +23,11 @@ def loss_kernel(layered: bool) -> Kernel:
         kThreads=_THREADS,
         kLayered=layered,
         kSide=_SIDE,
-        kRadius=losses.WINDOW_RADIUS,
-        kWindow=losses.WINDOW,
-        kSsimWeight=losses.SSIM_WEIGHT,
-        kC1=losses.SSIM_C1,
-        kC2=losses.SSIM_C2,
+        kRadius=images.WINDOW_RADIUS,
+        kWindow=images.WINDOW,
+        kSsimWeight=images.SSIM_WEIGHT,
+        kC1=images.SSIM_C1,
+        kC2=images.SSIM_C2,
     )
     return Kernel(source, "photometric_loss", _THREADS)
 

@@ -16,8 +16,8 @@ from mottle.training.corrections import VALUES
 from mottle.training.cuda.control import Control
 from mottle.training.cuda.loss import loss_gradient, wanted_for
 from mottle.training.cuda.step import ADAM_SETTINGS, split_sums_kernel, update_kernel
+from mottle.training.optim.state import TrainingState
 from mottle.training.parts import COLORS, Drawing, Sight
-from mottle.training.state import TrainingState
 from mottle.training.step import Pixels
 
 _THREADS = 256

@@ -1,4 +1,4 @@
-// Adds one view to the SPLIT_SUMS of training/state.py, from what the backward blend has summed already.
+// Adds one view to the SPLIT_SUMS of training/optim/state.py, from what the backward blend has summed already.
 // cpu/split_sums.py derives it. One thread per Gaussian; it runs before `update` clears the gradients.
 //
 // Settings: kThreads, and those of rasterizer/cuda/projection.cuh.

@@ -19,8 +19,8 @@ from mottle.scene.motion import Basis
 from mottle.training import corrections
 from mottle.training.cuda.control import MOST_PHOTOS, Control, Fault
 from mottle.training.cuda.loss import loss_gradient
-from mottle.training.moments import SECOND_BITS
-from mottle.training.state import TrainingState
+from mottle.training.optim.moments import SECOND_BITS
+from mottle.training.optim.state import TrainingState
 from mottle.training.step import BETA1, BETA2, EPSILON, DivergedError, Problem
 
 _THREADS = 128

@@ -20,7 +20,7 @@ from mottle.training.cuda.batch import BatchStep
 from mottle.training.cuda.loss import loss_gradient
 from mottle.training.cuda.segments import Segments
 from mottle.training.distributed.strips import HALO, TILE_WORK, halo_counts
-from mottle.training.state import TrainingState
+from mottle.training.optim.state import TrainingState
 from mottle.training.step import Pixels, Problem, RowSource
 
 _THREADS, _ITEMS = 256, 4

@@ -10,9 +10,9 @@ from torch import Tensor
 from mottle.rasterizer.stages import Columns
 from mottle.scene.gaussians import Gaussians
 from mottle.scene.neighbours import drawing_order
-from mottle.training.density.strategy import Change
-from mottle.training.ranks import Ranks
-from mottle.training.state import TrainingState
+from mottle.training.densify.strategy import Change
+from mottle.training.distributed.ranks import Ranks
+from mottle.training.optim.state import TrainingState
 
 
 def level_counts(total: int, size: int) -> list[int]:

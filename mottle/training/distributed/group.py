@@ -14,8 +14,8 @@ import torch.distributed as dist
 from torch import Tensor
 
 from mottle.errors import MottleError
-from mottle.training.memory import is_out_of_memory
-from mottle.training.ranks import Ranks
+from mottle.gpu.memory import is_out_of_memory
+from mottle.training.distributed.ranks import Ranks
 
 PATIENCE = 180  # seconds of silence, after which a rank counts as dead
 _BEATS = 12  # that the leader sends in that time, while it works alone

@@ -14,8 +14,8 @@ from mottle.datasets.capture import View
 from mottle.datasets.photos import Photo
 from mottle.errors import InputError
 from mottle.files import cache_folder
-from mottle.training.photo_files import Filed, PhotoFile, Shape, writing_cache
-from mottle.training.ranks import Ranks
+from mottle.training.data.photo_files import Filed, PhotoFile, Shape, writing_cache
+from mottle.training.distributed.ranks import Ranks
 
 # Windows cannot remove an open file, but it does so itself once all who opened it in this way have ended.
 _FLAGS = os.O_RDWR | getattr(os, "O_BINARY", 0) | getattr(os, "O_TEMPORARY", 0)

@@ -17,11 +17,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from mottle.metrics.images import WINDOW_RADIUS
 from mottle.rasterizer.cuda.extent import TILE
 from mottle.rasterizer.stages import GEOMETRY, Splats
-from mottle.training.losses import WINDOW_RADIUS
+from mottle.training.distributed.ranks import Ranks
 from mottle.training.parts import SUMS, Parts
-from mottle.training.ranks import Ranks
 from mottle.training.staged import backdrop_for
 from mottle.training.step import Problem, RowSource
 

@@ -14,16 +14,22 @@ from mottle.datasets.capture import Capture, View
 from mottle.datasets.photos import Photo, load_layers
 from mottle.datasets.reading import read_capture
 from mottle.errors import InputError, MottleError
+from mottle.gpu import memory
 from mottle.scene.gaussians import Gaussians
 from mottle.scene.harmonics import coefficient_count
 from mottle.scene.motion import Basis
-from mottle.training import memory
-from mottle.training.checkpoint import Beginning, Checkpoint, read_checkpoint, shard_path, write_checkpoint
+from mottle.training.data.photo_files import Filed
 from mottle.training.distributed.dealing import collected, scattered
 from mottle.training.distributed.group import Group
 from mottle.training.distributed.photos import filed_together
-from mottle.training.photo_files import Filed
 from mottle.training.progress import Progress
+from mottle.training.run.checkpoint import (
+    Beginning,
+    Checkpoint,
+    read_checkpoint,
+    shard_path,
+    write_checkpoint,
+)
 from mottle.training.settings import TrainSettings
 from mottle.training.trainer import Trainer
 

@@ -9,13 +9,14 @@ import torch
 
 from mottle.scene.gaussians import Gaussians
 from mottle.scene.neighbours import morton_order
-from mottle.training import exposures, frame
-from mottle.training.checkpoint import Beginning
 from mottle.training.course import Course, Start
+from mottle.training.data import frame
 from mottle.training.few.seeds import dense_points
-from mottle.training.recipe import Recipe
-from mottle.training.seeding import Sowing, gaussians_at
-from mottle.training.state import TrainingState
+from mottle.training.init import exposures
+from mottle.training.init.points import Sowing, gaussians_at
+from mottle.training.optim.schedule import Recipe
+from mottle.training.optim.state import TrainingState
+from mottle.training.run.checkpoint import Beginning
 from mottle.training.step import Problem
 from mottle.training.terms import Shot, Term
 

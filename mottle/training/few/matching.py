@@ -11,8 +11,8 @@ from torch.nn.functional import avg_pool2d, grid_sample, pad
 
 from mottle.gpu.devices import sent
 from mottle.scene.camera import Camera
-from mottle.training import stereo
-from mottle.training.stereo import Thumbnail
+from mottle.training.init import stereo
+from mottle.training.init.stereo import Thumbnail
 
 _NEIGHBOURS = 3
 _WORST_COST = 0.12  # a mean difference of colour; anything worse is simply no match

@@ -8,10 +8,11 @@ import torch
 from torch import Tensor
 
 from mottle.scene.camera import Camera
-from mottle.training import frame, stereo
+from mottle.training.data import frame
+from mottle.training.data.photo_store import PhotoStore
 from mottle.training.few import matching
-from mottle.training.photo_store import PhotoStore
-from mottle.training.stereo import Thumbnail
+from mottle.training.init import stereo
+from mottle.training.init.stereo import Thumbnail
 
 _SIDE = {"cuda": 512, "cpu": 256}  # pixels at which photos are matched
 _SURVEY_SIDE, _SURVEY_PLANES = 64, 96  # of a first pass, which finds the range of depths

@@ -10,9 +10,9 @@ from mottle.training.lm.objective import Objective
 from mottle.training.lm.step import LmStep
 from mottle.training.lm.tuning import tuning_for
 from mottle.training.loop import optimize
+from mottle.training.optim.state import TrainingState
 from mottle.training.progress import Progress
 from mottle.training.settings import TrainSettings
-from mottle.training.state import TrainingState
 from mottle.training.step import Problem
 
 ADAM_SHARE = 0.9  # of the steps; growth has ended, and the rates have mostly cooled

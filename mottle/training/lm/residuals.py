@@ -16,11 +16,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d, interpolate
 
+from mottle.metrics.images import SSIM_C2, SSIM_WEIGHT, comparable
 from mottle.rasterizer.cuda.jacobian import CudaJacobian
 from mottle.rasterizer.jacobian import Jacobian, Sight
 from mottle.training.cuda.control import addresses
 from mottle.training.cuda.loss import loss_gradient
-from mottle.training.losses import SSIM_C2, SSIM_WEIGHT, comparable
 from mottle.training.step import Pixels
 
 _LEAST_ERROR = 0.01  # L1's weight stops growing below it

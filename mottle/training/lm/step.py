@@ -8,13 +8,13 @@ import numpy as np
 import torch
 
 from mottle.errors import DeviceError
+from mottle.gpu.memory import is_out_of_memory
 from mottle.rasterizer.stages import Columns
 from mottle.training.lm.iteration import Iteration, Outcome, Work
 from mottle.training.lm.objective import Objective
 from mottle.training.lm.tuning import Tuning
 from mottle.training.lm.unknowns import Unknowns
-from mottle.training.memory import is_out_of_memory
-from mottle.training.state import TrainingState
+from mottle.training.optim.state import TrainingState
 
 _DAMPING = "lm_damping"  # among the state's extras
 _LEAST_CACHE = 2**24

@@ -12,13 +12,13 @@ from mottle.scene.camera import Camera
 from mottle.scene.decoder import Decoder
 from mottle.scene.gaussians import Gaussians
 from mottle.scene.similarity import Similarity, as_float64
-from mottle.training import frame
-from mottle.training.checkpoint import Beginning
 from mottle.training.course import Course, Start
+from mottle.training.data import frame
+from mottle.training.init.points import Sowing
 from mottle.training.neural.term import Decoding, decoder_in, first_extras
-from mottle.training.recipe import Recipe
-from mottle.training.seeding import Sowing
-from mottle.training.state import TrainingState
+from mottle.training.optim.schedule import Recipe
+from mottle.training.optim.state import TrainingState
+from mottle.training.run.checkpoint import Beginning
 from mottle.training.step import Problem
 from mottle.training.terms import Term
 

@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d, max_pool2d
 
-from mottle.training import stereo
+from mottle.training.init import stereo
+from mottle.training.init.stereo import Matcher, Thumbnail
 from mottle.training.rig.plates import SIDE, Plate
-from mottle.training.stereo import Matcher, Thumbnail
 
 _PARTNERS = 8
 _PLANES = 192

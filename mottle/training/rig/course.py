@@ -11,21 +11,23 @@ from mottle.errors import InputError
 from mottle.scene.gaussians import Gaussians, concatenate
 from mottle.scene.motion import CUBIC, LINEAR, Basis, Clip
 from mottle.scene.neighbours import drawing_order
-from mottle.training import corrections, exposures, frame
-from mottle.training.checkpoint import Beginning
+from mottle.training import corrections
 from mottle.training.course import Course, Start
-from mottle.training.density.control import Density
-from mottle.training.density.strategy import Strategy
-from mottle.training.recipe import Recipe
+from mottle.training.data import frame
+from mottle.training.densify.control import Density
+from mottle.training.densify.strategy import Strategy
+from mottle.training.init import exposures
+from mottle.training.init.points import Sowing, gaussians_at
+from mottle.training.optim.schedule import Recipe
+from mottle.training.optim.state import TrainingState
+from mottle.training.paging.host_store import Rows
 from mottle.training.rig import plates, stretches
 from mottle.training.rig.backdrop import still_points
 from mottle.training.rig.layout import Layout
 from mottle.training.rig.seeds import Footage, RigSowing, passing, standing, with_velocities
 from mottle.training.rig.temporal import Temporal
 from mottle.training.rig.triangulation import triangulate
-from mottle.training.seeding import Sowing, gaussians_at
-from mottle.training.shelf import Rows
-from mottle.training.state import TrainingState
+from mottle.training.run.checkpoint import Beginning
 from mottle.training.step import Problem
 
 BASES = {"linear": LINEAR, "polynomial": CUBIC, "fourier": Basis("fourier", 6, 2)}

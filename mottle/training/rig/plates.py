@@ -10,9 +10,9 @@ from torch.nn.functional import max_pool2d
 
 from mottle.gpu.devices import sent
 from mottle.scene.camera import Camera
-from mottle.training.photo_store import PhotoStore
+from mottle.training.data.photo_store import PhotoStore
+from mottle.training.init.stereo import shrunk
 from mottle.training.step import Pixels
-from mottle.training.stereo import shrunk
 
 SIDE = 320  # pixels at which a rig's photos are compared
 FEWEST_FRAMES = 3  # for a median

@@ -11,7 +11,7 @@ from torch import Tensor
 from mottle.scene.camera import Camera
 from mottle.scene.gaussians import Gaussians
 from mottle.scene.motion import Basis, Clip
-from mottle.training.photo_store import PhotoStore
+from mottle.training.data.photo_store import PhotoStore
 from mottle.training.rig.layout import FEWEST_CAMERAS, Layout
 from mottle.training.rig.plates import FEWEST_FRAMES, Plate, Shot, everything
 from mottle.training.rig.triangulation import triangulate

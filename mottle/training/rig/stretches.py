@@ -9,10 +9,10 @@ import torch
 
 from mottle.scene.hierarchy import active_during, segments_of
 from mottle.scene.neighbours import drawing_order
-from mottle.training.density.control import Density
-from mottle.training.recipe import view_order
-from mottle.training.shelf import Rows
-from mottle.training.state import TrainingState
+from mottle.training.densify.control import Density
+from mottle.training.optim.schedule import view_order
+from mottle.training.optim.state import TrainingState
+from mottle.training.paging.host_store import Rows
 
 MOST_FRAMES = 64  # in a stretch
 _MOST_ROUNDS = (

@@ -9,9 +9,9 @@ from torch import Tensor
 
 from mottle.scene.gaussians import Gaussians, concatenate
 from mottle.scene.motion import FOREVER, Motion
-from mottle.training.density.guided import Guided
-from mottle.training.density.strategy import Change, DensitySchedule, Event
-from mottle.training.state import TrainingState
+from mottle.training.densify.guided import Guided
+from mottle.training.densify.strategy import Change, DensitySchedule, Event
+from mottle.training.optim.state import TrainingState
 
 Resow = Callable[[TrainingState, int, torch.Generator], Gaussians]  # at most so many, where error stays high
 

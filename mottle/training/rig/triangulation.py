@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from mottle.gpu.devices import sent
-from mottle.training import stereo
+from mottle.training.init import stereo
 from mottle.training.rig.layout import FEWEST_CAMERAS
 from mottle.training.rig.plates import Shot
 

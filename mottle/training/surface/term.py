@@ -8,7 +8,7 @@ from torch import Tensor
 
 from mottle.rasterizer.stages import Options
 from mottle.scene.rotations import multiply_quaternions
-from mottle.training.state import TrainingState
+from mottle.training.optim.state import TrainingState
 from mottle.training.step import Problem
 from mottle.training.surface.losses import color_variance, depth_distortion, normal_consistency
 from mottle.training.terms import Shot, Term

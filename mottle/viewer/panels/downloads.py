@@ -11,10 +11,10 @@ from pathlib import Path
 import viser
 from PIL import Image
 
-from mottle.compression.exporting import EXPORT_SUFFIXES, MOVING_SUFFIXES, export_scene
-from mottle.compression.preparing import Edits
-from mottle.compression.scene_file import SceneFile
 from mottle.errors import InputError
+from mottle.export.exporting import EXPORT_SUFFIXES, MOVING_SUFFIXES, export_scene
+from mottle.export.preparing import Edits
+from mottle.formats.scene_file import SceneFile
 from mottle.scene.camera import Camera
 from mottle.viewer.exhibit import Exhibit
 from mottle.viewer.painter import reporting

@@ -10,8 +10,8 @@ from mottle import Basis, Camera, render
 from mottle.datasets.demo.lighting import spiral
 from mottle.datasets.demo.writing import frame_entry, write_cameras
 from mottle.datasets.photos import write_image
-from mottle.scene.ply import write_point_cloud
-from mottle.training.seeding import Sowing, gaussians_at
+from mottle.formats.ply.vertices import write_point_cloud
+from mottle.training.init.points import Sowing, gaussians_at
 
 FRAMES, SWAY, HEIGHT = 48, 0.45, 0.6
 

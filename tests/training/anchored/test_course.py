@@ -10,8 +10,8 @@ from scipy.ndimage import binary_dilation
 
 from mottle import InputError, evaluate, read_capture, render
 from mottle.datasets.photos import load_layers, write_image
-from mottle.scene.ply import read_ply
-from mottle.training.checkpoint import read_checkpoint, write_checkpoint
+from mottle.formats.ply.vertices import read_ply
+from mottle.training.run.checkpoint import read_checkpoint, write_checkpoint
 from mottle.training.settings import TrainSettings
 from mottle.training.trainer import Trainer
 from tests.training.anchored.film import ball_centre, write_film

@@ -6,12 +6,12 @@ from functools import partial
 import pytest
 import torch
 
+from mottle.metrics.images import photometric_loss
 from mottle.rasterizer import reference
 from mottle.scene.motion import Clip
 from mottle.training.anchored.baking import baked
 from mottle.training.anchored.step import AnchoredStep
-from mottle.training.losses import photometric_loss
-from mottle.training.moments import only_gradient
+from mottle.training.optim.moments import only_gradient
 from mottle.training.step import DivergedError
 from tests.scenes import BASES
 from tests.training.anchored.puppets import STILL, puppet

@@ -9,19 +9,20 @@ import torch
 from mottle import InputError, Similarity, evaluate, read_capture, render, transform_camera
 from mottle.cli.main import main
 from mottle.rasterizer.stages import Columns
-from mottle.training import corrections, memory
-from mottle.training.blocks import targets
-from mottle.training.blocks.context import frozen, frozen_count
-from mottle.training.blocks.ledger import Ledger
-from mottle.training.blocks.turns import Turns
-from mottle.training.checkpoint import read_checkpoint, write_checkpoint
+from mottle.training import corrections
+from mottle.training.config import memory
+from mottle.training.config.limits import plan_budget
 from mottle.training.cpu.step import CpuStep
 from mottle.training.cuda.step import CudaStep
-from mottle.training.limits import plan_budget
-from mottle.training.recipe import Recipe
+from mottle.training.optim.schedule import Recipe
+from mottle.training.optim.state import TrainingState
+from mottle.training.paging.blocks import targets
+from mottle.training.paging.blocks.context import frozen, frozen_count
+from mottle.training.paging.blocks.ledger import Ledger
+from mottle.training.paging.blocks.turns import Turns
+from mottle.training.paging.host_store import Rows
+from mottle.training.run.checkpoint import read_checkpoint, write_checkpoint
 from mottle.training.settings import TrainSettings
-from mottle.training.shelf import Rows
-from mottle.training.state import TrainingState
 from mottle.training.step import PhotoList, Pixels, Problem
 from mottle.training.trainer import Trainer
 from tests.scenes import random_gaussians, skewed_camera

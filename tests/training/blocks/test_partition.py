@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from mottle import Camera
-from mottle.training.blocks import partition
+from mottle.training.paging.blocks import partition
 
 
 def ground(count):

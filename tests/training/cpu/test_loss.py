@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 import torch
 
+from mottle.metrics.images import photometric_loss
 from mottle.rasterizer.cpu.tile import planes_shape
 from mottle.rasterizer.cpu.workspace import Workspace
 from mottle.training.cpu.loss import loss_and_grad
-from mottle.training.losses import photometric_loss
 from mottle.training.step import Pixels
 
 # Smaller than the window, exactly one tile, just over, and several bands with a ragged edge.

@@ -8,8 +8,8 @@ import torch
 
 from mottle.training.corrections import initial_corrections
 from mottle.training.cpu.step import CpuStep
-from mottle.training.moments import pack, unpack
-from mottle.training.state import TrainingState
+from mottle.training.optim.moments import pack, unpack
+from mottle.training.optim.state import TrainingState
 from mottle.training.step import PLAN_ROW, PhotoList, Pixels, Problem
 from tests.scenes import random_gaussians, skewed_camera
 from tests.threads import torch_threads

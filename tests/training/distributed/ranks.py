@@ -14,28 +14,28 @@ from mottle import InputError, read_capture
 from mottle.datasets.photos import load_layers
 from mottle.gpu import graph
 from mottle.rasterizer.stages import Columns, Splats, pack_view
-from mottle.training.checkpoint import read_checkpoint
+from mottle.training.config.presets import STRATEGIES
 from mottle.training.corrections import initial_corrections
 from mottle.training.cuda.batch import BatchStep
 from mottle.training.cuda.parts import CudaParts
 from mottle.training.cuda.segments import Segments
 from mottle.training.cuda.step import CudaStep
-from mottle.training.density.guided import Guided
-from mottle.training.density.strategy import Change, best
+from mottle.training.data.photo_store import PhotoStore
+from mottle.training.densify.guided import Guided
+from mottle.training.densify.strategy import Change, best
 from mottle.training.distributed import strips
 from mottle.training.distributed.cuda_step import StripStep
 from mottle.training.distributed.dealing import apply_level
 from mottle.training.distributed.group import Group
 from mottle.training.distributed.photos import filed_together
+from mottle.training.distributed.ranks import ALONE
 from mottle.training.distributed.trainer import ShardedTrainer, follow
+from mottle.training.optim.state import TrainingState
 from mottle.training.parts import Sight
-from mottle.training.photo_store import PhotoStore
-from mottle.training.presets import STRATEGIES
-from mottle.training.ranks import ALONE
 from mottle.training.rig import stretches
+from mottle.training.run.checkpoint import read_checkpoint
 from mottle.training.settings import TrainSettings
 from mottle.training.staged import WholeCanvas, parts_for
-from mottle.training.state import TrainingState
 from mottle.training.step import PLAN_ROW, DivergedError, PhotoList, Pixels, Problem
 from tests.engines import engine_named
 from tests.scenes import random_gaussians, skewed_camera

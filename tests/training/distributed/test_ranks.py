@@ -15,12 +15,12 @@ import torch.distributed as dist
 
 from mottle import InputError, evaluate, read_capture
 from mottle.datasets.photos import load_layers
-from mottle.scene.ply import read_ply
-from mottle.training.checkpoint import read_checkpoint
+from mottle.formats.ply.vertices import read_ply
 from mottle.training.distributed.group import Group
 from mottle.training.distributed.launching import loopback
 from mottle.training.distributed.strips import even_cuts
 from mottle.training.rig import stretches
+from mottle.training.run.checkpoint import read_checkpoint
 from tests.training.anchored.film import write_film
 from tests.training.anchored.test_course import FILM
 from tests.training.captures import TINY, trained

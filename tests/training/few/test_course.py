@@ -16,10 +16,10 @@ from mottle.cli.main import main
 from mottle.datasets.capture import Capture, View
 from mottle.datasets.few_views import spread_out
 from mottle.datasets.photos import Photo
-from mottle.training import stereo
-from mottle.training.checkpoint import read_checkpoint, write_checkpoint
+from mottle.training.data.photo_store import PhotoStore
 from mottle.training.few.seeds import dense_points
-from mottle.training.photo_store import PhotoStore
+from mottle.training.init import stereo
+from mottle.training.run.checkpoint import read_checkpoint, write_checkpoint
 from mottle.training.settings import TrainSettings
 from mottle.training.trainer import Trainer
 from tests.training.captures import TINY, trained

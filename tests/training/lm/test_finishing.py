@@ -11,10 +11,10 @@ import torch
 from mottle import InputError, Trainer, TrainSettings, evaluate, read_capture
 from mottle.cli.main import main
 from mottle.errors import DeviceError
-from mottle.scene.ply import read_ply, write_ply
-from mottle.training.checkpoint import read_checkpoint, write_checkpoint
+from mottle.formats.ply.vertices import read_ply, write_ply
 from mottle.training.lm.finishing import iteration_bounds
 from mottle.training.lm.system import System
+from mottle.training.run.checkpoint import read_checkpoint, write_checkpoint
 from tests.training.captures import TINY, trained
 
 

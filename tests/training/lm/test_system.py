@@ -8,6 +8,7 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from mottle.metrics.images import comparable, photometric_loss
 from mottle.rasterizer.jacobian import jacobian_for
 from mottle.rasterizer.stages import Columns
 from mottle.training.lm.cache import least_bytes
@@ -15,7 +16,6 @@ from mottle.training.lm.pcg import conjugate_gradients
 from mottle.training.lm.system import System
 from mottle.training.lm.tuning import Reach, Tuning
 from mottle.training.lm.unknowns import Unknowns
-from mottle.training.losses import comparable, photometric_loss
 from tests.jacobians import (
     BACKGROUND,
     CAMERAS,

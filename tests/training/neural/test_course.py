@@ -17,10 +17,10 @@ from mottle import (
     render,
 )
 from mottle.cli.main import main
-from mottle.compression import tuning
-from mottle.training.checkpoint import read_checkpoint, write_checkpoint
+from mottle.compression import fine_tuning
 from mottle.training.neural.term import Decoding
-from mottle.training.run_folder import locate_scene
+from mottle.training.run.checkpoint import read_checkpoint, write_checkpoint
+from mottle.training.run.folder import locate_scene
 from mottle.training.settings import TrainSettings
 from mottle.training.trainer import Trainer
 from tests.training.anchored.film import write_film
@@ -111,7 +111,7 @@ def test_exports_are_baked_and_say_what_that_lost(run, capture, tmp_path, capsys
 
 
 def test_compression_bakes_first_and_compares_with_the_neural_scene(run, capture, tmp_path, monkeypatch):
-    monkeypatch.setitem(tuning.DEFAULT_STEPS, "cpu", 20)
+    monkeypatch.setitem(fine_tuning.DEFAULT_STEPS, "cpu", 20)
     scene, settings = scene_in(run), CompressSettings(max_gaussians=300, steps=0)
     report = compress_scene(
         scene, tmp_path / "small.ply", settings, capture=capture, run=locate_scene(run)[1]

@@ -8,9 +8,9 @@ import torch
 
 from mottle import InputError, Similarity, evaluate, read_capture, render, transform_camera
 from mottle.datasets.photos import load_layers, write_image
-from mottle.training.checkpoint import read_checkpoint, write_checkpoint
 from mottle.training.rig import stretches
 from mottle.training.rig.course import BASES
+from mottle.training.run.checkpoint import read_checkpoint, write_checkpoint
 from mottle.training.settings import TrainSettings
 from mottle.training.trainer import Trainer
 from tests.training.captures import TINY, trained

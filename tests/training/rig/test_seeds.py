@@ -8,12 +8,12 @@ import pytest
 import torch
 
 from mottle import Camera, render
+from mottle.training.init.points import Sowing, gaussians_at
 from mottle.training.rig.backdrop import still_points
 from mottle.training.rig.layout import Layout, is_rig
 from mottle.training.rig.plates import Plate
 from mottle.training.rig.seeds import Footage
 from mottle.training.rig.velocities import Cloud, velocities
-from mottle.training.seeding import Sowing, gaussians_at
 from mottle.training.step import PhotoList, Pixels
 
 FRAMES, RADIUS, WALL = 9, 0.3, 2.0

@@ -9,9 +9,9 @@ import torch
 
 from mottle import render
 from mottle.scene.gaussians import concatenate
+from mottle.training.optim.state import TrainingState
 from mottle.training.rig import stretches
 from mottle.training.rig.temporal import retimed, settle, smooth_velocities, split_in_time
-from mottle.training.state import TrainingState
 from tests.scenes import BASES, moving_gaussians, skewed_camera
 
 

@@ -9,7 +9,7 @@ from mottle import InputError, read_capture, render
 from mottle.datasets.demo.island import island
 from mottle.datasets.demo.tracing import Tracer
 from mottle.scene.rotations import matrix_from_quaternion
-from mottle.training.state import TrainingState
+from mottle.training.optim.state import TrainingState
 from mottle.training.surface.depths import DepthMaps
 from mottle.training.surface.term import lay_flat
 from mottle.training.trainer import Trainer

@@ -1,1 +1,0 @@
-"""One splat file format per module."""

@@ -1,0 +1,233 @@
+"""What a compressed scene must go on looking like: a capture's photos, or renders of the scene as it was."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from mottle.compression.importance import Audience
+from mottle.compression.sampling import spread, views_needed
+from mottle.compression.settings import CompressSettings
+from mottle.compression.viewpoints import cameras_around
+from mottle.datasets.capture import Capture
+from mottle.datasets.photos import Photo, load_layers
+from mottle.errors import InputError
+from mottle.formats.scene_file import SceneFile
+from mottle.gpu.memory import free_bytes
+from mottle.metrics.evaluation import evaluate
+from mottle.metrics.images import psnr, ssim
+from mottle.rasterizer.rendering import render
+from mottle.scene.backgrounds import BACKGROUNDS
+from mottle.scene.camera import Camera
+from mottle.scene.edits import transform_camera
+from mottle.scene.gaussians import Gaussians
+from mottle.training import corrections
+from mottle.training.data.photo_store import PhotoStore
+from mottle.training.run.folder import Run
+
+LARGEST_PHOTO = 1600  # pixels, unless a run or the user says otherwise
+RENDERED_VIEWS = {"cpu": 160, "cuda": 320}
+RENDERED_SIZE = 1200
+JURY_VIEWS = {
+    "cpu": 400,
+    "cuda": 2000,
+}  # of a clip, unless its length needs more; no more than these are scored
+SCORED_EVERY = 10  # of the rendered views, which are used for nothing else
+_PHOTO_SHARE = 0.3  # of the free memory
+_ELSEWHERE_IF_GUESSED = 0.2
+_ERROR_VIEWS = 8
+_NO_ORIGIN = (0.0, 0.0, 0.0)
+_UNKNOWN_ERROR = 1e-3  # 30 dB, a typical scene's distance from its photos
+
+
+@dataclass(frozen=True, eq=False)
+class Footage:
+    audience: Audience
+    jury: Audience  # those by whom importance is measured: all of them, unless the scene moves
+    device: torch.device
+    pictures: Callable[[Sequence[int]], Iterable[Photo]]  # of some of the audience's cameras
+    score: Callable[[SceneFile], dict[str, Any]]  # as `evaluate` does
+    log_gains: Tensor | None = None  # [V, 3] each view's exposure
+    rendered: bool = False
+
+    @cached_property
+    def photos(self) -> PhotoStore:
+        cameras, budget = self.audience.cameras, int(_PHOTO_SHARE * free_bytes(self.device))
+        return PhotoStore(cameras, self.pictures(range(len(cameras))), self.device, budget)
+
+    def corrections(self, gaussians: Gaussians) -> Tensor:
+        log_gains = None if self.log_gains is None else self.log_gains.numpy()
+        return corrections.initial_corrections(self.audience.cameras, gaussians.means, log_gains)
+
+    def own_error(self, gaussians: Gaussians) -> float:
+        """The mean squared error that the scene has before anything is lost; the median over a few views."""
+        if self.rendered:
+            return _UNKNOWN_ERROR
+        views = range(0, len(self.audience.cameras), math.ceil(len(self.audience.cameras) / _ERROR_VIEWS))
+        errors = []
+        for view, photo in zip(views, self.pictures(views), strict=True):
+            image = _draw(gaussians, self.audience.cameras[view], self.audience).cpu()
+            image = image if self.log_gains is None else image * self.log_gains[view].exp()
+            keep = None if photo.keep is None else torch.from_numpy(photo.keep)
+            errors.append(10 ** (-psnr(image, torch.from_numpy(photo.color) / 255, keep) / 10))
+        return float(torch.stack(errors).nanmedian().nan_to_num(_UNKNOWN_ERROR))
+
+    def close(self) -> None:
+        if "photos" in vars(self):
+            self.photos.close()
+
+
+def from_capture(scene: SceneFile, capture: Capture, run: Run | None, settings: CompressSettings) -> Footage:
+    """The training photos. Those that `run` held out stay out, whatever `settings` say."""
+    trained = run.settings if run else {}
+    holdout, background = settings.holdout or trained.get("holdout"), _background(run, settings)
+    max_size = settings.max_size or trained.get("max_size") or LARGEST_PHOTO
+    withheld, refined, gains = (set(run.held_out), run.refined_cameras, run.gains) if run else (set(), {}, {})
+    capture = capture.with_few_views(trained.get("views"), trained.get("holdout"))
+    views = [view for view in capture.split(holdout)[0] if view.name not in withheld]
+    if not views:
+        raise InputError(
+            f"{capture.path} has only photos that are held out. Give the capture that was trained on."
+        )
+    if scene.gaussians.motion is not None and capture.clip is None:
+        raise InputError(
+            f"The scene moves, and {capture.path} has no times. Give the capture that was trained on, "
+            "or compress without photos."
+        )
+    cameras = [
+        replace(view.camera, camera_from_world=refined.get(view.name, view.camera).camera_from_world)
+        for view in views
+    ]
+    color, device = BACKGROUNDS[background], scene.gaussians.device
+    placed = _placed(scene, cameras, max_size)
+    used, jury = _chosen(scene.gaussians, placed, settings)
+    views = [views[index] for index in used]
+    audience = Audience([placed[index] for index in used], color, scene.antialiased)
+    if scene.gaussians.motion is not None:
+        capture, holdout = _for_scoring(capture, holdout, JURY_VIEWS[device.type]), None
+
+    def pictures(chosen: Sequence[int]) -> Iterator[Photo]:
+        layers = load_layers([views[index] for index in chosen], max_size=max_size, background=color)
+        return (photo for _, photo in layers)
+
+    def score(file: SceneFile) -> dict[str, Any]:
+        return evaluate(
+            file.in_capture_frame().to(device),
+            capture,
+            holdout=holdout,
+            max_size=max_size,
+            background=background,
+            antialiased=file.antialiased,
+            refined=refined,
+        )
+
+    log_gains = torch.tensor([gains.get(view.name, [1.0] * 3) for view in views]).log()
+    return Footage(audience, audience._replace(cameras=jury), device, pictures, score, log_gains)
+
+
+def from_renders(
+    scene: SceneFile, run: Run | None, settings: CompressSettings, given: Sequence[Camera] = ()
+) -> Footage:
+    """Renders from a run's training cameras, else from those `given` in the file's frame, else from all around."""
+    gaussians, color = scene.gaussians, BACKGROUNDS[_background(run, settings)]
+    if run and (gaussians.motion is None or all(each.time is not None for each in run.cameras.values())):
+        cameras = _placed(scene, run.cameras.values(), settings.max_size)
+        held = [name in run.held_out for name in run.cameras]
+    else:
+        usable = [each for each in given if gaussians.motion is None or each.time is not None]
+        cameras = _placed(SceneFile(gaussians), usable, settings.max_size) or cameras_around(
+            gaussians,
+            views_needed(gaussians, RENDERED_VIEWS[gaussians.device.type]),
+            settings.max_size or RENDERED_SIZE,
+            settings.seed,
+        )
+        held = [index % SCORED_EVERY == SCORED_EVERY // 2 for index in range(len(cameras))]
+    used, scored = (
+        [each for each, out in zip(cameras, held, strict=True) if out == side] for side in (False, True)
+    )
+    chosen, jury = _chosen(gaussians, used, settings)
+    scored, used = scored or used[::SCORED_EVERY], [used[index] for index in chosen]
+    if gaussians.motion is not None:
+        scored = [scored[index] for index in spread(scored, JURY_VIEWS[gaussians.device.type])]
+    audience = Audience(used, color, scene.antialiased, any_background=not (run or settings.background))
+    if not run:
+        audience = audience._replace(elsewhere=_ELSEWHERE_IF_GUESSED)
+
+    def pictures(chosen: Sequence[int]) -> Iterator[Photo]:
+        return (_photograph(gaussians, used[index], audience) for index in chosen)
+
+    def score(file: SceneFile) -> dict[str, Any]:
+        other = file.in_capture_frame().to(gaussians.device)
+        scores = []
+        for camera in scored:
+            in_world = camera.relative_to([-value for value in gaussians.origin])
+            if scene.file_from_capture is not None:
+                in_world = transform_camera(in_world, scene.file_from_capture.inverse())
+            pair = (
+                _draw(other, in_world.relative_to(other.origin), audience),
+                _draw(gaussians, camera, audience),
+            )
+            scores.append((float(psnr(*pair)), float(ssim(*pair))))
+        mean_psnr, mean_ssim = torch.tensor(scores, dtype=torch.float64).mean(dim=0).tolist()
+        return {"psnr": mean_psnr, "ssim": mean_ssim, "scored_on": "renders", "views": len(scores)}
+
+    return Footage(
+        audience, audience._replace(cameras=jury), gaussians.device, pictures, score, rendered=True
+    )
+
+
+def _chosen(
+    gaussians: Gaussians, cameras: list[Camera], settings: CompressSettings
+) -> tuple[list[int], list[Camera]]:
+    """The views whose pictures fine-tuning needs, and the cameras of the jury."""
+    if gaussians.motion is None:
+        return list(range(len(cameras))), cameras
+    jury = spread(cameras, views_needed(gaussians, JURY_VIEWS[gaussians.device.type]))
+    visited = len(cameras) if settings.steps is None else max(settings.steps, _ERROR_VIEWS)
+    return sorted(spread(cameras, visited)), [cameras[index] for index in jury]
+
+
+def _for_scoring(capture: Capture, holdout: int | None, most: int) -> Capture:
+    """With a split of its own, of which at most so many views are scored."""
+    train, held_out = capture.split(holdout)
+    scored = held_out or train
+    scored = [scored[index] for index in sorted(spread([view.camera for view in scored], most))]
+    if not held_out:
+        return replace(capture, views=scored, test_names=frozenset())
+    return replace(capture, views=[*train, *scored], test_names=frozenset(view.name for view in scored))
+
+
+def _background(run: Run | None, settings: CompressSettings) -> str:
+    trained = run.settings.get("background") if run else None
+    return settings.background or (trained if trained in BACKGROUNDS else "black")
+
+
+def _placed(scene: SceneFile, cameras: Iterable[Camera], max_size: int | None) -> list[Camera]:
+    """A capture's cameras, moved as the scene's file has moved it and relative to its origin."""
+    if scene.file_from_capture is not None:
+        cameras = (transform_camera(camera, scene.file_from_capture) for camera in cameras)
+    return [camera.limited_to(max_size).relative_to(scene.gaussians.origin) for camera in cameras]
+
+
+def _draw(gaussians: Gaussians, camera: Camera, audience: Audience) -> Tensor:
+    """`camera` is relative to the scene's origin."""
+    drawn = render(
+        replace(gaussians, origin=_NO_ORIGIN),
+        camera,
+        background=audience.background,
+        antialiased=audience.antialiased,
+    )
+    return drawn.color.clamp(0, 1)
+
+
+def _photograph(gaussians: Gaussians, camera: Camera, audience: Audience) -> Photo:
+    """With alpha, so that fine-tuning keeps the scene right over any background."""
+    drawn = render(replace(gaussians, origin=_NO_ORIGIN), camera, background=audience.background)
+    color, alpha = (
+        (255 * image.clamp(0, 1)).round().byte().cpu().numpy() for image in (drawn.color, drawn.alpha)
+    )
+    return Photo(color, alpha, None)

@@ -1,0 +1,51 @@
+"""The record that marks a folder as poses that Mottle solved."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from mottle.datasets.colmap.reader import PHOTOS_POINTER
+from mottle.errors import InputError
+from mottle.files import write_bytes, write_json
+
+RECORD_FILE = "poses.json"
+_FORMAT = "mottle poses 1"
+
+
+@dataclass(frozen=True)
+class Record:
+    source: str
+    fingerprint: str
+    frames: int | None
+    seed: int
+    registered: int
+    total: int
+    notes: list[str]
+    reference: dict[str, Any] | None
+    times: dict[str, Any] | None = None  # each video frame's clip number and second; not in older files
+
+
+def read_record(out: Path) -> Record | None:
+    """What is solved in `out`, or None if it is free. A folder that holds something else is refused."""
+    if not out.exists():
+        return None
+    if not out.is_dir():
+        raise InputError(f"{out} is a file. Give a new or empty folder for the poses.")
+    if all(entry.name.startswith(".") for entry in out.iterdir()):
+        return None
+    try:
+        fields = json.loads((out / RECORD_FILE).read_bytes())
+        record = Record(**fields) if fields.pop("format") == _FORMAT else None
+    except (FileNotFoundError, ValueError, TypeError, KeyError, AttributeError):
+        record = None
+    if record is None:
+        raise InputError(f"{out} holds other files than solved poses. Give a new or empty folder for them.")
+    has_pictures = (out / "images").is_dir() or (out / PHOTOS_POINTER).is_file()
+    return record if has_pictures and (out / "sparse" / "0" / "images.bin").is_file() else None
+
+
+def write_record(out: Path, record: Record, *, pointer: bool) -> None:
+    write_json(out / RECORD_FILE, {"format": _FORMAT, **asdict(record)})
+    if pointer:
+        write_bytes(out / PHOTOS_POINTER, f"{record.source}\n".encode(errors="surrogateescape"))

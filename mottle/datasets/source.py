@@ -1,0 +1,78 @@
+"""Lists the photos and clips that a user gave, and fingerprints them."""
+
+import hashlib
+import os
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from mottle.datasets import images
+from mottle.datasets.finding import photos_under, videos_in
+from mottle.datasets.solved import RECORD_FILE
+from mottle.errors import InputError
+
+MIN_PICTURES = 3
+
+_EXPECTED = "Give a folder of photos, a video, or a folder of clips."
+_OUTPUT_MARKS = (RECORD_FILE, "scene.ply", "metrics.json", f"capture/{RECORD_FILE}")
+_SAMPLES, _SAMPLE_BYTES = 16, 4096
+
+
+@dataclass(frozen=True)
+class Source:
+    path: Path  # absolute
+    photos: list[Path]
+    clips: list[Path]
+
+    def fingerprint(self) -> str:
+        """Of names, sizes and samples of the content: quick, and the same for a copy."""
+        digest = hashlib.sha256()
+        for path in self.photos + self.clips:
+            size = path.stat().st_size
+            digest.update(ascii((path.relative_to(self.path).as_posix(), size)).encode())
+            with path.open("rb") as file:
+                for sample in range(_SAMPLES):
+                    file.seek(size * sample // _SAMPLES)
+                    digest.update(file.read(_SAMPLE_BYTES))
+        return digest.hexdigest()
+
+
+def list_source(path: Path, out: Path) -> Source:
+    """What is in `path`, less what Mottle itself wrote below it. Both paths are absolute."""
+    if not path.exists():
+        raise InputError(f"{path} does not exist. {_EXPECTED}")
+    if not path.is_dir():
+        if images.has_image_suffix(path.name):
+            raise InputError(f"{path} is one photo, and poses need several. Give its folder, {path.parent}.")
+        return Source(path, [], [path])
+    if out == path:
+        raise InputError(f"{out} is the source, which is never written to. Choose another folder for --out.")
+
+    @cache
+    def is_output(folder: Path) -> bool:
+        if folder == path:
+            return False
+        return folder == out or any((folder / m).exists() for m in _OUTPUT_MARKS) or is_output(folder.parent)
+
+    # os.path.isfile passes over broken links and pipes.
+    photos = [p for p in photos_under(path) if not is_output(p.parent) and os.path.isfile(p)]  # noqa: PTH113
+    # A live photo comes with a short clip of the same name, filmed from the same spot.
+    stills = {photo.with_suffix("") for photo in photos} if len(photos) >= MIN_PICTURES else set()
+    clips = [clip for clip in videos_in(path) if clip.with_suffix("") not in stills]
+    if not photos and not clips:
+        raise InputError(f"{path} has neither photos nor video. {_EXPECTED}")
+    return Source(path, _without_copies(photos), clips)
+
+
+def _without_copies(photos: list[Path]) -> list[Path]:
+    """Less RAW files beside their JPEGs, and `images_2` and the like beside `images`."""
+    developed = {p.with_suffix("") for p in photos if p.suffix.lower() in images.READABLE_SUFFIXES}
+    folders = {photo.parent for photo in photos}
+
+    def is_copy(photo: Path) -> bool:
+        base, _, factor = photo.parent.name.rpartition("_")
+        if base == "images" and factor in ("2", "4", "8") and photo.parent.with_name(base) in folders:
+            return (photo.parent.with_name(base) / photo.stem) in developed
+        return photo.suffix.lower() not in images.READABLE_SUFFIXES and photo.with_suffix("") in developed
+
+    return [photo for photo in photos if not is_copy(photo)]

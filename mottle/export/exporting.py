@@ -1,0 +1,235 @@
+"""Writes a scene in the format that a file name asks for."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from mottle.errors import InputError
+from mottle.export.baking import bake_harmonics
+from mottle.export.frames import prepare_frames
+from mottle.export.preparing import Edits, Prepared, prepare
+from mottle.formats import gltf, native, page, sog, splat, spz
+from mottle.formats.ply import compressed, plain
+from mottle.formats.ply.vertices import OPAQUE_LOGIT
+from mottle.formats.scene_file import SceneFile
+from mottle.rasterizer.conventions import MIN_QUATERNION_NORM2
+from mottle.scene.camera import Camera
+from mottle.scene.gaussians import Gaussians
+from mottle.scene.harmonics import MAX_DEGREE
+from mottle.scene.motion import check_time
+from mottle.scene.similarity import Similarity
+from mottle.scene.visibility import BROWSER_LIMIT
+
+EXPORT_SUFFIXES = (".ply", ".compressed.ply", ".splat", ".spz", ".sog", ".glb", ".html")
+MOVING_SUFFIXES = (".ply", ".html")  # those that keep motion
+
+
+@dataclass(frozen=True, eq=False)
+class ExportReport:
+    path: Path
+    bytes: int
+    gaussians: int
+    dropped: list[str]  # what the edits removed and what the format lost, a sentence each
+    file_from_capture: Similarity | None  # recorded in the file; None if that is in the capture's frame
+
+    def __str__(self) -> str:
+        lines = [
+            f"Wrote {self.path}: {self.gaussians:,} Gaussians, {size_in_words(self.bytes)}.",
+            *self.dropped,
+        ]
+        if self.file_from_capture is not None:
+            lines.append("The scene was moved from its capture's frame, and the transform is recorded.")
+        return "\n  ".join(lines)
+
+
+@dataclass(frozen=True)
+class Format:
+    write: Callable[[Path, SceneFile, Sequence[Camera]], list[str]]  # returns what was lost
+    for_web: bool = True  # whether scenes come out upright, with unit rotations
+    keeps_motion: bool = False
+    most: int | None = None  # Gaussians in a file
+    records: bool = True  # whether a file says how its scene was moved
+
+
+@dataclass(frozen=True, eq=False)
+class Export:
+    """A scene on its way into a format."""
+
+    scene: SceneFile
+    format: Format
+    cameras: Sequence[Camera]
+    edits: Edits
+    device: torch.device  # where to compute
+
+    def baked(self, **options: Any) -> tuple["Export", list[str]]:
+        """With harmonics in place of any neural appearance, and what that lost. `options` are `bake_harmonics`'s."""
+        if self.scene.gaussians.decoder is None:
+            return self, []
+        degree = MAX_DEGREE if self.edits.sh_degree is None else min(self.edits.sh_degree, MAX_DEGREE)
+        gaussians = self.scene.gaussians.to(self.device)
+        baked = bake_harmonics(
+            gaussians, cameras=self.cameras, sh_degree=degree, source=self.scene, **options
+        )
+        scene = replace(self.scene, gaussians=baked.gaussians.to(self.scene.gaussians.device))
+        return replace(self, scene=scene), [str(baked)]
+
+    def write(self, path: Path, time: float | None = None) -> ExportReport:
+        gaussians = self.scene.gaussians
+        if gaussians.motion is None or (time is None and self.format.keeps_motion):
+            scene = replace(self.scene, gaussians=gaussians.to(self.device))
+            return self._write(path, prepare(scene, self.cameras, self.edits, for_web=self.format.for_web))
+        [report] = self.write_frames([path], [0.0 if time is None else check_time(time)])
+        if time is None:
+            report.dropped.append(
+                f"This format has no motion, so it holds the first of {gaussians.clip.frames:,} frames. "
+                "`mottle export` takes --time T for another, and --sequence for a file of each."
+            )
+        return report
+
+    def write_frames(self, paths: Sequence[Path], times: Sequence[float]) -> Iterator[ExportReport]:
+        frames = prepare_frames(
+            self.scene, self.cameras, self.edits, times, for_web=self.format.for_web, device=self.device
+        )
+        return map(self._write, paths, frames)
+
+    def _write(self, path: Path, prepared: Prepared) -> ExportReport:
+        scene, cameras, dropped = prepared
+        if self.format.for_web:
+            scene = replace(scene, gaussians=with_unit_rotations(scene.gaussians))
+        dropped += self.format.write(path, scene, cameras)
+        count = min(len(scene.gaussians), self.format.most or len(scene.gaussians))
+        recorded = scene.file_from_capture if self.format.records else None
+        return ExportReport(path, path.stat().st_size, count, dropped, recorded)
+
+
+def export_scene(
+    gaussians: Gaussians,
+    path: Path | str,
+    *,
+    cameras: Sequence[Camera] = (),
+    edits: Edits | None = None,
+    source: SceneFile | None = None,
+    background: Sequence[float] = (0.0, 0.0, 0.0),
+    sog_quality: sog.Quality = "normal",
+    spz_version: int = 3,
+    spz_axes: spz.Axes = "rub",
+    time: float | None = None,
+    keep_neural: bool = False,
+    device: torch.device | str | None = None,
+) -> ExportReport:
+    """Write `gaussians` in the format that the suffix of `path` names.
+
+    Args:
+        cameras: The capture's, in the frame of `gaussians`. They show the subject and which way is up.
+        edits: What to change on the way. Every format but plain PLY comes out upright unless these say not.
+        source: The file that `gaussians` were read from, so that what it has recorded carries over.
+        background: The colour behind the scene in a page.
+        sog_quality: "high" takes finer steps and a larger palette of view-dependent colours.
+        spz_version: 3, or 4, which fewer programs read.
+        spz_axes: "rub" as SPZ specifies, or "rdf" for programs that expect a PLY's axes in it.
+        time: Write a moving scene as it stands then, from 0 to 1. Without it, a format that has no motion
+            gets the first frame.
+        keep_neural: Write a neural scene's decoder, which only a plain PLY holds and only
+            Mottle reads. Otherwise it is baked into harmonics.
+        device: Where to compute; by default where the Gaussians are.
+    """
+    path = Path(path)
+    form = format_of(path, background, sog_quality, spz_version, spz_axes)
+    gaussians = gaussians.map(lambda column: column.detach().float())
+    scene = SceneFile(gaussians) if source is None else replace(source, gaussians=gaussians)
+    export = Export(scene, form, cameras, edits or Edits(), torch.device(device or gaussians.device))
+    if keep_neural:
+        require_room_for_a_decoder(path)
+    export, losses = (export, []) if keep_neural else export.baked()
+    report = export.write(path, time)
+    report.dropped[:0] = losses
+    return report
+
+
+def require_room_for_a_decoder(path: Path) -> None:
+    if export_suffix(path) != ".ply":
+        raise InputError(
+            f"{path} cannot hold a neural appearance. Write a plain .ply, or leave out --keep-neural."
+        )
+
+
+def format_of(
+    path: Path, background: Sequence[float], sog_quality: sog.Quality, spz_version: int, spz_axes: spz.Axes
+) -> Format:
+    suffix = export_suffix(path)
+    keeps_motion = suffix in MOVING_SUFFIXES
+    if suffix == ".html":
+        return Format(partial(page.write, background=background), True, keeps_motion, BROWSER_LIMIT)
+    writers: dict[str, Callable[[Path, SceneFile], list[str]]] = {
+        ".ply": plain.write,
+        ".compressed.ply": compressed.write,
+        ".splat": splat.write,
+        ".spz": partial(spz.write, version=spz_version, axes=spz_axes),
+        ".sog": partial(sog.write, quality=sog_quality),
+        ".glb": gltf.write,
+    }
+    return Format(lambda path, scene, _: writers[suffix](path, scene), suffix != ".ply", keeps_motion)
+
+
+def numbered(path: Path, count: int) -> list[Path]:
+    """ball_0000.ply, ball_0001.ply and so on, for ball.ply."""
+    cut, digits = len(export_suffix(path)), max(4, len(str(count - 1)))
+    stem, suffix = path.name[:-cut], path.name[-cut:]
+    return [path.with_name(f"{stem}_{number:0{digits}}{suffix}") for number in range(count)]
+
+
+def summary_of(reports: Sequence[ExportReport]) -> str:
+    """Of a sequence. A loss is told once, for the first frame that has it."""
+    first, counts = reports[0], [report.gaussians for report in reports]
+    if len(reports) == 1:
+        return str(first)
+    count = f"{min(counts):,}" + f" to {max(counts):,}" * (min(counts) < max(counts))
+    size = size_in_words(sum(report.bytes for report in reports))
+    losses: dict[str, str] = {}  # by their wording, without the numbers
+    for report in reports:
+        for loss in report.dropped:
+            losses.setdefault(re.sub(r"[\d,.]", "", loss), f"First in {report.path.name}: {loss}")
+    lines = [
+        f"Wrote {len(reports):,} files, {first.path} to {reports[-1].path.name}: "
+        f"{count} Gaussians each, {size} in all.",
+        *losses.values(),
+    ]
+    if first.file_from_capture is not None:
+        lines.append("All were moved alike from their capture's frame, and the transform is recorded.")
+    return "\n  ".join(lines)
+
+
+def size_in_words(size: float) -> str:
+    return f"{size / 1e6:.1f} MB" if size >= 1e6 else f"{size / 1e3:.1f} kB"
+
+
+def export_suffix(path: Path) -> str:
+    """The one of `EXPORT_SUFFIXES` that `path` has."""
+    matches = [suffix for suffix in EXPORT_SUFFIXES if path.name.lower().endswith(suffix)]
+    if path.suffix.lower() == native.SUFFIX:
+        raise InputError(f"{path} is not a format that is exported. Write it with `mottle compress`.")
+    if not matches:
+        raise InputError(f"{path} names no format. End the name with one of {', '.join(EXPORT_SUFFIXES)}.")
+    return max(matches, key=len)
+
+
+def with_unit_rotations(gaussians: Gaussians) -> Gaussians:
+    """Compact formats cannot hold a zero quaternion. Such a Gaussian is not drawn, so it becomes clear."""
+    lengths2 = gaussians.rotations.double().square().sum(dim=1, keepdim=True)
+    drawn = lengths2 > MIN_QUATERNION_NORM2
+    unit = (gaussians.rotations / lengths2.sqrt()).float()
+    motion = None
+    if gaussians.motion is not None:  # what is added to a rotation over time shrinks with it
+        moves, lengths = gaussians.moves, lengths2.sqrt().where(drawn, 1)
+        motion = moves._replace(turning=moves.turning / lengths[:, None].to(moves.turning)).joined()
+    return replace(
+        gaussians,
+        motion=motion,
+        rotations=torch.where(drawn, unit, unit.new_tensor([1, 0, 0, 0])),
+        opacity_logits=gaussians.opacity_logits.where(drawn[:, 0], -OPAQUE_LOGIT),
+    )

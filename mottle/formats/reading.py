@@ -1,0 +1,147 @@
+"""Reads a scene file of any format, which it tells by content."""
+
+import json
+import struct
+import zlib
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from zipfile import BadZipFile
+
+import torch
+from zstandard import ZstdError
+
+from mottle.errors import InputError
+from mottle.formats import cloud, gltf, gltf_asset, native, page, sog, splat, spz
+from mottle.formats.limits import MAX_METADATA_BYTES
+from mottle.formats.names import SCENE_FILE, SPLAT_IMAGE_MAGIC
+from mottle.formats.ply import compressed, plain
+from mottle.formats.ply.tables import read_tables
+from mottle.formats.ply.vertices import holds_points
+from mottle.formats.scene_file import SceneFile
+
+__all__ = ["SceneFile", "read_scene"]
+
+READABLE = ".mottle, PLY, compressed PLY, .splat, SPZ, SOG, glTF or point-cloud"
+
+# What a reader raises when a file is not as its format promises. Torch has only RuntimeError for
+# shapes that do not fit, and metadata can be of any type and depth.
+_DAMAGE = (
+    *(ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RuntimeError),
+    *(EOFError, OSError, struct.error, zlib.error, ZstdError, BadZipFile),
+)
+
+
+def read_scene(path: Path | str, *, spz_axes: spz.Axes | None = None) -> SceneFile:
+    """The scene in a file, a run or an unbundled SOG folder: float32, on the CPU, without non-finite Gaussians.
+
+    `spz_axes` says how an SPZ file is stored, in place of what it declares or is assumed to.
+    """
+    path = Path(path)
+    if (path / SCENE_FILE).is_file():
+        path = path / SCENE_FILE
+    elif path.is_dir():
+        if not (path / sog.META_FILE).is_file():
+            raise InputError(f"{path} is a folder, but neither a run nor a SOG scene. Give a scene file.")
+        path = path / sog.META_FILE
+    try:
+        with path.open("rb") as stream:
+            start = stream.read(4096)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror or error}. Check the path.") from error
+
+    name, reader = _recognize(path, start, spz_axes)
+    try:
+        return _tidied(reader(path))
+    except InputError:
+        raise
+    except (MemoryError, *_DAMAGE) as error:
+        if isinstance(error, MemoryError) or "allocate" in str(error):
+            raise InputError(f"{path} does not fit in memory. Free some, or use a smaller scene.") from error
+        raise InputError(
+            f"{path} is a damaged {name} file: {_cause(error)}. Copy or export it again."
+        ) from error
+
+
+def _recognize(
+    path: Path, start: bytes, spz_axes: spz.Axes | None
+) -> tuple[str, Callable[[Path], SceneFile]]:
+    if start.startswith(native.MAGIC):
+        return native.SUFFIX, native.read
+    if start.startswith((b"ply\n", b"ply\r")):
+        return "PLY", _read_ply
+    if start.startswith((spz.MAGIC, spz.GZIP_MAGIC)):
+        return "SPZ", partial(spz.read, axes=spz_axes)
+    if start.startswith(sog.MAGIC):
+        return "SOG", sog.read_bundle
+    if start.startswith(gltf_asset.MAGIC):
+        return "GLB", gltf.read_glb
+    if start.startswith(page.MAGIC):
+        return "HTML", page.read
+    if start and path.suffix.lower() == native.SUFFIX and not start.startswith(b"version https://git-lfs"):
+        raise InputError(
+            f"{path} is a damaged {native.SUFFIX} file: its first bytes are wrong. Copy it again."
+        )
+    if start.startswith(SPLAT_IMAGE_MAGIC):
+        raise InputError(
+            f"{path} is a picture of 2D Gaussians, not a scene. Draw it: mottle image {path} out.png."
+        )
+    if kind := cloud.kind_of(path, start):
+        return kind.upper(), partial(cloud.read, kind=kind)
+    if path.suffix.lower() in cloud.UNREAD_SUFFIXES:
+        raise InputError(
+            f"{path} is a kind of point cloud that Open3D does not read. Convert it to PLY, with "
+            "CloudCompare or PDAL, say."
+        )
+    # Rows are floats and bytes, so they may start with a brace; text has no room for a NUL or a high byte.
+    is_text = start.isascii() and b"\0" not in start
+    if not is_text and splat.looks_like_rows(start):
+        return ".splat", splat.read
+    if start.removeprefix(b"\xef\xbb\xbf").lstrip().startswith(b"{"):
+        return "JSON", _read_json
+    if start.startswith(b"version https://git-lfs"):
+        raise InputError(f"{path} is a Git LFS pointer, not the scene itself. Run `git lfs pull`.")
+    raise InputError(f"{path} is {'not a scene file' if start else 'empty'}. Give a {READABLE} file.")
+
+
+def _read_ply(path: Path) -> SceneFile:
+    tables = read_tables(path)
+    if holds_points(tables):
+        return cloud.read_ply(tables)
+    return compressed.read(tables) if compressed.holds_compressed(tables) else plain.read(tables)
+
+
+def _read_json(path: Path) -> SceneFile:
+    if path.stat().st_size > MAX_METADATA_BYTES:
+        raise InputError(
+            f"{path} is JSON of over {MAX_METADATA_BYTES >> 20} MiB. If it is glTF, convert it to GLB."
+        )
+    document = json.loads(path.read_bytes())
+    if "means" in document:
+        return sog.read_folder(path, document)
+    if "lodLevels" in document:
+        raise InputError(f"{path} indexes a streamed SOG scene. Give one part's {sog.META_FILE}.")
+    if "asset" in document:
+        return gltf.read(path, document)
+    raise InputError(f"{path} is JSON, but neither SOG nor glTF. Give a {READABLE} file.")
+
+
+def _tidied(scene: SceneFile) -> SceneFile:
+    gaussians, notes = scene.gaussians, list(scene.notes)
+    # A sum is many times quicker than a test of each value, and is finite only if they all are.
+    if not all(column.sum().isfinite() for column in gaussians.columns().values()):
+        gaussians = gaussians[gaussians.finite_rows()]
+    if dropped := len(scene.gaussians) - len(gaussians):
+        notes.append(f"Dropped {dropped:,} of {len(scene.gaussians):,} Gaussians for non-finite values.")
+    return replace(scene, gaussians=gaussians.map(torch.Tensor.contiguous), notes=notes)
+
+
+def _cause(error: BaseException) -> str:
+    if isinstance(error, EOFError | struct.error):
+        return "it ends too early"
+    if isinstance(error, BadZipFile):
+        return f"its archive is truncated or corrupt ({error})"
+    if isinstance(error, KeyError):
+        return f"{error!s:.200} is missing or unknown"
+    return f"{error!s:.200}".rstrip(".")

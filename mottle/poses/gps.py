@@ -1,0 +1,84 @@
+"""Sets a solved model on the Earth: metres east, north and up from a reference point."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from mottle.poses.job import Picture
+
+MAX_NOISE = 0.25  # of the cameras' spread; beyond it GPS says too little about scale and direction
+MIN_FIXES = 4  # three fit almost anything, so their error says nothing
+_RADIUS, _ECCENTRICITY_SQUARED = 6378137.0, 6.69437999014e-3  # WGS 84
+
+
+@dataclass(frozen=True)
+class Alignment:
+    scale: float
+    rotation: np.ndarray  # [3, 3]; a position becomes scale * rotation @ position + translation
+    translation: np.ndarray
+    error_metres: float  # root mean square, over the fixes that were used
+    used: int
+    tilt_guessed: bool  # the fixes lie on a line, about which the model could roll
+
+
+def local_places(pictures: list[Picture]) -> tuple[np.ndarray, tuple[float, float, float] | None]:
+    """[N, 3] east, north and up, or NaN, and their origin: the fix in the middle of them."""
+    places = np.full((len(pictures), 3), np.nan)
+    located = [index for index, picture in enumerate(pictures) if picture.gps]
+    if not located:
+        return places, None
+    fixes = np.array([pictures[index].gps for index in located], float)
+    known = np.isfinite(fixes[:, 2])
+    fixes[~known, 2] = np.median(fixes[known, 2]) if known.any() else 0
+    north, east = np.radians(fixes[:, :2].T)
+    up = np.column_stack([np.cos(north) * np.cos(east), np.cos(north) * np.sin(east), np.sin(north)])
+    normal = _RADIUS / np.sqrt(1 - _ECCENTRICITY_SQUARED * up[:, 2:] ** 2)
+    earth = up * (normal * [1, 1, 1 - _ECCENTRICITY_SQUARED] + fixes[:, 2:])
+    middle = np.linalg.norm(earth - np.median(earth, axis=0), axis=1).argmin()
+    eastward = np.array([-np.sin(east[middle]), np.cos(east[middle]), 0])
+    places[located] = (earth - earth[middle]) @ np.column_stack(
+        [eastward, np.cross(up[middle], eastward), up[middle]]
+    )
+    return places, tuple(fixes[middle].tolist())
+
+
+def align(world_from_cameras: np.ndarray, places: np.ndarray) -> Alignment | None:
+    """From cameras [N, 3, 4] to their `places` [N, 3]; None if those are too few or too noisy."""
+    located = np.isfinite(places).all(axis=1)
+    if located.sum() < MIN_FIXES:
+        return None
+    poses, places = world_from_cameras[located], places[located]
+    centres = poses[:, :, 3]
+    # A stale fix from another town is dropped first, and then whatever fits much worse than the rest.
+    errors = np.linalg.norm(places - np.median(places, axis=0), axis=1) / 3
+    for _ in range(5):
+        used = errors <= 3 * np.median(errors) + 1e-3
+        ours, theirs = centres[used] - centres[used].mean(axis=0), places[used] - places[used].mean(axis=0)
+        if used.sum() < MIN_FIXES or not ours.any() or theirs.std(axis=0).max() < 1e-3:
+            return None
+        rotation = _rotation(theirs.T @ ours)
+        scale = float(np.sum(theirs * (ours @ rotation.T)) / np.sum(ours**2))
+        translation = places[used].mean(axis=0) - scale * rotation @ centres[used].mean(axis=0)
+        errors = np.linalg.norm(scale * centres @ rotation.T + translation - places, axis=1)
+    error = float(np.sqrt(np.mean(errors[used] ** 2)))
+    _, spreads, axes = np.linalg.svd(scale * ours / np.sqrt(len(ours)), full_matrices=False)
+    if error > MAX_NOISE * np.linalg.norm(spreads):
+        return None
+    on_a_line = bool(spreads[1] < max(error, 0.01 * spreads[0]))
+    if on_a_line:
+        rotation = _levelled(rotation, axes[0], poses)
+        translation = places[used].mean(axis=0) - scale * rotation @ centres[used].mean(axis=0)
+    return Alignment(scale, rotation, translation, error, int(used.sum()), on_a_line)
+
+
+def _levelled(rotation: np.ndarray, line: np.ndarray, poses: np.ndarray) -> np.ndarray:
+    """`rotation`, rolled about `line` until the cameras are upright, or else look straight down."""
+    top, back = -poses[:, :, 1].mean(axis=0), -poses[:, :, 2].mean(axis=0)
+    up = top if np.linalg.norm(np.cross(top, line)) > 0.5 else back
+    ahead = rotation @ line
+    return _rotation(np.outer(ahead, line) + np.outer(np.cross(ahead, (0, 0, 1)), np.cross(line, up)))
+
+
+def _rotation(correlation: np.ndarray) -> np.ndarray:
+    u, _, vt = np.linalg.svd(correlation)
+    return u @ np.diag([1, 1, np.linalg.det(u @ vt)]) @ vt

@@ -1,0 +1,128 @@
+"""Chooses what the user left open: steps, Gaussians, photo size and photo memory. Predicts the time."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+
+from mottle.errors import InputError
+from mottle.gpu.memory import working_bytes
+from mottle.scene.camera import Camera
+from mottle.training.config import memory
+from mottle.training.config.presets import PRESETS
+from mottle.training.data.kinds import STATIC, Kind
+from mottle.training.distributed.ranks import ALONE, Ranks
+from mottle.training.settings import MOST_STEPS, TrainSettings
+
+
+class Limits(NamedTuple):
+    steps: int
+    max_gaussians: int
+    max_size: int
+
+
+class Budget(NamedTuple):
+    limits: Limits
+    photo_bytes: int
+    notes: list[str]  # where memory overruled a choice
+
+
+_USUAL_VIEWS = 160  # steps grow with the square root of any more
+_USUAL_PIXELS = {"cuda": 1_000_000, "cpu": 100_000}  # smaller photos have cheaper steps, and get more
+_SMALL_POWER = {"cuda": 0.15, "cpu": 0.25}  # a GPU gains less from their being small
+_MOST_VISITS = 300  # steps per photo; past it, a few photos are only learned by heart
+_FEWEST_STEPS = 1_000  # or the preset's own, if that is less
+_GAUSSIANS_PER_PIXEL = 2  # of one photo; more have no detail left to fit
+_FEW_VIEWS_GAUSSIANS_PER_PIXEL = 0.6  # with more, a few photos are learned by heart
+_LARGE_SITE_PIXELS = 200_000_000  # of all photos; beyond it, a GPU's budget grows in proportion
+_FEWEST_GAUSSIANS = 1_000
+_PHOTO_SHARE = 0.4  # of free memory, at most
+# More for each Gaussian that may move: a rig's widest basis, or one camera's posed and baked copies.
+_RIG_BYTES, _ONE_CAMERA_BYTES = 400, 1_000
+_DECODER_BYTES = 1_500  # a pixel: about a dozen pictures of 32 channels, for autograd
+_LONG_CLIP_PHOTOS = 320  # room for this many, which is enough to stream them, however long the clip is
+
+
+def preset_limits(
+    settings: TrainSettings, cameras: Sequence[Camera], device_type: str, solid: float = 1.0
+) -> Limits:
+    """`solid` is the share of pixels that are neither transparent nor masked out."""
+    effort, views = PRESETS[device_type][settings.preset], len(cameras)
+    longest = max(max(each.width, each.height) for each in cameras)
+    max_size = settings.max_size or min(effort.max_size, longest)
+    pixels = [max(solid * each, 1) for each in _pixels(cameras, max_size)]
+
+    many, small = max(views / _USUAL_VIEWS, 1), max(_USUAL_PIXELS[device_type] / max(pixels), 1)
+    steps = min(effort.steps * many**0.5 * min(small ** _SMALL_POWER[device_type], 2), _MOST_VISITS * views)
+    steps = max(steps, effort.fewest_visits * views, min(_FEWEST_STEPS, effort.steps))
+    density = _FEW_VIEWS_GAUSSIANS_PER_PIXEL if settings.views else _GAUSSIANS_PER_PIXEL
+    gaussians = min(effort.max_gaussians, density * max(pixels))
+    if device_type == "cuda" and cameras[0].time is None:  # a clip's frames all show the same site
+        gaussians = max(gaussians, effort.max_gaussians * sum(pixels) / _LARGE_SITE_PIXELS)
+    return Limits(int(round(steps, -2)), max(round(gaussians), _FEWEST_GAUSSIANS), max_size)
+
+
+def plan_budget(
+    settings: TrainSettings,
+    cameras: Sequence[Camera],
+    device: torch.device,
+    free: int,
+    kind: Kind = STATIC,
+    *,
+    existing: int = 0,
+    solid: float = 1.0,
+    ranks: Ranks = ALONE,
+) -> Budget:
+    """`free` is in bytes, of one rank. `existing` Gaussians, of a scene or checkpoint to go on from, must all fit."""
+    steps, gaussians, max_size = preset_limits(settings, cameras, device.type, solid)
+    steps, pixels = min(round(steps * kind.blocks_per_view), MOST_STEPS), _pixels(cameras, max_size)
+    gaussians = settings.max_gaussians or max(gaussians, existing)
+    if gaussians < existing:
+        raise InputError(
+            f"The scene has {existing:,} Gaussians already. Raise --max-gaussians or leave it out."
+        )
+
+    if settings.photo_memory is not None:
+        photo_bytes = int(settings.photo_memory * 2**30)
+    elif ranks.size > 1:
+        photo_bytes = 0  # a step reads just the rows of its strip
+    elif settings.blocks > 1:
+        photo_bytes = memory.turn_photo_bytes(max(pixels))
+    elif kind.long_clip:
+        photo_bytes = min(int(_PHOTO_SHARE * free), _LONG_CLIP_PHOTOS * 3 * max(pixels))
+    else:
+        photo_bytes = int(_PHOTO_SHARE * free)
+    spare = free - min(photo_bytes, 5 * sum(pixels)) - working_bytes(max(pixels))
+    spare -= _DECODER_BYTES * max(pixels) * (settings.appearance != "harmonics")
+    each = memory.bytes_per_gaussian(settings.sh_degree, settings.optimizer)
+    if cameras[0].time is not None:
+        each += _ONE_CAMERA_BYTES if kind.one_camera else _RIG_BYTES
+    if settings.batch > 1 or settings.term_flag:  # summed gradients, and with terms what autograd keeps
+        each += each // (2 if settings.term_flag else 3)
+    fitting = ranks.size * (spare // each)
+    if settings.blocks > 1:
+        fitting = (spare - memory.turn_photo_bytes(max(pixels))) // each // 2 * settings.blocks
+    if fitting < max(existing, min(gaussians, _FEWEST_GAUSSIANS)):
+        raise InputError(
+            f"{device} has {free / 2**30:.2f} GiB free, too little for photos of {max_size} px and "
+            f"{max(existing, _FEWEST_GAUSSIANS):,} Gaussians. Free some memory, or lower --max-size or --photo-memory."
+        )
+    notes = []
+    if fitting < gaussians:
+        notes.append(
+            f"{free / 2**30:.1f} GiB of free memory has room for {fitting:,} Gaussians, not {gaussians:,}."
+        )
+    limits = Limits(steps if settings.steps is None else settings.steps, min(gaussians, fitting), max_size)
+    return Budget(limits, photo_bytes, notes)
+
+
+def _pixels(cameras: Sequence[Camera], max_size: int) -> list[int]:
+    return [each.width * each.height for each in (camera.limited_to(max_size) for camera in cameras)]
+
+
+def expected_seconds(steps: int, gaussians: int, pixels: float, device: torch.device) -> float:
+    """Good to about a factor of two: times of an H200 and of one server core, scaled by cores."""
+    if device.type == "cuda":
+        slowdown = 132 / torch.cuda.get_device_properties(device).multi_processor_count
+        return steps * (0.1e-3 + slowdown * (0.3e-9 * pixels + 0.55e-9 * gaussians))
+    return steps * (285e-9 * pixels + 220e-9 * gaussians) / torch.get_num_threads() ** 0.8

@@ -1,0 +1,1 @@
+"""The training photos and cameras, as the step reads them."""

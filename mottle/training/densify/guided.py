@@ -1,0 +1,107 @@
+"""The default strategy: the budget goes to the Gaussians that the photos pull apart."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mottle.scene.gaussians import Gaussians
+from mottle.scene.rotations import matrix_from_quaternion
+from mottle.training.densify.strategy import Change, Event, Strategy, best, in_world, living
+from mottle.training.optim.schedule import MIDDLE_STEPS, SHORT_STEPS
+from mottle.training.optim.state import TrainingState
+
+_MOST_DISTANCES = 500_000  # from a Gaussian to a camera, in one event
+_PATIENT = {  # the children are those of Improved-GS (Deng et al. 2025)
+    "child_offset": 1.35,
+    "child_length": 0.55,
+    "child_width": 0.89,
+    "child_opacity": 0.6,
+    "sharpness": 3.0,
+}
+
+
+@dataclass(frozen=True)
+class Guided(Strategy):
+    # A Gaussian's chance to split is (pull / views^view_power)^sharpness. The plain sum over views
+    # starves what few photos see, and the mean overfits it.
+    view_power: float = 0.5
+    sharpness: float = 4.0
+
+    # Those with less blend weight than this, in pixels per view, make room; but few at a time, as in small
+    # photos that can be most of them.
+    least_weight: float = 0.15
+    most_too_light: float = 0.03  # share of the count
+    # A Gaussian that reaches a camera may hide beside the training views, and then veil a new one entirely.
+    least_clearance: float = 5.0  # its standard deviations
+
+    # Two children along the parent's longest axis cover about what the parent did. All are times the parent's.
+    child_offset: float = 0.9  # standard deviations
+    child_length: float = 0.52
+    child_width: float = 0.83
+    child_opacity: float = 0.85
+
+    def paced(self, steps: int, patience: float) -> "Guided":
+        """Longer runs grow later and less often. Patient ones make fainter children, farther apart."""
+        length = float(np.interp(math.log(max(steps, 1)), np.log([SHORT_STEPS, MIDDLE_STEPS]), [0, 1]))
+        schedule = replace(
+            self.schedule,
+            full_at=self.schedule.full_at + 0.25 * length,
+            stop=self.schedule.stop + 0.15 * length,
+            shortest_interval=max(self.schedule.shortest_interval, round(1.3 * math.sqrt(steps))),
+        )
+        changes = {
+            name: getattr(self, name) + patience * (value - getattr(self, name))
+            for name, value in _PATIENT.items()
+        }
+        return replace(self, schedule=schedule, **changes)
+
+    def change(self, state: TrainingState, event: Event) -> Change:
+        kept = living(state.gaussians)
+        kept[self._too_light(state)] = False
+        kept[self._too_close(state, kept, event.survey.viewpoints)] = False
+        parents = self._choose_parents(state, kept, event)
+        kept[parents] = False
+        return Change(kept, self.split(state.gaussians[parents]))
+
+    def _too_light(self, state: TrainingState) -> Tensor:
+        """Only rows that were seen: on a large site, most are out of sight between two events."""
+        weights = state.statistic("weight") / state.statistic("views")
+        light = (state.statistic("views") >= 2) & (weights < self.least_weight)
+        return best(-weights, light, int(self.most_too_light * state.total()), state.ranks)
+
+    def _too_close(self, state: TrainingState, kept: Tensor, viewpoints: Tensor) -> Tensor:
+        """Measured along its own axes, so that a wall beside a camera may stay large and flat.
+
+        It looks only at the largest that could be in reach, which bounds both the work and the loss.
+        """
+        gaussians = state.gaussians
+        reach = self.least_clearance * gaussians.scales.amax(dim=1)
+        outside = gaussians.means - gaussians.means.clamp(viewpoints.amin(dim=0), viewpoints.amax(dim=0))
+        most = min(state.total() // 20, _MOST_DISTANCES // len(viewpoints))
+        rows = best(reach, kept & (outside.norm(dim=1) < reach), most, state.ranks)
+        axes = matrix_from_quaternion(gaussians.rotations[rows]) / gaussians.scales[rows, None, :]
+        offsets = ((viewpoints - gaussians.means[rows, None])[..., None] * axes[:, None]).sum(dim=2)
+        return rows[offsets.norm(dim=2).amin(dim=1) < self.least_clearance]
+
+    def _choose_parents(self, state: TrainingState, kept: Tensor, event: Event) -> Tensor:
+        """Rows drawn without replacement."""
+        scores = state.statistic("pull") / state.statistic("views").clamp_min(1) ** self.view_power
+        noise = torch.empty_like(scores).exponential_(generator=event.generator).clamp_min(1e-20)
+        eligible = kept & (scores > 0) & scores.isfinite()
+        return best(
+            self.sharpness * scores.log() - noise.log(), eligible, event.most - state.total(kept), state.ranks
+        )
+
+    def split(self, parents: Gaussians) -> tuple[Gaussians, Gaussians]:
+        longest = parents.log_scales.argmax(dim=1, keepdim=True) == torch.arange(3, device=parents.device)
+        offsets = in_world(parents, self.child_offset * longest)
+        shrinking = torch.where(longest, math.log(self.child_length), math.log(self.child_width))
+        child = replace(
+            parents,
+            log_scales=parents.log_scales + shrinking,
+            opacity_logits=(self.child_opacity * parents.opacities).logit(eps=1e-6),
+        )
+        return replace(child, means=parents.means + offsets), replace(child, means=parents.means - offsets)

@@ -1,0 +1,1 @@
+"""Initialisation: the first Gaussians and the first exposures."""

@@ -1,0 +1,1 @@
+"""The folder of a training run: its record, its checkpoint and its logs."""

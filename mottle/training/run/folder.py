@@ -1,0 +1,86 @@
+"""A run folder: the trained scene, and what is needed to score it and look at it later."""
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from mottle.datasets.few_views import RULE
+from mottle.errors import InputError
+from mottle.files import write_json
+from mottle.formats.names import SCENE_FILE
+from mottle.scene.camera import Camera
+
+FORMAT_VERSION = 1
+
+METRICS_FILE = "metrics.json"
+RUN_FILE = "run.json"
+CHECKPOINT_FILE = "checkpoint.npz"
+PREVIEW_FOLDER = "previews"
+CAPTURE_FOLDER = "capture"  # poses that the run solved itself
+LOG_FOLDER = "tensorboard"
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    capture: Path  # absolute
+    settings: dict[str, Any]  # the fields of TrainSettings, with the defaults that were chosen filled in
+    cameras: dict[str, Camera]  # every view by name, at the size used in training
+    held_out: list[str]
+    # Of training views, if poses were refined.
+    refined_cameras: dict[str, Camera] = field(default_factory=dict)
+    # Red, green and blue, if exposure was learned.
+    gains: dict[str, list[float]] = field(default_factory=dict)
+
+    def write(self, folder: Path) -> None:
+        home = folder.resolve()  # a capture inside the run moves with it
+        capture = self.capture.relative_to(home) if self.capture.is_relative_to(home) else self.capture
+        fields = {
+            "version": FORMAT_VERSION,
+            "capture": capture.as_posix(),
+            "settings": self.settings,
+            "held_out": self.held_out,
+            "cameras": {name: camera.to_json() for name, camera in self.cameras.items()},
+            "refined_cameras": {name: camera.to_json() for name, camera in self.refined_cameras.items()},
+            "gains": self.gains,
+        }
+        if self.settings.get("views"):
+            fields["view_rule"] = RULE
+        write_json(folder / RUN_FILE, fields)
+
+
+def locate_scene(path: Path) -> tuple[Path, Run | None]:
+    """The scene file that `path` stands for, and its run if `path` is a run folder or a run's scene file."""
+    if not path.exists():
+        raise InputError(f"{path} does not exist. Give a run folder or a scene file.")
+    if (path / SCENE_FILE).is_file():
+        path = path / SCENE_FILE
+    elif (path / RUN_FILE).is_file():
+        raise InputError(f"{path} is a run without its {SCENE_FILE}. Finish it with `mottle train --resume`.")
+    run_file = path.parent / RUN_FILE
+    return path, read_run(run_file) if path.name == SCENE_FILE and run_file.is_file() else None
+
+
+def read_run(path: Path) -> Run:
+    try:
+        fields = json.loads(path.read_text(encoding="utf-8"))
+        version = int(fields["version"])
+        if version <= FORMAT_VERSION:
+            cameras, refined = (
+                {name: Camera.from_json(camera) for name, camera in fields.get(key, {}).items()}
+                for key in ("cameras", "refined_cameras")
+            )
+            capture = path.parent.resolve() / fields["capture"]
+            return Run(
+                capture,
+                dict(fields["settings"]),
+                cameras,
+                list(fields["held_out"]),
+                refined,
+                dict(fields.get("gains", {})),
+            )
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        raise InputError(
+            f"{path} is damaged ({error!r}). Remove it to use {SCENE_FILE} on its own."
+        ) from error
+    raise InputError(f"{path} has format version {version}, from a newer Mottle. Upgrade Mottle to open it.")

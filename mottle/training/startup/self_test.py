@@ -1,0 +1,57 @@
+"""Checks a device's kernels against the reference on a tiny scene."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from mottle.metrics.images import photometric_loss
+from mottle.rasterizer import reference
+from mottle.rasterizer.rendering import render
+from mottle.scene.camera import Camera
+from mottle.scene.gaussians import Gaussians
+from mottle.training.corrections import initial_corrections
+from mottle.training.optim.moments import only_gradient
+from mottle.training.optim.schedule import Recipe
+from mottle.training.optim.state import TrainingState
+from mottle.training.step import PhotoList, Pixels, Problem
+from mottle.training.stepping import step_for
+
+TOLERANCE = 5e-3  # allows for one pixel on the other side of the alpha cutoff
+
+
+def self_test(device: torch.device) -> dict[str, float]:
+    """The relative error of the image, of its gradient, and of the gradient inside a training step."""
+    generator = torch.Generator().manual_seed(0)
+    shapes = ((3,), (3,), (4,), (), (16, 3))
+    scene = Gaussians(*(0.5 * torch.randn(100, *shape, generator=generator) for shape in shapes))  # type: ignore[arg-type]
+    scene = replace(scene, log_scales=scene.log_scales - 2)
+    camera = Camera.look_at((3, 1, 1), (0, 0, 0), width=50, height=38)
+    photo = torch.randint(256, (38, 50, 3), generator=generator).byte()
+
+    exact = scene.map(lambda column: column.clone().requires_grad_())
+    exact_image = reference.render(exact, camera).color
+    photometric_loss(exact_image, photo.double() / 255).backward()
+
+    fast = scene.map(lambda column: column.to(device, copy=True).requires_grad_())
+    image = render(fast, camera).color
+    photometric_loss(image.cpu(), photo / 255).backward()
+
+    state = TrainingState.starting_from(
+        scene.to(device), len(scene), initial_corrections([camera], scene.means)
+    )
+    plan = Recipe().plan(steps=1, views=1, size=50, sh_degree=3, extent=1.0, seed=0)
+    plan["sh_degree"] = 3
+    step_for(state, Problem([camera], PhotoList([Pixels(photo.to(device))]), (0.0, 0.0, 0.0), plan)).advance(
+        1
+    )
+    return {
+        "image": _error(image, exact_image),
+        "gradient": _error(fast.means.grad, exact.means.grad),
+        "training step": _error(only_gradient(state.moments.means), exact.means.grad),
+    }
+
+
+def _error(actual: Tensor | None, expected: Tensor | None) -> float:
+    assert actual is not None and expected is not None
+    return float((actual.detach().cpu() - expected.detach()).norm() / expected.detach().norm())

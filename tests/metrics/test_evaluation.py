@@ -1,0 +1,73 @@
+"""Masked PSNR, and LPIPS with a stand-in for its package."""
+
+import json
+import sys
+
+import numpy as np
+import pytest
+import torch
+
+from mottle import Camera, evaluate
+from mottle.cli.main import main
+from mottle.datasets.capture import Capture, View
+from mottle.datasets.photos import write_image
+from mottle.formats.ply.vertices import write_ply
+from mottle.metrics import perceptual
+from tests.metrics.lpips_package import lpips_package
+from tests.scenes import random_gaussians
+
+
+@pytest.mark.parametrize("columns", [2, 12])
+def test_an_error_of_a_fifth_on_the_subject_is_14_db_whatever_its_size(columns, tmp_path):
+    photo = np.zeros((16, 16, 4), np.uint8)
+    photo[:, :columns] = 51, 51, 51, 255
+    write_image(tmp_path / "photo.png", photo)
+    view = View("photo.png", tmp_path / "photo.png", Camera(torch.eye(4), 16, 16, 8, 8, 16, 16))
+    scores = evaluate(random_gaussians(0), Capture(tmp_path, "", [view], np.empty((0, 3)), np.empty((0, 3))))
+    assert scores["masked_psnr"] == pytest.approx(-20 * np.log10(0.2), abs=1e-4)
+    assert scores["psnr"] == pytest.approx(scores["masked_psnr"] + 10 * np.log10(16 / columns), abs=1e-4)
+
+
+class Range(torch.nn.Module):
+    """Scores the darkest value of the render, and fails as a download does if there are no weights."""
+
+    def __init__(self, net, **_):
+        super().__init__()
+        print("Downloading")
+        perceptual.weights_path(net).read_bytes()
+
+    def forward(self, image, photo):
+        assert image.shape == photo.shape == (1, 3, 48, 64)
+        return image.min()
+
+
+def test_lpips_is_reported_where_it_can_be_had_and_refused_only_if_asked_for(
+    tiny_capture, tmp_path, monkeypatch, capsys
+):
+    def scored(*flags):
+        main(["eval", str(tmp_path / "scene.ply"), str(tiny_capture), "--device", "cpu", *flags])
+        return capsys.readouterr()
+
+    def refusal(*flags):
+        with pytest.raises(SystemExit, match="2"):
+            scored(*flags)
+        return capsys.readouterr().err
+
+    write_ply(tmp_path / "scene.ply", random_gaussians(1, scale=0.01))
+    monkeypatch.setenv("TORCH_HOME", str(tmp_path))
+    monkeypatch.setitem(sys.modules, "huggingface_hub", None)
+    monkeypatch.setitem(sys.modules, "lpips", None)
+    out, err = scored()
+    assert "on the subject alone" in out and "LPIPS" not in out and err == ""
+    assert "mottle[lpips]" in refusal("--lpips", "vgg")
+
+    monkeypatch.setitem(sys.modules, "lpips", lpips_package(Range, tmp_path))
+    assert "lpips" not in "".join(scored("--json")).lower()
+    assert str(perceptual.weights_path("alex")) in refusal("--lpips", "alex")
+
+    perceptual.weights_path("vgg").parent.mkdir(parents=True)
+    perceptual.weights_path("vgg").touch()
+    scores = json.loads(scored("--json").out)
+    assert (scores["lpips"], scores["lpips_network"]) == (-1, "vgg")
+    assert "Raise --max-size" in refusal("--max-size", "20", "--lpips", "vgg")
+    assert "lpips" not in json.loads(scored("--json", "--max-size", "20").out)
