@@ -11,10 +11,10 @@ import pytest
 
 import mottle
 from mottle import InputError, files
-from mottle.gpu.memory import is_out_of_memory
 
 PACKAGE = Path(mottle.__file__).parent
 POSIX_MODULES = {"fcntl", "grp", "pty", "pwd", "resource", "termios", "tty"}
+OPTIONAL_FILES = {"/proc/self/cgroup"}  # gpu/test_memory.py runs without them
 
 
 def faults(source):
@@ -23,10 +23,9 @@ def faults(source):
             names = [node.module] if isinstance(node, ast.ImportFrom) else [each.name for each in node.names]
             if POSIX_MODULES & set(names):
                 yield f"{node.lineno}: a module that Windows lacks"
-        elif isinstance(node, ast.Constant) and str(node.value).startswith(
-            ("llvm.x86", "/proc", "/tmp", "/dev")
-        ):
-            yield f"{node.lineno}: only on one kind of machine"
+        elif isinstance(node, ast.Constant) and node.value not in OPTIONAL_FILES:
+            if str(node.value).startswith(("llvm.x86", "/proc", "/tmp", "/dev")):
+                yield f"{node.lineno}: only on one kind of machine"
         elif isinstance(node, ast.Call) and takes_the_locales_encoding(node):
             yield f"{node.lineno}: text with no encoding"
 
@@ -115,8 +114,3 @@ def test_a_file_that_another_program_holds_is_waited_for(refusals, tmp_path, mon
         with pytest.raises(InputError, match="another program has it open"):
             files.write_bytes(path, b"new")
     assert [each.read_bytes() for each in tmp_path.iterdir()] == [b"new" if refusals == 2 else b"old"]
-
-
-@pytest.mark.parametrize("words", ["can't allocate memory", "not enough memory"])
-def test_torch_is_understood_to_be_out_of_memory_on_each_system(words):
-    assert is_out_of_memory(RuntimeError(f"DefaultCPUAllocator: {words}: you tried to allocate 8 bytes."))

@@ -8,6 +8,7 @@ import torch
 from mottle.errors import DeviceError, InputError
 from mottle.gpu.choice import chosen_launcher
 from mottle.gpu.diagnosis import gpu_problem
+from mottle.gpu.memory import prevent_spilling
 
 
 def choose_device(name: str) -> torch.device:
@@ -24,7 +25,9 @@ def choose_device(name: str) -> torch.device:
     problem = gpu_problem(index)
     if problem is None and count > 0:
         chosen_launcher()  # fails now, and not after the photos are loaded
-        return torch.device("cuda", index)
+        device = torch.device("cuda", index)
+        prevent_spilling(device)
+        return device
     if name == "auto":
         return torch.device("cpu")
     raise DeviceError(

@@ -81,6 +81,11 @@ def primary_context(index: int) -> Any:
 
 
 def checked(result: tuple[Any, ...]) -> tuple[Any, ...]:
+    if result[0] == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
+        raise DeviceError(
+            "The GPU has too little memory free (CUDA_ERROR_OUT_OF_MEMORY). Close other programs that use it, "
+            "or choose another --device."
+        )
     if result[0]:
         raise DeviceError(
             f"The CUDA driver reported {result[0].name}. Run `mottle doctor` to find the cause."

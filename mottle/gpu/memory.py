@@ -1,33 +1,60 @@
 """How much memory a device has free, and how it says that it has none."""
 
-from contextlib import suppress
-from pathlib import Path
+import errno
+import platform
+import re
 
-import psutil
 import torch
 
-_CONTROL_GROUP = Path("/sys/fs/cgroup")
+from mottle.gpu.host_memory import free_host_bytes
+
+# Only PyTorch's GPU allocator has an exception of its own. All of these come as a RuntimeError.
+_OUT_OF_MEMORY = re.compile(
+    r"DefaultCPUAllocator|std::bad_alloc|bad allocation"  # PyTorch on the host
+    r"|CUDA (driver )?error: out of memory"  # the runtime and the driver, through PyTorch
+    r"|(CUDA|NVRTC)_ERROR_OUT_OF_MEMORY"  # the driver and the compiler, through Mottle
+    r"|\bCU[A-Z_]+_ALLOC(ATION)?_FAILED"  # cuBLAS, cuDNN, cuSOLVER, cuSPARSE and cuFFT
+    r"|\bcu[A-Z]\w+ failed: out of memory"  # PyCUDA
+    r"|Cuda failure (2 )?'out of memory'"  # NCCL
+)
+_OUTSIDE_TORCH = 256 * 2**20  # left on a card for kernels, graphs and the desktop's windows
+_own_fractions: dict[torch.device, float] = {}
 
 
 def free_bytes(device: torch.device) -> int:
-    """What this process can still use, within any cap that torch or a container sets."""
-    if device.type == "cuda":
-        free, total = torch.cuda.mem_get_info(device)
-        cap = int(torch.cuda.get_per_process_memory_fraction(device) * total)
-        return min(free + torch.cuda.memory_reserved(device), cap) - torch.cuda.memory_allocated(device)
-    free = psutil.virtual_memory().available
-    with suppress(OSError, ValueError):
-        free = min(
-            free, int((_CONTROL_GROUP / "memory.max").read_bytes()) - psutil.Process().memory_info().rss
-        )
-    return max(free, 0)
+    """What this process can still use, within any cap that torch, a container or a batch system sets."""
+    if device.type != "cuda":
+        return free_host_bytes()
+    free, total = torch.cuda.mem_get_info(device)
+    cap = int(torch.cuda.get_per_process_memory_fraction(device) * total)
+    return max(min(free + torch.cuda.memory_reserved(device), cap) - torch.cuda.memory_allocated(device), 0)
+
+
+def prevent_spilling(device: torch.device) -> None:
+    """Under Windows and WSL, cap PyTorch at what the GPU has free now, unless the program has set a cap.
+
+    There the driver backs an allocation that does not fit with system memory, so work slows to a crawl and
+    the error that Mottle would recover from never comes.
+    """
+    if platform.system() != "Windows" and "microsoft" not in platform.release().lower():
+        return
+    if torch.cuda.get_per_process_memory_fraction(device) not in (1.0, _own_fractions.get(device)):
+        return
+    free, total = torch.cuda.mem_get_info(device)
+    usable = max(free - _OUTSIDE_TORCH, free // 2) + torch.cuda.memory_reserved(device)
+    torch.cuda.set_per_process_memory_fraction(min(usable / total, 1.0), device)
+    _own_fractions[device] = torch.cuda.get_per_process_memory_fraction(device)  # as torch has rounded it
 
 
 def working_bytes(pixels: int) -> int:
-    """What does not grow with the Gaussians: the images of a step, of seeding and of scoring, and slack."""
+    """What does not grow with the Gaussians: the images of a step, of initialisation and of scoring, and slack."""
     return 200 * pixels + 64 * 2**20
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """Torch reports a failed allocation on the CPU as a plain RuntimeError, in other words on each system."""
-    return isinstance(error, MemoryError | torch.OutOfMemoryError) or "DefaultCPUAllocator" in str(error)
+    """Whether an allocation failed, on the host or on a GPU, whichever library made it."""
+    if isinstance(error, OSError):
+        return error.errno == errno.ENOMEM
+    if isinstance(error, MemoryError | torch.OutOfMemoryError):
+        return True
+    return isinstance(error, RuntimeError) and bool(_OUT_OF_MEMORY.search(str(error)))
