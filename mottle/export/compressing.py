@@ -20,6 +20,7 @@ from mottle.export.exporting import (
     export_suffix,
     size_in_words,
     with_unit_rotations,
+    without_attributes,
 )
 from mottle.export.task import Task, Watcher, check_size
 from mottle.files import write_bytes
@@ -103,6 +104,9 @@ def compress_scene(
         )
     _check_writable(path)
     scene, notes = _sound(gaussians, source)
+    if is_native or export_suffix(path) != ".ply":
+        scene, lost = without_attributes(scene)
+        notes += lost
     original = scene
     if len(scene.gaussians) and scene.gaussians.decoder is not None:
         baked = bake_harmonics(scene.gaussians, run=run, source=scene, watch=watch)

@@ -54,6 +54,7 @@ class Format:
     keeps_motion: bool = False
     most: int | None = None  # Gaussians in a file
     records: bool = True  # whether a file says how its scene was moved
+    keeps_attributes: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,6 +100,9 @@ class Export:
 
     def _write(self, path: Path, prepared: Prepared) -> ExportReport:
         scene, cameras, dropped = prepared
+        if not self.format.keeps_attributes:
+            scene, lost = without_attributes(scene)
+            dropped += lost
         if self.format.for_web:
             scene = replace(scene, gaussians=with_unit_rotations(scene.gaussians))
         dropped += self.format.write(path, scene, cameras)
@@ -119,7 +123,7 @@ def export_scene(
     spz_version: int = 3,
     spz_axes: spz.Axes = "rub",
     time: float | None = None,
-    keep_neural: bool = False,
+    keep_neural: bool | None = None,
     device: torch.device | str | None = None,
 ) -> ExportReport:
     """Write `gaussians` in the format that the suffix of `path` names.
@@ -134,8 +138,8 @@ def export_scene(
         spz_axes: "rub" as SPZ specifies, or "rdf" for programs that expect a PLY's axes in it.
         time: Write a moving scene as it stands then, from 0 to 1. Without it, a format that has no motion
             gets the first frame.
-        keep_neural: Write a neural scene's decoder, which only a plain PLY holds and only
-            Mottle reads. Otherwise it is baked into harmonics.
+        keep_neural: Write a neural scene's decoder, which only a plain PLY holds and only Mottle reads.
+            Otherwise it is baked into harmonics. By default a plain PLY keeps it, unless `edits` set an SH degree.
         device: Where to compute; by default where the Gaussians are.
     """
     path = Path(path)
@@ -143,7 +147,9 @@ def export_scene(
     gaussians = gaussians.map(lambda column: column.detach().float())
     scene = SceneFile(gaussians) if source is None else replace(source, gaussians=gaussians)
     export = Export(scene, form, cameras, edits or Edits(), torch.device(device or gaussians.device))
-    if keep_neural:
+    if keep_neural is None:
+        keep_neural = export_suffix(path) == ".ply" and export.edits.sh_degree is None
+    elif keep_neural:
         require_room_for_a_decoder(path)
     export, losses = (export, []) if keep_neural else export.baked()
     report = export.write(path, time)
@@ -173,7 +179,12 @@ def format_of(
         ".sog": partial(sog.write, quality=sog_quality),
         ".glb": gltf.write,
     }
-    return Format(lambda path, scene, _: writers[suffix](path, scene), suffix != ".ply", keeps_motion)
+    return Format(
+        lambda path, scene, _: writers[suffix](path, scene),
+        suffix != ".ply",
+        keeps_motion,
+        keeps_attributes=suffix == ".ply",
+    )
 
 
 def numbered(path: Path, count: int) -> list[Path]:
@@ -216,6 +227,14 @@ def export_suffix(path: Path) -> str:
     if not matches:
         raise InputError(f"{path} names no format. End the name with one of {', '.join(EXPORT_SUFFIXES)}.")
     return max(matches, key=len)
+
+
+def without_attributes(scene: SceneFile) -> tuple[SceneFile, list[str]]:
+    """The scene for a format that holds no attributes, and what it lost."""
+    if not (names := ", ".join(map(repr, scene.gaussians.attributes))):
+        return scene, []
+    bare = replace(scene, gaussians=replace(scene.gaussians, attributes={}))
+    return bare, [f"Dropped the attributes {names}, which only a plain PLY holds."]
 
 
 def with_unit_rotations(gaussians: Gaussians) -> Gaussians:

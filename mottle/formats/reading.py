@@ -130,7 +130,7 @@ def _read_json(path: Path) -> SceneFile:
 def _tidied(scene: SceneFile) -> SceneFile:
     gaussians, notes = scene.gaussians, list(scene.notes)
     # A sum is many times quicker than a test of each value, and is finite only if they all are.
-    if not all(column.sum().isfinite() for column in gaussians.columns().values()):
+    if not all(column.sum().isfinite() for column in gaussians.drawn_columns().values()):
         gaussians = gaussians[gaussians.finite_rows()]
     if dropped := len(scene.gaussians) - len(gaussians):
         notes.append(f"Dropped {dropped:,} of {len(scene.gaussians):,} Gaussians for non-finite values.")

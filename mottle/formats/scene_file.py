@@ -18,7 +18,12 @@ class SceneFile:
     format: str = ""  # such as "SPZ v3"
     notes: list[str] = field(default_factory=list)  # what was assumed or left out in reading it
     file_from_capture: Similarity | None = None  # the transform that an export applied and recorded
-    antialiased: bool = False  # it was trained to be drawn with `antialiased=True`
+    antialiased: bool = False  # as `gaussians.antialiased`; if either is set, both are
+
+    def __post_init__(self) -> None:
+        if self.antialiased and not self.gaussians.antialiased:
+            object.__setattr__(self, "gaussians", replace(self.gaussians, antialiased=True))
+        object.__setattr__(self, "antialiased", self.gaussians.antialiased)
 
     def in_capture_frame(self) -> Gaussians:
         """The Gaussians where the capture's cameras expect them: with any recorded transform undone."""

@@ -28,7 +28,7 @@ class DepthMaps(NamedTuple):
 
 
 def render_depth_maps(
-    scene: Gaussians, cameras: Sequence[Camera], shown: Iterable[Camera], antialiased: bool
+    scene: Gaussians, cameras: Sequence[Camera], shown: Iterable[Camera], antialiased: bool | None
 ) -> DepthMaps:
     """`shown` yields the same `cameras`, and may report progress as it does."""
     starts = np.cumsum([0, *(camera.width * camera.height for camera in cameras)], dtype=np.int64)

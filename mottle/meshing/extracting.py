@@ -38,7 +38,7 @@ def extract_mesh(
     settings: MeshSettings = MeshSettings(),
     *,
     time: float | None = None,
-    antialiased: bool = False,
+    antialiased: bool | None = None,
     device: torch.device | str | None = None,
     track: Track = iter,
 ) -> Mesh:
@@ -49,7 +49,7 @@ def extract_mesh(
         cameras: Best those that it was trained with. Without any, some are placed around it.
         settings: The mesh's detail and extent.
         time: Which instant of a moving scene, from 0 to 1; by default the first.
-        antialiased: Whether the scene was trained that way.
+        antialiased: Whether to draw the scene so; by default as `Gaussians.antialiased` says.
         device: Where to render; by default where the Gaussians are. Fusion runs on the CPU.
         track: Iterates over the cameras as they are rendered, and may show progress.
     """

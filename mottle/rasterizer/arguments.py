@@ -45,7 +45,11 @@ class Drawable(NamedTuple):
         return 3 if self.colors is None else self.colors.shape[1]
 
 
-def read_table(table: Table, sh_degree: int | None, antialiased: bool, surfels: bool = False) -> Drawable:
+def read_table(
+    table: Table, sh_degree: int | None, antialiased: bool | None, surfels: bool = False
+) -> Drawable:
+    if antialiased is None:
+        antialiased = isinstance(table, Gaussians) and table.antialiased and not surfels
     if surfels and antialiased:
         raise InputError("Surfels have a filter of their own; leave out antialiased or surfels.")
     named = _named_columns(table, surfels)
@@ -89,7 +93,7 @@ def read_table(table: Table, sh_degree: int | None, antialiased: bool, surfels: 
 
 def _named_columns(table: Table, surfels: bool) -> dict[str, Tensor]:
     if isinstance(table, Gaussians):
-        return table.columns()
+        return table.drawn_columns()
     wanted = ", ".join(" or ".join(group) for group in _GROUPS)
     if not isinstance(table, Mapping | torch.nn.ParameterDict):
         raise InputError(

@@ -48,11 +48,13 @@ def render(
     camera: Camera,
     *,
     colors: Tensor | None = None,
-    antialiased: bool = False,
+    antialiased: bool | None = None,
     surface: bool = False,
     surfels: bool = False,
 ) -> Picture | SurfacePicture:
     """Draw `gaussians` at the camera's time, with `colors` [N, C] in place of their spherical harmonics if given."""
+    if antialiased is None:
+        antialiased = gaussians.antialiased and not surfels
     camera = camera.relative_to(gaussians.origin)
     pose = camera.camera_from_world.double()
     gaussians = gaussians.to(torch.float64)

@@ -29,7 +29,7 @@ class Renderer:
         gaussians: Gaussians,
         *,
         background: Sequence[float] = (0.0, 0.0, 0.0),
-        antialiased: bool = False,
+        antialiased: bool | None = None,
         half: bool = False,
         backend: Backend | None = None,
     ) -> None:

@@ -49,7 +49,7 @@ def render(
     time: float | None = None,
     background: Tensor | Sequence[float] | None = None,
     sh_degree: int | None = None,
-    antialiased: bool = False,
+    antialiased: bool | None = None,
     surface: bool = False,
     surfels: bool = False,
     backend: Backend | None = None,
@@ -67,6 +67,7 @@ def render(
         background: What lies behind the Gaussians: C values or a whole image. Zero by default.
         sh_degree: Use the spherical harmonics only up to this degree.
         antialiased: Dim splats smaller than a pixel, so that they keep their coverage at any resolution.
+            By default as `Gaussians.antialiased` says.
         surface: Also draw median depth, normals and distortion. All depths are then taken where a pixel's
             ray meets each Gaussian's plane, and not at its centre.
         surfels: Draw flat discs along the first two axes, exactly in perspective (2DGS). Implies `surface`.

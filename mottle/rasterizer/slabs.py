@@ -36,7 +36,7 @@ def render_in_slabs(
     time: float | None = None,
     background: Tensor | Sequence[float] | None = None,
     sh_degree: int | None = None,
-    antialiased: bool = False,
+    antialiased: bool | None = None,
     backend: Backend | None = None,
 ) -> Rendering:
     """What `render` draws, with its gradients, and with at most `slab_size` Gaussians on `device` at a time.

@@ -70,7 +70,7 @@ class Columns(NamedTuple):
 
     @staticmethod
     def of(gaussians: Gaussians) -> "Columns":
-        columns = gaussians.columns()
+        columns = gaussians.drawn_columns()
         columns.setdefault("motion", gaussians.means.new_empty(len(gaussians), 0))
         return Columns(*columns.values())
 

@@ -1,7 +1,7 @@
 """A scene: a table of named columns with one row per Gaussian."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -38,10 +38,14 @@ class Gaussians:
     basis: Basis = LINEAR
     clip: Clip = Clip()
     decoder: Decoder | None = None  # of a neural scene; see decoder.py
+    # Further columns of any shape [N, ...], by name. They follow their rows, and nothing draws or turns them.
+    attributes: Mapping[str, Tensor] = field(default_factory=dict)
+    antialiased: bool = False  # it was trained to be drawn so, and is unless a caller says otherwise
 
     def __post_init__(self) -> None:
-        for name, column in self.columns().items():
+        for name, column in self.drawn_columns().items():
             object.__setattr__(self, name, shared_tensor(column, name))
+        object.__setattr__(self, "attributes", _checked_attributes(self.attributes))
         check_columns(self.columns())
         if self.motion is not None and self.motion.shape[1] != self.basis.width:
             raise InputError(
@@ -76,9 +80,19 @@ class Gaussians:
         return self.opacity_logits.sigmoid()
 
     def columns(self) -> dict[str, Tensor]:
-        """Its own tensors by name, with `motion` only if it moves."""
+        """Its own tensors by name: those that are drawn, and then the attributes."""
+        return {**self.drawn_columns(), **self.attributes}
+
+    def drawn_columns(self) -> dict[str, Tensor]:
+        """The tensors that make its picture, with `motion` only if it moves."""
         named = {name: getattr(self, name) for name in COLUMNS}
         return named if self.motion is None else {**named, "motion": self.motion}
+
+    def with_columns(self, columns: Mapping[str, Tensor]) -> "Gaussians":
+        """The scene with these columns in place of its own. A name that it lacks adds an attribute."""
+        drawn: dict[str, Any] = {name: columns[name] for name in (*COLUMNS, "motion") if name in columns}
+        others = {name: column for name, column in columns.items() if name not in drawn}
+        return replace(self, **drawn, attributes={**self.attributes, **others})
 
     def plain(self) -> "Gaussians":
         """Without any decoder: a neural scene as other programs show it."""
@@ -86,8 +100,7 @@ class Gaussians:
 
     def map(self, function: Callable[[Tensor], Tensor]) -> "Gaussians":
         """The scene with `function` applied to every column."""
-        changed: dict[str, Any] = {name: function(column) for name, column in self.columns().items()}
-        return replace(self, **changed)
+        return self.with_columns({name: function(column) for name, column in self.columns().items()})
 
     def __getitem__(self, rows: Tensor | slice) -> "Gaussians":
         return self.map(lambda column: column[rows])
@@ -97,8 +110,9 @@ class Gaussians:
         return self.map(lambda column: column.to(target))
 
     def finite_rows(self) -> Tensor:
-        """[N] True where every value of the row is finite."""
-        finite = [column.isfinite().unsqueeze(-1).flatten(1).all(dim=1) for column in self.columns().values()]
+        """[N] True where every value that is drawn is finite. An attribute may use NaN for "unknown"."""
+        columns = self.drawn_columns().values()
+        finite = [column.isfinite().unsqueeze(-1).flatten(1).all(dim=1) for column in columns]
         return torch.stack(finite).all(dim=0)
 
     @property
@@ -136,6 +150,8 @@ class Gaussians:
             self.sh,
             self.origin,
             decoder=decoder,
+            attributes=self.attributes,
+            antialiased=self.antialiased,
         )
 
     def at(self, time: float) -> "Gaussians":
@@ -147,11 +163,15 @@ class Gaussians:
 
 
 def concatenate(parts: Sequence[Gaussians]) -> Gaussians:
-    """The rows of scenes that have one origin, one degree and one basis."""
-    joined: dict[str, Any] = {
-        name: torch.cat([getattr(part, name) for part in parts]) for name in parts[0].columns()
-    }
-    return replace(parts[0], **joined)
+    """The rows of scenes that have one origin, one degree, one basis and the same attributes."""
+    shapes = [{name: list(each.shape[1:]) for name, each in part.attributes.items()} for part in parts]
+    for other in shapes:
+        if other != shapes[0]:
+            raise InputError(
+                f"Scenes with the attributes {shapes[0]} and {other} cannot be joined; give both the same ones."
+            )
+    tables = [part.columns() for part in parts]
+    return parts[0].with_columns({name: torch.cat([table[name] for table in tables]) for name in tables[0]})
 
 
 # The shape of each known column after its first dimension. A letter stands for any size.
@@ -166,6 +186,17 @@ _ROW_SHAPES: dict[str, tuple[int | str, ...]] = {
     "colors": ("C",),
     "motion": ("M",),
 }
+
+
+def _checked_attributes(attributes: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    if not isinstance(attributes, Mapping | torch.nn.ParameterDict):
+        raise InputError(f"attributes is a {type(attributes).__name__}; pass a dict of tensors by name.")
+    for name in attributes:
+        if not isinstance(name, str) or not name or name in _ROW_SHAPES:
+            raise InputError(
+                f"An attribute cannot be called {name!r}; give it any text but {', '.join(_ROW_SHAPES)}."
+            )
+    return {name: shared_tensor(column, name) for name, column in attributes.items()}
 
 
 def check_columns(columns: dict[str, Tensor]) -> None:
@@ -192,7 +223,7 @@ def check_columns(columns: dict[str, Tensor]) -> None:
 
 
 def _check_shape(name: str, column: Tensor, count: int | str) -> None:
-    wanted = (count, *_ROW_SHAPES[name])
+    wanted = (count, *_ROW_SHAPES.get(name, column.shape[1:]))
     sizes = zip(wanted, column.shape, strict=False)
     if column.ndim == len(wanted) and all(isinstance(want, str) or want == size for want, size in sizes):
         return

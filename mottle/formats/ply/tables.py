@@ -51,6 +51,16 @@ class PlyFile:
                 return np.stack([self.tables[element][name] for name in names], axis=1).astype(dtype)
             return structured_to_unstructured(self.tables[element][list(names)], dtype=dtype)
 
+    def versioned_comments(self, start: str) -> list[str]:
+        """The comments of one kind. `start` ends in the version that can be read."""
+        comments = [each for each in self.comments if each.startswith(start.rsplit(" ", 1)[0] + " ")]
+        for comment in comments:
+            if not comment.startswith(start):
+                raise InputError(
+                    f"{self.path} has '{comment}', from a newer Mottle. Upgrade Mottle to open it."
+                )
+        return comments
+
     @property
     def origin(self) -> Origin:
         """The point that positions are measured from."""

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from mottle.errors import InputError
+from mottle.formats.ply.attributes import attribute_blocks, attribute_comments, with_attributes
 from mottle.formats.ply.tables import (
     POSITION,
     PlyFile,
@@ -36,7 +37,7 @@ _DECODER_COMMENT = "Mottle decoder 1:"  # likewise, and of the network
 
 
 def write_ply(path: Path, gaussians: Gaussians, *, comments: Sequence[str] = ()) -> None:
-    """Write a scene as the original 3DGS code does. Any motion and decoder follow what that has."""
+    """Write a scene as the original 3DGS code does. Any motion, attributes and decoder follow what that has."""
     scene = gaussians.map(torch.Tensor.detach)
     rest = scene.sh[:, 1:].mT.flatten(1)
     blocks = [
@@ -53,6 +54,8 @@ def write_ply(path: Path, gaussians: Gaussians, *, comments: Sequence[str] = ())
         blocks.append((_motion_names(basis), scene.motion))
         described = f"{basis.kind} {basis.terms} {basis.turns} {clip.frames} {float(clip.seconds)!r}"
         comments = [f"{_MOTION_COMMENT} {described}", *comments]
+    blocks += attribute_blocks(scene.attributes)
+    comments = [*attribute_comments(scene.attributes), *comments]
     further = {}
     if (decoder := scene.decoder) is not None:
         further["decoder"] = as_table(decoder.weights.detach().float().cpu().numpy(), ["weight"])
@@ -90,7 +93,7 @@ def gaussians_from_ply(ply: PlyFile, notes: list[str]) -> Gaussians:
         log_scales = log_scales.nan_to_num(math.nan, math.inf, FLAT_LOG_SCALE)
     rotations = _tensor(ply.columns("vertex", numbered("rot", 4)))
     gaussians = Gaussians(means, log_scales, rotations, logits, _read_sh(ply, notes), origin)
-    return _with_decoder(_with_motion(gaussians, ply), ply, notes)
+    return with_attributes(_with_decoder(_with_motion(gaussians, ply), ply, notes), ply, notes)
 
 
 def _motion_names(basis: Basis) -> list[str]:
@@ -103,7 +106,7 @@ def _motion_names(basis: Basis) -> list[str]:
 
 
 def _with_motion(gaussians: Gaussians, ply: PlyFile) -> Gaussians:
-    if (comment := _versioned_comment(ply, _MOTION_COMMENT)) is None:
+    if (comment := next(iter(ply.versioned_comments(_MOTION_COMMENT)), None)) is None:
         return gaussians
     try:
         kind, terms, turns, frames, seconds = comment.removeprefix(_MOTION_COMMENT).split()
@@ -118,7 +121,7 @@ def _with_motion(gaussians: Gaussians, ply: PlyFile) -> Gaussians:
 
 
 def _with_decoder(gaussians: Gaussians, ply: PlyFile, notes: list[str]) -> Gaussians:
-    if (comment := _versioned_comment(ply, _DECODER_COMMENT)) is None:
+    if (comment := next(iter(ply.versioned_comments(_DECODER_COMMENT)), None)) is None:
         return gaussians
     if "decoder" not in ply.tables or gaussians.sh_degree == 0:
         notes.append(
@@ -134,14 +137,6 @@ def _with_decoder(gaussians: Gaussians, ply: PlyFile, notes: list[str]) -> Gauss
         return replace(gaussians, decoder=decoder)
     except (ValueError, InputError) as error:
         raise InputError(f"{ply.path} has a damaged decoder. Copy or export it again.") from error
-
-
-def _versioned_comment(ply: PlyFile, start: str) -> str | None:
-    """`start` ends in the version that can be read."""
-    comment = next((each for each in ply.comments if each.startswith(start.rsplit(" ", 1)[0])), None)
-    if comment is not None and not comment.startswith(start):
-        raise InputError(f"{ply.path} has '{comment}', from a newer Mottle. Upgrade Mottle to open it.")
-    return comment
 
 
 def _read_positions(ply: PlyFile) -> tuple[torch.Tensor, Origin]:
