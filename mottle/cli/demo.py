@@ -6,6 +6,7 @@ from pathlib import Path
 
 from mottle.cli.train import RunOptions
 from mottle.errors import InputError
+from mottle.files import owning
 from mottle.training.settings import TrainSettings
 
 _SETTINGS = {
@@ -57,7 +58,7 @@ def command(
     capture = out / CAPTURE_FOLDER
     if capture.exists() and not overwrite:
         raise InputError(f"{capture} exists already. Choose another --out, or pass --overwrite.")
-    with claimed(out):
+    with claimed(out), owning(capture):
         print(f"Ray-tracing a capture into {capture}", flush=True)
         (write_moving_demo_capture if dynamic else write_demo_capture)(capture)
     train_and_report(capture, out, settings, RunOptions(overwrite=overwrite, viewer=viewer, port=port))

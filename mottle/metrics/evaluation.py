@@ -30,7 +30,7 @@ def evaluate(
     holdout: int | None = None,
     max_size: int | None = None,
     background: str = "black",
-    antialiased: bool = False,
+    antialiased: bool | None = None,
     refined: Mapping[str, Camera] | None = None,
     previews: Path | str | None = None,
     device: torch.device | str | None = None,

@@ -7,7 +7,7 @@ import imageio.v3 as iio
 import numpy as np
 
 from mottle.errors import InputError
-from mottle.files import replacing
+from mottle.files import MARK, replacing
 
 _H264 = ("libx264", {"crf": "18"})  # a constant quality at which the loss is hard to see
 _VP9 = ("libvpx-vp9", {"crf": "24", "b": "0", "cpu-used": "4", "row-mt": "1"})
@@ -26,6 +26,7 @@ def write_video(path: Path, frames: Iterable[np.ndarray], fps: float) -> None:
     check_fps(fps)
     codec, options = _ENCODERS[path.suffix.lower()]
     with replacing(path) as temporary, iio.imopen(temporary, "w", plugin="pyav") as video:
+        video.container_metadata["comment"] = MARK  # type: ignore[union-attr]
         video.init_video_stream(codec, fps=float(fps), pixel_format="yuv420p")
         encoder = video._video_stream.codec_context  # type: ignore[union-attr]  # imageio has no options
         encoder.options = dict(options)

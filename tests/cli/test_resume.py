@@ -24,7 +24,7 @@ pytestmark = pytest.mark.skipif(os.name == "nt", reason="needs POSIX signals and
 
 FLAGS = [*TINY_FLAGS, "--exposure", "on", "--refine-poses", "on", "--checkpoint-seconds", "0"]
 WATCHED = (
-    "files.py",
+    "files/writing.py",
     "checkpoint.py",
     "keeping.py",
     "loop.py",

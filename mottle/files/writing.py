@@ -1,7 +1,6 @@
 """Writes files so that a reader sees the old content or the new, never a part."""
 
 import json
-import os
 import re
 import time
 import uuid
@@ -10,25 +9,21 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-import platformdirs
-
 from mottle.errors import InputError
+from mottle.files.protection import Protection
 
 _TEMPORARY_NAME = re.compile(r"\.[0-9a-f]{32}(\.\w+)?")
 _HELD_OPEN = (5, 32)  # Windows' codes for "access is denied" and "used by another process"
 _PAUSES = (0.01, 0.03, 0.1, 0.3, 1.0, 2.0)  # seconds
 
 
-def cache_folder() -> Path:
-    return Path(os.environ.get("MOTTLE_CACHE") or platformdirs.user_cache_dir("mottle"))
-
-
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a temporary path with the same suffix, which becomes `path` if the block succeeds.
 
-    Close the file inside the block: Windows cannot rename an open one.
+    The files of captures and runs are refused. Close the file inside the block: Windows cannot rename an open one.
     """
+    Protection().refuse(path)
     temporary = path.parent / f".{uuid.uuid4().hex}{path.suffix}"
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

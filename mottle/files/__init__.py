@@ -1,0 +1,27 @@
+"""The one way to the user's files: every command and every writer goes through here. docs/files.md has the rules."""
+
+from mottle.files.marks import MARK, is_own_output, is_run, picture_mark
+from mottle.files.outputs import check_output, check_outputs
+from mottle.files.paths import cache_folder, user_path
+from mottle.files.protection import owning
+from mottle.files.records import recorded_files, remove_recorded, write_record_of
+from mottle.files.writing import remove_leftovers, replacing, write_bytes, write_json
+
+__all__ = [
+    "MARK",
+    "cache_folder",
+    "check_output",
+    "check_outputs",
+    "is_own_output",
+    "is_run",
+    "owning",
+    "picture_mark",
+    "recorded_files",
+    "remove_leftovers",
+    "remove_recorded",
+    "replacing",
+    "user_path",
+    "write_bytes",
+    "write_json",
+    "write_record_of",
+]
