@@ -4,8 +4,9 @@ import pytest
 import torch
 
 from mottle.gpu import graph
+from mottle.rasterizer.cuda import bin as binning
 from mottle.rasterizer.cuda.backend import CudaBackend
-from mottle.rasterizer.cuda.bin import RUN_KEYS, count_tiles, list_tiles
+from mottle.rasterizer.cuda.bin import MAX_PAIRS, RUN_KEYS, count_tiles, list_tiles, merge_plan
 from mottle.rasterizer.cuda.extent import TILE, Extent
 from mottle.rasterizer.stages import Columns, Options, Splats, pack_view
 from tests.scenes import random_gaussians, skewed_camera
@@ -39,18 +40,47 @@ def test_lists_hold_every_splat_that_shows_and_hardly_any_other(cuda_engine):
     assert (in_order <= 1.25 * in_order.cummin(dim=0).values).all()
 
 
-def test_lists_of_any_length_are_sorted_by_depth_and_then_row(cuda_engine):
-    sizes = [0, 1, 2, 6, 7, 8, 29, 300, RUN_KEYS - 1, RUN_KEYS, RUN_KEYS + 1, 2 * RUN_KEYS, 4 * RUN_KEYS + 5]
+def assert_sorted(engine, sizes):
+    """Tiles of these sizes must be listed by depth, and then by row."""
     generator = torch.Generator().manual_seed(0)
     tile_of = torch.repeat_interleave(torch.tensor(sizes))[torch.randperm(sum(sizes), generator=generator)]
     geometry = torch.tensor([0, TILE / 2, 1, 0, 1, 1, 0, 8]).repeat(len(tile_of), 1)
     geometry[:, 0] = (tile_of + 0.5) * TILE
     geometry[:, 6] = 1.3 ** torch.randint(-200, 200, tile_of.shape, generator=generator)  # with many ties
-    splats = Splats(*(x.to(cuda_engine.device) for x in (geometry, geometry, torch.ones_like(tile_of).int())))
-    tiles = CudaBackend(cuda_engine.launcher).bin(splats, len(sizes) * TILE, TILE)
+    splats = Splats(*(x.to(engine.device) for x in (geometry, geometry, torch.ones_like(tile_of).int())))
+    tiles = CudaBackend(engine.launcher).bin(splats, len(sizes) * TILE, TILE)
     assert tiles.ranges.diff()[:, 0].tolist() == sizes
     expected = (tile_of << 32 | geometry[:, 6].view(torch.int32)).argsort(stable=True)
-    assert tiles.rows[: sum(sizes)].tolist() == expected.tolist()
+    assert torch.equal(tiles.rows[: sum(sizes)].cpu().long(), expected)
+
+
+def test_lists_of_any_length_are_sorted_by_depth_and_then_row(cuda_engine):
+    sizes = [0, 1, 2, 6, 7, 8, 29, 300, RUN_KEYS - 1, RUN_KEYS, RUN_KEYS + 1, 2 * RUN_KEYS, 4 * RUN_KEYS + 5]
+    assert_sorted(cuda_engine, sizes)
+
+
+@pytest.mark.parametrize("fan_in", [2, 3])
+def test_tiles_that_take_different_numbers_of_merge_passes_are_sorted(cuda_engine, fan_in, monkeypatch):
+    monkeypatch.setattr(binning, "MOST_FAN_IN", fan_in)
+    lengths = [fan_in * RUN_KEYS, fan_in**2 * RUN_KEYS]
+    assert_sorted(cuda_engine, [5, 11 * RUN_KEYS + 3, *lengths, 0, *(length + 1 for length in lengths)])
+
+
+def test_a_tile_that_holds_the_whole_scene_is_sorted(cuda_engine):
+    assert_sorted(cuda_engine, [binning.MOST_FAN_IN * RUN_KEYS + 1])
+
+
+def test_a_tile_of_ten_million_splats_is_sorted(gpu):
+    assert_sorted(gpu, [3, 10_000_000, 100_000, 2_000])
+
+
+def test_the_searches_for_each_key_grow_with_the_logarithm_of_its_tile():
+    powers = [RUN_KEYS * base**power for base in range(2, 65) for power in range(1, 5)]
+    for longest in [1, MAX_PAIRS, *(each + more for each in powers for more in (0, 1) if each < MAX_PAIRS)]:
+        passes, fan_in = merge_plan(longest)
+        assert longest <= RUN_KEYS * fan_in**passes < 2**31
+        assert passes * (fan_in - 1) <= 8 * longest.bit_length()
+    assert [merge_plan(rows)[0] for rows in (RUN_KEYS, 50_000, 3_000_000, 200_000_000)] == [0, 1, 2, 3]
 
 
 def test_more_than_65536_tiles(cuda_engine):
@@ -70,8 +100,8 @@ def test_more_than_65536_tiles(cuda_engine):
 def test_lists_are_whole_or_empty(cuda_engine, spare):
     launcher, extent = cuda_engine.launcher, Extent(None, 100, 45, 35)
     splats = project(cuda_engine, random_gaussians(100, degree=0), skewed_camera())
-    whole, census = CudaBackend(launcher).bin(splats, 45, 35), count_tiles(launcher, splats, extent)
-    tiles = list_tiles(launcher, splats.geometry, extent, census, int(census.pairs[0]) + spare)
+    whole, counts = CudaBackend(launcher).bin(splats, 45, 35), count_tiles(launcher, splats, extent)
+    tiles = list_tiles(launcher, splats.geometry, extent, counts, int(counts.pairs[0]) + spare)
     assert whole.ranges.any() and torch.equal(tiles.ranges, whole.ranges * (spare == 0))
 
 
@@ -81,8 +111,8 @@ def test_a_thousand_replays_list_the_same_pairs(gpu):
     expected = CudaBackend(gpu.launcher).bin(splats, camera.width, camera.height)
 
     def bin_again():
-        census = count_tiles(gpu.launcher, splats, expected.extent)
-        results.append(list_tiles(gpu.launcher, splats.geometry, expected.extent, census, len(expected.rows)))
+        counts = count_tiles(gpu.launcher, splats, expected.extent)
+        results.append(list_tiles(gpu.launcher, splats.geometry, expected.extent, counts, len(expected.rows)))
 
     sizes = expected.ranges.diff()[:, 0].long()
     rows = expected.rows[: sizes.sum()]

@@ -27,7 +27,7 @@ struct Totals {  // zero at the start
   __device__ int boxes() const { return int(u32(cursor)); }
 };
 
-struct Census {
+struct TileCounts {
   Totals* totals;
   Box* boxes;
   u32* first_pairs;  // of each box, ascending
@@ -47,7 +47,7 @@ __device__ inline Span tiles_around(float middle, float radius, int pixels) {
 // One thread per Gaussian.
 extern "C" __global__ void __launch_bounds__(kThreads) count_tiles(const Geometry* __restrict__ geometry,
                                                                    const int* __restrict__ radii,
-                                                                   Extent extent, Census census) {
+                                                                   Extent extent, TileCounts counts) {
   constexpr int kCountBits = 16;
   __shared__ u64 block_start;
   const i64 row = i64(blockIdx.x) * kThreads + threadIdx.x;
@@ -68,12 +68,12 @@ extern "C" __global__ void __launch_bounds__(kThreads) count_tiles(const Geometr
   Scan scan = block_scan<kThreads>(area << kCountBits | (area > 0));
   if (scan.total == 0) return;
   if (threadIdx.x == 0) {
-    atomicAdd(&census.totals->pairs, scan.total >> kCountBits);
-    block_start = atomicAdd(&census.totals->cursor, as_cursor(scan.total));
+    atomicAdd(&counts.totals->pairs, scan.total >> kCountBits);
+    block_start = atomicAdd(&counts.totals->cursor, as_cursor(scan.total));
   }
   __syncthreads();
   u64 cursor = block_start + as_cursor(scan.before);
-  if (area) census.boxes[u32(cursor)] = box, census.first_pairs[u32(cursor)] = cursor >> 32;
+  if (area) counts.boxes[u32(cursor)] = box, counts.first_pairs[u32(cursor)] = cursor >> 32;
 }
 
 // The last of `count` ascending values that is at most `bound`; the first must be. The whole warp searches.
@@ -92,17 +92,17 @@ __device__ inline int last_at_most(const u32* values, int count, u32 bound) {
 // outnumber `capacity`. Neighbouring rows share their tiles, so a block counts in shared memory first, in a
 // table that wraps around the image; a tile whose slot is taken is counted directly.
 extern "C" __global__ void __launch_bounds__(kThreads) list_pairs(const Geometry* __restrict__ geometry,
-                                                                  Extent extent, Census census, i64 capacity,
-                                                                  u32* sizes, Pairs pairs) {
+                                                                  Extent extent, TileCounts counts,
+                                                                  i64 capacity, u32* sizes, Pairs pairs) {
   constexpr int kSide = 32, kSlots = kSide * kSide, kNoSlot = -1;
   __shared__ u32 first_pairs[kBlockPairs + 1], slot_tiles[kSlots], slot_sizes[kSlots];
-  const Totals totals = *census.totals;
+  const Totals totals = *counts.totals;
   const u32 block_first = blockIdx.x * kBlockPairs, first = block_first + threadIdx.x * kPairsEach;
   if (totals.pairs > capacity || block_first >= totals.pairs) return;
 
-  const int first_box = last_at_most(census.first_pairs, totals.boxes(), block_first);
+  const int first_box = last_at_most(counts.first_pairs, totals.boxes(), block_first);
   for (int i = threadIdx.x; i <= kBlockPairs; i += kThreads)
-    first_pairs[i] = first_box + i < totals.boxes() ? census.first_pairs[first_box + i] : ~0u;
+    first_pairs[i] = first_box + i < totals.boxes() ? counts.first_pairs[first_box + i] : ~0u;
   for (int slot = threadIdx.x; slot < kSlots; slot += kThreads)
     slot_tiles[slot] = kNoTile, slot_sizes[slot] = 0;
   __syncthreads();
@@ -116,7 +116,7 @@ extern "C" __global__ void __launch_bounds__(kThreads) list_pairs(const Geometry
   for (int item = 0; item < kPairsEach; ++item) {
     owner += first_pairs[owner + 1] <= first + item;
     boxes.at[item] = first_box + owner;
-    const Box box = census.boxes[first_box + owner];
+    const Box box = counts.boxes[first_box + owner];
     u32 index = first + item - first_pairs[owner], x = box.left + index % box.width,
         y = box.top + index / box.width;
     const Geometry g = geometry[box.row];
@@ -152,17 +152,19 @@ extern "C" __global__ void __launch_bounds__(kThreads) list_pairs(const Geometry
 }
 
 // One block. Gives each tile its range, cuts long ones into runs, and orders the tiles from the fullest down,
-// so that no block is left to finish a heavy one alone.
+// so that no block is left to finish a heavy one alone. `later_run_count` is the count of runs for the merge
+// passes after the first: zero, so that they end at once, unless some tile has more than `fan_in` runs.
 extern "C" __global__ void __launch_bounds__(kPlanThreads) plan_tiles(const u32* __restrict__ sizes,
                                                                       int tiles, Span* __restrict__ ranges,
-                                                                      int* __restrict__ order, Runs runs) {
+                                                                      int* __restrict__ order, Runs runs,
+                                                                      int fan_in, int* later_run_count) {
   constexpr int kClasses = 128;  // four to a doubling
-  __shared__ u32 class_places[kClasses], run_count;
+  __shared__ u32 class_places[kClasses], run_count, crowded_tiles;
   auto class_of = [](u32 size) {
     return kClasses - 1 - (__float_as_uint(size + 1.f) - __float_as_uint(1) >> 21);
   };
   if (threadIdx.x < kClasses) class_places[threadIdx.x] = 0;
-  if (threadIdx.x == 0) run_count = 0;
+  if (threadIdx.x == 0) run_count = crowded_tiles = 0;
   __syncthreads();
 
   const int each = (tiles + kPlanThreads - 1) / kPlanThreads, first = threadIdx.x * each,
@@ -183,25 +185,27 @@ extern "C" __global__ void __launch_bounds__(kPlanThreads) plan_tiles(const u32*
     if (count > 1)
       for (int i = 0, at = atomicAdd(&run_count, u32(count)); i < count; ++i)
         runs.all[at + i] = {tile, start + i * kRunKeys};
+    if (count > fan_in) atomicAdd(&crowded_tiles, 1u);
     start += size;
   }
   __syncthreads();
-  if (threadIdx.x == 0) *runs.count = run_count;
+  if (threadIdx.x == 0) *runs.count = run_count, *later_run_count = crowded_tiles ? run_count : 0;
 }
 
 // kPairsEach consecutive pairs per thread.
-extern "C" __global__ void __launch_bounds__(kThreads) group_pairs(Census census, i64 capacity, Pairs pairs,
+extern "C" __global__ void __launch_bounds__(kThreads) group_pairs(TileCounts counts, i64 capacity,
+                                                                   Pairs pairs,
                                                                    const Span* __restrict__ ranges,
                                                                    Key* __restrict__ keys) {
   u32 first = (blockIdx.x * kThreads + threadIdx.x) * kPairsEach;
-  if (census.totals->pairs > capacity || first >= census.totals->pairs) return;
+  if (counts.totals->pairs > capacity || first >= counts.totals->pairs) return;
   using Mine = Words<kPairsEach>;
   Mine tiles = Mine::load(pairs.tiles + first), places = Mine::load(pairs.ranks + first),
        boxes = Mine::load(pairs.boxes + first);
   Key found[kPairsEach];
 #pragma unroll
   for (int item = 0; item < kPairsEach; ++item) {
-    found[item] = *reinterpret_cast<const Key*>(census.boxes + boxes.at[item]);
+    found[item] = *reinterpret_cast<const Key*>(counts.boxes + boxes.at[item]);
     if (tiles.at[item] != kNoTile) places.at[item] += ranges[tiles.at[item]].first;
   }
 #pragma unroll

@@ -1,10 +1,11 @@
 // Sorts each tile's keys, and writes their low halves: the rows.
 //
 // A block merge-sorts up to kRunKeys in shared memory, which is all that most tiles have. A fuller tile is
-// cut into such runs. Each of its keys then finds its place by a binary search in the other runs, so that
-// even one tile can keep the whole card busy.
+// cut into such runs, which are merged a few dozen at a time, in as many passes as it takes. In a pass each
+// key finds its place by a binary search in the other runs of its group, so that even one tile can keep the
+// whole card busy. A tile of n keys takes O(log n) passes of O(n log n) work.
 //
-// Settings: kThreads, kSortThreads, kRunKeys, kFirstStride (the largest power of two up to kRunKeys).
+// Settings: kThreads, kSortThreads, kRunKeys.
 #include "rasterizer/cuda/arrays.cuh"
 
 using Key = u64;  // depth << 32 | row
@@ -114,25 +115,45 @@ extern "C" __global__ void __launch_bounds__(kSortThreads) sort_runs(Key* keys,
   }
 }
 
-// The blocks share the runs' keys, one per thread at a time.
+// How many of the `count` ascending keys are below `key`. `stride` is a power of two above count / 2.
+__device__ inline int count_below(const Key* __restrict__ sorted, int count, int stride, Key key) {
+  int below = 0;
+  for (; stride > 0; stride /= 2)
+    if (below + stride <= count && sorted[below + stride - 1] < key) below += stride;
+  return below;
+}
+
+struct MergePass {
+  i64 before, after;  // the keys in each sorted part of a tile
+  i64 stride;         // the largest power of two up to `before`
+};
+
+// The blocks share the runs' keys, one per thread at a time. A tile that this pass finishes goes to `rows`,
+// and a longer one to `merged`, which the next pass reads.
 extern "C" __global__ void __launch_bounds__(kThreads) merge_runs(const Key* __restrict__ keys,
                                                                   const Span* __restrict__ ranges, Runs runs,
+                                                                  MergePass pass, Key* __restrict__ merged,
                                                                   u32* __restrict__ rows) {
+  const int before = pass.before, after = pass.after;
   const i64 end = i64(*runs.count) * kRunKeys;
   for (i64 index = i64(blockIdx.x) * kThreads + threadIdx.x; index < end; index += gridDim.x * kThreads) {
     const Run run = runs.all[index / kRunKeys];
     const Span tile = ranges[run.tile];
-    int place = index % kRunKeys;
-    if (run.first + place >= tile.end) continue;
-    const Key key = keys[run.first + place];
-    for (int first = tile.first; first < tile.end; first += kRunKeys) {
-      if (first == run.first) continue;
-      int lower = 0, size = min(kRunKeys, tile.end - first);
-#pragma unroll
-      for (int stride = kFirstStride; stride > 0; stride /= 2)
-        if (lower + stride <= size && keys[first + lower + stride - 1] < key) lower += stride;
-      place += lower;
+    const int own = run.first + index % kRunKeys;
+    if (own >= tile.end || tile.size() <= before) continue;
+    const Key key = keys[own];
+    const bool last = tile.size() <= after;
+    const int group = last ? tile.first : own - (own - tile.first) % after;
+    const int group_end = group + min(after, tile.end - group);
+    int place = group;
+    for (int first = group; first < group_end; first += before) {
+      int count = min(before, group_end - first);
+      bool holds_key = first <= own && own < first + count;
+      place += holds_key ? own - first : count_below(keys + first, count, pass.stride, key);
     }
-    rows[tile.first + place] = u32(key);
+    if (last)
+      rows[place] = u32(key);
+    else
+      merged[place] = key;
   }
 }
