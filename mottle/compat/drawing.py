@@ -133,7 +133,9 @@ def rasterization(
         raise InputError(f"tile_size is {tile_size}; give 1 or more.")
 
     backend = backend_for(means.device)
-    options = Options(sh_degree or 0, encoded=False, antialiased=rasterize_mode == "antialiased")
+    options = Options(
+        sh_degree or 0, encoded=False, antialiased=rasterize_mode == "antialiased", filter_variance=eps2d
+    )
     views = read_views(viewmats, Ks, width, height, near_plane, means.device)
     projected = [
         _clipped(*project(backend, subject.columns, view, options), far_plane, radius_clip)

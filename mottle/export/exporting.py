@@ -19,7 +19,7 @@ from mottle.formats.ply.vertices import OPAQUE_LOGIT
 from mottle.formats.scene_file import SceneFile
 from mottle.rasterizer.conventions import MIN_QUATERNION_NORM2
 from mottle.scene.camera import Camera
-from mottle.scene.gaussians import Gaussians
+from mottle.scene.gaussians import MIP_FILTER_VARIANCE, Gaussians
 from mottle.scene.harmonics import MAX_DEGREE
 from mottle.scene.motion import check_time
 from mottle.scene.similarity import Similarity
@@ -106,6 +106,11 @@ class Export:
         if self.format.for_web:
             scene = replace(scene, gaussians=with_unit_rotations(scene.gaussians))
         dropped += self.format.write(path, scene, cameras)
+        if scene.antialiased and (variance := scene.gaussians.filter_variance) != MIP_FILTER_VARIANCE:
+            dropped.append(
+                f"The scene is antialiased with a filter of {variance:g} square pixels, which Mottle reads back. "
+                f"Most other programs will draw it with {MIP_FILTER_VARIANCE}."
+            )
         count = min(len(scene.gaussians), self.format.most or len(scene.gaussians))
         recorded = scene.file_from_capture if self.format.records else None
         return ExportReport(path, path.stat().st_size, count, dropped, recorded)

@@ -67,7 +67,7 @@ def write(path: Path, scene: SceneFile, cameras: Sequence[Camera], background: S
     settings = {
         "view": _first_view(scene, cameras),
         "background": list(map(float, background)),
-        "antialiased": scene.antialiased,
+        "filterVariance": float(scene.gaussians.filter_variance) if scene.antialiased else 0,
         "caption": caption,
     }
     preloads = (

@@ -9,6 +9,8 @@ from mottle.scene.edits import transform
 from mottle.scene.gaussians import Gaussians
 from mottle.scene.similarity import Similarity
 
+UNSTATED_FILTER_VARIANCE = 0.3  # px^2; of an antialiased scene whose record gives none
+
 
 @dataclass(frozen=True, eq=False)
 class SceneFile:
@@ -39,7 +41,7 @@ class SceneFile:
         if self.file_from_capture is not None:
             record["file_from_capture"] = self.file_from_capture.matrix.tolist()
         if self.antialiased:
-            record["antialiased"] = True
+            record |= {"antialiased": True, "filter_variance": float(self.gaussians.filter_variance)}
         return record
 
     def with_record(self, record: dict[str, Any]) -> "SceneFile":
@@ -52,9 +54,10 @@ class SceneFile:
             file_from_capture = None if matrix is None else Similarity.from_matrix(matrix)
         except InputError as error:
             raise ValueError("its recorded transform is not a similarity") from error
-        return replace(
-            self,
-            gaussians=replace(self.gaussians, origin=(x, y, z)),
-            file_from_capture=file_from_capture,
-            antialiased=self.antialiased or bool(record.get("antialiased")),
-        )
+        gaussians = replace(self.gaussians, origin=(x, y, z))
+        if record.get("antialiased"):
+            variance = float(record.get("filter_variance", UNSTATED_FILTER_VARIANCE))
+            if not 0 < variance < math.inf:
+                raise ValueError("its recorded filter variance is not a positive number")
+            gaussians = replace(gaussians, antialiased=True, filter_variance=variance)
+        return replace(self, gaussians=gaussians, file_from_capture=file_from_capture)

@@ -11,7 +11,7 @@ from torch.nn.functional import pad
 from mottle.errors import InputError
 from mottle.gpu.arrays import shared_tensor
 from mottle.rasterizer.autograd import dense
-from mottle.rasterizer.stages import Columns, Options, basis_of
+from mottle.rasterizer.stages import Columns, Options
 from mottle.scene.camera import Camera
 from mottle.scene.decoder import Decoder
 from mottle.scene.gaussians import Gaussians, Origin, check_columns
@@ -79,14 +79,13 @@ def read_table(
             f"sh_degree is {sh_degree}, but the Gaussians have degree {stored_degree}; lower it or omit it."
         )
 
-    basis = basis_of(table) if isinstance(table, Gaussians) else None
-    motion = named["motion"] if basis else means.new_empty(len(means), 0)
+    motion = named.get("motion", means.new_empty(len(means), 0))
+    degree = stored_degree if sh_degree is None else int(sh_degree)
+    options = Options.of(table, degree) if isinstance(table, Gaussians) else Options(degree)
     return Drawable(
         Columns(*map(dense, (means, scales, named["rotations"], opacities, sh, motion))),
         colors,
-        Options(
-            stored_degree if sh_degree is None else int(sh_degree), encoded, antialiased, basis, bool(surfels)
-        ),
+        options._replace(encoded=encoded, antialiased=antialiased, surfels=bool(surfels)),
         table.origin if isinstance(table, Gaussians) else (0.0, 0.0, 0.0),
     )
 

@@ -1,6 +1,7 @@
 """The numbers that define the image. Every back end takes them from here."""
 
 DILATION = 0.3  # px^2 added to both axes of a splat, so that none falls between pixel centres
+# An antialiased scene takes its own `Gaussians.filter_variance` instead.
 MIN_ALPHA = 1 / 255  # a splat fainter than one step of 8-bit colour leaves a pixel alone
 MAX_ALPHA = 0.99  # keeps 1 - alpha, by which the backward pass divides, away from zero
 MIN_TRANSMITTANCE = 1e-4  # a pixel takes no more splats once less light than this is left

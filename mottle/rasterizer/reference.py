@@ -68,7 +68,8 @@ def render(
     centers, covariances, depths = project(drawn, pose, camera)
     means2d = centers.new_zeros(len(gaussians), 2).index_copy(0, rows, centers)
 
-    dilated = covariances + DILATION * torch.eye(2, dtype=torch.float64)
+    dilation = gaussians.filter_variance if antialiased else DILATION
+    dilated = covariances + dilation * torch.eye(2, dtype=torch.float64)
     opacities = drawn.opacities
     if antialiased:  # keep each splat's total coverage what it was before dilation
         opacities = opacities * (covariances.det() / dilated.det()).clamp_min(1e-30).sqrt()

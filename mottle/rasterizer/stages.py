@@ -15,8 +15,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from mottle.rasterizer.conventions import DILATION
 from mottle.scene.camera import Camera
-from mottle.scene.gaussians import Gaussians
+from mottle.scene.gaussians import MIP_FILTER_VARIANCE, Gaussians
 from mottle.scene.motion import Basis
 
 MAX_CHANNELS = 16  # channels in one blend; `render` draws more in several passes
@@ -81,6 +82,22 @@ class Options(NamedTuple):
     antialiased: bool = False
     basis: Basis | None = None  # of a moving scene, which is sliced at the view's time
     surfels: bool = False  # facets are discs along their first two axes, and the third scale has no effect
+    filter_variance: float = MIP_FILTER_VARIANCE  # px^2; matters only if antialiased
+
+    @staticmethod
+    def of(gaussians: Gaussians, sh_degree: int) -> "Options":
+        """Those that draw a scene as it is marked."""
+        return Options(
+            sh_degree,
+            antialiased=gaussians.antialiased,
+            basis=basis_of(gaussians),
+            filter_variance=gaussians.filter_variance,
+        )
+
+    @property
+    def dilation(self) -> float:
+        """px^2 added to both axes of a splat."""
+        return float(self.filter_variance) if self.antialiased else DILATION
 
 
 def basis_of(gaussians: Gaussians) -> Basis | None:

@@ -1,5 +1,6 @@
 """A scene: a table of named columns with one row per Gaussian."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -16,6 +17,7 @@ from mottle.scene.motion import FOREVER, LINEAR, REACH, Basis, Clip, Motion, che
 
 COLUMNS = ("means", "log_scales", "rotations", "opacity_logits", "sh")  # that every scene has
 FAR_FROM_ZERO = 1e4  # float32 steps here are a thousandth of a unit
+MIP_FILTER_VARIANCE = 0.1  # px^2; what Mip-Splatting, Brush and PlayCanvas mean by antialiased
 
 Origin = tuple[float, float, float]
 
@@ -41,6 +43,7 @@ class Gaussians:
     # Further columns of any shape [N, ...], by name. They follow their rows, and nothing draws or turns them.
     attributes: Mapping[str, Tensor] = field(default_factory=dict)
     antialiased: bool = False  # it was trained to be drawn so, and is unless a caller says otherwise
+    filter_variance: float = MIP_FILTER_VARIANCE  # px^2 added to a splat's axes when it is drawn antialiased
 
     def __post_init__(self) -> None:
         for name, column in self.drawn_columns().items():
@@ -51,6 +54,10 @@ class Gaussians:
             raise InputError(
                 f"motion has {self.motion.shape[1]} values a row, but {self.basis} has {self.basis.width}; "
                 "pass the basis that it was made for."
+            )
+        if not 0 < self.filter_variance < math.inf:
+            raise InputError(
+                f"filter_variance is {self.filter_variance}; give a positive number of square pixels, such as 0.1."
             )
         if self.decoder is not None and self.sh_degree == 0:
             raise InputError(
@@ -152,6 +159,7 @@ class Gaussians:
             decoder=decoder,
             attributes=self.attributes,
             antialiased=self.antialiased,
+            filter_variance=self.filter_variance,
         )
 
     def at(self, time: float) -> "Gaussians":

@@ -84,11 +84,10 @@ def test_fewer_degrees_than_stored(engine, degree):
     assert_matches_reference(engine, random_gaussians(60), skewed_camera(), degree=degree)
 
 
-@pytest.mark.parametrize("plain", [False, True])
-def test_antialiased(engine, plain):
-    assert_matches_reference(
-        engine, random_gaussians(200, scale=0.05), skewed_camera(), antialiased=True, plain=plain
-    )
+@pytest.mark.parametrize(("plain", "variance"), [(False, 0.1), (True, 0.1), (False, 0.3)])
+def test_antialiased(engine, plain, variance):
+    gaussians = replace(random_gaussians(200, scale=0.05), filter_variance=variance)
+    assert_matches_reference(engine, gaussians, skewed_camera(), antialiased=True, plain=plain)
 
 
 @pytest.mark.parametrize("basis", BASES)

@@ -198,3 +198,8 @@ def test_two_scales_and_a_list_of_cameras(engine):
         assert getattr(both, name)[1, :, :11].equal(getattr(alone, name))
     with pytest.raises(InputError, match="leave out antialiased"):
         engine.render(gaussians, cameras, surfels=True, antialiased=True)
+
+
+def test_the_surface_of_an_antialiased_scene(engine):
+    gaussians = replace(random_gaussians(60, scale=0.06), antialiased=True)
+    assert_matches_reference(engine, "gaussians", gaussians, skewed_camera())

@@ -1,14 +1,16 @@
 """PLY as a scene file: `mottle.formats.ply.vertices`, and the header comments that say more about the scene."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 from mottle.formats.ply.tables import PlyFile
 from mottle.formats.ply.vertices import gaussians_from_ply, write_ply
-from mottle.formats.scene_file import SceneFile
+from mottle.formats.scene_file import UNSTATED_FILTER_VARIANCE, SceneFile
+from mottle.scene.gaussians import MIP_FILTER_VARIANCE
 
 _RECORD = "Mottle:"
-_MODE = "SplatRenderMode:"
+_MIP = "SplatRenderMode: mip"
 
 
 def write(path: Path, scene: SceneFile) -> list[str]:
@@ -22,9 +24,9 @@ def read(ply: PlyFile) -> SceneFile:
 
 
 def comments_for(scene: SceneFile) -> list[str]:
-    comments = [f"{_MODE} mip"] if scene.antialiased else []
-    if scene.file_from_capture is not None:
-        comments.append(f"{_RECORD} {json.dumps({'file_from_capture': scene.record()['file_from_capture']})}")
+    comments = [_MIP] if scene.antialiased else []
+    if record := {key: value for key, value in scene.record().items() if key != "origin"}:
+        comments.append(f"{_RECORD} {json.dumps(record)}")
     return comments
 
 
@@ -33,6 +35,25 @@ def with_comments(scene: SceneFile, ply: PlyFile) -> SceneFile:
     for comment in ply.comments:
         if comment.startswith(_RECORD):
             record.update(json.loads(comment.removeprefix(_RECORD)))
-        elif comment.lower() in (f"{_MODE.lower()} mip", "postshot.anti_aliasing=1"):
+    if any(comment.lower() in (_MIP.lower(), "postshot.anti_aliasing=1") for comment in ply.comments):
+        scene = replace(scene, antialiased=True)
+        if "filter_variance" not in record and _is_mottles_own(ply):
             record["antialiased"] = True
+            scene.notes.append(
+                f"It has the header that Mottle wrote for a filter of {UNSTATED_FILTER_VARIANCE} square pixels, "
+                f"and is drawn with that. Other programs use {MIP_FILTER_VARIANCE}."
+            )
     return scene.with_record(record)
+
+
+def _is_mottles_own(ply: PlyFile) -> bool:
+    """Whether an antialiased file has just the layout and comments that Mottle writes.
+
+    Brush, Postshot and the compressed files of splat-transform name their maker, and its plain ones have no normals.
+    """
+    properties = ply.properties("vertex")
+    return (
+        (properties[3:7] == ("nx", "ny", "nz", "f_dc_0") or "packed_position" in properties)
+        and _MIP in ply.comments[: ply.leading_comments]
+        and all(comment == _MIP or comment.startswith(("Mottle", "Offset: ")) for comment in ply.comments)
+    )

@@ -32,6 +32,7 @@ class PlyFile:
     path: Path
     tables: dict[str, np.ndarray]  # one structured array per element
     comments: list[str]
+    leading_comments: int = 0  # how many of them stand before the first element
 
     def properties(self, element: str) -> tuple[str, ...]:
         return (self.tables[element].dtype.names or ()) if element in self.tables else ()
@@ -107,7 +108,7 @@ def read_tables(path: Path) -> PlyFile:
                 break
             _check_count(element, count, header.text, size - stream.tell())
             tables[element.name] = _read_element(stream, header, element, count)
-    return PlyFile(path, tables, _comments(header))
+    return PlyFile(path, tables, _comments(header), len(header.comments))
 
 
 def vertex_blocks(path: Path, rows: int) -> Iterator[PlyFile]:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mottle.rasterizer.conventions import DILATION, MIN_ALPHA
+from mottle.rasterizer.conventions import MIN_ALPHA
 from mottle.rasterizer.cpu.compiling import inline, kernel
 from mottle.rasterizer.cpu.ellipses import GEOMETRY_SIZE, touches
 from mottle.rasterizer.cpu.harmonics import (
@@ -88,9 +88,9 @@ def project(table: Table, view: np.ndarray, options: Options, space: Workspace) 
         space.empty("radii", (count,), np.int32),
     )
     jobs = job_count(count, ROWS_PER_JOB)
-    active, encoded, antialiased = _settings(table, options)
+    active, encoded, antialiased, dilation = _settings(table, options)
     moving = moving_at(view, options.basis)
-    run(_place, jobs, table, moving, view, encoded, antialiased, splats)
+    run(_place, jobs, table, moving, view, encoded, antialiased, dilation, splats)
     if active:
         run(color_rows, jobs, table, moving, view, active, splats)
     return splats
@@ -132,8 +132,9 @@ def active_coefficients(table: Table, sh_degree: int) -> int:
     return min(coefficient_count(int(sh_degree)), table.sh.shape[1])
 
 
-def _settings(table: Table, options: Options) -> tuple[int, bool, bool]:
-    return active_coefficients(table, options.sh_degree), bool(options.encoded), bool(options.antialiased)
+def _settings(table: Table, options: Options) -> tuple[int, bool, bool, float]:
+    active = active_coefficients(table, options.sh_degree)
+    return active, bool(options.encoded), bool(options.antialiased), options.dilation
 
 
 @inline
@@ -155,6 +156,7 @@ def _place(
     view: np.ndarray,
     encoded: bool,
     antialiased: bool,
+    dilation: float,
     splats: SplatArrays,
 ) -> None:
     lens, zero = read_lens(view), lanes(0.0)
@@ -167,11 +169,11 @@ def _place(
                 store_some(splats.radii, first, count, zero)
                 continue
             body = read_body(table, moving, first, count, encoded)
-            footprint = footprint_of(body, lens, view)
+            footprint = footprint_of(body, lens, view, dilation)
             x, y, depth = footprint.x.center, footprint.y.center, footprint.depth
-            xx = dot(footprint.x.spread, footprint.x.spread) + DILATION
+            xx = dot(footprint.x.spread, footprint.x.spread) + footprint.dilation
             xy = dot(footprint.x.spread, footprint.y.spread)
-            yy = dot(footprint.y.spread, footprint.y.spread) + DILATION
+            yy = dot(footprint.y.spread, footprint.y.spread) + footprint.dilation
             determinant = footprint.area2 + footprint.added
             opacity = body.opacity * sqrt(footprint.area2 / determinant) if antialiased else body.opacity
             opacity *= body.fade
@@ -247,6 +249,7 @@ def _project_grad(
     active: int,
     encoded: bool,
     antialiased: bool,
+    dilation: float,
     splats: SplatArrays,
     geometry_grad: np.ndarray,
     colors_grad: np.ndarray,
@@ -263,7 +266,7 @@ def _project_grad(
             if not bits(drawn):
                 continue
             body = read_body(table, moving, first, count, encoded)
-            footprint = footprint_of(body, lens, view)
+            footprint = footprint_of(body, lens, view, dilation)
             splat_grad = load_rows(geometry_grad, first, count, GEOMETRY_SIZE)
             grad, point_grad, x_grad, y_grad = footprint_grad(
                 body, lens, footprint, splat_grad, encoded, antialiased

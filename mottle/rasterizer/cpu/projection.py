@@ -78,6 +78,7 @@ class Footprint(NamedTuple):
     depth: Lanes
     area: Vector  # x.spread cross y.spread; its square is the determinant before dilation
     area2: Lanes
+    dilation: Lanes  # px^2
     added: Lanes  # what dilation adds to the determinant
 
 
@@ -145,15 +146,16 @@ def read_body(table: Table, moving: Moving | None, first: int, count: int, encod
 
 
 @inline
-def footprint_of(body: Body, lens: Lens, view: np.ndarray) -> Footprint:
+def footprint_of(body: Body, lens: Lens, view: np.ndarray, dilation: float = DILATION) -> Footprint:
     right, down, forward = lens.rotation
     across, below, depth = plus(apply(lens.rotation, body.mean), lens.translation)
     nearness = 1.0 / depth
     x = _image_axis(body, right, forward, across, nearness, view[FX:])
     y = _image_axis(body, down, forward, below, nearness, view[FY:])
     area = cross(x.spread, y.spread)
-    added = DILATION * (dot(x.spread, x.spread) + dot(y.spread, y.spread) + DILATION)
-    return Footprint(x, y, depth, area, dot(area, area), added)
+    widening = lanes(dilation)
+    added = widening * (dot(x.spread, x.spread) + dot(y.spread, y.spread) + widening)
+    return Footprint(x, y, depth, area, dot(area, area), widening, added)
 
 
 @inline
@@ -186,7 +188,7 @@ def footprint_grad(
     y_spread_grad = mix(yy_grad, y.spread, xy_grad, x.spread)
     if antialiased:  # log opacity gains (log area2 - log(area2 + added)) / 2
         share = log_opacity_grad / (footprint.area2 + footprint.added)
-        by_area, by_spread = share * (footprint.added / footprint.area2), -DILATION * share
+        by_area, by_spread = share * (footprint.added / footprint.area2), -footprint.dilation * share
         x_spread_grad = plus(
             x_spread_grad, mix(by_area, cross(y.spread, footprint.area), by_spread, x.spread)
         )

@@ -18,7 +18,11 @@ _THREADS = 128
 
 
 def projection_settings(
-    coefficients: int, encoded: bool, antialiased: bool, basis: Basis | None = None
+    coefficients: int,
+    encoded: bool,
+    antialiased: bool,
+    basis: Basis | None = None,
+    dilation: float = conventions.DILATION,
 ) -> dict[str, Setting]:
     """What projection.cuh, motion.cuh and harmonics.cuh need."""
     return {
@@ -30,7 +34,7 @@ def projection_settings(
         "kFourier": basis is not None and basis.kind == "fourier",
         "kForever": FOREVER,
         "kHigherPowerPace": HIGHER_POWER_PACE,
-        "kDilation": conventions.DILATION,
+        "kDilation": dilation,
         "kMinAlpha": conventions.MIN_ALPHA,
         "kJacobianMargin": conventions.JACOBIAN_MARGIN,
         "kMinQuaternionNorm2": conventions.MIN_QUATERNION_NORM2,
@@ -53,8 +57,9 @@ def project_kernel(
     basis: Basis | None = None,
     sparse: bool = False,
     half: bool = False,
+    dilation: float = conventions.DILATION,
 ) -> Kernel:
-    settings = projection_settings(coefficients, encoded, antialiased, basis)
+    settings = projection_settings(coefficients, encoded, antialiased, basis, dilation)
     source = Source.of(
         "rasterizer/cuda/project.cu", kThreads=CLUSTER_ROWS, kSparse=sparse, kHalfHarmonics=half, **settings
     )
@@ -63,9 +68,14 @@ def project_kernel(
 
 @cache
 def project_grad_kernel(
-    coefficients: int, encoded: bool, antialiased: bool, pose: bool, basis: Basis | None = None
+    coefficients: int,
+    encoded: bool,
+    antialiased: bool,
+    pose: bool,
+    basis: Basis | None = None,
+    dilation: float = conventions.DILATION,
 ) -> Kernel:
-    settings = projection_settings(coefficients, encoded, antialiased, basis)
+    settings = projection_settings(coefficients, encoded, antialiased, basis, dilation)
     source = Source.of("rasterizer/cuda/project_grad.cu", kThreads=_THREADS, kPose=pose, **settings)
     return Kernel(source, "project_grad", _THREADS)
 
@@ -85,7 +95,13 @@ def project(
     rows, half = extent.rows, columns.sh.dtype == torch.float16
     splats = Splats(view.new_empty(rows, 8), view.new_empty(rows, 4), view.new_empty(rows, dtype=torch.int32))
     kernel = project_kernel(
-        columns.sh.shape[1], options.encoded, options.antialiased, options.basis, sparse, half
+        columns.sh.shape[1],
+        options.encoded,
+        options.antialiased,
+        options.basis,
+        sparse,
+        half,
+        options.dilation,
     )
     blocks = blocks_for(rows, kernel.threads)
     launcher.launch(
@@ -111,8 +127,11 @@ def project_grad(
     blocks = blocks_for(rows, _THREADS)
     columns_grad = into or Columns(*map(torch.zeros_like, columns))
     pose_grads = view.new_empty(blocks, POSE_SIZE) if pose else None
+    kernel = project_grad_kernel(
+        columns.sh.shape[1], options.encoded, options.antialiased, pose, options.basis, options.dilation
+    )
     launcher.launch(
-        project_grad_kernel(columns.sh.shape[1], options.encoded, options.antialiased, pose, options.basis),
+        kernel,
         blocks,
         columns,
         rows,
