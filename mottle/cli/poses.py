@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Literal
 
 _LINES_PER_STAGE = 4
 
@@ -17,6 +18,7 @@ def command(
     seed: int = 0,
     overwrite: bool = False,
     dynamic: bool = False,
+    masks: Literal["auto", "inverted", "none"] = "auto",
 ) -> None:
     """Solve the cameras of photos or video, as a COLMAP model. `train` does this itself when needed.
 
@@ -27,8 +29,11 @@ def command(
         seed: Seeds the solver's random choices.
         overwrite: Replace poses that were solved there from other files or with other options.
         dynamic: The scene moves, so take 10 frames a second by default, for `train --dynamic`.
+        masks: Black parts of masks give no features; with `inverted` the white parts, with `none` all do.
     """
-    solve_with_progress(data, out, frames=frames, seed=seed, overwrite=overwrite, dynamic=dynamic)
+    solve_with_progress(
+        data, out, frames=frames, seed=seed, overwrite=overwrite, dynamic=dynamic, masks=masks
+    )
 
 
 def solve_with_progress(
@@ -39,12 +44,20 @@ def solve_with_progress(
     seed: int = 0,
     overwrite: bool = False,
     dynamic: bool = False,
+    masks: Literal["auto", "inverted", "none"] = "auto",
 ) -> None:
     from mottle.poses.solving import solve_poses
 
     with _progress() as report:
         solution = solve_poses(
-            source, out, frames=frames, seed=seed, report=report, overwrite=overwrite, dynamic=dynamic
+            source,
+            out,
+            frames=frames,
+            seed=seed,
+            report=report,
+            overwrite=overwrite,
+            dynamic=dynamic,
+            masks=masks,
         )
     print(solution, flush=True)
 

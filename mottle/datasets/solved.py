@@ -13,6 +13,10 @@ RECORD_FILE = "poses.json"
 _FORMAT = "mottle poses 1"
 
 
+class OtherPosesError(InputError):
+    """The folder holds poses that were solved from other files, or with other options."""
+
+
 @dataclass(frozen=True)
 class Record:
     source: str
@@ -24,10 +28,12 @@ class Record:
     notes: list[str]
     reference: dict[str, Any] | None
     times: dict[str, Any] | None = None  # each video frame's clip number and second; not in older files
+    masks: str | None = None  # the fingerprint of the source's masks, if it had any; not in older files
+    options: dict[str, str] | None = None  # further flags, where not at their defaults; not in older files
 
 
 def read_record(out: Path) -> Record | None:
-    """What is solved in `out`, or None if it is free. A folder that holds something else is refused."""
+    """What was solved into `out`, or None if it is free. A folder that holds something else is refused."""
     if not out.exists():
         return None
     if not out.is_dir():
@@ -41,8 +47,21 @@ def read_record(out: Path) -> Record | None:
         record = None
     if record is None:
         raise InputError(f"{out} holds other files than solved poses. Give a new or empty folder for them.")
+    return record
+
+
+def is_solved(folder: Path) -> bool:
+    """Whether `folder` has a poses.json of Mottle's. Other programs use that name too."""
+    try:
+        return (folder / RECORD_FILE).is_file() and read_record(folder) is not None
+    except InputError:
+        return False
+
+
+def is_whole(out: Path) -> bool:
+    """Whether the model and the pictures that the record in `out` describes are there."""
     has_pictures = (out / "images").is_dir() or (out / PHOTOS_POINTER).is_file()
-    return record if has_pictures and (out / "sparse" / "0" / "images.bin").is_file() else None
+    return has_pictures and (out / "sparse" / "0" / "images.bin").is_file()
 
 
 def write_record(out: Path, record: Record, *, pointer: bool) -> None:

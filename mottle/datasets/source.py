@@ -2,19 +2,21 @@
 
 import hashlib
 import os
+import re
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 from mottle.datasets import images
-from mottle.datasets.finding import photos_under, videos_in
-from mottle.datasets.solved import RECORD_FILE
+from mottle.datasets.finding import MASK_FOLDER, images_under, photos_under, videos_in
+from mottle.datasets.solved import is_solved
 from mottle.errors import InputError
+from mottle.files import is_run
 
 MIN_PICTURES = 3
 
 _EXPECTED = "Give a folder of photos, a video, or a folder of clips."
-_OUTPUT_MARKS = (RECORD_FILE, "scene.ply", "metrics.json", f"capture/{RECORD_FILE}")
+_MASK_NAME = re.compile(r"mask|\.\w{3,4}\.\w{3,4}$", re.IGNORECASE)  # the latter as in x.jpg.png
 _SAMPLES, _SAMPLE_BYTES = 16, 4096
 
 
@@ -23,18 +25,25 @@ class Source:
     path: Path  # absolute
     photos: list[Path]
     clips: list[Path]
+    masks: dict[str, Path]  # the files that may be their masks, by relative name
 
     def fingerprint(self) -> str:
         """Of names, sizes and samples of the content: quick, and the same for a copy."""
-        digest = hashlib.sha256()
-        for path in self.photos + self.clips:
-            size = path.stat().st_size
-            digest.update(ascii((path.relative_to(self.path).as_posix(), size)).encode())
-            with path.open("rb") as file:
-                for sample in range(_SAMPLES):
-                    file.seek(size * sample // _SAMPLES)
-                    digest.update(file.read(_SAMPLE_BYTES))
-        return digest.hexdigest()
+        return fingerprint(
+            {path.relative_to(self.path).as_posix(): path for path in self.photos + self.clips}
+        )
+
+
+def fingerprint(files: dict[str, Path]) -> str:
+    digest = hashlib.sha256()
+    for name, path in files.items():
+        size = path.stat().st_size
+        digest.update(ascii((name, size)).encode())
+        with path.open("rb") as file:
+            for sample in range(_SAMPLES):
+                file.seek(size * sample // _SAMPLES)
+                digest.update(file.read(_SAMPLE_BYTES))
+    return digest.hexdigest()
 
 
 def list_source(path: Path, out: Path) -> Source:
@@ -44,7 +53,7 @@ def list_source(path: Path, out: Path) -> Source:
     if not path.is_dir():
         if images.has_image_suffix(path.name):
             raise InputError(f"{path} is one photo, and poses need several. Give its folder, {path.parent}.")
-        return Source(path, [], [path])
+        return Source(path, [], [path], _masks_beside(path))
     if out == path:
         raise InputError(f"{out} is the source, which is never written to. Choose another folder for --out.")
 
@@ -52,7 +61,7 @@ def list_source(path: Path, out: Path) -> Source:
     def is_output(folder: Path) -> bool:
         if folder == path:
             return False
-        return folder == out or any((folder / m).exists() for m in _OUTPUT_MARKS) or is_output(folder.parent)
+        return folder == out or is_run(folder) or is_solved(folder) or is_output(folder.parent)
 
     # os.path.isfile passes over broken links and pipes.
     photos = [p for p in photos_under(path) if not is_output(p.parent) and os.path.isfile(p)]  # noqa: PTH113
@@ -61,7 +70,26 @@ def list_source(path: Path, out: Path) -> Source:
     clips = [clip for clip in videos_in(path) if clip.with_suffix("") not in stills]
     if not photos and not clips:
         raise InputError(f"{path} has neither photos nor video. {_EXPECTED}")
-    return Source(path, _without_copies(photos), clips)
+    masks = {
+        name: file
+        for file in images_under(path, masks=True)
+        if _MASK_NAME.search(name := file.relative_to(path).as_posix())
+        and not is_output(file.parent)
+        and file.is_file()
+    }
+    beside = _masks_beside(path) if path.name.lower().startswith("images") else {}
+    return Source(path, _without_copies(photos), clips, masks | beside)
+
+
+def _masks_beside(path: Path) -> dict[str, Path]:
+    """Those of a clip, or of a folder called `images`."""
+    files = []
+    for entry in sorted(path.parent.iterdir()):
+        if MASK_FOLDER.fullmatch(entry.name):
+            files += images_under(entry)
+        elif entry.name.startswith(path.stem) and images.has_image_suffix(entry.name):
+            files.append(entry)
+    return {f"../{file.relative_to(path.parent).as_posix()}": file for file in files if file.is_file()}
 
 
 def _without_copies(photos: list[Path]) -> list[Path]:

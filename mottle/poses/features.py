@@ -13,6 +13,7 @@ from PIL import Image
 from mottle.datasets import images
 from mottle.errors import InputError
 from mottle.poses.job import Picture, Report
+from mottle.poses.masking import clearance
 
 # SIFT doubles a picture before it looks, which takes 0.5 GB a thread at this size.
 PHOTO_SIZE, FRAME_SIZE = 1600, 1280
@@ -59,7 +60,7 @@ def extract_features(database_path: Path, pictures: list[Picture], report: Repor
                 report("finding features", len(counts), len(pictures))
                 with TemporaryDirectory(dir=database_path.parent) as folder:
                     found, faint = _batch_features(run[start : start + BATCH], Path(folder), faint)
-                for features in found:
+                for features in map(_unmasked, found, run[start:]):
                     counts.append(None if features is None else len(features[0]))
                     keypoints, descriptors = features or _NO_FEATURES
                     database.write_keypoints(len(counts), keypoints)
@@ -69,6 +70,16 @@ def extract_features(database_path: Path, pictures: list[Picture], report: Repor
                     )
     report("finding features", len(counts), len(pictures))
     return counts
+
+
+def _unmasked(features: Features | None, picture: Picture) -> Features | None:
+    if features is None or (room := clearance(picture, working_size(picture))) is None:
+        return features
+    keypoints, descriptors = features
+    x, y = keypoints[:, :2].astype(int).T
+    scales = np.hypot(keypoints[:, 2], keypoints[:, 4])
+    clear = room[y.clip(0, len(room) - 1), x.clip(0, room.shape[1] - 1)] > 2 * scales
+    return keypoints[clear], descriptors[clear]
 
 
 def _add_pictures(database: pycolmap.Database, pictures: list[Picture]) -> None:

@@ -13,6 +13,7 @@ from mottle.datasets.source import MIN_PICTURES, Source
 from mottle.errors import InputError
 from mottle.poses.exif import describe
 from mottle.poses.job import Picture, Report
+from mottle.poses.masking import find_masks, save_mask
 from mottle.poses.video import Clip, read_clip, share_frames, sharp_frames
 
 MAX_PICTURES = 10_000  # the global mapper holds every match in memory
@@ -22,7 +23,7 @@ class _Shelf:
     """The folder of pictures that go with the model. No two get names that some file system would confuse."""
 
     def __init__(self, folder: Path) -> None:
-        self.folder = folder
+        self.folder, self.masks = folder, folder.with_name("masks")
         self._taken: set[str] = set()
 
     def place(self, name: str) -> tuple[str, Path]:
@@ -43,10 +44,14 @@ class _Shelf:
 def gather(
     source: Source, folder: Path, frames: int | None, report: Report, notes: list[str]
 ) -> list[Picture]:
-    """`folder` is made only if some picture is not a file of the source, and then gets them all."""
+    """`folder` is made only if some picture is not a file of the source, and then gets them all.
+
+    Their masks then go to `masks` beside it.
+    """
     _check_count(source, len(source.photos))
     failures: dict[str, InputError] = {}
     photos, to_convert = _read_headers(source, failures)
+    photos = find_masks(photos, source.path)
     clips = _read_clips(source, failures)
     counts = share_frames(clips, frames) if clips else []
     _check_count(source, len(photos) + sum(counts))
@@ -58,8 +63,6 @@ def gather(
         photos = _shelve_photos(photos, to_convert, shelf, report, failures)
         if to_convert:
             notes.append(f"Converted {counted(len(to_convert), 'photo')} to upright JPEG.")
-        if photos and (source.path / "masks").is_dir():
-            notes.append("The photos were copied without their masks; put those in `masks` beside `sparse`.")
     pictures = photos + _shelve_frames(clips, counts, shelf, report, notes)
     if frames is not None and not clips:
         notes.append("--frames applies to video only; every photo is used.")
@@ -135,7 +138,7 @@ def _shelve_photos(
         else:
             name, path = shelf.place(photo.name)
             shutil.copyfile(photo.path, path)
-        shelved.append(replace(photo, name=name, path=str(path)))
+        shelved.append(replace(photo, name=name, path=str(path), mask=save_mask(photo, shelf.masks, name)))
         report("copying photos", done, len(photos))
     return shelved
 
@@ -153,6 +156,10 @@ def _shelve_frames(
             pictures.append(replace(picture, seconds=float(clip.times[frame.index] - clip.times[0])))
             hdr |= frame.tone_mapped
             report("picking frames", len(pictures), sum(counts))
+        pictures[first:] = [
+            replace(frame, mask=save_mask(frame, shelf.masks, frame.name))
+            for frame in find_masks(pictures[first:], clip.path.parent, clip.path)
+        ]
         took = len(pictures) - first
         remarks = ", tone-mapped from HDR" * hdr + "; part of it is damaged" * (took < count)
         notes.append(

@@ -1,12 +1,12 @@
-"""What the solver's process is given, and what it hands back. Both cross as JSON."""
+"""What the solver's process is given, and what it hands back."""
 
-import json
+import pickle
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from mottle.files import write_json
+from mottle.datasets.capture import Mask
 
 Report = Callable[[str, int, int], None]  # a stage's name, how much of it is done, and its total
 
@@ -24,6 +24,7 @@ class Picture:
     gps: tuple[float, float, float | None] | None = None  # degrees north, degrees east, metres
     clip: int | None = None  # the frames of a clip are consecutive and in order
     seconds: float | None = None  # at which its clip shows it
+    mask: Mask | None = None
 
 
 @dataclass(frozen=True)
@@ -32,12 +33,11 @@ class Job:
     seed: int
 
     def write(self, folder: Path) -> None:
-        write_json(folder / "job.json", asdict(self))
+        (folder / "job.pickle").write_bytes(pickle.dumps(self))
 
     @staticmethod
     def read(folder: Path) -> "Job":
-        fields = json.loads((folder / "job.json").read_bytes())
-        return Job([Picture(**picture) for picture in fields["pictures"]], fields["seed"])
+        return pickle.loads((folder / "job.pickle").read_bytes())
 
 
 @dataclass

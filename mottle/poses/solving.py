@@ -2,16 +2,21 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import get_args
 
+from mottle.datasets.masks import MaskUse
+from mottle.datasets.notes import counted
 from mottle.datasets.sequence import check_unsolved
-from mottle.datasets.solved import Record, read_record, write_record
-from mottle.datasets.source import MIN_PICTURES, Source, list_source
+from mottle.datasets.solved import OtherPosesError, Record, is_whole, read_record
+from mottle.datasets.source import MIN_PICTURES, Source, fingerprint, list_source
 from mottle.errors import InputError
+from mottle.files import user_path
 from mottle.poses import advice
 from mottle.poses.child import require_pycolmap, solve_in_child
 from mottle.poses.gathering import gather
 from mottle.poses.job import Job, Report
-from mottle.poses.result import publish, workspace
+from mottle.poses.masking import as_used
+from mottle.poses.result import publish, repoint, workspace, written_files
 from mottle.poses.video import MOVING_FRAMES_PER_SECOND, read_clip, usual_frames
 
 
@@ -39,24 +44,37 @@ def solve_poses(
     report: Report | None = None,
     overwrite: bool = False,
     dynamic: bool = False,
+    masks: MaskUse = "auto",
 ) -> Solution:
     """Make `out` a capture of `source`: a folder of photos, a video, or a folder of clips and photos.
 
     `frames` is how many to take from all clips together; `dynamic`, for a moving scene, raises its default.
+    Masked pixels give no features; `masks` says how to read the masks, as in `read_capture`.
     What `out` holds is kept if it came from the same files and options; other poses are replaced only with
     `overwrite`, and only by a finished result.
     """
     if frames is not None and frames < MIN_PICTURES:
         raise InputError(f"--frames {frames} is too few; ask for at least {MIN_PICTURES}, and better 60.")
-    out = Path(out)
+    if masks not in get_args(MaskUse):
+        raise InputError(f"--masks {masks} is not known; use auto, inverted or none.")
+    out = user_path(out)
     try:
-        listing = list_source(Path(source).resolve(), out.resolve())
+        listing = list_source(user_path(source).resolve(), out.resolve())
         if dynamic:
             check_unsolved(listing)
         if dynamic and frames is None and listing.clips:
             frames = usual_frames(read_clip(listing.clips[0]).seconds, MOVING_FRAMES_PER_SECOND)
         wanted = Record(
-            str(listing.path), listing.fingerprint(), frames if listing.clips else None, seed, 0, 0, [], None
+            str(listing.path),
+            listing.fingerprint(),
+            frames if listing.clips else None,
+            seed,
+            registered=0,
+            total=0,
+            notes=[],
+            reference=None,
+            masks=fingerprint(listing.masks) if listing.masks else None,
+            options={"masks": masks} if listing.masks and masks != "auto" else None,
         )
         record = _reusable(out, wanted, listing, overwrite)
         reused = record is not None
@@ -65,7 +83,7 @@ def solve_poses(
             with workspace(out.resolve()) as work:
                 record = _reusable(out, wanted, listing, overwrite)  # another process may just have finished
                 if record is None:
-                    record = _solve(listing, work, wanted, frames, report or (lambda *_: None))
+                    record = _solve(listing, work, wanted, frames, masks, report or (lambda *_: None))
                     publish(work, out, record)
     except OSError as error:
         raise InputError(
@@ -76,34 +94,51 @@ def solve_poses(
 
 
 def _reusable(out: Path, wanted: Record, source: Source, overwrite: bool) -> Record | None:
+    """The record in `out` if its poses are the wanted ones, or None if they may be solved into it."""
     found = read_record(out)
     if source.path.is_relative_to(out.resolve()):
         raise InputError(f"{source.path} lies inside {out}. Choose another folder for the poses.")
     if found is None:
         return None
-    if found.fingerprint != wanted.fingerprint:
-        difference = f"of {found.source}" + " as it was before it changed" * (found.source == wanted.source)
-    elif (found.frames, found.seed) != (wanted.frames, wanted.seed):
-        frames = "no --frames" if found.frames is None else f"--frames {found.frames}"
-        difference = f"solved with {f'{frames} and ' * bool(source.clips)}--seed {found.seed}"
-    elif found.source == wanted.source:
-        return found
-    else:
+    difference = _difference(out, found, wanted, source)
+    if difference is None and is_whole(out):
+        if found.source == wanted.source:
+            return found
         moved = replace(found, source=wanted.source)
-        write_record(out, moved, pointer=not (out / "images").is_dir())
+        repoint(out, moved)
         return replace(
             moved, notes=[*found.notes, f"They were solved from the same files at {found.source}."]
         )
-    if overwrite:
-        return None
-    raise InputError(
-        f"{out} holds poses {difference}. Choose another --out, or replace them with --overwrite."
-    )
+    if written_files(out, found) and difference and not overwrite:
+        raise OtherPosesError(
+            f"{out} holds poses {difference}. Choose another --out, or replace them with --overwrite."
+        )
+    return None
 
 
-def _solve(source: Source, work: Path, wanted: Record, frames: int | None, report: Report) -> Record:
+def _difference(out: Path, found: Record, wanted: Record, source: Source) -> str | None:
+    if found.fingerprint != wanted.fingerprint:
+        return f"of {found.source}" + " as it was before it changed" * (found.source == wanted.source)
+    if (found.frames, found.seed) != (wanted.frames, wanted.seed):
+        frames = "no --frames" if found.frames is None else f"--frames {found.frames}"
+        return f"solved with {f'{frames} and ' * bool(source.clips)}--seed {found.seed}"
+    for name in sorted({*(found.options or {}), *(wanted.options or {})}):
+        if (value := (found.options or {}).get(name, "auto")) != (wanted.options or {}).get(name, "auto"):
+            return f"solved with --{name} {value}"
+    # Masks that came later still reach training where the photos stayed in place, or where they were put by hand.
+    reachable = found.masks is None and (not (out / "images").is_dir() or (out / "masks").is_dir())
+    if found.masks != wanted.masks and not reachable:
+        return "solved with other masks" if found.masks else "solved without the masks"
+    return None
+
+
+def _solve(
+    source: Source, work: Path, wanted: Record, frames: int | None, masks: MaskUse, report: Report
+) -> Record:
     notes: list[str] = []
-    pictures = gather(source, work / "images", frames, report, notes)
+    pictures = as_used(gather(source, work / "images", frames, report, notes), masks)
+    if masked := sum(picture.mask is not None for picture in pictures):
+        notes.append(f"The masked parts of {counted(masked, 'picture')} played no part.")
     outcome = solve_in_child(Job(pictures, wanted.seed % 2**31), work, report)
     if not outcome.registered:
         raise InputError(f"Cannot solve poses for {source.path}: {advice.why_unsolved(outcome, pictures)}")

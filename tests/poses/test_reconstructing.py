@@ -46,6 +46,7 @@ def test_mixed_photos_are_solved_where_they_lie(tmp_path):
         assert words in str(solution)
     assert before == {path: path.stat().st_mtime_ns for path in source.rglob("*")}
     assert {path.name for path in (tmp_path / "out").iterdir()} == {
+        ".mottle-files.json",
         "photos_folder.txt",
         "poses.json",
         "sparse",
