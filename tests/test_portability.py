@@ -3,14 +3,18 @@
 import ast
 import json
 import os
+import platform
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 
 import mottle
-from mottle import InputError, files
+from mottle import InputError, MottleError, files
+from mottle.scene.open3d_extra import import_open3d
 
 PACKAGE = Path(mottle.__file__).parent
 POSIX_MODULES = {"fcntl", "grp", "pty", "pwd", "resource", "termios", "tty"}
@@ -107,10 +111,31 @@ def test_a_file_that_another_program_holds_is_waited_for(refusals, tmp_path, mon
         replace(source, target)
 
     monkeypatch.setattr(Path, "replace", refusing)
-    monkeypatch.setattr(files, "_PAUSES", (0, 0, 0))
+    monkeypatch.setattr("mottle.files.writing._PAUSES", (0, 0, 0))
     if refusals == 2:
         files.write_bytes(path, b"new")
     else:
         with pytest.raises(InputError, match="another program has it open"):
             files.write_bytes(path, b"new")
     assert [each.read_bytes() for each in tmp_path.iterdir()] == [b"new" if refusals == 2 else b"old"]
+
+
+@pytest.mark.parametrize(
+    ("system", "remedy"),
+    [("Linux", "apt-get install"), ("Darwin", "brew install libusb"), ("Windows", "winget")],
+)
+def test_open3d_that_does_not_load_gets_the_remedy_of_its_system(system, remedy, tmp_path, monkeypatch):
+    (tmp_path / "open3d.py").write_text("raise ImportError('Library not loaded: libusb')")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "open3d", raising=False)
+    monkeypatch.setattr(platform, "system", lambda: system)
+    with pytest.raises(MottleError, match=f"Library not loaded: libusb.*{remedy}") as caught:
+        import_open3d("Meshing")
+    assert ("apt-get" in str(caught.value)) == (system == "Linux")
+
+
+def test_packages_whose_internals_we_use_have_an_upper_bound():
+    project = tomllib.loads((PACKAGE.parent / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    needed = map(Requirement, project["dependencies"])
+    bounded = {each.name for each in needed if any(bound.operator == "<" for bound in each.specifier)}
+    assert {"numba", "imageio", "viser", "websockets", "constriction", "torch"} <= bounded

@@ -46,11 +46,15 @@ def target_for(architecture: int) -> str:
         each for each in _call("nvrtcGetSupportedArchs")[0] if OLDEST_ARCHITECTURE <= each <= architecture
     ]
     if not known:
-        raise DeviceError(
-            f"This GPU has compute capability {architecture / 10}, and Mottle needs "
-            f"{OLDEST_ARCHITECTURE / 10} (GTX 16, RTX 20) or newer. Use --device cpu."
-        )
+        raise DeviceError(too_old("This GPU", architecture))
     return f"sm_{architecture}" if architecture in known else f"compute_{max(known)}"
+
+
+def too_old(card: str, architecture: int) -> str:
+    return (
+        f"{card} has compute capability {architecture / 10}, and Mottle needs "
+        f"{OLDEST_ARCHITECTURE / 10} (GTX 16, RTX 20) or newer. Use --device cpu."
+    )
 
 
 @cache

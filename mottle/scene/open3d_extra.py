@@ -1,11 +1,17 @@
 """Imports Open3D, which is an extra, or says how to get it."""
 
+import platform
 from typing import Any
 
 from mottle.errors import MottleError
 
 # On Linux its wheel links to these even where it opens no window.
 SYSTEM_PACKAGES = "libegl1 libgl1 libidn2-0 libudev1 libusb-1.0-0 libx11-6"
+_REMEDIES = {
+    "Linux": f"On Debian or Ubuntu, install its libraries with `sudo apt-get install {SYSTEM_PACKAGES}`.",
+    "Darwin": "Install the library that it links to with Homebrew: `brew install libusb`.",
+    "Windows": "Install Microsoft's Visual C++ runtime with `winget install Microsoft.VCRedist.2015+.x64`.",
+}
 
 
 def import_open3d(task: str) -> Any:
@@ -18,10 +24,8 @@ def import_open3d(task: str) -> Any:
             'with `pip install ".[mesh]"`.'
         ) from error
     except (ImportError, OSError) as error:
-        raise MottleError(
-            f"{task} needs Open3D, which does not load: {error}. On Debian or Ubuntu, install its libraries "
-            f"with `sudo apt-get install {SYSTEM_PACKAGES}`."
-        ) from error
+        remedy = _REMEDIES.get(platform.system(), "Install the library that is named there.")
+        raise MottleError(f"{task} needs Open3D, which does not load: {error}. {remedy}") from error
     return open3d
 
 
