@@ -1,1 +1,1 @@
-"""A capture on disk becomes views and seed points."""
+"""A capture on disk becomes views and initial points."""

@@ -15,7 +15,7 @@ from mottle.datasets.finding import PhotoFile, portable
 from mottle.datasets.images import same_shape
 from mottle.datasets.lens import Calibration, reach
 from mottle.datasets.notes import counted, listed
-from mottle.datasets.pinholes import Plan, lens_from_view, plan_views
+from mottle.datasets.pinholes import Undistortion, lens_from_view, plan_views
 from mottle.datasets.points import MAX_COORDINATE
 from mottle.datasets.projections import Panorama
 from mottle.errors import InputError
@@ -25,7 +25,7 @@ MAX_SKEW = 0.01  # how far a pose may be from a scaled rotation; enough for thre
 
 
 @dataclass(frozen=True, eq=False)
-class Shot:
+class PosedPhoto:
     """A photo with the camera that its capture records, perhaps for another size of it."""
 
     name: str
@@ -36,6 +36,7 @@ class Shot:
     time: float | None = None  # in the capture's own unit; see timing.py
     rig_camera: str | None = None
     frame: int | None = None  # if `photo` is a video
+    depth: Path | None = None
 
 
 def pose_from_axes(axes: np.ndarray, position: np.ndarray, where: str) -> np.ndarray:
@@ -55,7 +56,7 @@ def pose_from_axes(axes: np.ndarray, position: np.ndarray, where: str) -> np.nda
     return pose
 
 
-def views_from_shots(shots: list[Shot], source: Path, notes: list[str]) -> list[View]:
+def views_from_photos(shots: list[PosedPhoto], source: Path, notes: list[str]) -> list[View]:
     """Pinhole views sorted by name: one for each photo, or several if its lens is very wide."""
     _refuse_repeats((shot.name for shot in shots), source)
     shots = sorted(shots, key=lambda shot: shot.name)
@@ -91,7 +92,7 @@ def _refuse_repeats(names: Iterable[str], source: Path) -> None:
         raise InputError(f"{source} has several cameras for {listed(repeated)}; keep one for each photo.")
 
 
-def _needs_turning(shot: Shot, source: Path) -> bool:
+def _needs_turning(shot: PosedPhoto, source: Path) -> bool:
     photo, size = shot.photo, (shot.calibration.width, shot.calibration.height)
     if same_shape(size, (photo.width, photo.height)):
         return False
@@ -104,7 +105,7 @@ def _needs_turning(shot: Shot, source: Path) -> bool:
     )
 
 
-def _plan(shot: Shot, turned: bool, source: Path) -> Plan:
+def _plan(shot: PosedPhoto, turned: bool, source: Path) -> Undistortion:
     size = shot.photo.width, shot.photo.height
     lens = shot.calibration.resized(*(size[::-1] if turned else size))
     if plan := plan_views(lens):
@@ -115,7 +116,7 @@ def _plan(shot: Shot, turned: bool, source: Path) -> Plan:
     )
 
 
-def _views(shot: Shot, plan: Plan, turned: bool, *, rig: bool) -> Iterable[View]:
+def _views(shot: PosedPhoto, plan: Undistortion, turned: bool, *, rig: bool) -> Iterable[View]:
     stem, suffix = posixpath.splitext(shot.name)
     rig_camera = portable(shot.rig_camera) if rig and shot.rig_camera else None
     lens = None if plan.lens.is_pinhole else plan.lens
@@ -126,7 +127,17 @@ def _views(shot: Shot, plan: Plan, turned: bool, *, rig: bool) -> Iterable[View]
         camera = Camera(torch.from_numpy(pose), c.fx, c.fy, c.cx, c.cy, c.width, c.height, time=shot.time)
         name, whole = (f"{stem}.{pinhole.label}{suffix}", shot.name) if pinhole.label else (shot.name, None)
         yield View(
-            name, shot.photo.path, camera, lens, turned, shot.mask, whole, pinhole.aim, rig_camera, shot.frame
+            name,
+            shot.photo.path,
+            camera,
+            lens,
+            turned,
+            shot.mask,
+            whole,
+            pinhole.aim,
+            rig_camera,
+            shot.frame,
+            shot.depth,
         )
 
 
@@ -134,7 +145,7 @@ def _far_off_center(lens: Calibration) -> bool:
     return max(abs(lens.cx / lens.width - 0.5), abs(lens.cy / lens.height - 0.5)) > 0.25
 
 
-def _lens_notes(plans: list[Plan]) -> Iterable[str]:
+def _lens_notes(plans: list[Undistortion]) -> Iterable[str]:
     if single := [plan for plan in plans if not plan.lens.is_pinhole and not plan.pinholes[0].label]:
         yield (
             f"Lens distortion is removed from {counted(len(single), 'photo')} on loading, which loses up to "

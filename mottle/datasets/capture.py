@@ -33,6 +33,7 @@ class View:
     aim: Aim = (0.0, 0.0)  # how such a part is turned from the axis of `lens`; `camera` includes it
     rig_camera: str | None = None  # which of several physical cameras took it; that camera may itself move
     frame: int | None = None  # its index in the video at `path`; None for a photo
+    depth: Path | None = None  # the depth map that its camera file names
 
     @property
     def photo(self) -> str:

@@ -1,44 +1,109 @@
 """Finds the depth map of each photo, and resamples it as that photo's view sees it."""
 
+import os
 import posixpath
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
 from mottle.datasets import images
-from mottle.datasets.capture import View
+from mottle.datasets.capture import Capture, View
 from mottle.datasets.finding import folded
 from mottle.datasets.lens import Calibration
+from mottle.datasets.notes import counted, listed
 from mottle.datasets.numpy_files import map_array
 from mottle.datasets.pinholes import Pinhole
 from mottle.datasets.warping import warps
 from mottle.errors import InputError
+from mottle.files import user_path
 from mottle.scene.camera import Camera
+
+OWN_MAPS = "capture"  # in place of a folder: the maps that the camera file names
 
 _SUFFIXES = (".png", ".npy")  # of two with one name, the later is taken
 _ENDINGS = ("", "_depth", ".depth")
 _PNG_STEP = 1e-3  # sensors write millimetres
+_KINDS = {
+    "absolute": "absolute depth, in the capture's units",
+    "scaled": "scaled depth, whose unit is fitted to each view",
+    "inverse": "inverse depth, whose scale and offset are fitted to each view",
+}
+
+
+@dataclass(frozen=True)
+class DepthFiles:
+    folder: Path
+    views: Sequence[View]
+    paths: list[Path | None]  # for each view
+
+    def note(self, kind: str, chosen: bool) -> str:
+        """How many maps there are and how they are read; `chosen` if that was left to `--depth-kind auto`."""
+        photos = {view.photo: path for view, path in zip(self.views, self.paths, strict=True)}
+        bare = [photo for photo, path in photos.items() if path is None]
+        return (
+            f"Found depth maps for {len(photos) - len(bare):,} of {counted(len(photos), 'training photo')} in "
+            f"{self.folder}. They are read as {_KINDS[kind]}"
+            + (" (chosen by --depth-kind auto)." if chosen else ".")
+            + (f" There is none for {listed(bare)}." if bare else "")
+        )
+
+
+def find_depths(capture: Capture, views: Sequence[View], given: Path | str) -> DepthFiles:
+    """The maps of the training `views` in the folder `given`, from the working folder or else from the capture."""
+    given, named = user_path(given), [view.depth for view in views if view.depth]
+    if str(given) == OWN_MAPS and named:
+        return DepthFiles(_common_folder(named), views, _checked([view.depth for view in views], views))
+    home = capture.path if capture.path.is_dir() else capture.path.parent
+    photos = _common_folder([view.path for view in views])  # solved poses lie apart from their photos
+    folders = [base / given for base in (Path(), home, photos, photos.parent) if (base / given).is_dir()]
+    if not folders:
+        raise InputError(
+            f"There is no folder {given}, here or in {home}. Give --depths a folder with a map for each photo."
+        )
+    # Another capture's folder of that name may lie in the working folder.
+    folder = max(dict.fromkeys(folders), key=lambda each: sum(map(bool, _matched(each, views))))
+    return DepthFiles(folder, views, find_depth_maps(folder, views))
+
+
+def _common_folder(files: list[Path]) -> Path:
+    try:
+        return Path(os.path.commonpath([file.absolute().parent for file in files]))
+    except ValueError:  # on several drives
+        return files[0].parent
 
 
 def find_depth_maps(folder: Path, views: Sequence[View]) -> list[Path | None]:
     """For each view. Leading folders of a photo's name may be left out, where that leaves no doubt."""
-    if not folder.is_dir():
-        raise InputError(f"There is no folder {folder}. Give --depths a folder with a map for each photo.")
+    if not any(found := _matched(folder, views)):
+        raise InputError(
+            f"Nothing in {folder} matches a training photo. Name the depth maps after them, such as "
+            f"{Path(views[0].photo).stem}.png or .npy."
+        )
+    return _checked(found, views)
+
+
+def _matched(folder: Path, views: Sequence[View]) -> list[Path | None]:
+    """A map that the camera file names is taken first, if it lies in `folder`."""
     files = {
         folded(path.relative_to(folder).with_suffix("").as_posix()): path
         for suffix in _SUFFIXES
         for path in sorted(folder.rglob("*"))
         if path.suffix.lower() == suffix
     }
-    found = [next((files[name] for name in _names(view) if name in files), None) for view in views]
-    if not any(found):
-        raise InputError(
-            f"Nothing in {folder} matches a training photo. Name the depth maps after them, such as "
-            f"{Path(views[0].photo).stem}.png or .npy."
-        )
+    inside = folder.resolve()
+    return [
+        view.depth
+        if view.depth and view.depth.parent.resolve().is_relative_to(inside)
+        else next((files[name] for name in _names(view) if name in files), None)
+        for view in views
+    ]
+
+
+def _checked(found: list[Path | None], views: Sequence[View]) -> list[Path | None]:
     claims = Counter(
         path for path, _ in {(path, view.photo) for path, view in zip(found, views, strict=True)}
     )

@@ -13,8 +13,9 @@ from pathlib import Path
 
 from mottle.datasets import images
 from mottle.datasets.notes import counted, listed
-from mottle.datasets.text_files import decode_name
+from mottle.datasets.text_files import unescaped
 from mottle.errors import InputError
+from mottle.files import is_own_output, is_run
 
 MAX_PHOTOS = 100_000
 PHOTO_FOLDERS = ("images", "images_2", "images_4", "images_8", ".")
@@ -22,6 +23,7 @@ VIDEO_SUFFIXES = frozenset({".mp4", ".mov", ".avi", ".mkv", ".webm", ".m4v", ".m
 MASK_FOLDER = re.compile(r"masks?(_\d+)?", re.IGNORECASE)
 MASK_ENDINGS = (".mask", "_mask")  # of a mask's name, before its extension
 NGP_MASK_PREFIX = "dynamic_mask_"
+RUN_FOLDERS = frozenset({"previews", "capture", "earlier-capture"})  # in which a run keeps pictures
 
 
 class MissingPhotosError(InputError):
@@ -73,9 +75,13 @@ def view_name(name: str) -> str:
 
 
 def images_under(folder: Path, *, masks: bool = False) -> Iterator[Path]:
-    """Every image in `folder` or below it, in a fixed order. Hidden ones are passed, and by default masks."""
+    """Every image in `folder` or below it, in a fixed order.
+
+    Hidden ones and those of a run are passed, and by default masks.
+    """
     for parent, folders, files in os.walk(folder):
-        folders[:] = sorted(name for name in folders if not _is_aside(name, masks))
+        of_run = RUN_FOLDERS if not RUN_FOLDERS.isdisjoint(folders) and is_run(Path(parent)) else ()
+        folders[:] = sorted(name for name in folders if name not in of_run and not _is_aside(name, masks))
         yield from (Path(parent, name) for name in sorted(files) if images.has_image_suffix(name))
 
 
@@ -83,7 +89,22 @@ def _is_aside(name: str, masks: bool) -> bool:
     return name.startswith((".", "__MACOSX", "@eaDir")) or (not masks and bool(MASK_FOLDER.fullmatch(name)))
 
 
-def photos_under(folder: Path) -> Iterator[Path]:
+def photos_under(folder: Path, skipped: list[Path] | None = None) -> Iterator[Path]:
+    """The photos under `folder`. Pictures that Mottle drew are added to `skipped`, unless they are all there is."""
+    drawn, has_photos = [], False
+    for path in _without_masks(folder):
+        if is_own_output(path):
+            drawn.append(path)
+        else:
+            has_photos = True
+            yield path
+    if drawn and not has_photos and all(map(is_own_output, files_in(folder, *VIDEO_SUFFIXES))):
+        yield from drawn
+    elif skipped is not None:
+        skipped += drawn
+
+
+def _without_masks(folder: Path) -> Iterator[Path]:
     """The images under `folder`, but for those that are named as the mask of another beside them."""
     for _, group in groupby(images_under(folder), key=lambda path: path.parent):
         paths = list(group)
@@ -99,8 +120,15 @@ def photos_under(folder: Path) -> Iterator[Path]:
                 yield path
 
 
-def videos_in(folder: Path) -> list[Path]:
-    return files_in(folder, *VIDEO_SUFFIXES)
+def videos_in(folder: Path, skipped: list[Path] | None = None) -> list[Path]:
+    """The videos directly in `folder`. Those that Mottle drew are added to `skipped`, unless they are all there is."""
+    videos = files_in(folder, *VIDEO_SUFFIXES)
+    drawn = list(filter(is_own_output, videos))
+    if not drawn or (drawn == videos and all(map(is_own_output, _without_masks(folder)))):
+        return videos
+    if skipped is not None:
+        skipped += drawn
+    return [video for video in videos if video not in drawn]
 
 
 def match_photos(
@@ -113,26 +141,38 @@ def match_photos(
     # Unlike Path.is_file, os.path.isfile says no to a name that is too long.
     found = {name: folder / name for name in names if os.path.isfile(folder / name)}  # noqa: PTH113
     missing = [name for name in dict.fromkeys(names) if name not in found]
-    if not missing:
-        return found
-    taken = set(found.values())
-    by_name, by_stem, rivals = defaultdict(list), defaultdict(list), defaultdict(list)
+    rivals = defaultdict(list)
+    for name, files in candidate_files(missing, folder, set(found.values()), anywhere, masks).items():
+        if len(files) == 1:
+            rivals[files[0]].append(name)
+    return found | {claims[0]: path for path, claims in rivals.items() if len(claims) == 1}
+
+
+def candidate_files(
+    names: Sequence[str], folder: Path, taken: set[Path], anywhere: bool, masks: bool = False
+) -> dict[str, list[Path]]:
+    """The files that match each name equally well, whatever their case or extension, but for those `taken`."""
+    if not names:
+        return {}
+    by_name, by_stem, found = defaultdict(list), defaultdict(list), {}
     for path in images_under(folder, masks=masks):
         if path not in taken:
             relative = folded(path.relative_to(folder).as_posix())
             for key in _endings(relative) if anywhere else [relative]:
                 by_name[key].append(path)
                 by_stem[posixpath.splitext(key)[0]].append(path)
-    for name in missing:
+    for name in names:
         for key in _endings(folded(name)) if anywhere or view_name(name) != name else [folded(name)]:
             stem = posixpath.splitext(key)[0] if images.has_image_suffix(key) else key
             if matches := by_name.get(key) or by_stem.get(stem):
                 # Cameras often save a RAW file beside each JPEG.
-                matches = [p for p in matches if p.suffix.lower() in images.READABLE_SUFFIXES] or matches
-                if len(matches) == 1:
-                    rivals[matches[0]].append(name)
+                found[name] = [p for p in matches if p.suffix.lower() in images.READABLE_SUFFIXES] or matches
                 break
-    return found | {claims[0]: path for path, claims in rivals.items() if len(claims) == 1}
+    # Renders are named after the photos. They are taken only where there are no photos at all.
+    drawn = set() if masks else set(filter(is_own_output, {path for each in found.values() for path in each}))
+    photos = {name: [path for path in files if path not in drawn] for name, files in found.items()}
+    photos = {name: files for name, files in photos.items() if files}
+    return photos if photos or taken else found
 
 
 def _endings(name: str) -> list[str]:
@@ -142,10 +182,13 @@ def _endings(name: str) -> list[str]:
 
 
 def folded(name: str) -> str:
-    """What two spellings of a name share. macOS stores accents decomposed, and old archives not as UTF-8."""
+    """What two spellings of a name share. macOS stores accents decomposed, and old archives not as UTF-8.
+
+    A backslash parts folders on Windows, and ends up within a file's name when its archive is unpacked elsewhere.
+    """
     if not name.isascii():
-        name = unicodedata.normalize("NFC", decode_name(name.encode(errors="surrogateescape")))
-    return name.casefold()
+        name = unicodedata.normalize("NFC", unescaped(name))
+    return (portable(name).lstrip("/") if "\\" in name else name).casefold()
 
 
 def fullest_folder(names: Sequence[str], folders: Sequence[Path], *, anywhere: bool = False) -> Path:
@@ -204,6 +247,7 @@ def find_photos(
         name
         for name, photo in photos.items()
         if photo.path != folder / name
+        and portable(str(photo.path)) != portable(str(folder / name))
         and not (anywhere and posixpath.basename(name) in (photo.path.name, photo.path.stem))
     ]:
         notes.append(

@@ -16,7 +16,7 @@ Document = dict[str, Any]  # keys in lower case, and no nulls
 
 
 @dataclass(frozen=True)
-class Frame:
+class Entry:
     """What a file says about one photo."""
 
     name: str  # empty if the whole file is meant

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from mottle.datasets.assembly import Shot, pose_from_axes, views_from_shots
+from mottle.datasets.assembly import PosedPhoto, pose_from_axes, views_from_photos
 from mottle.datasets.capture import Capture
 from mottle.datasets.finding import MissingPhotosError, PhotoFile, find_photos, photos_under, refuse_too_many
 from mottle.datasets.lens import MAX_PARAMETER, Calibration
@@ -30,17 +30,17 @@ def read_llff(path: Path) -> Capture:
         for name, row in zip(names, rows, strict=True)
         if name in photos
     ]
-    views = views_from_shots(shots, path, notes)
+    views = views_from_photos(shots, path, notes)
     depths, points = depth_range(rows, path, notes), points_beside(path.parent, views, notes)
     return Capture(path.parent, "LLFF", views, *points, notes=notes, depth_range=depths)
 
 
-def shot_of(row: np.ndarray, name: str, photo: PhotoFile, path: Path) -> Shot:
+def shot_of(row: np.ndarray, name: str, photo: PhotoFile, path: Path) -> PosedPhoto:
     down, right, back, position, (height, width, focal) = row[:15].reshape(3, 5).T
     where = f"In {path}, the row of {name}"
     pose = pose_from_axes(np.c_[right, down, -back], position, f"{where} has a pose")
     calibration = Calibration(focal, focal, width / 2, height / 2, round(width), round(height))
-    return Shot(name, photo, pose, calibration.checked(where))
+    return PosedPhoto(name, photo, pose, calibration.checked(where))
 
 
 def depth_range(rows: np.ndarray, path: Path, notes: list[str]) -> tuple[float, float] | None:

@@ -4,7 +4,7 @@ import os
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -18,6 +18,7 @@ from mottle.datasets.capture import Capture, Mask, View
 from mottle.datasets.finding import MASK_ENDINGS, MASK_FOLDER, NGP_MASK_PREFIX, folded, images_under
 from mottle.datasets.notes import counted, listed
 from mottle.errors import InputError
+from mottle.files import is_own_output
 
 MaskUse = Literal["auto", "inverted", "none"]
 
@@ -72,17 +73,17 @@ def _find(photos: dict[str, View], root: Path) -> tuple[dict[str, Mask], list[Pa
         return [searched[folder] for folder in folders]
 
     @cache
-    def indexes(folder: Path) -> list[_Index]:
-        """The folders of masks among the photos, beside their `images` folder, and in the capture."""
+    def indexes(folder: Path, base: Path) -> list[_Index]:
+        """The folders of masks among the photos, beside `images`, where their names start, and in the capture."""
         tops = [top.parent for top in (folder, *folder.parents) if _PHOTO_FOLDER.fullmatch(top.name)][:1]
         resampled = folder.is_relative_to(root / "dense")  # by COLMAP, which left the masks as they were
-        places = [folder, *tops] if resampled else [folder, *tops, root]
+        places = [folder, *tops] if resampled else [folder, *tops, base, root]
         return [index for place in dict.fromkeys(places) for index in inside(place)]
 
     claims: dict[Mask, list[tuple[int, str]]] = defaultdict(list)
     paths = {view.path for view in photos.values()}
     for name, view in photos.items():
-        for rank, mask in _candidates(view, beside(view.path.parent), indexes):
+        for rank, mask in _candidates(view, beside(view.path.parent), indexes(view.path.parent, _base(view))):
             if mask.path not in paths:
                 claims[mask].append((rank, name))
                 break
@@ -96,25 +97,33 @@ def _find(photos: dict[str, View], root: Path) -> tuple[dict[str, Mask], list[Pa
     return masks, list(searched)
 
 
-def _candidates(
-    view: View, beside: _Index, indexes: Callable[[Path], list[_Index]]
-) -> Iterator[tuple[int, Mask]]:
+def _base(view: View) -> Path:
+    """The folder above those that the name of the view's photo spells out."""
+    folder = view.path.parent
+    for part in reversed(folded(view.photo).split("/")[:-1]):
+        if folded(folder.name) != part:
+            break
+        folder = folder.parent
+    return folder
+
+
+def _candidates(view: View, beside: _Index, indexes: list[_Index]) -> Iterator[tuple[int, Mask]]:
     """Files that could be the view's mask, best first, with how many leading folders their names lack."""
     parts, own = folded(view.photo).split("/"), folded(view.path.name)
     for rank in range(len(parts)):
         name = "/".join(parts[rank:])
-        for index in indexes(view.path.parent):
+        for index in indexes:
             for base in (name, _key(name)):
                 for ending in ("", *MASK_ENDINGS):
                     if base + ending in index:
                         yield rank, Mask(index[base + ending])
     if view.frame is not None:  # named after its video
-        for index in indexes(view.path.parent):
+        for index in indexes:
             for key in (base + ending for base in (own, _key(own)) for ending in ("", *MASK_ENDINGS)):
                 if key in index:
                     yield 0, Mask(index[key])
     for key in (*(base + ending for base in (own, _key(own)) for ending in MASK_ENDINGS), own):
-        if key in beside:
+        if key in beside and not (key == own and is_own_output(beside[key])):  # a render named x.jpg.png
             yield 0, Mask(beside[key])
     if (key := NGP_MASK_PREFIX + _key(own)) in beside:
         yield 0, Mask(beside[key], inverted=True)  # instant-ngp marks what moves

@@ -9,7 +9,7 @@ from xml.etree.ElementTree import Element
 import numpy as np
 from defusedxml import DefusedXmlException, ElementTree
 
-from mottle.datasets.assembly import Shot, pose_from_axes, views_from_shots
+from mottle.datasets.assembly import PosedPhoto, pose_from_axes, views_from_photos
 from mottle.datasets.capture import Capture
 from mottle.datasets.finding import find_photos_near, portable, refuse_too_many, view_name
 from mottle.datasets.lens import Calibration
@@ -49,8 +49,8 @@ def read_metashape(path: Path) -> Capture:
             pose = pose_from_axes(matrix[:3, :3], matrix[:3, 3], f"{where} has a transform")
             # Labels mostly lack the extension.
             whole = name if name.lower().endswith(photo.path.suffix.lower()) else name + photo.path.suffix
-            shots.append(Shot(view_name(whole), photo, pose, calibration(camera.get("sensor_id"))))
-    views = views_from_shots(shots, path, notes)
+            shots.append(PosedPhoto(view_name(whole), photo, pose, calibration(camera.get("sensor_id"))))
+    views = views_from_photos(shots, path, notes)
     return Capture(
         path.parent, "Metashape XML", views, *points_beside(path.parent, views, notes), notes=notes
     )

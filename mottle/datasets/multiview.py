@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from mottle.datasets.assembly import Shot, views_from_shots
+from mottle.datasets.assembly import PosedPhoto, views_from_photos
 from mottle.datasets.capture import Capture, View
 from mottle.datasets.finding import (
     MissingPhotosError,
@@ -52,7 +52,7 @@ def read_multiview(path: Path) -> Capture:
         )
     headers = most_of(files, lambda v: (read_index(v), first_still(v).size), "video", notes)
     refuse_too_many(sum(len(index.times) for index, _ in headers.values()), path.parent)
-    shots: list[Shot] = []
+    shots: list[PosedPhoto] = []
     for video, row in zip(videos, rows, strict=True):
         if video.name in headers:
             (index, size), camera = headers[video.name], portable(video.stem)
@@ -63,7 +63,7 @@ def read_multiview(path: Path) -> Capture:
             ]
     if cut := [name for name, (index, _) in headers.items() if index.cut_short]:
         notes.append(f"Using what is left of {counted(len(cut), 'video')} cut short: {listed(cut)}.")
-    views = views_from_shots(shots, path, notes)
+    views = views_from_photos(shots, path, notes)
     held = _held_out(views, notes)
     points, depths = points_beside(path.parent, views, notes), depth_range(rows, path, notes)
     return timed(Capture(path.parent, "Neural 3D Video", views, *points, held, notes, depths), rate=None)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from mottle.datasets.assembly import Shot, pose_from_axes, views_from_shots
+from mottle.datasets.assembly import PosedPhoto, pose_from_axes, views_from_photos
 from mottle.datasets.capture import Capture, View
 from mottle.datasets.finding import (
     PhotoFile,
@@ -18,7 +18,7 @@ from mottle.datasets.finding import (
     refuse_too_many,
     view_name,
 )
-from mottle.datasets.json_files import Document, Frame, read_object
+from mottle.datasets.json_files import Document, Entry, read_object
 from mottle.datasets.lens import MAX_PARAMETER, Calibration
 from mottle.datasets.notes import most_of
 from mottle.datasets.numpy_files import map_array, point_table
@@ -50,13 +50,13 @@ def read_nerfies(main: Path) -> Capture:
     train, test = _split(document, main, notes)
     world, records = _world(folder, notes), _records(folder, _ids(document, "ids", main), train + test, notes)
     source = _photo_folder(folder, [f"{name}.png" for name in train], notes)
-    shots: list[Shot] = []
+    shots: list[PosedPhoto] = []
     for ids in (train, test):
         photos = find_photos([f"{name}.png" for name in ids], source, main, notes, optional=ids is test)
         found = {name: (records[name], photos[f"{name}.png"]) for name in ids if f"{name}.png" in photos}
         read = most_of(found, lambda pair: _shot(*pair, folder, world), "frame", notes, optional=ids is test)
         shots += read.values()
-    views = views_from_shots(shots, main, notes)
+    views = views_from_photos(shots, main, notes)
     held_photos = {view_name(f"{name}.png") for name in test}
     held = frozenset(view.name for view in views if view.photo in held_photos)
     points = _points(folder, world, views, notes)
@@ -87,7 +87,7 @@ def _split(document: Document, main: Path, notes: list[str]) -> tuple[list[str],
     return train, [name for name in test if name not in trained]
 
 
-def _records(folder: Path, order: list[str], ids: list[str], notes: list[str]) -> dict[str, Frame]:
+def _records(folder: Path, order: list[str], ids: list[str], notes: list[str]) -> dict[str, Entry]:
     """What metadata.json says of each photo."""
     if (path := child(folder, "metadata.json")).is_file():
         document = read_object(path)
@@ -95,13 +95,13 @@ def _records(folder: Path, order: list[str], ids: list[str], notes: list[str]) -
         notes.append(f"There is no {path.name}, so the photos are taken to be evenly spaced in their order.")
         document = {name.lower(): {"time_id": time} for time, name in enumerate(order or sorted(ids))}
     found = {name: document.get(name.lower()) for name in ids}
-    return {name: Frame(name, own if isinstance(own, dict) else {}, path) for name, own in found.items()}
+    return {name: Entry(name, own if isinstance(own, dict) else {}, path) for name, own in found.items()}
 
 
 def _world(folder: Path, notes: list[str]) -> _World:
     if not (path := child(folder, "scene.json")).is_file():
         return _World(np.zeros(3))
-    scene = Frame("", {"center": [0, 0, 0]} | read_object(path), path)
+    scene = Entry("", {"center": [0, 0, 0]} | read_object(path), path)
     if not 1 / MAX_PARAMETER < (scale := scene.number("scale", 1)) < MAX_PARAMETER:
         raise scene.error(f"has scale = {scale:g}, which is no size")
     near, far = scene.number("near"), scene.number("far")
@@ -118,21 +118,21 @@ def _photo_folder(folder: Path, names: list[str], notes: list[str]) -> Path:
     return best
 
 
-def _shot(record: Frame, photo: PhotoFile, folder: Path, world: _World) -> Shot:
+def _shot(record: Entry, photo: PhotoFile, folder: Path, world: _World) -> PosedPhoto:
     key = "time_id" if "time_id" in record.fields else "warp_id"
     if key not in record.fields or not abs(time := record.number(key)) < MAX_TIME:
         raise record.error("has no time_id or warp_id that could be a time")
     path = child(child(folder, "camera"), f"{record.name}.json")
     if not path.is_file():
         raise InputError(f"The camera {path} is missing. Copy the whole capture.")
-    camera = Frame("", read_object(path), path)
+    camera = Entry("", read_object(path), path)
     position = world.placed(camera.array("position", (3,)))
     pose = pose_from_axes(camera.array("orientation", (3, 3)).T, position, f"{path} has a pose")
     name, rig_camera = view_name(f"{record.name}.png"), str(record.fields.get("camera_id", 0))
-    return Shot(name, photo, pose, _calibration(camera), time=time / USUAL_RATE, rig_camera=rig_camera)
+    return PosedPhoto(name, photo, pose, _calibration(camera), time=time / USUAL_RATE, rig_camera=rig_camera)
 
 
-def _calibration(camera: Frame) -> Calibration:
+def _calibration(camera: Entry) -> Calibration:
     def coefficients(count: int, *keys: str) -> list[float]:
         given = [camera.array(key, (count,)).tolist() for key in keys if key in camera.fields]
         return given[0] if given else [0.0] * count

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from mottle.datasets.assembly import Shot, pose_from_axes, views_from_shots
+from mottle.datasets.assembly import PosedPhoto, pose_from_axes, views_from_photos
 from mottle.datasets.capture import Capture, View
 from mottle.datasets.finding import PhotoFile, child, find_photos, portable, refuse_too_many, view_name
-from mottle.datasets.json_files import Document, Frame, read_object
+from mottle.datasets.json_files import Document, Entry, read_object
 from mottle.datasets.lens import Calibration
 from mottle.datasets.numpy_files import point_table, read_archived
 from mottle.datasets.points import Points, gather, points_beside
@@ -22,7 +22,7 @@ NEAR = 0.25  # of the dome's radius
 
 
 @dataclass(frozen=True)
-class _Entry(Frame):
+class _Entry(Entry):
     row: int
     rig_camera: str
 
@@ -41,7 +41,7 @@ def read_panoptic(main: Path) -> Capture:
             [entry.name for entry in entries], folder, source, notes, optional=entries is test
         )
         shots += [_shot(each, photos[each.name], times[each.name]) for each in entries if each.name in photos]
-    views = _past_the_wall(views_from_shots(shots, main, notes), notes)
+    views = _past_the_wall(views_from_photos(shots, main, notes), notes)
     held = frozenset(view_name(entry.name) for entry in test) & {view.name for view in views}
     points = _points(main.parent, views, notes)
     return timed(Capture(main.parent, "Panoptic", views, *points, held, notes), rate=None)
@@ -91,7 +91,7 @@ def _times(entries: list[_Entry]) -> dict[str, int]:
     return {entry.name: entry.row for entry in entries}
 
 
-def _shot(entry: _Entry, photo: PhotoFile, frame: int) -> Shot:
+def _shot(entry: _Entry, photo: PhotoFile, frame: int) -> PosedPhoto:
     (fx, skew, cx), (_, fy, cy), _ = entry.array("k", (3, 3)).tolist()
     size = round(entry.number("w", photo.width)), round(entry.number("h", photo.height))
     calibration = Calibration(fx, fy, cx, cy, *size, skew=skew).checked(entry.where)
@@ -99,7 +99,7 @@ def _shot(entry: _Entry, photo: PhotoFile, frame: int) -> Shot:
     with np.errstate(all="ignore"):
         position = -np.linalg.pinv(matrix[:, :3]) @ matrix[:, 3]
     pose = pose_from_axes(matrix[:, :3].T, position, f"{entry.where} has a w2c")
-    return Shot(
+    return PosedPhoto(
         view_name(entry.name), photo, pose, calibration, time=frame / USUAL_RATE, rig_camera=entry.rig_camera
     )
 

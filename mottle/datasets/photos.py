@@ -21,7 +21,7 @@ from mottle.datasets.masks import decode_mask
 from mottle.datasets.pinholes import Pinhole, longest_side
 from mottle.datasets.warping import Warp, warps
 from mottle.errors import InputError
-from mottle.files import replacing
+from mottle.files import picture_mark, replacing
 from mottle.scene.camera import Camera
 
 if TYPE_CHECKING:
@@ -193,10 +193,11 @@ def _check_size(view: View, found: tuple[int, int]) -> None:
         )
 
 
-def write_image(path: Path, pixels: np.ndarray, *, compact: bool = False) -> None:
+def write_image(path: Path, pixels: np.ndarray, *, compact: bool = False, marked: bool = False) -> None:
     """Write uint8 `pixels` [H, W, 3], or [H, W, 4] with straight alpha, as PNG or JPEG by the suffix.
 
-    `compact` spends more time on a smaller PNG, which suits a lone picture.
+    `compact` spends more time on a smaller PNG, which suits a lone picture. A `marked` picture says that Mottle
+    drew it, so that it is not taken for a photo.
     """
     encoders: dict[str, Any] = {".png": _PNG if compact else _QUICK_PNG, ".jpg": _JPEG, ".jpeg": _JPEG}
     encoder = encoders.get(path.suffix.lower())
@@ -209,4 +210,4 @@ def write_image(path: Path, pixels: np.ndarray, *, compact: bool = False) -> Non
             "give uint8 [H, W, 3], or [H, W, 4] for a PNG."
         )
     with replacing(path) as temporary:
-        Image.fromarray(pixels).save(temporary, **encoder)
+        Image.fromarray(pixels).save(temporary, **encoder, **(picture_mark() if marked else {}))

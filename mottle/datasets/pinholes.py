@@ -37,7 +37,7 @@ class Pinhole:
 
 
 @dataclass(frozen=True)
-class Plan:
+class Undistortion:
     lens: Calibration  # as given, but with the circle of a round picture
     pinholes: tuple[Pinhole, ...]
     coverage: float  # the share of the photo's area that they show
@@ -58,12 +58,12 @@ def rays_through(pinhole: Pinhole, x: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 
 @lru_cache(maxsize=256)
-def plan_views(lens: Calibration) -> Plan | None:
+def plan_views(lens: Calibration) -> Undistortion | None:
     """The views for photos from `lens`, or None if it is too odd to have any."""
     if lens.is_pinhole:
-        return Plan(lens, (Pinhole(lens),), 1.0)
+        return Undistortion(lens, (Pinhole(lens),), 1.0)
     if isinstance(lens.projection, Panorama):
-        return Plan(lens, _cut(lens, _CUBE, 1.0, lens.fx), 1.0)
+        return Undistortion(lens, _cut(lens, _CUBE, 1.0, lens.fx), 1.0)
     across, down, farthest = _half_angles(lens)
     is_wide = farthest > WIDE and not isinstance(lens.projection, Distortion)
     if is_wide and lens.circle is None and min(across, down) > ROUND:
@@ -71,7 +71,7 @@ def plan_views(lens: Calibration) -> Plan | None:
     single, plan = widest_pinhole(lens), None
     if single is not None:
         single = _at_own_focal_length(single, single.fx / lens.fx / _magnification(lens))
-        plan = Plan(lens, (Pinhole(single),), _area(lens, _within_reach(lens, _outline(single))))
+        plan = Undistortion(lens, (Pinhole(single),), _area(lens, _within_reach(lens, _outline(single))))
     if not is_wide or (plan and plan.coverage >= ENOUGH):
         return plan
 
@@ -82,7 +82,11 @@ def plan_views(lens: Calibration) -> Plan | None:
     else:
         aims, span = {"up": (0.0, -down / 2), "down": (0.0, down / 2)}, 2.0
     pinholes = _cut(lens, aims, span, min(lens.fx, lens.fy) * _magnification(lens))
-    return Plan(lens, pinholes, _area(lens, rays_at(reach(lens.projection), _AROUND))) if pinholes else plan
+    return (
+        Undistortion(lens, pinholes, _area(lens, rays_at(reach(lens.projection), _AROUND)))
+        if pinholes
+        else plan
+    )
 
 
 def longest_side(lens: Calibration) -> int:

@@ -9,6 +9,7 @@ from mottle.datasets.capture import View
 from mottle.datasets.finding import files_in
 from mottle.datasets.notes import counted, listed
 from mottle.errors import InputError
+from mottle.files import MARK
 from mottle.formats.ply.vertices import point_cloud_blocks
 
 Points = tuple[np.ndarray, np.ndarray]  # float64 positions [P, 3] and uint8 colours [P, 3]
@@ -80,10 +81,10 @@ def points_beside(folder: Path, views: list[View], notes: list[str]) -> Points:
 
 
 def _is_scene(path: Path) -> bool:
-    """A trained scene is never taken unasked: it may have learnt from the photos that are now held out."""
+    """A trained scene, or its mesh, is never taken unasked: it may have learnt from photos that are now held out."""
     with path.open("rb") as file:
         header = file.read(1 << 14).partition(b"end_header")[0]
-    return b" scale_0" in header or b" packed_position" in header
+    return any(word in header for word in (b" scale_0", b" packed_position", MARK.encode()))
 
 
 def in_sight(positions: np.ndarray, views: list[View]) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import get_args
 
@@ -11,7 +12,9 @@ import numpy as np
 from mottle.datasets import nerfies, panoptic
 from mottle.datasets.capture import Capture, View
 from mottle.datasets.colmap.reader import find_models, model_folders, read_colmap
+from mottle.datasets.duplicates import without_copies
 from mottle.datasets.finding import (
+    RUN_FOLDERS,
     VIDEO_SUFFIXES,
     MissingPhotosError,
     child,
@@ -30,6 +33,7 @@ from mottle.datasets.source import list_source
 from mottle.datasets.strays import warnings_about
 from mottle.datasets.transforms.reader import MAIN_FILES, read_transforms
 from mottle.errors import InputError
+from mottle.files import is_own_output, is_run, user_path
 from mottle.scene.camera import Camera
 
 _EXPECTED = "a folder of photos, alone or with their cameras (a COLMAP model or a transforms.json, say)"
@@ -53,18 +57,29 @@ class NoPosesError(InputError):
         )
 
 
-def read_capture(path: Path | str, *, masks: MaskUse = "auto", dynamic: bool = False) -> Capture:
+def read_capture(
+    path: Path | str,
+    *,
+    masks: MaskUse = "auto",
+    dynamic: bool = False,
+    keep_copies: bool = False,
+    photos: Path | str | None = None,
+) -> Capture:
     """The views and points of a folder of posed photos, or of one camera file or COLMAP model in it.
 
     A layout with times gives a moving capture. With `dynamic`, so does any other, as one camera's sequence.
+    Of photos with the same bytes only one is kept, unless `keep_copies` is set. `photos` is the folder of a
+    COLMAP model's photos, if they have moved.
     """
-    path = Path(path)
+    path, moved = user_path(path), None if photos is None else user_path(photos)
     if masks not in get_args(MaskUse):
         raise InputError(f"--masks {masks} is not known; use auto, inverted or none.")
     try:
-        capture = with_masks(_read_folder(path) if path.is_dir() else _read_file(path), masks)
+        capture = with_masks(_read_folder(path, moved) if path.is_dir() else _read_file(path), masks)
         if dynamic and capture.clip is None:
             capture = as_sequence(capture)
+        if not keep_copies:
+            capture = without_copies(capture)
     except NoPosesError:
         if dynamic:
             check_unsolved(list_source(path.resolve(), out=path.resolve().parent))
@@ -89,9 +104,9 @@ def _with_near_planes(views: list[View]) -> list[View]:
     return [replace(view, camera=replace(view.camera, near=Camera.near * size)) for view in views]
 
 
-def _read_folder(path: Path) -> Capture:
+def _read_folder(path: Path, moved: Path | None) -> Capture:
     """The capture of the first set of cameras whose photos are there."""
-    sources, failures = dict(_sources(path)), []
+    sources, failures = dict(_sources(path, moved)), []
     for name, read in sources.items():
         try:
             capture = read()
@@ -105,7 +120,7 @@ def _read_folder(path: Path) -> Capture:
     raise failures[0] if failures else _why_no_capture(path)
 
 
-def _sources(path: Path) -> Iterator[tuple[str, Callable[[], Capture]]]:
+def _sources(path: Path, moved: Path | None = None) -> Iterator[tuple[str, Callable[[], Capture]]]:
     """Each set of cameras in a folder, by name, the best first."""
     # The layouts of moving scenes lead, since a model beside them covers one instant or has no times.
     moving = [file for name in _MOVING_FILES if _reader_of_moving(file := child(path, name))]
@@ -116,7 +131,7 @@ def _sources(path: Path) -> Iterator[tuple[str, Callable[[], Capture]]]:
     if main:  # nerfstudio keeps the model that its file came from under `colmap`, with other photo names
         models = [model for model in models if not model.folder.is_relative_to(child(path, "colmap"))]
     if models:  # a model leads, since it has the points
-        yield "the COLMAP model", partial(read_colmap, path, models)
+        yield "the COLMAP model", partial(read_colmap, path, models, moved)
     files = [
         *main,
         *filter(is_metashape, files_in(path, ".xml")),
@@ -160,7 +175,9 @@ def _why_no_capture(path: Path) -> InputError:
     names = {entry.name.lower() for entry in entries}
     if not entries:
         return InputError(f"{path} is empty. Give {_EXPECTED}.")
-    if "scene.ply" in names or "metrics.json" in names:
+    # A run may have been written into the folder of its photos.
+    has_footage = is_run(path) and not all(map(is_own_output, chain(photos_under(path), videos_in(path))))
+    if not has_footage and (is_run(path) or {"scene.ply", "previews"} <= names):
         return InputError(
             f"{path} is the output of a training run, not a capture. Give the folder it was trained from."
         )
@@ -179,7 +196,8 @@ def _why_no_capture(path: Path) -> InputError:
         return InputError(f"{path} is laid out as for Nerfies, but has no {lacking}. Copy the whole capture.")
     if odd := [name for name in sorted(names) if name.startswith("transforms") and ".json" in name]:
         return InputError(f"{path} has {odd[0]} but no {MAIN_FILES[1]}. Rename it.")
-    if inner := [entry.name for entry in entries if _looks_like_capture(entry)]:
+    ours = RUN_FOLDERS if has_footage else ()
+    if inner := [entry.name for entry in entries if entry.name not in ours and _looks_like_capture(entry)]:
         return InputError(
             f"{path} is not a capture itself, but holds {listed(inner)}. Give {path / inner[0]}, say."
         )

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from mottle.datasets.assembly import Shot, pose_from_axes, views_from_shots
+from mottle.datasets.assembly import PosedPhoto, pose_from_axes, views_from_photos
 from mottle.datasets.capture import Capture
 from mottle.datasets.finding import PhotoFile, find_photos_near, portable, refuse_too_many, view_name
 from mottle.datasets.lens import Calibration
@@ -42,7 +42,7 @@ def read_realityscan(path: Path) -> Capture:
             f"{path.name} gives k1 alone, which is read as a Brown lens. If it was solved with the Division "
             "model, export undistorted photos with a COLMAP model instead."
         )
-    views = views_from_shots(shots, path, notes)
+    views = views_from_photos(shots, path, notes)
     return Capture(
         path.parent, "RealityScan CSV", views, *points_beside(path.parent, views, notes), notes=notes
     )
@@ -101,7 +101,7 @@ def _refuse_degrees(path: Path, rows: list[_Row]) -> None:
             )
 
 
-def _shot(path: Path, name: str, row: _Row, photo: PhotoFile) -> Shot:
+def _shot(path: Path, name: str, row: _Row, photo: PhotoFile) -> PosedPhoto:
     where = f"In {path}, the camera of {name}"
     angles = np.remainder([-row["heading"], row["pitch"], row["roll"]], 360)
     from scipy.spatial.transform import Rotation  # slow to load, and every capture imports this module
@@ -114,4 +114,4 @@ def _shot(path: Path, name: str, row: _Row, photo: PhotoFile) -> Shot:
     # Its tangential coefficients are OpenCV's in the other order.
     lens = Distortion(k1=row["k1"], k2=row["k2"], k3=row["k3"], r8=row["k4"], p1=row["t2"], p2=row["t1"])
     calibration = Calibration(focal, focal, *center, photo.width, photo.height, lens)
-    return Shot(view_name(name), photo, pose, calibration.checked(where))
+    return PosedPhoto(view_name(name), photo, pose, calibration.checked(where))

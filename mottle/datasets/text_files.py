@@ -1,58 +1,57 @@
-"""Opens text files as editors and spreadsheets save them."""
+"""Opens text files as editors and spreadsheets save them. chardet tells their encoding."""
 
-import codecs
 from pathlib import Path
 from typing import TextIO
+
+import chardet
 
 from mottle.errors import InputError
 
 MAX_DOCUMENT_BYTES = 256 << 20  # of a file that is parsed whole; 100,000 cameras take about half
 
-_FORGIVING = "mottle-windows-1252"  # bytes that are no UTF-8 are most likely accents typed on Windows
+_OF_FILES = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
+_OF_LINES = ("utf-8", "cp1252")  # a file that was joined from two may have both
 
 
-def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
-    assert isinstance(error, UnicodeDecodeError)
-    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
-
-
-codecs.register_error(_FORGIVING, _as_windows_1252)
-
-
-def decode_name(data: bytes) -> str:
-    return data.decode("utf-8", _FORGIVING)
+def _encoding(data: bytes, choices: tuple[str, ...]) -> str:
+    guess = chardet.detect(
+        data, max_bytes=len(data) + 1, include_encodings=choices, no_match_encoding="utf-8"
+    )
+    return guess["encoding"] or "utf-8"
 
 
 def open_text(path: Path) -> TextIO:
-    """The file as text, from UTF-8, -16 or -32 with or without a mark, or Windows-1252; any line ends."""
+    """The file as Unicode with any line ends. Other bytes are escaped as in file names; see `unescaped`."""
     with path.open("rb") as file:
-        start = file.read(4)
-    if start in (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE):
-        encoding = "utf-32"
-    elif start[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
-        encoding = "utf-16"
-    else:
-        zeros = [index for index, byte in enumerate(start) if byte == 0]
-        encoding = "utf-16-le" if zeros == [1, 3] else "utf-16-be" if zeros == [0, 2] else "utf-8-sig"
-    return path.open(encoding=encoding, errors=_FORGIVING)
+        return path.open(encoding=_encoding(file.read(4096), _OF_FILES), errors="surrogateescape")
 
 
-def read_text(path: Path) -> str:
-    if (size := path.stat().st_size) > MAX_DOCUMENT_BYTES:
+def unescaped(text: str) -> str:
+    """A line of `open_text`, or a file's name, with the bytes that were no Unicode decoded."""
+    return text if text.isascii() else decode_name(text.encode(errors="surrogateescape"))
+
+
+def decode_name(data: bytes) -> str:
+    # The line's end tells chardet that a last accent is no UTF-8 character cut short.
+    return data.decode("ascii" if data.isascii() else _encoding(data + b"\n", _OF_LINES), "replace")
+
+
+def read_text(path: Path, limit: int = MAX_DOCUMENT_BYTES) -> str:
+    if (size := path.stat().st_size) > limit:
         raise InputError(
-            f"{path} has {size >> 20:,} MiB, but a camera file may have {MAX_DOCUMENT_BYTES >> 20} at most. "
+            f"{path} has {size >> 20:,} MiB, but a camera file may have {limit >> 20:,} at most. "
             "Export the cameras alone, or as a COLMAP model."
         )
     with open_text(path) as file:
-        return file.read()
+        return "".join(map(unescaped, file))
 
 
 def first_line(path: Path) -> str:
-    """The start of the first line that is not blank."""
     return next(iter(beginning(path).strip().splitlines()), "")
 
 
 def beginning(path: Path) -> str:
+    """Enough to recognise the file by."""
     with open_text(path) as file:
         return file.read(4096)
 

@@ -70,7 +70,7 @@ def test_the_demo_is_the_same_every_time(tmp_path):
     for folder in (tmp_path / "a", tmp_path / "b"):
         write_demo_capture(folder, **TINY)
         contents.append({path.name: path.read_bytes() for path in folder.rglob("*.*")})
-    assert len(contents[0]) == 6
+    assert len(contents[0]) == 7
     assert contents[0] == contents[1]
 
 

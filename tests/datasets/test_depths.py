@@ -8,8 +8,10 @@ from PIL import Image
 
 from mottle import Camera, InputError
 from mottle.datasets.capture import View
-from mottle.datasets.depths import find_depth_maps, load_depth_map
+from mottle.datasets.depths import find_depth_maps, find_depths, load_depth_map
 from mottle.datasets.lens import Calibration
+from mottle.datasets.reading import read_capture
+from tests.datasets.captures import write_csv
 
 CAMERA = Camera(torch.eye(4, dtype=torch.float64), 8, 8, 4, 3, 8, 6)
 VIEW = View("images/a.jpg", Path("a.jpg"), CAMERA)
@@ -31,7 +33,6 @@ def test_maps_are_matched_by_name(tmp_path):
         (tmp_path, views("left/a.jpg", "right/a.jpg"), "could belong to 2 photos"),
         (tmp_path, views("z.jpg"), "such as z.png"),
         (tmp_path, [replace(VIEW, cut_from="a.jpg")], "fisheye"),
-        (tmp_path / "absent", [VIEW], "no folder"),
     ):
         with pytest.raises(InputError, match=words):
             find_depth_maps(folder, photos)
@@ -64,3 +65,19 @@ def test_bad_maps_are_named(tmp_path, name, write, words):
     with pytest.raises(InputError, match=words) as caught:
         load_depth_map(tmp_path / name, VIEW, CAMERA)
     assert name in str(caught.value)
+
+
+@pytest.mark.parametrize("given", [".", "cameras.csv"])
+def test_maps_are_found_from_the_capture_counted_and_their_kind_stated(tmp_path, monkeypatch, given):
+    site = write_csv(tmp_path / "site", *(f"{name}.png,1,2,3,0,90,0,18,0,0,0,0,0,0,0,0" for name in "abc"))
+    for folder, name in ((site, "a"), (site, "b"), (tmp_path, "of another capture")):
+        (folder / "depths").mkdir(exist_ok=True)
+        np.save(folder / f"depths/{name}.npy", RAMP)
+    monkeypatch.chdir(tmp_path)
+    capture = read_capture(site / given)
+    found = find_depths(capture, capture.views, "depths")
+    assert found.paths == [site / "depths/a.npy", site / "depths/b.npy", None]
+    for words in ("2 of 3 training photos", "read as inverse depth", "--depth-kind auto", "none for c.png"):
+        assert words in found.note("inverse", chosen=True)
+    with pytest.raises(InputError, match="no folder absent, here or in"):
+        find_depths(capture, capture.views, "absent")

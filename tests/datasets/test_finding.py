@@ -1,3 +1,4 @@
+import os
 import unicodedata
 
 import pytest
@@ -134,3 +135,23 @@ def test_exif_rotation_is_applied_only_if_the_calibration_needs_it(tmp_path, nam
     assert photo.shape[1::-1] == calibrated
     assert photo[white].min() > 240
     assert photo.mean() == pytest.approx(255 / 12, abs=1)
+
+
+@pytest.mark.skipif(os.name == "nt", reason="there a backslash parts folders")
+@pytest.mark.parametrize("name", ["a\\b.png", "day\\\\1\\b.png", "\\b.png"])
+def test_a_backslash_may_be_part_of_a_files_name(tmp_path, name):
+    write_model(tmp_path / "sparse", names=[name])
+    for folder in ("images", "masks"):
+        write_photo(tmp_path / folder / name)
+    capture = read_capture(tmp_path)
+    assert [(view.path.name, view.mask.path.name) for view in capture.views] == [(name, name)]
+    assert "another extension" not in notes_of(capture)
+
+
+def test_masks_are_found_where_the_names_of_photos_elsewhere_start(tmp_path):
+    write_model(tmp_path / "poses/sparse/0", names=["day1/a.png"])
+    for name in ("day1/a.png", "masks/day1/a.png"):
+        write_photo(tmp_path / "moved" / name)
+    (tmp_path / "poses/photos_folder.txt").write_text(str(tmp_path / "gone"))
+    (view,) = read_capture(tmp_path / "poses", photos=tmp_path / "moved").views
+    assert view.mask.path == tmp_path / "moved/masks/day1/a.png"

@@ -82,6 +82,7 @@ def test_a_doubtful_cloud_is_left_out_with_a_note(tmp_path):
     assert outcome() == ""
     (tmp_path / "a.ply").write_text("ply")
     assert "Going on without points" in outcome()
+    (tmp_path / "a.ply").unlink()
     write_point_cloud(tmp_path / "a.ply", -CLOUD, GREY)
     assert "same coordinate system" in outcome()
     write_point_cloud(tmp_path / "b.ply", CLOUD, GREY)

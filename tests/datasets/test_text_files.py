@@ -1,6 +1,7 @@
 import pytest
 
 from mottle.datasets.reading import read_capture
+from mottle.datasets.text_files import decode_name
 from tests.datasets.captures import (
     frame,
     intrinsics,
@@ -49,3 +50,23 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, layout, encoding, 
             text = path.read_text(encoding="utf-8").replace(r"caf\u00e9", "café")
             path.write_bytes((mark + text.replace("\n", newline)).encode(encoding))
     assert summary(tmp_path) == clean
+
+
+@pytest.mark.parametrize("layout", ["colmap", "csv"])
+def test_a_file_joined_from_two_encodings_keeps_both_names(tmp_path, layout):
+    names = ["été.png", "größe.png"]
+    if layout == "csv":
+        path = (
+            write_csv(tmp_path, *(f"{name},1,2,3,0,90,0,18,0,0,0,0,0,0,0,0" for name in names))
+            / "cameras.csv"
+        )
+    else:
+        path = write_colmap(tmp_path, ".txt", names=names) / "sparse/0/images.txt"
+    path.write_bytes(path.read_bytes().replace(names[1].encode(), names[1].encode("cp1252")))
+    assert [view.name for view in read_capture(tmp_path).views] == sorted(names)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+@pytest.mark.parametrize("name", ["é", "café", "€.png", "½ °", "São João/œuvre.jpg"])
+def test_a_short_name_is_decoded(name, encoding):
+    assert decode_name(name.encode(encoding)) == name

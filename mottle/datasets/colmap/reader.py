@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from mottle.datasets.assembly import Shot, views_from_shots
+from mottle.datasets.assembly import PosedPhoto, views_from_photos
 from mottle.datasets.capture import Capture
 from mottle.datasets.colmap import binary, text
 from mottle.datasets.colmap.records import CameraRecord, ImageRecord
@@ -73,8 +73,8 @@ def find_models(root: Path) -> list[Model]:
     return models
 
 
-def read_colmap(root: Path, models: list[Model]) -> Capture:
-    """The capture of the largest of `models`."""
+def read_colmap(root: Path, models: list[Model], moved: Path | None = None) -> Capture:
+    """The capture of the largest of `models`. Its photos may have `moved` to another folder."""
     notes: list[str] = []
     model = _largest(root, models, notes)
     source, cameras_file = model.file("images"), model.file("cameras")
@@ -96,18 +96,18 @@ def read_colmap(root: Path, models: list[Model]) -> Capture:
             calibrations[image.camera_id] = model.cameras[image.camera_id].calibration(where)
 
     names = [portable(image.name) for image in model.images]
-    folder = _photo_folder(root, model, names)
+    folder = moved or _photo_folder(root, model, names)
     if folder != root / "images":
         notes.append(f"The photos are read from {folder}.")
     photos = find_photos(names, folder, source, notes)
     shots = [
-        Shot(view_name(name), photos[name], _pose(image, source), calibrations[image.camera_id])
+        PosedPhoto(view_name(name), photos[name], _pose(image, source), calibrations[image.camera_id])
         for name, image in zip(names, model.images, strict=True)
         if name in photos
     ]
     if folder != root and len(shots) < 0.9 * (present := sum(1 for _ in photos_under(folder))):
         notes.append(f"The model has cameras for only {len(shots):,} of the {present:,} photos in {folder}.")
-    views = views_from_shots(shots, model.folder, notes)
+    views = views_from_photos(shots, model.folder, notes)
     points = _points(model, notes)
     for place in dict.fromkeys([model.folder, _workspace(model), root]):
         points = points if len(points[0]) else points_beside(place, views, notes)

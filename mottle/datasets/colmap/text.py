@@ -10,7 +10,7 @@ import numpy as np
 from mottle.datasets.colmap.records import CAMERA_MODELS, CameraRecord, ImageRecord
 from mottle.datasets.finding import refuse_too_many
 from mottle.datasets.points import Points
-from mottle.datasets.text_files import beginning, open_text, shown
+from mottle.datasets.text_files import beginning, open_text, shown, unescaped
 from mottle.errors import InputError
 
 BLOCK = 1 << 22  # characters that are read at once
@@ -123,6 +123,7 @@ def _with_data(path: Path, first: int, lines: list[str]) -> Iterator[tuple[int, 
     """The lines that are neither blank nor comments, with their numbers."""
     for number, line in enumerate(map(str.strip, lines), start=first):
         if line and not line.startswith("#"):
+            line = unescaped(line)
             words = line.split(maxsplit=8)[:8] if "," in line else []
             if len(words) > 4 and any(map(_DECIMAL_COMMA.fullmatch, words)):
                 raise InputError(

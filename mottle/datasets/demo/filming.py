@@ -8,7 +8,13 @@ import numpy as np
 from mottle.datasets.demo.exposing import Exposure, expose, island_studio
 from mottle.datasets.demo.toys import toys
 from mottle.datasets.demo.tracing import Tracer
-from mottle.datasets.demo.writing import FOV_DEGREES, frame_entry, write_cameras
+from mottle.datasets.demo.writing import (
+    FOV_DEGREES,
+    frame_entry,
+    record_capture,
+    require_empty,
+    write_cameras,
+)
 from mottle.datasets.photos import write_image
 from mottle.errors import InputError
 from mottle.formats.ply.vertices import write_point_cloud
@@ -37,6 +43,7 @@ def write_moving_demo_capture(
             f"The demo cannot have {frames} frames from {cameras} cameras of {width}x{height} and {points} "
             "points; ask for at least 2 frames from 2 cameras of 8x8, and no negative count."
         )
+    require_empty(folder)
     train, test = _rig(cameras, width, height)
     with island_studio(height) as (tracer, lighting, pool):
         movers = [Tracer(toys(frame / RATE)) for frame in range(frames)]
@@ -61,6 +68,7 @@ def write_moving_demo_capture(
         for part in (train, test)
     ]
     write_cameras(folder, next(iter(train.values())), {"fps": RATE}, *entries)
+    record_capture(folder, [entry["file_path"] for part in entries for entry in part])
 
 
 def _photo(camera: str, frame: int) -> str:

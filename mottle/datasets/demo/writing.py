@@ -12,7 +12,7 @@ from mottle.datasets.demo.lighting import Lighting, spiral, unit
 from mottle.datasets.demo.tracing import Tracer
 from mottle.datasets.photos import write_image
 from mottle.errors import InputError
-from mottle.files import write_json
+from mottle.files import write_json, write_record_of
 from mottle.formats.ply.vertices import write_point_cloud
 from mottle.scene.camera import Camera
 
@@ -56,6 +56,7 @@ def write_demo_capture(
             f"The demo cannot have {views} views of {width}x{height} and {points} points; "
             "ask for at least 2 views of 8x8 and no negative count."
         )
+    require_empty(folder)
     cameras = [_camera(direction, width, height) for direction in spiral(views, *ELEVATIONS)]
     test = range(min(HOLDOUT, views) // 2, views, HOLDOUT)
     train = [index for index in range(views) if index not in test]
@@ -85,6 +86,20 @@ def write_demo_capture(
     lens = {"cx": cx, "cy": cy, "k1": flaws.k1} if flaws.k1 or any(flaws.off_center) else {}
     entries = [[frame_entry(names[i], cameras[i], flaws.shift) for i in part] for part in (train, test)]
     write_cameras(folder, cameras[0], lens, *entries)
+    record_capture(folder, names)
+
+
+def record_capture(folder: Path, photos: list[str]) -> None:
+    """Record the files of a demo capture as Mottle's own, so that a later demo may remove them."""
+    names = [*photos, "points.ply", "transforms_test.json", "transforms_train.json"]
+    write_record_of(folder, [folder / name for name in names])
+
+
+def require_empty(folder: Path) -> None:
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError(
+            f"{folder} holds other files, and the demo replaces none. Name a new or empty folder."
+        )
 
 
 def write_cameras(folder: Path, camera: Camera, fields: Entry, train: list[Entry], test: list[Entry]) -> None:

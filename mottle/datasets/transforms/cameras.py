@@ -8,7 +8,7 @@ import numpy as np
 from mottle.datasets.assembly import pose_from_axes
 from mottle.datasets.colmap.records import CAMERA_MODELS, projection
 from mottle.datasets.finding import PhotoFile
-from mottle.datasets.json_files import Frame
+from mottle.datasets.json_files import Entry
 from mottle.datasets.lens import MAX_PARAMETER, Calibration
 from mottle.datasets.projections import Distortion, Fisheye, FTheta, Projection
 from mottle.datasets.text_files import shown
@@ -17,7 +17,7 @@ _ALIASES = {"PERSPECTIVE": "OPENCV", "FISHEYE624": "RAD_TAN_THIN_PRISM_FISHEYE"}
 _BROWN = ["k1", "k2", "k3", "k4", "p1", "p2"]  # also the order of nerfstudio's distortion_params
 
 
-def pose_of(frame: Frame) -> np.ndarray:
+def pose_of(frame: Entry) -> np.ndarray:
     """Camera from world with OpenCV axes. The file has world from camera, with y up and z backward."""
     key = "transform_matrix"
     if key in frame.fields or f"{key}_start" not in frame.fields:
@@ -28,7 +28,7 @@ def pose_of(frame: Frame) -> np.ndarray:
     return pose_from_axes(matrix[:, :3] * [1, -1, -1], matrix[:, 3], f"{frame.where} has a {key}")
 
 
-def model_of(frame: Frame) -> str:
+def model_of(frame: Entry) -> str:
     """The name that COLMAP has for the frame's kind of camera."""
     model = str(frame.fields.get("camera_model", "OPENCV")).strip().upper()
     model = "ORTHOGRAPHIC" if frame.flag("orthographic") else _ALIASES.get(model, model)
@@ -40,7 +40,7 @@ def model_of(frame: Frame) -> str:
     return "OPENCV_FISHEYE" if frame.flag("is_fisheye") and not model.endswith("FISHEYE") else model
 
 
-def calibration_of(frame: Frame, photo: PhotoFile) -> Calibration:
+def calibration_of(frame: Entry, photo: PhotoFile) -> Calibration:
     width, height = round(frame.number("w", photo.width)), round(frame.number("h", photo.height))
     model = model_of(frame)
     if model == "EQUIRECTANGULAR" or frame.flag("latlong") or frame.flag("equirectangular"):
@@ -58,7 +58,7 @@ def calibration_of(frame: Frame, photo: PhotoFile) -> Calibration:
     return replace(calibration, circle=radius / width) if radius > 0 else calibration
 
 
-def _focal_lengths(frame: Frame, width: int, height: int) -> tuple[float, float]:
+def _focal_lengths(frame: Entry, width: int, height: int) -> tuple[float, float]:
     given = [
         f for f in (_focal_length(frame, "x", width), _focal_length(frame, "y", height)) if f is not None
     ]
@@ -67,7 +67,7 @@ def _focal_lengths(frame: Frame, width: int, height: int) -> tuple[float, float]
     return given[0], given[-1]
 
 
-def _focal_length(frame: Frame, axis: str, size: int) -> float | None:
+def _focal_length(frame: Entry, axis: str, size: int) -> float | None:
     if f"{axis}_fov" in frame.fields:
         angle = math.radians(frame.number(key := f"{axis}_fov"))
     elif f"fl_{axis}" in frame.fields:
@@ -84,7 +84,7 @@ def _focal_length(frame: Frame, axis: str, size: int) -> float | None:
     return size / 2 / math.tan(angle / 2)
 
 
-def _projection(frame: Frame, model: str) -> Projection:
+def _projection(frame: Entry, model: str) -> Projection:
     own = [name for name in CAMERA_MODELS[model] if name not in ("f", "fx", "fy", "cx", "cy")]
     keys = own if model == "RAD_TAN_THIN_PRISM_FISHEYE" else _BROWN
     if "distortion_params" in frame.fields:
@@ -106,7 +106,7 @@ def _projection(frame: Frame, model: str) -> Projection:
     return replace(lens, k4=0.0, r8=lens.k4)
 
 
-def _f_theta(frame: Frame) -> tuple[float, Projection]:
+def _f_theta(frame: Entry) -> tuple[float, Projection]:
     """The focal length and lens of instant-ngp's polynomial from pixels to angles."""
     coefficients = [frame.number(f"ftheta_p{power}") for power in range(5)]
     if not 1 / MAX_PARAMETER < coefficients[1] < 1:

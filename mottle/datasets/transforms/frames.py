@@ -5,7 +5,7 @@ from pathlib import Path
 
 from mottle.datasets.finding import portable, refuse_too_many
 from mottle.datasets.images import has_image_suffix
-from mottle.datasets.json_files import Document, Frame, read_json
+from mottle.datasets.json_files import Document, Entry, read_json
 from mottle.errors import InputError
 
 FOCAL_KEYS = ("x_fov", "fl_x", "camera_angle_x", "y_fov", "fl_y", "camera_angle_y")
@@ -19,7 +19,7 @@ def read_document(path: Path) -> Document:
     return document
 
 
-def frames_of(path: Path, document: Document) -> list[Frame]:
+def frames_of(path: Path, document: Document) -> list[Entry]:
     unfocused = {key: value for key, value in document.items() if key not in FOCAL_KEYS}
     frames = []
     for index, own in enumerate(document["frames"]):
@@ -27,7 +27,7 @@ def frames_of(path: Path, document: Document) -> list[Frame]:
             raise InputError(f'Frame {index} of {path} has no "file_path". Name its photo or remove it.')
         # A frame's focal length wins in whichever way it is written.
         shared = unfocused if own.keys() & FOCAL_KEYS else document
-        frames.append(Frame(photo_name(own["file_path"]), ChainMap(own, shared), path))
+        frames.append(Entry(photo_name(own["file_path"]), ChainMap(own, shared), path))
     return frames
 
 

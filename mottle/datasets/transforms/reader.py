@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from mottle.datasets.assembly import Shot, views_from_shots
+from mottle.datasets.assembly import PosedPhoto, views_from_photos
 from mottle.datasets.capture import Capture, Mask, View
 from mottle.datasets.finding import (
     PHOTO_FOLDERS,
@@ -15,7 +15,7 @@ from mottle.datasets.finding import (
     portable,
     view_name,
 )
-from mottle.datasets.json_files import Document, Frame
+from mottle.datasets.json_files import Document, Entry
 from mottle.datasets.notes import counted, listed
 from mottle.datasets.points import Points, gather, points_beside
 from mottle.datasets.timing import timed
@@ -50,7 +50,7 @@ def read_transforms(main: Path) -> Capture:
     trained = {shot.photo.path for shot in train_shots}  # two spellings of a name can find one file
     test_shots = [shot for shot in test_shots if shot.photo.path not in trained]
     shots = train_shots + test_shots
-    views = views_from_shots(with_rig(shots) if moving else shots, main, notes)
+    views = views_from_photos(with_rig(shots) if moving else shots, main, notes)
     for keys, note in _IGNORED.items():
         if any(key in frame.fields for frame in train for key in keys):
             notes.append(note)
@@ -65,7 +65,7 @@ def _is_blender(main: Path) -> bool:
     return main.name.lower() == MAIN_FILES[0]
 
 
-def _split(main: Path, document: Document, notes: list[str]) -> tuple[list[Frame], list[Frame]]:
+def _split(main: Path, document: Document, notes: list[str]) -> tuple[list[Entry], list[Entry]]:
     """Training and held-out frames. The test frames are held out, or failing those the validation frames."""
     frames, parts = frames_of(main, document), {}
     for part in ("train", "test", "val"):
@@ -90,7 +90,9 @@ def _split(main: Path, document: Document, notes: list[str]) -> tuple[list[Frame
     return train, test or val
 
 
-def _shots(frames: list[Frame], notes: list[str], moving: bool, *, optional: bool = False) -> list[Shot]:
+def _shots(
+    frames: list[Entry], notes: list[str], moving: bool, *, optional: bool = False
+) -> list[PosedPhoto]:
     if not frames:
         return []
     for frame in frames:
@@ -99,7 +101,7 @@ def _shots(frames: list[Frame], notes: list[str], moving: bool, *, optional: boo
     frames = [frame for frame in frames if frame.name in photos]
     masks = _masks(frames, notes)
     return [
-        Shot(
+        PosedPhoto(
             view_name(f.name),
             photos[f.name],
             pose_of(f),
@@ -111,7 +113,7 @@ def _shots(frames: list[Frame], notes: list[str], moving: bool, *, optional: boo
     ]
 
 
-def _photos(frames: list[Frame], notes: list[str], *, optional: bool) -> dict[str, PhotoFile]:
+def _photos(frames: list[Entry], notes: list[str], *, optional: bool) -> dict[str, PhotoFile]:
     """nerfstudio names the photos in `images`, and people often keep only its smaller copies."""
     source, names = frames[0].source, [frame.name for frame in frames]
     if all(frame.name.startswith("images/") and "w" in frame.fields for frame in frames):
@@ -124,7 +126,7 @@ def _photos(frames: list[Frame], notes: list[str], *, optional: bool) -> dict[st
     return find_photos(names, source.parent, source, notes, optional=optional)
 
 
-def _masks(frames: list[Frame], notes: list[str]) -> dict[str, Mask]:
+def _masks(frames: list[Entry], notes: list[str]) -> dict[str, Mask]:
     named = {f.name: portable(str(f.fields["mask_path"])) for f in frames if f.fields.get("mask_path")}
     if not named:
         return {}

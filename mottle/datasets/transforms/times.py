@@ -3,8 +3,8 @@
 from collections import Counter
 from dataclasses import replace
 
-from mottle.datasets.assembly import Shot
-from mottle.datasets.json_files import Frame
+from mottle.datasets.assembly import PosedPhoto
+from mottle.datasets.json_files import Entry
 from mottle.datasets.lens import MAX_PARAMETER
 from mottle.datasets.notes import counted, listed
 from mottle.datasets.timing import MAX_TIME, USUAL_RATE
@@ -13,7 +13,7 @@ from mottle.errors import InputError
 CAMERA_KEYS = ("camera", "camera_id", "cam_id")
 
 
-def time_of(frame: Frame) -> float | None:
+def time_of(frame: Entry) -> float | None:
     try:
         time = frame.number("time") if "time" in frame.fields else None
     except InputError:
@@ -21,7 +21,7 @@ def time_of(frame: Frame) -> float | None:
     return time if time is not None and abs(time) < MAX_TIME else None
 
 
-def moves(train: list[Frame], notes: list[str]) -> bool:
+def moves(train: list[Entry], notes: list[str]) -> bool:
     """Files of still scenes have times too: the same on every frame, dates, or left over on a few."""
     if not any("time" in frame.fields for frame in train):
         return False
@@ -36,25 +36,25 @@ def moves(train: list[Frame], notes: list[str]) -> bool:
     return False
 
 
-def with_times(frames: list[Frame], notes: list[str]) -> list[Frame]:
+def with_times(frames: list[Entry], notes: list[str]) -> list[Entry]:
     """Those of a moving scene's frames that say when they were taken."""
     if lost := [frame.name for frame in frames if time_of(frame) is None]:
         notes.append(f"Skipped {counted(len(lost), 'frame')} with no finite time: {listed(lost)}.")
     return [frame for frame in frames if time_of(frame) is not None]
 
 
-def rate_of(frame: Frame) -> float:
+def rate_of(frame: Entry) -> float:
     if not 1 / MAX_PARAMETER < (rate := frame.number("fps", USUAL_RATE)) < MAX_PARAMETER:
         raise frame.error(f"has fps = {rate:g}, which is no frame rate", "Give the frames in a second.")
     return rate
 
 
-def camera_of(frame: Frame) -> str | None:
+def camera_of(frame: Entry) -> str | None:
     names = (frame.fields.get(key) for key in CAMERA_KEYS)
     return next((str(name) for name in names if isinstance(name, str | int)), None)
 
 
-def with_rig(shots: list[Shot]) -> list[Shot]:
+def with_rig(shots: list[PosedPhoto]) -> list[PosedPhoto]:
     """Unless every frame names its camera, fixed cameras are told apart by their poses, which repeat."""
     names = [shot.rig_camera for shot in shots]
     if None in names or not _is_rig(names):
