@@ -20,6 +20,7 @@ def command(
     *,
     port: int = 8080,
     host: str = "127.0.0.1",
+    allow_host: tuple[str, ...] = (),
     mode: Literal["auto", "exact", "browser"] = "auto",
     data: Path | None = None,
     up: tuple[float, float, float] | None = None,
@@ -30,7 +31,8 @@ def command(
     Args:
         scene: A run folder or a scene file.
         port: The first port to try.
-        host: The address to listen on. Give 0.0.0.0 to let other machines in, with no password.
+        host: The address to listen on. Give 0.0.0.0 to let in other machines that have the printed token.
+        allow_host: Further names under which the viewer is reached, such as a proxy's.
         mode: Who draws: Mottle, exactly, or the browser. Auto is exact on a GPU.
         data: The capture, for its cameras and photos. A run knows its own.
         up: The direction that is up, such as 0 0 1. By default the cameras tell; else about -Y.
@@ -58,6 +60,7 @@ def command(
                 run.settings.get("background", "") if run else "", BACKGROUNDS["black"]
             ),
             host=host,
+            allowed_hosts=allow_host,
             port=port,
             mode=mode,
             max_size=max((max(camera.width, camera.height) for camera in cameras), default=None),

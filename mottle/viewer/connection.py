@@ -6,39 +6,49 @@ Every use of viser's internals is in this file, which is why pyproject.toml pins
 import asyncio
 import errno
 import socket
+import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
+from functools import partial
+from http import HTTPStatus
 from typing import Any, NoReturn
-from urllib.parse import urlsplit
 
 import rich
 import viser
+import websockets.asyncio.server
 from viser import _messages
-from websockets import ConnectionClosed
+from websockets import ConnectionClosed, Request, Response
+from websockets.asyncio.server import ServerConnection
 
-from mottle.errors import InputError
+from mottle.errors import InputError, MottleError
+from mottle.viewer.access import LOOPBACK, Access
 
-LOOPBACK = "127.0.0.1"
 PORTS_TRIED = 100
-POLICY_VIOLATION = 1008  # the websocket close code
 
 # Viser buffers an upload of any size, even when the page has no upload button.
 _UPLOADS = (_messages.FileTransferStartUpload, _messages.FileTransferPart)
 _SHARING = (_messages.ShareUrlRequest, _messages.ShareUrlDisconnect)
+_STARTING = threading.Lock()
 
 
 class PrivateServer(viser.ViserServer):
-    """Opens no share tunnel, takes no uploads, talks to no other site's page and prints nothing."""
+    """Opens no share tunnel, takes no uploads, answers only whom its `Access` lets in, and prints nothing."""
 
-    def __init__(self, host: str = LOOPBACK, port: int = 0) -> None:
+    def __init__(self, host: str = LOOPBACK, port: int = 0, allowed_hosts: Sequence[str] = ()) -> None:
+        self.access = Access(host, allowed_hosts)
         port, self._stopping = _free_port(host, port), False
-        with _quiet():
+        with _quiet(), _guarding(self.access) as guarded:
             super().__init__(host=host, port=port, verbose=False)
+        if not guarded.is_set():
+            self.stop()
+            raise MottleError(
+                "This release of viser cannot be kept private. Reinstall Mottle's dependencies."
+            )
         for message in (*_SHARING, *_UPLOADS):
             self._websock_server.unregister_handler(message)
-        self._websock_server.on_client_connect(self._admit)
+        self._websock_server.on_client_connect(self._prepare)
         self.gui.configure_theme(dark_mode=True, show_logo=False, show_share_button=False)
 
     def request_share_url(self, verbose: bool = True) -> NoReturn:
@@ -89,18 +99,49 @@ class PrivateServer(viser.ViserServer):
             return 0.0
         return time.perf_counter() - start
 
-    async def _admit(self, connection: Any) -> None:
+    async def _prepare(self, connection: Any) -> None:
         for message in _UPLOADS:
             connection.unregister_handler(message)
         # A client may leave at any moment, so a message that comes too late deserves no warning.
         connection.get_message_buffer()._warned_push_after_done = True
-        # Browsers let any page open a websocket to any address, this machine's included.
-        websocket = self._websock_server._live_connections[connection.client_id]
-        assert websocket.request is not None
-        headers = websocket.request.headers
-        addressed = headers.get_all("Host") + headers.get_all("X-Forwarded-Host")
-        if any(urlsplit(origin).netloc not in addressed for origin in headers.get_all("Origin")):
-            await websocket.close(POLICY_VIOLATION, "This viewer serves only its own page.")
+
+
+@contextmanager
+def _guarding(access: Access) -> Iterator[threading.Event]:
+    """A viser server that starts in here checks every request from its first. The event tells that one did.
+
+    Viser has no hook for this, so the function with which it starts listening is replaced meanwhile.
+    """
+    guarded = threading.Event()
+    with _STARTING:
+        serve = websockets.asyncio.server.serve
+
+        def guarded_serve(handler: Any, *arguments: Any, **options: Any) -> Any:
+            if getattr(handler, "__module__", "").startswith("viser."):
+                options["process_request"] = partial(_answer, access, options["process_request"])
+                guarded.set()
+            return serve(handler, *arguments, **options)
+
+        websockets.asyncio.server.serve = guarded_serve  # type: ignore[assignment, misc]
+        try:
+            yield guarded
+        finally:
+            websockets.asyncio.server.serve = serve  # type: ignore[misc]
+
+
+def _answer(
+    access: Access, serve_file: Callable[..., Response | None], connection: ServerConnection, request: Request
+) -> Response | None:
+    """The response to a request for the page or for the websocket. None lets the websocket open."""
+    if refusal := access.refusal(request.path, request.headers, connection.local_address[0]):
+        return connection.respond(HTTPStatus.FORBIDDEN, refusal + "\n")
+    path, _, query = request.path.partition("?")
+    if query and "Upgrade" not in request.headers:
+        # A query can tell viser's page to obey another server, which could then run its scripts as ours.
+        response = connection.respond(HTTPStatus.SEE_OTHER, "")
+        response.headers["Location"] = "./" + path.rpartition("/")[2]
+        return response
+    return serve_file(connection, Request(path[len(access.prefix) :], request.headers))
 
 
 def sendable(text: str) -> str:

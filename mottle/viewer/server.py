@@ -2,7 +2,6 @@
 
 import contextlib
 import getpass
-import ipaddress
 import socket
 import threading
 from collections.abc import Callable, Sequence
@@ -19,7 +18,8 @@ from mottle.scene.gaussians import Gaussians
 from mottle.scene.playback import kept_for
 from mottle.scene.similarity import Similarity
 from mottle.training.progress import Progress
-from mottle.viewer.connection import LOOPBACK, PrivateServer, sendable
+from mottle.viewer.access import EVERY_ADDRESS, LOOPBACK
+from mottle.viewer.connection import PrivateServer, sendable
 from mottle.viewer.exhibit import Exhibit, Look, Piece
 from mottle.viewer.live import Live, Probe
 from mottle.viewer.painter import Painter
@@ -49,6 +49,8 @@ class Viewer:
         title: Shown above the controls; it also names downloads.
         views: The capture's, to stand at and to compare with. Their photos are read only when needed.
             With `follow`, give those that are trained on: the plotted PSNR is taken from them.
+        host: The address to listen on. Beyond loopback, clients need the random token that `url` holds.
+        allowed_hosts: Further names under which it is served, such as a proxy's. Any other is refused.
         port: The first to try; 0 takes any free one.
         mode: Who draws at first. "auto" is exact on a GPU or for a neural scene, and else the browser.
         max_size: The longest side at which photos are compared and scored. Give that of training.
@@ -66,6 +68,7 @@ class Viewer:
         views: Sequence[View] = (),
         background: Color = (0.0, 0.0, 0.0),
         host: str = LOOPBACK,
+        allowed_hosts: Sequence[str] = (),
         port: int = 8080,
         mode: Mode = "auto",
         max_size: int | None = None,
@@ -79,7 +82,9 @@ class Viewer:
         exact = mode == "exact" or (
             mode == "auto" and (device.type == "cuda" or gaussians.decoder is not None)
         )
-        style = Style(background=background, antialiased=source is not None and source.antialiased)
+        style = Style(
+            background=background, antialiased=gaussians.antialiased or bool(source and source.antialiased)
+        )
         gaussians, max_size = settled(kept_for(gaussians, device)), min(max_size or PHOTO_SIZE, MAX_SIDE)
         stage = Stage(gaussians, [view.camera for view in views], up)
         self.exhibit = Exhibit(Piece(gaussians, stage, device), Look(exact, style))
@@ -87,7 +92,7 @@ class Viewer:
         self._live: Live | None = None
         self._closed = threading.Event()
 
-        self.server = PrivateServer(host, port)
+        self.server = PrivateServer(host, port, allowed_hosts)
         stage.set_first_view(self.server)
         self._summary = self.server.gui.add_html("")
         self._timeline = Timeline(self.server, self.exhibit)
@@ -115,19 +120,23 @@ class Viewer:
 
     @property
     def url(self) -> str:
-        """Where a browser finds it."""
-        return f"http://{self._address}:{self.server.get_port()}"
+        """Where a browser finds it, with the token if it needs one."""
+        return self._url_at(self._address)
 
     def greeting(self) -> str:
         """What to print: the address, how to reach it from elsewhere, and whether the scene is pruned."""
         host, port = self.server.get_host(), self.server.get_port()
         lines = [f"Viewer: {self.url}"]
-        if _is_loopback(host):
+        if self.server.access.token is None:
             lines.append(
                 f"From another machine, first run: ssh -N -L {port}:{self._address}:{port} {_login()}"
             )
         else:
-            lines.append(f"It listens on {host} with no password: whoever reaches it can download the scene.")
+            if host in EVERY_ADDRESS:
+                lines.append(f"From another machine: {self._url_at(socket.gethostname())}")
+            lines.append(
+                "Whoever has this address can download the scene and see the photos. It is not encrypted."
+            )
         if self.exhibit.look.drawn_by_browser and (notice := pruning_notice(self.exhibit.piece.at_once)):
             lines.append(notice)
         return "\n".join(lines)
@@ -176,8 +185,11 @@ class Viewer:
     @property
     def _address(self) -> str:
         host = self.server.get_host()
-        host = {"0.0.0.0": LOOPBACK, "::": "::1"}.get(host, host)
+        host = EVERY_ADDRESS.get(host, host)
         return f"[{host}]" if ":" in host else host
+
+    def _url_at(self, address: str) -> str:
+        return f"http://{address}:{self.server.get_port()}{self.server.access.prefix}"
 
     def _summarize(self, piece: Piece, look: Look) -> None:
         shown, whole = len(piece.shown), len(piece.whole)
@@ -188,13 +200,6 @@ class Viewer:
         lines = [f"{count} Gaussians, {appearance}", *filter(None, [notice])]
         self._timeline.fit(piece.whole)
         self._summary.content = as_text(*lines)
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 def _login() -> str:

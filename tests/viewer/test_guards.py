@@ -23,13 +23,6 @@ def test_it_listens_on_loopback_and_says_how_to_tunnel(serve):
     assert f"ssh -N -L {port}:127.0.0.1:{port} " in viewer.greeting()
 
 
-def test_another_host_comes_with_a_warning(serve, monkeypatch):
-    viewer = serve()
-    monkeypatch.setattr(viewer.server, "get_host", lambda: "0.0.0.0")
-    assert "no password" in viewer.greeting()
-    assert viewer.url.startswith("http://127.0.0.1:")
-
-
 def test_a_busy_port_is_passed_over(serve):
     first = serve()
     assert serve(port=first.server.get_port()).server.get_port() > first.server.get_port()
@@ -68,14 +61,6 @@ def test_neither_a_client_nor_a_caller_can_open_the_tunnel(serve, connect, tunne
         viewer.server.request_share_url()
     tunnel.assert_not_called()
     assert not client.of_type("ThemeConfigurationMessage")[-1]["show_share_button"]
-
-
-def test_another_sites_page_gets_nothing(serve, cleanup):
-    viewer = serve()
-    stranger = cleanup.enter_context(closing(Client(viewer.url, origin="http://other.test")))
-    until(lambda: not stranger.reader.is_alive())
-    assert stranger.messages == []
-    cleanup.enter_context(closing(Client(viewer.url, origin=viewer.url))).wait_for_page()
 
 
 def test_an_upload_is_ignored(serve, connect):

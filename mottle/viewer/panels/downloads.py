@@ -89,6 +89,7 @@ class DownloadsPanel:
                     edits=edits,
                     source=self._source,
                     time=time,
+                    keep_neural=False,
                     device=self._exhibit.piece.device,
                 )
                 for file in sorted(Path(folder).iterdir()):  # a .splat comes with a second file
