@@ -7,24 +7,26 @@ from PIL import Image
 
 from mottle.scene.camera import Camera
 from mottle.scene.gaussians import Gaussians
-from mottle.viewer.exhibit import Look, Piece
 from mottle.viewer.pictures import draw
-from mottle.viewer.stage import Eye
+from mottle.viewer.space import ClientCamera
+from mottle.viewer.state import EditedScene, RenderSettings
 
 MARGIN_GREY = 24
 
 
 @dataclass(frozen=True, eq=False)
 class Comparison:
-    eye: Eye
+    viewpoint: ClientCamera
     camera: Camera
     photo: np.ndarray  # [H, W, 3] uint8
 
-    def holds(self, eye: Eye, piece: Piece, look: Look) -> bool:
+    def holds(self, viewpoint: ClientCamera, scene: EditedScene, settings: RenderSettings) -> bool:
         """Whether the client still stands where, and when, the photo was taken."""
-        return eye.stands_at(self.eye) and (piece.whole.motion is None or self.camera.time == look.time)
+        return viewpoint.stands_at(self.viewpoint) and (
+            scene.whole.motion is None or self.camera.time == settings.time
+        )
 
-    def draw(self, gaussians: Gaussians, look: Look, width: int, height: int) -> np.ndarray:
+    def draw(self, gaussians: Gaussians, settings: RenderSettings, width: int, height: int) -> np.ndarray:
         """uint8 [height, width, 3]: as large as fits, the photo left of a line and the scene right of it."""
         scale = min(width / self.camera.width, height / self.camera.height)
         across, down = max(1, round(scale * self.camera.width)), max(1, round(scale * self.camera.height))
@@ -33,8 +35,8 @@ class Comparison:
             return np.asarray(Image.fromarray(pixels).resize((across, down), Image.Resampling.BILINEAR))
 
         # Both sides are made at the photo's size and then resized alike, so that neither looks the sharper.
-        pair = fitted(draw(gaussians, self.camera, look.style)).copy()
-        line = round(look.wipe * across)
+        pair = fitted(draw(gaussians, self.camera, settings.style)).copy()
+        line = round(settings.wipe * across)
         pair[:, :line] = fitted(self.photo)[:, :line]
         if 0 < line < across:
             pair[:, line] = 255

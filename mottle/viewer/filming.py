@@ -16,7 +16,7 @@ from mottle.viewer.viewpoint import viewing_frame
 
 ORBIT_SECONDS = 6
 
-Shots = dict[str, Camera]  # by the name of the picture
+NamedCameras = dict[str, Camera]  # by the name of the picture
 
 
 def orbit_of(
@@ -36,14 +36,14 @@ class Film:
     time: float | None = None  # at which the scene is frozen
     speed: float = 1.0
 
-    def orbit(self, around: Callable[[int], list[Camera]]) -> Shots:
+    def orbit(self, around: Callable[[int], list[Camera]]) -> NamedCameras:
         """`around` makes so many cameras. A short clip repeats a whole number of times, so the video loops."""
         seconds: float = ORBIT_SECONDS
         if self.stretch is not None and self.time is None:
             seconds = self._once * max(1, round(ORBIT_SECONDS / self._once))
         return self._numbered(around(self._count(seconds)))
 
-    def along(self, path: CameraPath) -> Shots:
+    def along(self, path: CameraPath) -> NamedCameras:
         """At the times of its key frames, if it has them and no other stretch or speed is asked for."""
         count, times = self._count(path.seconds), None
         shares = np.linspace(0, 1, count, endpoint=not path.loop)
@@ -54,10 +54,10 @@ class Film:
         cameras = [replace(camera, near=near) for camera, near in zip(path.at(shares), nears, strict=True)]
         return self._numbered(cameras, times)
 
-    def fixed(self, camera: Camera) -> Shots:
+    def fixed(self, camera: Camera) -> NamedCameras:
         return self._numbered([camera] * self._count(self._once))
 
-    def of_photos(self, cameras: Shots, *, in_order: bool) -> Shots:
+    def of_photos(self, cameras: NamedCameras, *, in_order: bool) -> NamedCameras:
         """Each at its own time, if that is in the stretch. `in_order` sorts each folder's by time."""
         if self.stretch is None:
             return cameras
@@ -71,8 +71,8 @@ class Film:
             name: cameras[name] if cameras[name].time is not None else replace(cameras[name], time=start)
             for name in names
         }
-        if shots := {name: each for name, each in timed.items() if start <= (each.time or 0.0) <= end}:
-            return shots
+        if named := {name: each for name, each in timed.items() if start <= (each.time or 0.0) <= end}:
+            return named
         raise InputError(f"None of these photos was taken between times {start:g} and {end:g}. Widen --span.")
 
     @property
@@ -83,7 +83,7 @@ class Film:
     def _count(self, seconds: float) -> int:
         return self.frames or min(max(1, round(seconds * self.fps)), MAX_FRAMES)
 
-    def _numbered(self, cameras: list[Camera], times: Sequence[float] | None = None) -> Shots:
+    def _numbered(self, cameras: list[Camera], times: Sequence[float] | None = None) -> NamedCameras:
         count, stretch = len(cameras), self.stretch
         if stretch is not None:
             if self.time is not None:

@@ -20,10 +20,10 @@ from mottle.scene.gaussians import Gaussians
 from mottle.scene.playback import kept_for
 from mottle.training.progress import Progress
 from mottle.viewer.connection import sendable
-from mottle.viewer.exhibit import Exhibit
-from mottle.viewer.painter import Painter, reporting
 from mottle.viewer.panels.training import TrainingPanel
 from mottle.viewer.pictures import Color, Style, draw, psnr
+from mottle.viewer.render_thread import RenderThread, reporting
+from mottle.viewer.state import ViewerState
 from mottle.viewer.streams import settled
 
 SCENE_SHARE = 0.02  # of the time, for copying and redrawing the scene
@@ -32,7 +32,7 @@ MIN_INTERVAL = 0.5  # seconds between updates
 PROBED_VIEWS = 4
 
 
-class Allowance:
+class TimeBudget:
     """Spaces out a recurring job so that it takes `share` of the time."""
 
     def __init__(self, share: float, clock: Callable[[], float] = time.perf_counter) -> None:
@@ -49,7 +49,7 @@ class Allowance:
         self._ready_at = self._clock() + max(MIN_INTERVAL, cost / self._share)
 
 
-class Probe:
+class PsnrProbe:
     """PSNR on a few views, spread over the capture."""
 
     def __init__(self, views: Sequence[View], max_size: int, background: Color) -> None:
@@ -71,18 +71,20 @@ class Probe:
         return float(np.mean(scores))
 
 
-class Live:
-    def __init__(self, panel: TrainingPanel, exhibit: Exhibit, painter: Painter, probe: Probe) -> None:
-        self._panel, self._exhibit, self._painter, self._probe = panel, exhibit, painter, probe
-        self._scene_time, self._psnr_time = Allowance(SCENE_SHARE), Allowance(PSNR_SHARE)
-        self._panel_time = Allowance(1.0)
+class LiveTraining:
+    def __init__(
+        self, panel: TrainingPanel, state: ViewerState, render_thread: RenderThread, probe: PsnrProbe
+    ) -> None:
+        self._panel, self._state, self._render_thread, self._probe = panel, state, render_thread, probe
+        self._scene_time, self._psnr_time = TimeBudget(SCENE_SHARE), TimeBudget(PSNR_SHARE)
+        self._panel_time = TimeBudget(1.0)
         self._step = 0
         self._refreshing = threading.Event()
 
     def follow(self, progress: Progress, save: Callable[[], Path], scene: Callable[[], Gaussians]) -> None:
         panel, self._step = self._panel, progress.step
         panel.record(progress)
-        if self._painter.sessions:
+        if self._render_thread.sessions:
             if self._panel_time.ready:
                 panel.update()
                 self._panel_time.spend(0.0)
@@ -100,8 +102,8 @@ class Live:
 
     def finish(self, gaussians: Gaussians) -> None:
         self._panel.finish()
-        if self._painter.sessions:
-            self._painter.submit(lambda: self._measure(self._step, gaussians))
+        if self._render_thread.sessions:
+            self._render_thread.submit(lambda: self._measure(self._step, gaussians))
 
     def release(self) -> None:
         """Let a paused run go on."""
@@ -113,10 +115,10 @@ class Live:
                 client.add_notification("Saved", sendable(str(save())), auto_close_seconds=10)
 
     def _refresh(self, step: int, scene: Callable[[], Gaussians]) -> None:
-        """Copy the scene here, on the training thread, and leave all else to the painter."""
+        """Copy the scene here, on the training thread, and leave all else to the render thread."""
         start = time.perf_counter()
         try:
-            snapshot = settled(kept_for(scene(), self._exhibit.piece.device, copy=True))
+            snapshot = settled(kept_for(scene(), self._state.scene.device, copy=True))
         except torch.OutOfMemoryError:  # a stale view is better than a lost run
             self._scene_time.spend(time.perf_counter() - start)
             return
@@ -125,8 +127,8 @@ class Live:
         def redraw() -> None:
             start = time.perf_counter()
             try:
-                self._exhibit.change_piece(whole=snapshot)
-                self._painter.paint()
+                self._state.change_scene(whole=snapshot)
+                self._render_thread.update()
                 self._scene_time.spend(copying + time.perf_counter() - start)
                 if self._psnr_time.ready or self._panel.paused:
                     self._measure(step, snapshot)
@@ -134,12 +136,12 @@ class Live:
                 self._refreshing.clear()
 
         self._refreshing.set()
-        self._painter.submit(redraw)
+        self._render_thread.submit(redraw)
 
     def _measure(self, step: int, gaussians: Gaussians) -> None:
         if self._probe.photos:
             start = time.perf_counter()
-            score = self._probe.measure(gaussians, self._exhibit.piece.device)
+            score = self._probe.measure(gaussians, self._state.scene.device)
             self._panel.record_psnr(step, score, len(self._probe.photos))
             self._psnr_time.spend(time.perf_counter() - start)
 

@@ -13,8 +13,8 @@ from mottle.scene.gaussians import Gaussians
 from mottle.scene.visibility import BROWSER_LIMIT
 from mottle.viewer.connection import PrivateServer
 from mottle.viewer.pictures import Color
+from mottle.viewer.space import ViewerSpace
 from mottle.viewer.splats import BrowserSplats
-from mottle.viewer.stage import Stage
 
 # On a page opened from disk, Chromium silently fails to start a module worker from a blob, and viser's
 # splats are then never sorted. When the attempt throws instead, viser falls back to a data URL, which works.
@@ -45,11 +45,11 @@ def write_offline_page(
     path: Path, gaussians: Gaussians, cameras: Sequence[Camera] = (), *, background: Color = (0.0, 0.0, 0.0)
 ) -> None:
     """The page draws as browser mode does. The capture's `cameras` only choose up and the first view."""
-    stage = Stage(gaussians, cameras)
-    splats = BrowserSplats.of(gaussians, stage)
+    space = ViewerSpace(gaussians, cameras)
+    splats = BrowserSplats.of(gaussians, space)
     server = PrivateServer()  # viser makes a page only from a running server
     try:
-        stage.set_first_view(server)
+        space.set_first_view(server)
         server.scene.set_background_image(np.full((1, 1, 3), background), format="png")
         if len(splats.centers):
             splats.add_to(server.scene)

@@ -80,15 +80,15 @@ def _layer(rendering: Rendering, layer: Layer) -> tuple[Tensor, Tensor]:
 
 def _depth_colors(depth: Tensor, alpha: Tensor) -> Tensor:
     """[H, W, 3] inverse depth on a colour ramp that spans this picture's range."""
-    nearness = 1 / depth.clamp_min(1e-20)
-    stride = max(nearness.shape) // _DEPTH_SAMPLES + 1
-    samples, cover = nearness[::stride, ::stride], alpha[::stride, ::stride]
+    inverse_depth = 1 / depth.clamp_min(1e-20)
+    stride = max(inverse_depth.shape) // _DEPTH_SAMPLES + 1
+    samples, cover = inverse_depth[::stride, ::stride], alpha[::stride, ::stride]
     samples = samples[cover > cover.max() / 2]
     if len(samples) == 0:
         return depth.new_zeros(*depth.shape, 3)
     far, near = samples.quantile(0.02), samples.quantile(0.98)
-    stops = nearness.new_tensor(_DEPTH_COLORS)
-    place = ((nearness - far) / torch.maximum(near - far, 1e-3 * near)).clamp(0, 1) * (len(stops) - 1)
+    stops = inverse_depth.new_tensor(_DEPTH_COLORS)
+    place = ((inverse_depth - far) / torch.maximum(near - far, 1e-3 * near)).clamp(0, 1) * (len(stops) - 1)
     below = place.long().clamp(0, len(stops) - 2)
     return stops[below].lerp(stops[below + 1], (place - below)[..., None])
 

@@ -1,4 +1,4 @@
-"""The viewer as a whole: a server, a painter and a control panel around one scene."""
+"""The viewer as a whole: a server, a render thread and a control panel around one scene."""
 
 import contextlib
 import getpass
@@ -20,9 +20,8 @@ from mottle.scene.similarity import Similarity
 from mottle.training.progress import Progress
 from mottle.viewer.access import EVERY_ADDRESS, LOOPBACK
 from mottle.viewer.connection import PrivateServer, sendable
-from mottle.viewer.exhibit import Exhibit, Look, Piece
-from mottle.viewer.live import Live, Probe
-from mottle.viewer.painter import Painter
+from mottle.viewer.live import LiveTraining
+from mottle.viewer.live import PsnrProbe as Probe
 from mottle.viewer.panels.cameras import CamerasPanel
 from mottle.viewer.panels.crop import add_crop_panel
 from mottle.viewer.panels.display import add_display_panel
@@ -32,8 +31,10 @@ from mottle.viewer.panels.path import PathPanel
 from mottle.viewer.panels.timeline import Timeline
 from mottle.viewer.panels.training import TrainingPanel
 from mottle.viewer.pictures import Color, Style
+from mottle.viewer.render_thread import RenderThread
+from mottle.viewer.space import MAX_SIDE, ViewerSpace
 from mottle.viewer.splats import pruning_notice
-from mottle.viewer.stage import MAX_SIDE, Stage
+from mottle.viewer.state import EditedScene, RenderSettings, ViewerState
 from mottle.viewer.streams import settled
 
 Mode = Literal["auto", "exact", "browser"]
@@ -86,37 +87,38 @@ class Viewer:
             background=background, antialiased=gaussians.antialiased or bool(source and source.antialiased)
         )
         gaussians, max_size = settled(kept_for(gaussians, device)), min(max_size or PHOTO_SIZE, MAX_SIDE)
-        stage = Stage(gaussians, [view.camera for view in views], up)
-        self.exhibit = Exhibit(Piece(gaussians, stage, device), Look(exact, style))
+        space = ViewerSpace(gaussians, [view.camera for view in views], up)
+        self.state = ViewerState(EditedScene(gaussians, space, device), RenderSettings(exact, style))
         self._probe = Probe(views, max_size, background)
-        self._live: Live | None = None
+        self._live: LiveTraining | None = None
         self._closed = threading.Event()
 
         self.server = PrivateServer(host, port, allowed_hosts)
-        stage.set_first_view(self.server)
+        space.set_first_view(self.server)
         self._summary = self.server.gui.add_html("")
-        self._timeline = Timeline(self.server, self.exhibit)
-        self._painter = Painter(self.server, self.exhibit, self._summarize)
+        self._timeline = Timeline(self.server, self.state)
+        self._render_thread = RenderThread(self.server, self.state, self._summarize)
+        self.exhibit, self._painter = self.state, self._render_thread
         self._add_panels(title, views, max_size, source)
 
     def _add_panels(self, title: str, views: Sequence[View], max_size: int, source: SceneFile | None) -> None:
-        server, gui, exhibit = self.server, self.server.gui, self.exhibit
+        server, gui, state = self.server, self.server.gui, self.state
         gui.set_panel_label(sendable(title))
         gui.main_panel.dock_right()
         gui.main_panel.set_width(PANEL_WIDTH)
         tabs = gui.add_tab_group()
         with tabs.add_tab("View"):
-            add_display_panel(gui, exhibit)
+            add_display_panel(gui, state)
         with tabs.add_tab("Crop"):
-            add_crop_panel(server, exhibit)
+            add_crop_panel(server, state)
         if views:
             with tabs.add_tab("Photos"):
-                CamerasPanel(server, exhibit, self._painter, self._timeline, views, max_size)
+                CamerasPanel(server, state, self._render_thread, self._timeline, views, max_size)
         with tabs.add_tab("Path"):
             moved = source.file_from_capture if source else None
-            PathPanel(server, exhibit, self._timeline, Similarity() if moved is None else moved.inverse())
+            PathPanel(server, state, self._timeline, Similarity() if moved is None else moved.inverse())
         with tabs.add_tab("Export"):
-            DownloadsPanel(gui, exhibit, self._timeline, title, [view.camera for view in views], source)
+            DownloadsPanel(gui, state, self._timeline, title, [view.camera for view in views], source)
 
     @property
     def url(self) -> str:
@@ -137,7 +139,7 @@ class Viewer:
             lines.append(
                 "Whoever has this address can download the scene and see the photos. It is not encrypted."
             )
-        if self.exhibit.look.drawn_by_browser and (notice := pruning_notice(self.exhibit.piece.at_once)):
+        if self.state.settings.drawn_by_browser and (notice := pruning_notice(self.state.scene.at_once)):
             lines.append(notice)
         return "\n".join(lines)
 
@@ -147,17 +149,19 @@ class Viewer:
         """Call on the training thread with every `Progress`. It returns only once training is not paused.
 
         `save` is called from here when a client asks, and returns the file that it wrote.
-        `scene` returns the whole of a long clip, of which `progress` has only the stretch being trained.
+        `scene` returns the whole of a long clip, of which `progress` has only the time window being trained.
         """
         if self._live is None:
-            self._live = Live(TrainingPanel(self.server.gui), self.exhibit, self._painter, self._probe)
+            self._live = LiveTraining(
+                TrainingPanel(self.server.gui), self.state, self._render_thread, self._probe
+            )
         self._live.follow(progress, save, scene or (lambda: progress.gaussians))
 
     def show(self, gaussians: Gaussians) -> None:
         """Replace the scene with one that will not change any more."""
-        gaussians = settled(kept_for(gaussians, self.exhibit.piece.device))
-        # Through the painter, so that no older snapshot can land after it.
-        self._painter.submit(lambda: self.exhibit.change_piece(whole=gaussians))
+        gaussians = settled(kept_for(gaussians, self.state.scene.device))
+        # Through the render thread, so that no older snapshot can land after it.
+        self._render_thread.submit(lambda: self.state.change_scene(whole=gaussians))
         if self._live is not None:
             self._live.finish(gaussians)
 
@@ -173,7 +177,7 @@ class Viewer:
             self._closed.set()
             if self._live is not None:
                 self._live.release()
-            self._painter.close()
+            self._render_thread.close()
             self.server.stop()
 
     def __enter__(self) -> Self:
@@ -191,14 +195,14 @@ class Viewer:
     def _url_at(self, address: str) -> str:
         return f"http://{address}:{self.server.get_port()}{self.server.access.prefix}"
 
-    def _summarize(self, piece: Piece, look: Look) -> None:
-        shown, whole = len(piece.shown), len(piece.whole)
-        count = f"{whole:,}" if piece.crop is None else f"{shown:,} of {whole:,}"
-        notice = pruning_notice(piece.at_once) if look.drawn_by_browser else None
+    def _summarize(self, scene: EditedScene, settings: RenderSettings) -> None:
+        shown, whole = len(scene.shown), len(scene.whole)
+        count = f"{whole:,}" if scene.crop is None else f"{shown:,} of {whole:,}"
+        notice = pruning_notice(scene.at_once) if settings.drawn_by_browser else None
         neural = "neural appearance; the browser draws base colours only"
-        appearance = neural if piece.whole.decoder else f"SH degree {piece.whole.sh_degree}"
+        appearance = neural if scene.whole.decoder else f"SH degree {scene.whole.sh_degree}"
         lines = [f"{count} Gaussians, {appearance}", *filter(None, [notice])]
-        self._timeline.fit(piece.whole)
+        self._timeline.fit(scene.whole)
         self._summary.content = as_text(*lines)
 
 

@@ -15,7 +15,7 @@ from mottle.scene.harmonics import base_colors
 from mottle.scene.playback import lives, most_at_once
 from mottle.scene.rotations import matrix_from_quaternion
 from mottle.scene.visibility import BROWSER_LIMIT, keep_most_visible
-from mottle.viewer.stage import Stage
+from mottle.viewer.space import ViewerSpace
 
 # Half precision holds standard deviations from 2e-4 to 255, and loses digits below 8e-3. Splats are sent
 # enlarged and their node is shrunk to match, which centres that range on the sizes that scenes have.
@@ -24,26 +24,26 @@ LARGEST_DEVIATION = 250.0
 
 
 class BrowserSplats(NamedTuple):
-    centers: np.ndarray  # [N, 3] on the stage, magnified
+    centers: np.ndarray  # [N, 3] in viewer space, magnified
     covariances: np.ndarray  # [N, 3, 3]
     colors: np.ndarray  # [N, 3] from 0 to 1
     opacities: np.ndarray  # [N, 1]
 
     @staticmethod
     @torch.no_grad()
-    def of(gaussians: Gaussians, stage: Stage) -> "BrowserSplats":
+    def of(gaussians: Gaussians, space: ViewerSpace) -> "BrowserSplats":
         gaussians = keep_most_visible(gaussians, BROWSER_LIMIT)
-        return BrowserSplats.row_for_row(gaussians[_drawn(gaussians)], stage)
+        return BrowserSplats.row_for_row(gaussians[_drawn(gaussians)], space)
 
     @staticmethod
-    def row_for_row(gaussians: Gaussians, stage: Stage) -> "BrowserSplats":
-        deviations = (gaussians.scales * (stage.stage_from_world.scale * MAGNIFICATION)).clamp_max(
+    def row_for_row(gaussians: Gaussians, space: ViewerSpace) -> "BrowserSplats":
+        deviations = (gaussians.scales * (space.viewer_from_world.scale * MAGNIFICATION)).clamp_max(
             LARGEST_DEVIATION
         )
-        turn = stage.stage_from_world.rotation.to(gaussians.means)
+        turn = space.viewer_from_world.rotation.to(gaussians.means)
         axes = turn @ matrix_from_quaternion(gaussians.rotations) * deviations[:, None]
         columns = (
-            stage.place(gaussians) * MAGNIFICATION,
+            space.place(gaussians) * MAGNIFICATION,
             axes @ axes.mT,
             base_colors(gaussians.sh).clamp(0, 1),
             gaussians.opacities[:, None],
@@ -54,14 +54,14 @@ class BrowserSplats(NamedTuple):
         return scene.add_gaussian_splats(name, *self, scale=1 / MAGNIFICATION)
 
 
-class Reel:
+class AnimationBuffer:
     """A moving scene for the browser: what is still, sent once, and the rest at one time after another.
 
     Viser draws new splats in the depth order of the old ones until it has sorted them, and draws nothing
     if their number differs. So the number is fixed, and each Gaussian keeps one slot for as long as it shows.
     """
 
-    def __init__(self, gaussians: Gaussians, stage: Stage) -> None:
+    def __init__(self, gaussians: Gaussians, space: ViewerSpace) -> None:
         gaussians = lower_sh_degree(gaussians, 0)
         starts, ends = lives(gaussians)
         gaussians = gaussians[gaussians.finite_rows() & (starts <= ends)]
@@ -70,8 +70,8 @@ class Reel:
             gaussians = keep_most_visible(gaussians, len(gaussians) * BROWSER_LIMIT // count)
             count = most_at_once(gaussians)
         still = gaussians.still_rows()
-        self.still = BrowserSplats.of(replace(gaussians[still], motion=None), stage)
-        self._moving, self._stage = gaussians[~still], stage
+        self.still = BrowserSplats.of(replace(gaussians[still], motion=None), space)
+        self._moving, self._space = gaussians[~still], space
         self._starts, self._ends = lives(self._moving)
         self._size = most_at_once(self._moving)
         self._slots = _slots(self._starts, self._ends, self._size)
@@ -85,7 +85,7 @@ class Reel:
             frame = self._moving[alive].sliced(time)
             drawn = _drawn(frame)
             slots, columns = self._slots[alive][drawn].numpy(), []
-            for column in BrowserSplats.row_for_row(frame[drawn], self._stage):
+            for column in BrowserSplats.row_for_row(frame[drawn], self._space):
                 columns.append(np.zeros((self._size, *column.shape[1:]), column.dtype))
                 columns[-1][slots] = column
             self._last = time, BrowserSplats(*columns)

@@ -21,11 +21,11 @@ def run(tmp_path):
 def opens_at_the_first_photo(monkeypatch, *arguments, background):
     pictures = []
 
-    def look(viewer):
-        piece, stage = viewer.exhibit.piece, viewer.exhibit.stage
-        pictures.append(draw(piece.shown, stage.camera_of(stage.first_view), viewer.exhibit.look.style))
+    def draw_first_view(viewer):
+        scene, space = viewer.state.scene, viewer.state.space
+        pictures.append(draw(scene.shown, space.camera_of(space.first_view), viewer.state.settings.style))
 
-    monkeypatch.setattr(Viewer, "wait", look)
+    monkeypatch.setattr(Viewer, "wait", draw_first_view)
     main(["view", *map(str, arguments), "--port", "0", "--device", "cpu"])
     return alike(pictures[0], draw(subject(), ring()[0], Style(background=background)), 45)
 

@@ -19,7 +19,7 @@ from mottle.training.run.folder import Run
 from mottle.viewer.pictures import Style, draw, psnr
 from tests.scenes import moving_gaussians, random_gaussians
 
-PATIENCE = 120  # seconds; only a failing test waits this long
+TIMEOUT = 120  # seconds; only a failing test waits this long
 PHOTO_BLUE = (0.0, 0.0, 1.0)  # behind the scene in the photos, which tells a photo from a render
 
 
@@ -43,23 +43,23 @@ def ring(count=6, *, arc=2 * math.pi, center=(0.0, 0.0, 0.0)):
 
 def write_capture(folder, gaussians, *, background=PHOTO_BLUE):
     """Returns its views, whose photos are images/0.png and so on."""
-    shots = {f"images/{number}.png": camera for number, camera in enumerate(ring())}
-    return _write_shots(folder, gaussians, shots, background)
+    named = {f"images/{number}.png": camera for number, camera in enumerate(ring())}
+    return _write_photos(folder, gaussians, named, background)
 
 
 def write_moving_capture(folder, gaussians):
     """Three cameras at three times. Returns the views: 0/0.png, 0/10.png, 0/5.png, 1/0.png and so on."""
-    shots = {
+    named = {
         f"{number}/{frame}.png": replace(camera, time=frame / 10)
         for number, camera in enumerate(ring()[:3])
         for frame in (0, 5, 10)
     }
-    return _write_shots(folder, gaussians, shots, PHOTO_BLUE)
+    return _write_photos(folder, gaussians, named, PHOTO_BLUE)
 
 
-def _write_shots(folder, gaussians, shots, background):
+def _write_photos(folder, gaussians, named, background):
     frames = []
-    for name, camera in shots.items():
+    for name, camera in named.items():
         write_image(folder / name, draw(gaussians, camera, Style(background=background)))
         matrix = camera.camera_from_world.inverse() * torch.tensor([1, -1, -1, 1])
         timed = {} if camera.time is None else {"time": camera.time, "camera": name[0]}
@@ -79,7 +79,7 @@ def write_run(folder, gaussians, capture, views):
 
 def until(condition, *, meanwhile=None):
     """Poll until `condition()` is true, and return its value."""
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + TIMEOUT
     while not (value := condition()):
         assert time.monotonic() < deadline, "the condition never came true"
         if meanwhile:

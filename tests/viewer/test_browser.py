@@ -15,9 +15,9 @@ from mottle.scene.harmonics import base_colors, sh_from_colors
 from mottle.viewer import session
 from mottle.viewer.offline import write_offline_page
 from mottle.viewer.pictures import Style, draw
-from mottle.viewer.stage import Eye, Stage
+from mottle.viewer.space import ClientCamera, ViewerSpace
 from tests.browser import browser  # noqa: F401
-from tests.viewer.subjects import PATIENCE, alike, decoded, mover, ring, subject, until
+from tests.viewer.subjects import TIMEOUT, alike, decoded, mover, ring, subject, until
 
 DECIBELS = 38  # both modes reach 47 on this scene; a stale or unsorted picture stays far below
 CANVAS = "canvas[data-engine]"
@@ -46,16 +46,16 @@ class Window:
         page.goto(viewer.url)
         [self.id] = until(lambda: viewer.server.get_clients().keys() - known.keys())
         page.get_by_role("alert").get_by_role("button").click()  # the notice that WebGL runs in software
-        until(lambda: self.eye.stands_at(viewer.exhibit.stage.first_view))
+        until(lambda: self.camera.stands_at(viewer.state.space.first_view))
 
     @property
-    def eye(self):
-        return Eye.of(self.viewer.server.get_clients()[self.id].camera)
+    def camera(self):
+        return ClientCamera.of(self.viewer.server.get_clients()[self.id].camera)
 
-    def shows(self, gaussians, eye=None):
+    def shows(self, gaussians, camera=None):
         picture = screen(self.page)
-        eye = replace(eye or self.eye, width=picture.shape[1], height=picture.shape[0])
-        return alike(picture, draw(gaussians, self.viewer.exhibit.stage.camera_of(eye), Style()), DECIBELS)
+        camera = replace(camera or self.camera, width=picture.shape[1], height=picture.shape[0])
+        return alike(picture, draw(gaussians, self.viewer.state.space.camera_of(camera), Style()), DECIBELS)
 
     def drag(self, start, by):
         self.page.mouse.move(*start)
@@ -64,9 +64,9 @@ class Window:
         self.page.mouse.up()
 
     def orbit(self):
-        before = self.eye
+        before = self.camera
         self.drag((60, 420), (80, 0))
-        until(lambda: self.eye.axes[2] @ before.axes[2] < 0.8)
+        until(lambda: self.camera.axes[2] @ before.axes[2] < 0.8)
 
     @contextmanager
     def changing(self):
@@ -97,7 +97,7 @@ def new_page(browser, cleanup):  # noqa: F811
 
     def new_page():
         context = cleanup.enter_context(browser.new_context(viewport={"width": 800, "height": 480}))
-        context.set_default_timeout(1000 * PATIENCE)
+        context.set_default_timeout(1000 * TIMEOUT)
         page = context.new_page()
         page.on("pageerror", lambda error: errors.append(error))
         return page
@@ -113,18 +113,21 @@ def test_load_orbit_crop_and_export(serve, new_page, views, tmp_path, mode):
     window = Window(new_page(), viewer)
     page = window.page
     until(
-        lambda: window.eye.stands_at(viewer.exhibit.stage.eye_of(views[0].camera)) and window.shows(gaussians)
+        lambda: (
+            window.camera.stands_at(viewer.state.space.client_camera_of(views[0].camera))
+            and window.shows(gaussians)
+        )
     )
 
     window.orbit()
     until(lambda: window.shows(gaussians))
-    assert window.eye.axes[0][2] == pytest.approx(0, abs=1e-4)  # the horizon is still level
+    assert window.camera.axes[0][2] == pytest.approx(0, abs=1e-4)  # the horizon is still level
 
     window.open("tab", "Crop")
     window.click("checkbox", "Show box")
     window.fill("Size", "0.3")
     window.click("checkbox", "Crop to box")
-    kept = gaussians[viewer.exhibit.stage.stage_from_world(gaussians.means)[:, 0].abs() <= 0.15]
+    kept = gaussians[viewer.state.space.viewer_from_world(gaussians.means)[:, 0].abs() <= 0.15]
     page.get_by_text(f"{len(kept)} of 300 Gaussians").wait_for()
     until(lambda: window.shows(kept))
     assert not window.shows(gaussians)
@@ -146,18 +149,18 @@ def test_two_clients_have_their_own_views_and_one_may_leave_mid_frame(
     stayer, leaver = Window(new_page(), viewer), Window(new_page(), viewer)
     leaver.orbit()
     until(lambda: leaver.shows(plain()) and stayer.shows(plain()))
-    assert stayer.eye.stands_at(viewer.exhibit.stage.first_view)
+    assert stayer.camera.stands_at(viewer.state.space.first_view)
 
-    # The painter is held inside the leaver's update until that client is gone.
-    begun, gone, paint = threading.Event(), threading.Event(), session.Session.paint
+    # The render thread is held inside the leaver's update until that client is gone.
+    begun, gone, update = threading.Event(), threading.Event(), session.Session.update
 
-    def held(self, piece, look):
-        if self.client.client_id == leaver.id and piece.whole.means.equal(plain(1).means):
+    def held(self, scene, settings):
+        if self.client.client_id == leaver.id and scene.whole.means.equal(plain(1).means):
             begun.set()
-            gone.wait(PATIENCE)
-        return paint(self, piece, look)
+            gone.wait(TIMEOUT)
+        return update(self, scene, settings)
 
-    monkeypatch.setattr(session.Session, "paint", held)
+    monkeypatch.setattr(session.Session, "update", held)
     viewer.show(plain(1))
     until(begun.is_set)
     leaver.page.close()
@@ -174,21 +177,21 @@ def test_switching_modes_and_clicking_a_camera_to_see_its_photo(serve, new_page,
     views[3] = replace(views[3], name=name)
     viewer = serve(plain(), views=views, title=name)
     window = Window(new_page(), viewer)
-    page, stage = window.page, viewer.exhibit.stage
+    page, space = window.page, viewer.state.space
     window.choose("Mode", "Browser")
-    until(lambda: viewer.exhibit.look.drawn_by_browser and window.shows(plain()))
+    until(lambda: viewer.state.settings.drawn_by_browser and window.shows(plain()))
 
     # Aim at one camera, and see the window arrive: it starts inside another, which a click would hit.
     aim = Camera.look_at((4, 2, -1), views[3].camera.position, width=8, height=8)
-    session.move(viewer.server.get_clients()[window.id], stage.eye_of(aim))
-    until(lambda: window.shows(plain(), stage.eye_of(aim)))
+    session.move(viewer.server.get_clients()[window.id], space.client_camera_of(aim))
+    until(lambda: window.shows(plain(), space.client_camera_of(aim)))
     window.open("tab", "Photos")
     window.click("checkbox", "Show cameras")
     canvas = page.locator(CANVAS)
     until(lambda: canvas.evaluate("canvas => canvas.style.cursor") == "pointer", meanwhile=canvas.hover)
     page.mouse.down()
     page.mouse.up()
-    until(lambda: window.eye.stands_at(stage.eye_of(views[3].camera)))
+    until(lambda: window.camera.stands_at(space.client_camera_of(views[3].camera)))
 
     def photo_left_scene_right():
         picture = screen(page)
@@ -234,7 +237,7 @@ def test_a_moving_scene_is_scrubbed_played_and_paused_in_both_modes(serve, new_p
     until(lambda: frame.input_value() != "7")
     window.click("button", "Pause clip")
     window.page.get_by_role("button", name="Play clip").wait_for()
-    paused = viewer.exhibit.look.time
+    paused = viewer.state.settings.time
     until(lambda: frame.input_value() == f"{10 * paused:g}" and window.shows(scene.at(paused)))
 
     window.choose("Mode", "Exact")
@@ -245,12 +248,12 @@ def test_a_moving_scene_is_scrubbed_played_and_paused_in_both_modes(serve, new_p
 
 def test_the_offline_page_draws_the_scene_with_no_server(new_page, tmp_path):
     write_offline_page(tmp_path / "page.html", plain(), ring(), background=(1.0, 1.0, 1.0))
-    page, stage = new_page(), Stage(plain(), ring())
+    page, space = new_page(), ViewerSpace(plain(), ring())
     requests = []
     page.on("request", lambda request: requests.append(request.url))
     page.goto((tmp_path / "page.html").as_uri())
-    eye = replace(stage.first_view, width=800, height=480)
-    expected = draw(plain(), stage.camera_of(eye), Style(background=(1, 1, 1)))
+    camera = replace(space.first_view, width=800, height=480)
+    expected = draw(plain(), space.camera_of(camera), Style(background=(1, 1, 1)))
     middle = np.s_[60:420, 220:580]  # clear of the page's own buttons
     until(lambda: alike(screen(page)[middle].copy(), expected[middle].copy(), DECIBELS))
     assert not [url for url in requests if url.startswith(("http", "ws"))]

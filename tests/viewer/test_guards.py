@@ -10,9 +10,9 @@ import viser
 from benchmarks.viewer_client import Client
 from mottle.errors import InputError
 from mottle.viewer.panels.inputs import as_text
-from mottle.viewer.stage import MAX_PIXELS, MAX_SIDE
+from mottle.viewer.space import MAX_PIXELS, MAX_SIDE
 from tests.viewer.subjects import decoded, subject, until
-from tests.viewer.wire import download, eye_of, notice, shows
+from tests.viewer.wire import client_camera_of, download, notice, shows
 
 
 def test_it_listens_on_loopback_and_says_how_to_tunnel(serve):
@@ -81,7 +81,7 @@ def test_a_huge_window_gets_bounded_frames_and_screenshots(serve, connect, size)
     viewer = serve(subject(3))
     client = connect(viewer, *size)
     client.set("Screenshot")
-    until(lambda: simplejpeg.decode_jpeg_header(client.frames[-1][1])[1] == eye_of(viewer).width)
+    until(lambda: simplejpeg.decode_jpeg_header(client.frames[-1][1])[1] == client_camera_of(viewer).width)
     for image in (download(client, "subject.png"), *(jpeg for _, jpeg in client.frames)):
         height, width, _ = decoded(image).shape
         assert max(width, height) <= MAX_SIDE
@@ -101,17 +101,17 @@ def test_senseless_cameras_and_values_do_not_stop_it(serve, connect, caplog):
         ("Crop to box", True),
     ]:
         client.set(label, value)
-    until(lambda: viewer.exhibit.piece.crop and viewer.exhibit.look.style.background == (1, 0, 0))
-    until(lambda: viewer.exhibit.piece.splat_scale == 0.05)
+    until(lambda: viewer.state.scene.crop and viewer.state.settings.style.background == (1, 0, 0))
+    until(lambda: viewer.state.scene.splat_scale == 0.05)
     for fault in ({"image_height": 0}, {"fov": math.nan}, {"wxyz": [0.0] * 4}, {"position": [math.inf] * 3}):
         client.orbit_to(1, 160, 120)
-        until(lambda: eye_of(viewer))
+        until(lambda: client_camera_of(viewer))
         client.orbit_to(1, 160, 120, **fault)
-        until(lambda: eye_of(viewer) is None)
+        until(lambda: client_camera_of(viewer) is None)
     for label, value in [("Splat scale", 1.0), ("Background", (0, 0, 0)), ("Crop to box", False)]:
         client.set(label, value)
     client.orbit_to(1, 480, 360)
-    until(lambda: eye_of(viewer) and shows(viewer, client, subject()))
+    until(lambda: client_camera_of(viewer) and shows(viewer, client, subject()))
     assert not client.of_type("NotificationShowMessage")
     assert not caplog.records
 

@@ -7,10 +7,10 @@ import pytest
 
 from mottle.errors import InputError
 from mottle.training.progress import Progress
-from mottle.viewer.live import MIN_INTERVAL, Allowance, Probe
+from mottle.viewer.live import MIN_INTERVAL, PsnrProbe, TimeBudget
 from mottle.viewer.panels.training import MAX_POINTS, thinned
 from tests.viewer.subjects import PHOTO_BLUE, subject, until
-from tests.viewer.wire import eye_of, has_text, notice, shows
+from tests.viewer.wire import client_camera_of, has_text, notice, shows
 
 
 def test_the_live_scene_and_then_the_finished_one_are_shown(serve, connect, train, views):
@@ -41,7 +41,7 @@ def test_a_paused_run_serves_frames_saves_and_resumes(serve, connect, train, tmp
     until(lambda: has_text(client, "Paused: step"))
     paused_at = training.step
     client.orbit_to(1, 480, 360)
-    until(lambda: eye_of(viewer).width == 480 and shows(viewer, client, subject(seed=1)))
+    until(lambda: client_camera_of(viewer).width == 480 and shows(viewer, client, subject(seed=1)))
     client.set("Save now")
     assert notice(client, "Saved").endswith("scene.ply")
     assert saves == [(training, paused_at)]
@@ -89,28 +89,30 @@ def test_nothing_is_copied_while_nobody_watches(serve, views):
     viewer = serve(views=views)
     for step in range(3):
         viewer.follow(Progress(step, 3, 0.1, gaussians=None), save=None)
-    assert len(viewer.exhibit.piece.whole) == 300
+    assert len(viewer.state.scene.whole) == 300
 
 
 def test_the_probe_scores_a_true_scene_perfectly_and_survives_lost_photos(views):
-    probe = Probe(views, 64, PHOTO_BLUE)
+    probe = PsnrProbe(views, 64, PHOTO_BLUE)
     assert probe.measure(subject()) > 60  # the poses went through a file, which can flip a last bit
     assert probe.measure(subject(seed=1)) < 20
     assert (
-        Probe([replace(view, path=view.path.with_name("gone.png")) for view in views], 64, PHOTO_BLUE).photos
+        PsnrProbe(
+            [replace(view, path=view.path.with_name("gone.png")) for view in views], 64, PHOTO_BLUE
+        ).photos
         == []
     )
 
 
-def test_an_allowance_holds_a_job_to_its_share_but_forgives_one_slow_start():
+def test_a_time_budget_holds_a_job_to_its_share_but_forgives_one_slow_start():
     now, starts = 0.0, []
-    allowance = Allowance(0.02, clock=lambda: now)
+    budget = TimeBudget(0.02, clock=lambda: now)
     while now < 1000:
-        if allowance.ready:
+        if budget.ready:
             cost = 0.1 if starts else 30.0
             starts.append(now)
             now += cost
-            allowance.spend(cost)
+            budget.spend(cost)
         now += 0.01
     assert starts[1] == pytest.approx(30 + MIN_INTERVAL, abs=0.02)
     assert 0.1 / np.diff(starts[1:]).mean() == pytest.approx(0.02, rel=0.05)

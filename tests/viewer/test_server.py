@@ -13,16 +13,18 @@ from mottle.formats.scene_file import SceneFile
 from mottle.scene.edits import transform, transform_camera
 from mottle.scene.paths import read_camera_path
 from mottle.scene.similarity import Similarity
-from mottle.viewer.feed import Feed
+from mottle.viewer.frame_stream import FrameStream
 from mottle.viewer.pictures import Style, draw
 from tests.viewer.subjects import alike, decoded, subject, until
-from tests.viewer.wire import download, eye_of, has_text, notice, shows
+from tests.viewer.wire import client_camera_of, download, has_text, notice, shows
 
 
 def test_a_move_brings_a_small_draft_and_then_the_full_picture(serve, connect, monkeypatch):
-    sizes, send = [], Feed.send  # of frames as they are drawn: a draft that is overtaken never arrives
+    sizes, send = [], FrameStream.send  # of frames as they are drawn: a draft that is overtaken never arrives
     monkeypatch.setattr(
-        Feed, "send", lambda feed, picture, **how: sizes.append(picture.shape) or send(feed, picture, **how)
+        FrameStream,
+        "send",
+        lambda stream, picture, **how: sizes.append(picture.shape) or send(stream, picture, **how),
     )
     viewer = serve()
     client = connect(viewer, 1280, 720)
@@ -34,7 +36,7 @@ def test_resolution_can_be_held(serve, connect):
     viewer = serve()
     client = connect(viewer)
     client.set("Adapt resolution", False)
-    until(lambda: not viewer.exhibit.look.adaptive)
+    until(lambda: not viewer.state.settings.adaptive)
     client.orbit_to(1, 1280, 720)
     until(lambda: decoded(client.frames[-1][1]).shape[1] == 1280)
     assert {decoded(jpeg).shape[1] for _, jpeg in client.frames} == {160, 1280}
@@ -77,7 +79,7 @@ def test_a_large_scene_is_pruned_for_the_browser_and_says_so(serve, connect, mon
     assert "the 100 most visible of 300" in viewer.greeting()
     client = connect(viewer)
     until(lambda: has_text(client, "the 100 most visible of 300"))
-    assert len(viewer.exhibit.piece.for_browser.centers) == 100
+    assert len(viewer.state.scene.for_browser.centers) == 100
 
 
 @pytest.mark.parametrize("mode", ["exact", "browser"])
@@ -99,13 +101,13 @@ def test_a_turned_box_crops_the_frame_and_the_export(serve, connect, tmp_path):
     client.send(
         "TransformControlsUpdateMessage", name="/helpers/crop", wxyz=quarter_turn, position=[0, 0, 0.25]
     )
-    heights = viewer.exhibit.stage.stage_from_world(gaussians.means)[:, 2]
+    heights = viewer.state.space.viewer_from_world(gaussians.means)[:, 2]
     kept = gaussians[(heights >= 0) & (heights <= 0.5)]
     assert 50 < len(kept) < 150
     until(lambda: has_text(client, f"{len(kept)} of 300") and shows(viewer, client, kept))
 
     client.set("SH degree", 0)
-    until(lambda: viewer.exhibit.look.style.sh_degree == 0)
+    until(lambda: viewer.state.settings.style.sh_degree == 0)
     client.set("Format", ".ply")
     client.set("Download scene")
     (tmp_path / "kept.ply").write_bytes(download(client, "subject.ply"))
@@ -141,7 +143,7 @@ def test_a_screenshot_is_exact_even_in_browser_mode(serve, connect):
     viewer = serve(mode="browser")
     client = connect(viewer)
     client.set("Screenshot")
-    expected = draw(subject(), viewer.exhibit.stage.camera_of(eye_of(viewer)), Style())
+    expected = draw(subject(), viewer.state.space.camera_of(client_camera_of(viewer)), Style())
     assert np.array_equal(decoded(download(client, "subject.png")), expected)
 
 
@@ -171,7 +173,7 @@ def test_steps_go_round_the_photos_and_a_missing_one_is_named(serve, connect, vi
     client = connect(viewer)
     client.set("Step", "Previous")
     assert views[-1].path.name in notice(client, "No photo to compare with")
-    assert eye_of(viewer).stands_at(viewer.exhibit.stage.eye_of(views[-1].camera))
+    assert client_camera_of(viewer).stands_at(viewer.state.space.client_camera_of(views[-1].camera))
     client.set("Step", "Next")
     assert "PSNR" in notice(client, views[0].name)
 
@@ -180,22 +182,22 @@ def test_a_path_plays_and_is_saved_in_the_captures_frame(serve, connect, tmp_pat
     move = Similarity.from_euler((10, 20, 30), (1, 2, 3), 2.0)
     moved = transform(subject(), move)
     viewer = serve(moved, source=SceneFile(moved, file_from_capture=move))
-    client, eyes = connect(viewer), []
+    client, client_cameras = connect(viewer), []
     for count, angle in enumerate((0.0, 1.0, 2.0), start=1):
         client.orbit_to(angle, 160, 120)
         client.set("Add key frame")
         until(lambda: has_text(client, f"Key frames: {count}"))  # noqa: B023
-        eyes.append(eye_of(viewer))
+        client_cameras.append(client_camera_of(viewer))
     client.set("Remove", "Last")
     client.set("Seconds", 0.5)
     client.set("Play or stop")
-    until(lambda: eye_of(viewer).stands_at(eyes[1]))
+    until(lambda: client_camera_of(viewer).stands_at(client_cameras[1]))
     client.set("Save path")
     (tmp_path / "path.json").write_bytes(download(client, "camera-path.json"))
     path = read_camera_path(tmp_path / "path.json")
     assert (path.seconds, path.loop) == (0.5, False)
-    for key, eye in zip(path.key_frames, eyes[:2], strict=True):
-        assert viewer.exhibit.stage.eye_of(transform_camera(key, move)).stands_at(eye)
+    for key, client_camera in zip(path.key_frames, client_cameras[:2], strict=True):
+        assert viewer.state.space.client_camera_of(transform_camera(key, move)).stands_at(client_camera)
 
 
 def test_a_failed_frame_is_reported_once_and_the_next_is_drawn(serve, connect, monkeypatch):
@@ -209,7 +211,7 @@ def test_a_failed_frame_is_reported_once_and_the_next_is_drawn(serve, connect, m
         client.orbit_to(1, 480, 360)
         assert notice(client, "Cannot draw") == "No memory."
     client.orbit_to(2, 400, 300)
-    until(lambda: eye_of(viewer).width == 400 and shows(viewer, client, subject()))
+    until(lambda: client_camera_of(viewer).width == 400 and shows(viewer, client, subject()))
     assert len(client.of_type("NotificationShowMessage")) == 1
 
 

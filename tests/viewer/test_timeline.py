@@ -15,13 +15,13 @@ from mottle.scene.motion import CUBIC, Basis, Clip
 from mottle.scene.paths import read_camera_path
 from mottle.scene.playback import most_at_once
 from mottle.training.progress import Progress
-from mottle.viewer.feed import IN_FLIGHT
-from mottle.viewer.live import Probe
+from mottle.viewer.frame_stream import IN_FLIGHT
+from mottle.viewer.live import PsnrProbe
 from mottle.viewer.pictures import Style, draw
-from mottle.viewer.splats import BrowserSplats, Reel
-from mottle.viewer.stage import Stage
+from mottle.viewer.space import ViewerSpace
+from mottle.viewer.splats import AnimationBuffer, BrowserSplats
 from tests.viewer.subjects import PHOTO_BLUE, alike, decoded, mover, subject, until, write_moving_capture
-from tests.viewer.wire import download, eye_of, has_text, notice, shows, state_of
+from tests.viewer.wire import client_camera_of, download, has_text, notice, shows, state_of
 
 SCENE = mover()  # 11 frames in a second
 
@@ -33,7 +33,7 @@ def rig(tmp_path):
 
 def scrub(viewer, client, frame):
     client.set("Frame", frame)
-    until(lambda: viewer.exhibit.look.time == frame / 10)
+    until(lambda: viewer.state.settings.time == frame / 10)
 
 
 def test_the_timeline_shows_only_while_the_scene_moves(serve, connect):
@@ -63,7 +63,7 @@ def test_scrubbing_draws_that_frame_for_every_client(serve, connect):
     until(lambda: has_text(second, "Time 0.7, at 0.64 of 1.00 s"))
     for value, time in ((99, 1), (-3, 0)):
         first.set("Frame", value)
-        until(lambda: viewer.exhibit.look.time == time)  # noqa: B023
+        until(lambda: viewer.state.settings.time == time)  # noqa: B023
 
 
 @pytest.mark.parametrize(("speed", "step"), [("1x", 4), ("0.25x", 1)])
@@ -73,30 +73,30 @@ def test_playing_keeps_the_pace_of_the_clock_loops_and_pauses_on_a_frame(
     ticks = itertools.count()
     monkeypatch.setattr("mottle.viewer.panels.timeline.perf_counter", lambda: next(ticks) * 4 / 11)
     viewer, times = serve(SCENE), []
-    client, wake = connect(viewer), viewer.exhibit.on_change
+    client, wake = connect(viewer), viewer.state.on_change
     client.set("Speed", speed)
     scrub(viewer, client, 8)
     until(lambda: has_text(client, "Time 0.8"))
-    viewer.exhibit.on_change = lambda: times.append(viewer.exhibit.look.time) or wake()
+    viewer.state.on_change = lambda: times.append(viewer.state.settings.time) or wake()
     client.set("Play clip")
     until(lambda: len(times) >= 5)
     assert times[:5] == pytest.approx([(8 + step * tick) % 11 / 10 for tick in range(1, 6)], abs=1e-6)
     until(lambda: state_of(client, "Play clip")["label"] == "Pause clip")
     client.set("Play clip")
     until(lambda: state_of(client, "Play clip")["label"] == "Play clip")
-    until(lambda: viewer.exhibit.look.time == state_of(client, "Frame")["value"] / 10)
+    until(lambda: viewer.state.settings.time == state_of(client, "Frame")["value"] / 10)
 
 
 def test_scrubbing_or_leaving_stops_the_playback_and_closing_during_one_is_silent(serve, connect, capsys):
     viewer = serve(replace(SCENE, clip=Clip(11, 1e6)))
 
     def playing():
-        client, before = connect(viewer), viewer.exhibit.look.time
+        client, before = connect(viewer), viewer.state.settings.time
         until(lambda: state_of(client, "Play clip")["label"] == "Play clip")
         client.set("Play clip")
         until(
             lambda: (
-                viewer.exhibit.look.time > before and state_of(client, "Play clip")["label"] == "Pause clip"
+                viewer.state.settings.time > before and state_of(client, "Play clip")["label"] == "Pause clip"
             )
         )
         return client
@@ -106,7 +106,7 @@ def test_scrubbing_or_leaving_stops_the_playback_and_closing_during_one_is_silen
     until(lambda: state_of(client, "Play clip")["label"] == "Play clip")
     client.close()
     playing().close()
-    until(lambda: viewer.exhibit.look.time == 0.5)
+    until(lambda: viewer.state.settings.time == 0.5)
     playing()
     viewer.close()
     assert capsys.readouterr().err == ""
@@ -117,18 +117,18 @@ def test_the_device_holds_only_the_active_segments(serve, connect):
     viewer = serve(long)
     client = connect(viewer, 480, 360)
     client.set("Frame", 300)
-    until(lambda: viewer.exhibit.look.time == 0.6 and shows(viewer, client, long.at(0.6)))
-    assert len(viewer.exhibit.piece.active(0.6)) < 1000  # 600 are still
+    until(lambda: viewer.state.settings.time == 0.6 and shows(viewer, client, long.at(0.6)))
+    assert len(viewer.state.scene.active(0.6)) < 1000  # 600 are still
 
 
 def test_a_photo_sets_the_time_and_is_left_when_the_time_changes(serve, connect, rig):
     viewer, view = serve(SCENE, views=rig), next(view for view in rig if view.name == "1/5.png")
     client = connect(viewer, 64, 48)
     client.set("Play clip")
-    until(lambda: viewer.exhibit.look.time > 0)
+    until(lambda: viewer.state.settings.time > 0)
     client.set("Photo", view.name)
     assert "PSNR" in notice(client, view.name)
-    assert viewer.exhibit.look.time == 0.5
+    assert viewer.state.settings.time == 0.5
     photo, scene = decoded(view.path.read_bytes()), draw(SCENE, view.camera, Style())
 
     def compared():
@@ -168,7 +168,7 @@ def test_downloads_keep_the_motion_or_hold_the_frame_that_is_shown(serve, connec
     client = connect(viewer)
     scrub(viewer, client, 3)
     client.set("Screenshot")
-    expected = draw(SCENE.at(0.3), viewer.exhibit.stage.camera_of(eye_of(viewer)), Style())
+    expected = draw(SCENE.at(0.3), viewer.state.space.camera_of(client_camera_of(viewer)), Style())
     assert np.array_equal(decoded(download(client, "subject.png")), expected)
     whole, said = exported(".ply", True)
     assert torch.equal(whole.motion, SCENE.motion)
@@ -194,7 +194,7 @@ def test_a_path_plays_the_clip_or_takes_the_times_of_its_key_frames(
     client.set("Time", timing)
     client.set("Seconds", 0.5)
     client.set("Play or stop")
-    until(lambda: math.isclose(viewer.exhibit.look.time, end))
+    until(lambda: math.isclose(viewer.state.settings.time, end))
     client.set("Save path")
     (tmp_path / "path.json").write_bytes(download(client, "camera-path.json"))
     assert [key.time for key in read_camera_path(tmp_path / "path.json").key_frames] == saved
@@ -207,7 +207,7 @@ def test_training_is_shown_at_the_chosen_time(serve, connect, train, rig):
     client.set("Frame", 6)
     until(lambda: shows(viewer, client, SCENE.at(0.6), Style(background=PHOTO_BLUE)))
     until(lambda: has_text(client, "dB on 4 training views"))
-    probe = Probe(rig, 64, PHOTO_BLUE)
+    probe = PsnrProbe(rig, 64, PHOTO_BLUE)
     assert probe.measure(SCENE) > 50 > 25 > probe.measure(SCENE.at(0.3))
 
 
@@ -221,13 +221,13 @@ def test_a_long_clip_is_shown_whole_while_a_stretch_of_it_trains(serve, connect)
 def test_a_client_that_falls_behind_is_sent_no_more_splats(serve, connect, monkeypatch):
     viewer, arrivals = serve(SCENE, mode="browser"), []
     client = connect(viewer)
-    [session] = viewer._painter.sessions.values()
-    until(lambda: session.feed._finished == 2)  # the backdrop and the first splats
-    monkeypatch.setattr(session.feed, "_deliver", lambda _: arrivals.append(Future()) or arrivals[-1])
+    [session] = viewer._render_thread.sessions.values()
+    until(lambda: session.stream._finished == 2)  # the backdrop and the first splats
+    monkeypatch.setattr(session.stream, "_deliver", lambda _: arrivals.append(Future()) or arrivals[-1])
     for frame in range(1, IN_FLIGHT + 1):
         scrub(viewer, client, frame)
         until(lambda: len(arrivals) == frame)  # noqa: B023
-    assert not session.feed.has_room
+    assert not session.stream.has_room
     scrub(viewer, client, 9)
     arrivals[0].set_result(0.0)
     until(lambda: len(arrivals) == IN_FLIGHT + 1)
@@ -236,12 +236,12 @@ def test_a_client_that_falls_behind_is_sent_no_more_splats(serve, connect, monke
 def test_the_wall_of_a_rig_is_hidden_as_from_its_cameras_and_the_subject_can_be_neared(serve, connect, rig):
     walled = [replace(view, camera=replace(view.camera, near=1.0)) for view in rig]
     viewer = serve(SCENE, views=walled, mode="browser")
-    stage, client = viewer.exhibit.stage, connect(viewer)
-    first = stage.first_view
-    assert stage.camera_of(first).near == pytest.approx(1)
-    assert Stage(SCENE, [view.camera for view in rig]).camera_of(first).near < 0.05
+    space, client = viewer.state.space, connect(viewer)
+    first = space.first_view
+    assert space.camera_of(first).near == pytest.approx(1)
+    assert ViewerSpace(SCENE, [view.camera for view in rig]).camera_of(first).near < 0.05
     client.orbit_to(0, 160, 120, position=[each / 10 for each in first.position])
-    near = pytest.approx(stage.near(first) / 10)
+    near = pytest.approx(space.near(first) / 10)
     until(lambda: any(message["near"] == near for message in client.of_type("SetCameraNearMessage")))
 
 
@@ -256,14 +256,14 @@ def rows_of(*parts):
 def test_a_reel_is_the_scene_at_each_time_in_slots_that_do_not_change(basis):
     scene = mover(basis=basis, degree=0, lifetime=0.03)
     scene.sh[:, 0, 2] = torch.linspace(-1, 1, len(scene))  # blue names a Gaussian
-    stage, slots = Stage(scene), {}
-    reel = Reel(scene, stage)
-    assert len(reel.still.centers) == 60
+    space, slots = ViewerSpace(scene), {}
+    animation = AnimationBuffer(scene, space)
+    assert len(animation.still.centers) == 60
     for time in np.linspace(0, 1, 41).tolist():
-        moving = reel.at(time)
+        moving = animation.at(time)
         assert len(moving.centers) == most_at_once(scene) - 60 < 120
-        assert rows_of(reel.still, moving) == pytest.approx(
-            rows_of(BrowserSplats.of(scene.at(time), stage)), abs=1e-3
+        assert rows_of(animation.still, moving) == pytest.approx(
+            rows_of(BrowserSplats.of(scene.at(time), space)), abs=1e-3
         )
         for slot in moving.opacities.nonzero()[0]:
             assert slots.setdefault(moving.colors[slot, 2], slot) == slot
@@ -276,8 +276,8 @@ def test_a_reel_is_pruned_by_what_shows_at_once(serve, monkeypatch):
     assert "pruned" not in serve(SCENE, mode="browser").greeting()
     monkeypatch.setattr("mottle.viewer.splats.BROWSER_LIMIT", 100)
     assert f"100 most visible of {most}" in serve(SCENE, mode="browser").greeting()
-    reel = Reel(SCENE, Stage(SCENE))
-    assert 80 < len(reel.still.centers) + len(reel.at(0.5).centers) <= 100
+    animation = AnimationBuffer(SCENE, ViewerSpace(SCENE))
+    assert 80 < len(animation.still.centers) + len(animation.at(0.5).centers) <= 100
 
 
 @pytest.mark.parametrize("mode", ["exact", "browser"])
@@ -295,5 +295,5 @@ def test_a_gpu_draws_a_scene_that_waits_in_host_memory(gpu, serve, connect):
     client = connect(viewer, 480, 360)
     client.set("Frame", 7)
     until(lambda: shows(viewer, client, SCENE.at(0.7)))
-    piece = viewer.exhibit.piece
-    assert (piece.whole.device.type, piece.active(0.7).device.type) == ("cpu", "cuda")
+    scene = viewer.state.scene
+    assert (scene.whole.device.type, scene.active(0.7).device.type) == ("cpu", "cuda")

@@ -1,19 +1,21 @@
 """Reads what a `Client` without a browser has received."""
 
 from mottle.viewer.pictures import Style, draw
-from mottle.viewer.stage import Eye
+from mottle.viewer.space import ClientCamera
 from tests.viewer.subjects import alike, decoded, until
 
 JPEG_DECIBELS = 33  # a still frame of this scene is above it; a draft or another view is below
 
 
-def eye_of(viewer, number=-1):
-    return Eye.of(list(viewer.server.get_clients().values())[number].camera)
+def client_camera_of(viewer, number=-1):
+    return ClientCamera.of(list(viewer.server.get_clients().values())[number].camera)
 
 
 def shows(viewer, client, gaussians, style=None, *, number=-1):
     """Whether the client's newest frame is what its camera sees of `gaussians`."""
-    expected = draw(gaussians, viewer.exhibit.stage.camera_of(eye_of(viewer, number)), style or Style())
+    expected = draw(
+        gaussians, viewer.state.space.camera_of(client_camera_of(viewer, number)), style or Style()
+    )
     return alike(decoded(client.frames[-1][1]), expected, JPEG_DECIBELS)
 
 

@@ -12,31 +12,31 @@ from mottle.datasets.capture import View
 from mottle.datasets.photos import load_photos
 from mottle.viewer.comparison import Comparison
 from mottle.viewer.connection import sendable
-from mottle.viewer.exhibit import Exhibit
-from mottle.viewer.painter import Painter, reporting
 from mottle.viewer.panels.inputs import assign, bounded
 from mottle.viewer.panels.timeline import Timeline
 from mottle.viewer.pictures import draw, psnr
+from mottle.viewer.render_thread import RenderThread, reporting
 from mottle.viewer.session import HELPERS, move
-from mottle.viewer.stage import Eye
+from mottle.viewer.space import ClientCamera
+from mottle.viewer.state import ViewerState
 
 MAX_FRUSTA = 300  # more would hide the scene and slow the browser; the list has every view
 NO_VIEW = "(none)"
 
 
 def add_frustum(
-    scene: viser.SceneApi, name: str, eye: Eye, color: tuple[int, int, int]
+    scene: viser.SceneApi, name: str, viewpoint: ClientCamera, color: tuple[int, int, int]
 ) -> viser.CameraFrustumHandle:
     return scene.add_camera_frustum(
         name,
-        eye.fov,
-        eye.width / eye.height,
+        viewpoint.fov,
+        viewpoint.width / viewpoint.height,
         scale=0.045,
         thickness=1.0,
         thickness_units="screen",
         color=color,
-        wxyz=np.array(eye.wxyz),
-        position=np.array(eye.position),
+        wxyz=np.array(viewpoint.wxyz),
+        position=np.array(viewpoint.position),
     )
 
 
@@ -46,13 +46,18 @@ class CamerasPanel:
     def __init__(
         self,
         server: viser.ViserServer,
-        exhibit: Exhibit,
-        painter: Painter,
+        state: ViewerState,
+        render_thread: RenderThread,
         timeline: Timeline,
         views: Sequence[View],
         max_size: int,
     ) -> None:
-        self._server, self._exhibit, self._painter, self._max_size = server, exhibit, painter, max_size
+        self._server, self._state, self._render_thread, self._max_size = (
+            server,
+            state,
+            render_thread,
+            max_size,
+        )
         self._timeline = timeline
         self._views = {sendable(view.name): view for view in views}
         self._group = server.scene.add_frame(f"{HELPERS}/cameras", show_axes=False, visible=False)
@@ -70,7 +75,7 @@ class CamerasPanel:
             0.0,
             1.0,
             0.01,
-            exhibit.look.wipe,
+            state.settings.wipe,
             hint="The photo is on the left, the scene on the right.",
         )
         self._shown.on_update(self._show_frusta)
@@ -79,7 +84,7 @@ class CamerasPanel:
 
         @wipe.on_update
         async def _(_: viser.GuiEvent) -> None:
-            exhibit.change_look(wipe=bounded(wipe.value, 0, 1))
+            state.change_settings(wipe=bounded(wipe.value, 0, 1))
 
     async def _show_frusta(self, _: viser.GuiEvent) -> None:
         self._group.visible = self._shown.value
@@ -98,12 +103,12 @@ class CamerasPanel:
         return list(places.values())
 
     def _add_frustum(self, number: int, names: list[str]) -> None:
-        eye = self._exhibit.stage.eye_of(self._views[names[0]].camera)
-        frustum = add_frustum(self._server.scene, f"{self._group.name}/{number}", eye, (90, 170, 255))
+        viewpoint = self._state.space.client_camera_of(self._views[names[0]].camera)
+        frustum = add_frustum(self._server.scene, f"{self._group.name}/{number}", viewpoint, (90, 170, 255))
         frustum.on_click(partial(self._click, names))
 
     async def _click(self, names: list[str], event: viser.SceneNodePointerEvent) -> None:
-        now = self._exhibit.look.time
+        now = self._state.settings.time
         self._visit(
             event.client, min(names, key=lambda name: abs((self._views[name].camera.time or 0.0) - now))
         )
@@ -117,36 +122,39 @@ class CamerasPanel:
         self._visit(event.client, names[(here + by) % len(names)])
 
     def _visit(self, client: viser.ClientHandle | None, name: str) -> None:
-        session = None if client is None else self._painter.sessions.get(client.client_id)
+        session = None if client is None else self._render_thread.sessions.get(client.client_id)
         if session is None:  # no client asked: this is the list being set below
             return
         if name not in self._views:
             name = NO_VIEW
         else:
             taken = self._views[name].camera.time
-            self._timeline.go_to(self._exhibit.look.time if taken is None else taken)
+            self._timeline.go_to(self._state.settings.time if taken is None else taken)
         assign(self._choice, name)
-        self._wanted[session.client.client_id] = name, self._exhibit.look.time
-        self._painter.submit(lambda: self._compare(session.client))
+        self._wanted[session.client.client_id] = name, self._state.settings.time
+        self._render_thread.submit(lambda: self._compare(session.client))
 
     def _compare(self, client: viser.ClientHandle) -> None:
-        wish, session = self._wanted.pop(client.client_id, None), self._painter.sessions.get(client.client_id)
-        window = Eye.of(client.camera)
-        if wish is None or session is None or window is None:
+        wanted, session = (
+            self._wanted.pop(client.client_id, None),
+            self._render_thread.sessions.get(client.client_id),
+        )
+        window = ClientCamera.of(client.camera)
+        if wanted is None or session is None or window is None:
             return
-        (name, time), session.comparison = wish, None
+        (name, time), session.comparison = wanted, None
         if (view := self._views.get(name)) is None:
             return
-        eye = self._exhibit.stage.eye_of(view.camera)
-        overhang = max(1.0, eye.width / eye.height * window.height / window.width)
-        move(client, replace(eye, fov=2 * math.atan(overhang * math.tan(eye.fov / 2))))
+        viewpoint = self._state.space.client_camera_of(view.camera)
+        overhang = max(1.0, viewpoint.width / viewpoint.height * window.height / window.width)
+        move(client, replace(viewpoint, fov=2 * math.atan(overhang * math.tan(viewpoint.fov / 2))))
         with reporting(client, f"No photo to compare with at {view.name}"):
-            style = replace(self._exhibit.look.style, layer="color")
+            style = replace(self._state.settings.style, layer="color")
             [(camera, photo)] = load_photos(
                 [view], max_size=self._max_size, background=style.background or (0, 0, 0)
             )
             camera = replace(camera, time=time)
-            session.comparison = Comparison(eye, camera, photo)
-            score = psnr(draw(self._exhibit.piece.active(time), camera, style), photo)
+            session.comparison = Comparison(viewpoint, camera, photo)
+            score = psnr(draw(self._state.scene.active(time), camera, style), photo)
             body = f"Photo left, scene right. PSNR {score:.2f} dB at {camera.width}x{camera.height}."
             client.add_notification(sendable(view.name), body, auto_close_seconds=5)

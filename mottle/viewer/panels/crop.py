@@ -6,9 +6,9 @@ import math
 import numpy as np
 import viser
 
-from mottle.viewer.exhibit import Box, Exhibit
 from mottle.viewer.panels.inputs import as_text, assign, bounded_vector
 from mottle.viewer.session import HELPERS
+from mottle.viewer.state import Box, ViewerState
 
 REACH = 1000.0
 SMALLEST = 0.001
@@ -16,7 +16,7 @@ _CORNERS = list(itertools.product((-0.5, 0.5), repeat=3))
 _EDGES = np.array([(a, b) for a, b in itertools.combinations(_CORNERS, 2) if math.dist(a, b) == 1])
 
 
-def add_crop_panel(server: viser.ViserServer, exhibit: Exhibit) -> None:
+def add_crop_panel(server: viser.ViserServer, state: ViewerState) -> None:
     """Its callbacks are coroutines, so they run in order on the server's thread."""
     gui, start = server.gui, Box()
     enabled = gui.add_checkbox("Crop to box", False)
@@ -40,7 +40,7 @@ def add_crop_panel(server: viser.ViserServer, exhibit: Exhibit) -> None:
         handle.position, handle.visible = np.array(box.center), enabled.value and outlined.value
         handle.scale = max(box.size) / 2  # the browser's splats would bury smaller arrows
         outline.points = (_EDGES * box.size).astype(np.float32)
-        exhibit.change_piece(crop=box if enabled.value else None)
+        state.change_scene(crop=box if enabled.value else None)
 
     for control in (enabled, outlined, center, size):
         control.on_update(apply)

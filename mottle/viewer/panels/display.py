@@ -6,10 +6,10 @@ from dataclasses import replace
 import viser
 
 from mottle.scene.harmonics import MAX_DEGREE
-from mottle.viewer.exhibit import Exhibit
 from mottle.viewer.panels.inputs import bounded, bounded_vector
 from mottle.viewer.pictures import Layer
 from mottle.viewer.session import move
+from mottle.viewer.state import ViewerState
 
 EXACT, BROWSER = "Exact", "Browser"
 LAYERS: dict[str, Layer] = {
@@ -22,12 +22,12 @@ LAYERS: dict[str, Layer] = {
 SPLAT_SCALES = (0.05, 1.5)
 
 
-def add_display_panel(gui: viser.GuiApi, exhibit: Exhibit) -> None:
-    look = exhibit.look
+def add_display_panel(gui: viser.GuiApi, state: ViewerState) -> None:
+    settings = state.settings
     mode = gui.add_dropdown(
         "Mode",
         (EXACT, BROWSER),
-        initial_value=EXACT if look.exact else BROWSER,
+        initial_value=EXACT if settings.exact else BROWSER,
         hint="Exact: Mottle draws every frame. Browser: a quick preview with no view-dependent colour.",
     )
     layer = gui.add_dropdown("Show", tuple(LAYERS), hint="All but colour are always drawn by Mottle.")
@@ -40,7 +40,7 @@ def add_display_panel(gui: viser.GuiApi, exhibit: Exhibit) -> None:
         hint="At most. Applies to exact frames, screenshots and exports.",
     )
     scale = gui.add_slider("Splat scale", *SPLAT_SCALES, 0.05, 1.0)
-    red, green, blue = (round(255 * value) for value in look.style.background or (0, 0, 0))
+    red, green, blue = (round(255 * value) for value in settings.style.background or (0, 0, 0))
     background = gui.add_rgb("Background", (red, green, blue))
     adaptive = gui.add_checkbox("Adapt resolution", True, hint="Draw fewer pixels while moving, if need be.")
     lock = threading.Lock()
@@ -49,13 +49,13 @@ def add_display_panel(gui: viser.GuiApi, exhibit: Exhibit) -> None:
         with lock:
             red, green, blue = (value / 255 for value in bounded_vector(background.value, 0, 255))
             style = replace(
-                look.style,
+                settings.style,
                 layer=LAYERS.get(layer.value, "color"),
                 sh_degree=int(bounded(degree.value, 0, MAX_DEGREE)),
                 background=(red, green, blue),
             )
-            exhibit.change_look(exact=mode.value == EXACT, style=style, adaptive=adaptive.value)
-            exhibit.change_piece(splat_scale=bounded(scale.value, *SPLAT_SCALES))
+            state.change_settings(exact=mode.value == EXACT, style=style, adaptive=adaptive.value)
+            state.change_scene(splat_scale=bounded(scale.value, *SPLAT_SCALES))
 
     for control in (mode, layer, degree, scale, background, adaptive):
         control.on_update(apply)
@@ -63,4 +63,4 @@ def add_display_panel(gui: viser.GuiApi, exhibit: Exhibit) -> None:
     @gui.add_button("Reset view").on_click
     def _(event: viser.GuiEvent) -> None:
         if event.client is not None:
-            move(event.client, exhibit.stage.first_view)
+            move(event.client, state.space.first_view)

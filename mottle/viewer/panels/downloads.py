@@ -16,12 +16,12 @@ from mottle.export.exporting import EXPORT_SUFFIXES, MOVING_SUFFIXES, export_sce
 from mottle.export.preparing import Edits
 from mottle.formats.scene_file import SceneFile
 from mottle.scene.camera import Camera
-from mottle.viewer.exhibit import Exhibit
-from mottle.viewer.painter import reporting
 from mottle.viewer.panels.inputs import as_text
 from mottle.viewer.panels.timeline import Timeline
 from mottle.viewer.pictures import draw
-from mottle.viewer.stage import Eye
+from mottle.viewer.render_thread import reporting
+from mottle.viewer.space import ClientCamera
+from mottle.viewer.state import ViewerState
 from mottle.viewer.streams import own_stream
 
 
@@ -29,13 +29,13 @@ class DownloadsPanel:
     def __init__(
         self,
         gui: viser.GuiApi,
-        exhibit: Exhibit,
+        state: ViewerState,
         timeline: Timeline,
         title: str,
         cameras: Sequence[Camera],
         source: SceneFile | None,
     ) -> None:
-        self._exhibit, self._cameras, self._source = exhibit, cameras, source
+        self._state, self._cameras, self._source = state, cameras, source
         stem = re.sub(r"(\.compressed)?\.[a-z]+$", "", title)
         self._stem = re.sub(r"[^\w-]+", "-", stem)[:60].strip("-") or "scene"
         self._format = gui.add_dropdown("Format", EXPORT_SUFFIXES, initial_value=".spz")
@@ -54,7 +54,7 @@ class DownloadsPanel:
         button, busy = gui.add_button(label), threading.Lock()
 
         def work(client: viser.ClientHandle) -> None:
-            with reporting(client, f"{label} failed"), own_stream(self._exhibit.piece.device):
+            with reporting(client, f"{label} failed"), own_stream(self._state.scene.device):
                 job(client)
             busy.release()
             button.disabled = False
@@ -72,12 +72,12 @@ class DownloadsPanel:
         suffix = self._format.value
         if suffix not in EXPORT_SUFFIXES:
             raise InputError(f"Choose one of {', '.join(EXPORT_SUFFIXES)}.")
-        gaussians, name = self._exhibit.piece.cropped(), self._stem + suffix
+        gaussians, name = self._state.scene.cropped(), self._stem + suffix
         if len(gaussians) == 0:
             raise InputError("There are no Gaussians to export. Move or enlarge the crop box.")
-        up = None if suffix == ".ply" else self._exhibit.stage.up
-        edits = Edits(sh_degree=self._exhibit.look.style.sh_degree, up=up)
-        moves, shown = gaussians.motion is not None, self._exhibit.look.time
+        up = None if suffix == ".ply" else self._state.space.up
+        edits = Edits(sh_degree=self._state.settings.style.sh_degree, up=up)
+        moves, shown = gaussians.motion is not None, self._state.settings.time
         time = shown if moves and not (self._motion.value and suffix in MOVING_SUFFIXES) else None
         notice = client.add_notification("Exporting", name, loading=True)
         try:
@@ -90,7 +90,7 @@ class DownloadsPanel:
                     source=self._source,
                     time=time,
                     keep_neural=False,
-                    device=self._exhibit.piece.device,
+                    device=self._state.scene.device,
                 )
                 for file in sorted(Path(folder).iterdir()):  # a .splat comes with a second file
                     client.send_file_download(file.name, file.read_bytes(), save_immediately=True)
@@ -101,10 +101,10 @@ class DownloadsPanel:
         client.add_notification("Exported", str(replace(report, path=Path(name))), auto_close_seconds=15)
 
     def _screenshot(self, client: viser.ClientHandle) -> None:
-        eye, piece, look = Eye.of(client.camera), self._exhibit.piece, self._exhibit.look
-        if eye is None:
+        camera, scene, settings = (ClientCamera.of(client.camera), self._state.scene, self._state.settings)
+        if camera is None:
             raise InputError("The window shows nothing. Reset the view.")
-        frame = piece.cropped_and_scaled().at(look.time).to(piece.device)
-        picture = draw(frame, piece.stage.camera_of(eye), look.style)
+        frame = scene.cropped_and_scaled().at(settings.time).to(scene.device)
+        picture = draw(frame, scene.space.camera_of(camera), settings.style)
         Image.fromarray(picture).save(png := io.BytesIO(), "PNG")
         client.send_file_download(f"{self._stem}.png", png.getvalue(), save_immediately=True)

@@ -12,12 +12,12 @@ from mottle.scene.edits import transform_camera
 from mottle.scene.paths import MAX_SECONDS, CameraPath
 from mottle.scene.playback import key_frame_times
 from mottle.scene.similarity import Similarity
-from mottle.viewer.exhibit import Exhibit
 from mottle.viewer.panels.cameras import add_frustum
 from mottle.viewer.panels.inputs import as_text, bounded
 from mottle.viewer.panels.timeline import Timeline
 from mottle.viewer.session import HELPERS, move
-from mottle.viewer.stage import Eye
+from mottle.viewer.space import ClientCamera
+from mottle.viewer.state import ViewerState
 
 FILE_NAME = "camera-path.json"
 MAX_KEY_FRAMES = 200
@@ -31,11 +31,15 @@ class PathPanel:
     """Its callbacks are coroutines, so they run in order on the server's thread."""
 
     def __init__(
-        self, server: viser.ViserServer, exhibit: Exhibit, timeline: Timeline, capture_from_world: Similarity
+        self,
+        server: viser.ViserServer,
+        state: ViewerState,
+        timeline: Timeline,
+        capture_from_world: Similarity,
     ) -> None:
-        self._server, self._stage, self._capture_from_world = server, exhibit.stage, capture_from_world
-        self._exhibit, self._timeline = exhibit, timeline
-        self._key_frames: list[tuple[Eye, float]] = []  # where and when
+        self._server, self._space, self._capture_from_world = server, state.space, capture_from_world
+        self._state, self._timeline = state, timeline
+        self._key_frames: list[tuple[ClientCamera, float]] = []  # where and when
         self._markers: list[viser.SceneNodeHandle] = []
         self._playing: dict[int, object] = {}  # by client, a token of the preview that it is watching
         self._group = server.scene.add_frame(f"{HELPERS}/path", show_axes=False)
@@ -66,15 +70,17 @@ class PathPanel:
         if len(self._key_frames) < 2:
             return None
         keyed = self._timeline.moves and self._timing.value == KEYED
-        cameras = [self._stage.camera_of(eye, when if keyed else None) for eye, when in self._key_frames]
+        cameras = [
+            self._space.camera_of(camera, when if keyed else None) for camera, when in self._key_frames
+        ]
         return CameraPath(
             cameras, bounded(self._seconds.value, SHORTEST_SECONDS, MAX_SECONDS), self._loop.value
         )
 
     async def _add(self, event: viser.GuiEvent) -> None:
-        eye = None if event.client is None else Eye.of(event.client.camera)
-        if eye is not None and len(self._key_frames) < MAX_KEY_FRAMES:
-            self._key_frames.append((replace(eye, width=1920, height=1080), self._exhibit.look.time))
+        camera = None if event.client is None else ClientCamera.of(event.client.camera)
+        if camera is not None and len(self._key_frames) < MAX_KEY_FRAMES:
+            self._key_frames.append((replace(camera, width=1920, height=1080), self._state.settings.time))
             await self._redraw(event)
 
     async def _remove(self, event: viser.GuiEvent) -> None:
@@ -86,11 +92,12 @@ class PathPanel:
         for marker in self._markers:
             marker.remove()
         self._markers = [
-            add_frustum(scene, f"{group}/{n}", eye, COLOR) for n, (eye, _) in enumerate(self._key_frames)
+            add_frustum(scene, f"{group}/{n}", camera, COLOR)
+            for n, (camera, _) in enumerate(self._key_frames)
         ]
         if path := self._path():
             cameras = path.at(np.linspace(0, 1, 16 * len(self._key_frames)))
-            points = np.array([self._stage.stage_from_world(camera.position).numpy() for camera in cameras])
+            points = np.array([self._space.viewer_from_world(camera.position).numpy() for camera in cameras])
             segments = np.stack([points[:-1], points[1:]], axis=1)
             self._markers.append(
                 scene.add_line_segments(
@@ -117,7 +124,7 @@ class PathPanel:
         token = self._playing[client.client_id] = object()
         start, share = time.perf_counter(), 0.0
         while self._playing.get(client.client_id) is token:
-            move(client, self._stage.eye_of(path.at([share])[0]))
+            move(client, self._space.client_camera_of(path.at([share])[0]))
             times = key_frame_times(path, np.array([share]))
             self._timeline.go_to(times[0] if times else self._timeline.stretch.after(share * path.seconds))
             if share == 1 or client.client_id not in self._server.get_clients():

@@ -10,8 +10,8 @@ from mottle.scene.gaussians import Gaussians
 from mottle.scene.motion import Clip
 from mottle.scene.playback import Stretch
 from mottle.viewer.connection import PrivateServer
-from mottle.viewer.exhibit import Exhibit
 from mottle.viewer.panels.inputs import as_text, assign, bounded
+from mottle.viewer.state import ViewerState
 
 PLAY, PAUSE = "Play clip", "Pause clip"
 SPEEDS = {f"{speed:g}x": speed for speed in (0.1, 0.25, 0.5, 1.0, 2.0, 4.0)}
@@ -25,8 +25,8 @@ class Timeline:
     It keeps the pace of the clock: a window that is drawn too slowly skips frames.
     """
 
-    def __init__(self, server: PrivateServer, exhibit: Exhibit) -> None:
-        self._server, self._exhibit = server, exhibit
+    def __init__(self, server: PrivateServer, state: ViewerState) -> None:
+        self._server, self._state = server, state
         self.stretch, self.moves = Stretch(Clip()), False
         self._next_tick: asyncio.TimerHandle | None = None  # set while it plays
         self._echo: asyncio.TimerHandle | None = None
@@ -41,7 +41,7 @@ class Timeline:
         self._controls: list[Any] = [folder]
         self._button.on_click(self._toggle)
         self._frame.on_update(self._scrub)
-        self.fit(exhibit.piece.whole)
+        self.fit(state.scene.whole)
 
     def only_if_moving(self, control: Any) -> None:
         control.visible = self.moves
@@ -55,7 +55,7 @@ class Timeline:
             self._frame.max = max(stretch.clip.frames - 1, 1)
             for control in self._controls:
                 control.visible = moves
-            self._label(self._exhibit.look.time)
+            self._label(self._state.settings.time)
 
     def go_to(self, time: float) -> None:
         """Pause there."""
@@ -66,7 +66,7 @@ class Timeline:
         self._next_tick, self._button.label = None, PLAY
 
     def _show(self, time: float) -> None:
-        self._exhibit.change_look(time=time)
+        self._state.change_settings(time=time)
         self._label(time)
 
     def _label(self, time: float) -> None:
@@ -82,7 +82,7 @@ class Timeline:
     async def _toggle(self, _: viser.GuiEvent) -> None:
         if self._next_tick is None and self.moves:
             self._button.label = PAUSE
-            self._schedule(self.stretch.seconds_at(self._exhibit.look.time), perf_counter())
+            self._schedule(self.stretch.seconds_at(self._state.settings.time), perf_counter())
         else:
             self._pause_on_frame()
 

@@ -14,7 +14,7 @@ MAX_POINTS = 300  # in a plot; a longer curve is averaged down
 
 
 class TrainingPanel:
-    """Buttons only leave a wish, which the training thread picks up between steps."""
+    """Buttons only leave a request, which the training thread picks up between steps."""
 
     def __init__(self, gui: viser.GuiApi) -> None:
         self.paused = False

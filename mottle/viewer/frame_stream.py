@@ -9,7 +9,7 @@ from concurrent.futures import Executor, Future
 import numpy as np
 import simplejpeg
 
-from mottle.viewer.stage import MAX_PIXELS
+from mottle.viewer.space import MAX_PIXELS
 
 IN_FLIGHT = 3  # frames being encoded or on their way; more would only add delay
 DRAFT_SECONDS = 1 / 30  # what one frame may cost while the camera moves
@@ -17,7 +17,7 @@ MIN_DRAFT_PIXELS = 400 * 225
 SCALE_STEPS = 8  # a draft's size changes in steps, so that it does not shimmer
 
 
-class Pace:
+class AdaptiveResolution:
     """The number of pixels that can be drawn, encoded and delivered in time."""
 
     def __init__(self) -> None:
@@ -36,14 +36,14 @@ class Pace:
         self._pixels = math.sqrt(self._pixels * affordable)
 
 
-class Feed:
+class FrameStream:
     def __init__(
         self,
         encoders: Executor,
         deliver: Callable[[bytes | None], Future[float]],
         on_room: Callable[[], None],
     ) -> None:
-        self.pace = Pace()
+        self.resolution = AdaptiveResolution()
         self._encoders, self._deliver, self._on_room = encoders, deliver, on_room
         self._lock = threading.Lock()
         self._submitted = self._finished = self._newest_sent = 0
@@ -53,7 +53,7 @@ class Feed:
         return self._submitted - self._finished < IN_FLIGHT
 
     def send(self, picture: np.ndarray, *, draft: bool = False, drawing: float | None = None) -> None:
-        """Queue uint8 `picture` [H, W, 3]. If `drawing` gives the seconds that it took, it sets the pace."""
+        """Queue uint8 `picture` [H, W, 3]. If `drawing` gives the seconds that it took, it steers the resolution."""
         self._submitted += 1
         self._encoders.submit(self._encode, self._submitted, picture, draft, drawing)
 
@@ -70,7 +70,7 @@ class Feed:
 
         def arrived(delivery: Future[float]) -> None:
             if drawing is not None and not delivery.cancelled():
-                self.pace.record(pixels, drawing=drawing, encoding=encoding, delivery=delivery.result())
+                self.resolution.record(pixels, drawing=drawing, encoding=encoding, delivery=delivery.result())
             self._finish()
 
         with self._lock:

@@ -4,19 +4,19 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from mottle.viewer.feed import IN_FLIGHT, Feed, Pace
+from mottle.viewer.frame_stream import IN_FLIGHT, AdaptiveResolution, FrameStream
 from tests.viewer.subjects import decoded
 
 
 def settled_scale(*, drawing=0.0, sending=0.0, latency=0.0):
     """Where the scale of a 1080p window ends up, given the seconds that a whole one would take."""
-    pace = Pace()
+    resolution = AdaptiveResolution()
     for _ in range(30):
-        share = pace.scale_for(1920, 1080) ** 2
-        pace.record(
+        share = resolution.scale_for(1920, 1080) ** 2
+        resolution.record(
             1920 * 1080 * share, drawing=drawing * share, encoding=0, delivery=latency + sending * share
         )
-    return pace.scale_for(1920, 1080)
+    return resolution.scale_for(1920, 1080)
 
 
 @pytest.mark.parametrize(
@@ -36,16 +36,16 @@ def test_drafts_shrink_for_slow_drawing_or_a_narrow_link_but_not_for_distance(co
 def test_a_slow_client_holds_back_frames_and_an_overtaken_frame_is_dropped():
     jobs, sent, arrival = [], [], Future()
     encoders = SimpleNamespace(submit=lambda *job: jobs.append(job))
-    feed = Feed(encoders, lambda jpeg: sent.append(jpeg) or arrival, on_room=lambda: None)
+    stream = FrameStream(encoders, lambda jpeg: sent.append(jpeg) or arrival, on_room=lambda: None)
     for number in range(IN_FLIGHT):
-        assert feed.has_room
-        feed.send(np.full((8, 8, 3), 50 * number, np.uint8))
-    assert not feed.has_room
+        assert stream.has_room
+        stream.send(np.full((8, 8, 3), 50 * number, np.uint8))
+    assert not stream.has_room
     function, *arguments = jobs.pop()
     function(*arguments)
-    assert not feed.has_room
+    assert not stream.has_room
     arrival.set_result(0.01)
-    assert feed.has_room
+    assert stream.has_room
     for function, *arguments in jobs:
         function(*arguments)
     assert [decoded(jpeg).mean() for jpeg in sent] == [50 * (IN_FLIGHT - 1)]

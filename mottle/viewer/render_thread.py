@@ -13,24 +13,27 @@ import viser
 
 from mottle.errors import MottleError
 from mottle.viewer.connection import PrivateServer, sendable
-from mottle.viewer.exhibit import Exhibit, Look, Piece
-from mottle.viewer.feed import IN_FLIGHT, Feed
+from mottle.viewer.frame_stream import IN_FLIGHT, FrameStream
 from mottle.viewer.session import Session
+from mottle.viewer.state import EditedScene, RenderSettings, ViewerState
 from mottle.viewer.streams import own_stream
 
 
-class Painter:
+class RenderThread:
     def __init__(
-        self, server: PrivateServer, exhibit: Exhibit, on_paint: Callable[[Piece, Look], None]
+        self,
+        server: PrivateServer,
+        state: ViewerState,
+        on_update: Callable[[EditedScene, RenderSettings], None],
     ) -> None:
-        self._server, self._exhibit, self._on_paint = server, exhibit, on_paint
+        self._server, self._state, self._on_update = server, state, on_update
         self.sessions: dict[int, Session] = {}  # by client id
         self._jobs: deque[Callable[[], None]] = deque()
         self._awake, self._closed = threading.Event(), False
         self._encoders = ThreadPoolExecutor(IN_FLIGHT, thread_name_prefix="viewer-encoder")
-        self._thread = threading.Thread(target=self._run, name="viewer-painter", daemon=True)
+        self._thread = threading.Thread(target=self._run, name="viewer-render", daemon=True)
         self._thread.start()
-        exhibit.on_change = self.wake
+        state.on_change = self.wake
         server.on_client_connect(self._join)
         server.on_client_disconnect(self._leave)
 
@@ -38,7 +41,7 @@ class Painter:
         self._awake.set()
 
     def submit(self, job: Callable[[], None]) -> None:
-        """Run `job` on the painter's thread, before the next frames."""
+        """Run `job` on the render thread, before the next frames."""
         self._jobs.append(job)
         self.wake()
 
@@ -48,18 +51,18 @@ class Painter:
         self._thread.join()
         self._encoders.shutdown(cancel_futures=True)
 
-    def paint(self) -> float | None:
+    def update(self) -> float | None:
         """Update every window; for this thread only. Returns the time at which more will be due, if any."""
-        piece, look, due = self._exhibit.piece, self._exhibit.look, []
+        scene, settings, due = self._state.scene, self._state.settings, []
         for session in self.sessions.copy().values():
             with reporting(session.client, "Cannot draw the scene"):
-                due.append(session.paint(piece, look))
-                self._on_paint(piece, look)
+                due.append(session.update(scene, settings))
+                self._on_update(scene, settings)
         return min(filter(None, due), default=None)
 
     def _run(self) -> None:
         due = None
-        with own_stream(self._exhibit.piece.device):
+        with own_stream(self._state.scene.device):
             while True:
                 self._awake.wait(None if due is None else max(0.0, due - time.perf_counter()))
                 self._awake.clear()
@@ -68,14 +71,14 @@ class Painter:
                 for _ in range(len(self._jobs)):
                     with reporting(None, "The viewer could not be updated"):
                         self._jobs.popleft()()
-                due = self.paint()
+                due = self.update()
 
     async def _join(self, client: viser.ClientHandle) -> None:
         async def moved(_: viser.CameraHandle) -> None:
             self.wake()
 
-        feed = Feed(self._encoders, partial(self._server.send_frame, client), self.wake)
-        self.sessions[client.client_id] = Session(client, feed)
+        stream = FrameStream(self._encoders, partial(self._server.send_frame, client), self.wake)
+        self.sessions[client.client_id] = Session(client, stream)
         client.camera.on_update(moved)
         self.wake()
 

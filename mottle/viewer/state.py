@@ -13,13 +13,13 @@ from mottle.scene.gaussians import Gaussians
 from mottle.scene.playback import Player, most_at_once, player
 from mottle.scene.rotations import matrix_from_quaternion
 from mottle.viewer.pictures import Style
-from mottle.viewer.splats import BrowserSplats, Reel
-from mottle.viewer.stage import Stage
+from mottle.viewer.space import ViewerSpace
+from mottle.viewer.splats import AnimationBuffer, BrowserSplats
 
 
 @dataclass(frozen=True)
 class Box:
-    """On the stage."""
+    """In viewer space."""
 
     center: tuple[float, ...] = (0.0, 0.0, 0.0)
     size: tuple[float, ...] = (2.0, 2.0, 2.0)
@@ -34,7 +34,7 @@ class Box:
 
 
 @dataclass(frozen=True)
-class Look:
+class RenderSettings:
     exact: bool  # whether the server draws even what the browser could
     style: Style
     adaptive: bool = True  # whether resolution may drop while the camera moves
@@ -47,17 +47,17 @@ class Look:
 
 
 @dataclass(frozen=True, eq=False)
-class Piece:
-    """A scene and its edits. The cached forms belong to the painter's thread and its CUDA stream."""
+class EditedScene:
+    """A scene and its edits. The cached forms belong to the render thread and its CUDA stream."""
 
     whole: Gaussians  # in host memory if it moves, and else on `device`
-    stage: Stage
+    space: ViewerSpace
     device: torch.device  # that draws
     crop: Box | None = None
     splat_scale: float = 1.0
 
     def cropped(self) -> Gaussians:
-        return self.whole if self.crop is None else self.whole[self.crop.holds(self.stage.place(self.whole))]
+        return self.whole if self.crop is None else self.whole[self.crop.holds(self.space.place(self.whole))]
 
     def cropped_and_scaled(self) -> Gaussians:
         kept = self.cropped()
@@ -80,30 +80,32 @@ class Piece:
         return len(self.shown) if self.shown.motion is None else most_at_once(self.shown)
 
     @cached_property
-    def reel(self) -> Reel | None:
-        return None if self.shown.motion is None else Reel(self.shown, self.stage)
+    def animation(self) -> AnimationBuffer | None:
+        return None if self.shown.motion is None else AnimationBuffer(self.shown, self.space)
 
     @cached_property
     def for_browser(self) -> BrowserSplats:
         """All that does not move."""
-        return BrowserSplats.of(self.shown, self.stage) if self.reel is None else self.reel.still
+        return BrowserSplats.of(self.shown, self.space) if self.animation is None else self.animation.still
 
 
-class Exhibit:
-    """Any thread may change it. `piece` and `look` are replaced whole, so readers need no lock."""
+class ViewerState:
+    """Any thread may change it. `scene` and `settings` are replaced whole, so readers need no lock."""
 
-    def __init__(self, piece: Piece, look: Look) -> None:
-        self.piece, self.look, self.stage = piece, look, piece.stage
+    def __init__(self, scene: EditedScene, settings: RenderSettings) -> None:
+        self.scene, self.settings, self.space = scene, settings, scene.space
         self.on_change: Callable[[], None] = lambda: None
         self._lock = threading.Lock()
 
-    def change_piece(self, **fields: Any) -> None:
+    piece = property(lambda self: self.scene)
+
+    def change_scene(self, **fields: Any) -> None:
         with self._lock:
-            if "whole" in fields or any(getattr(self.piece, name) != value for name, value in fields.items()):
-                self.piece = replace(self.piece, **fields)
+            if "whole" in fields or any(getattr(self.scene, name) != value for name, value in fields.items()):
+                self.scene = replace(self.scene, **fields)
         self.on_change()
 
-    def change_look(self, **fields: Any) -> None:
+    def change_settings(self, **fields: Any) -> None:
         with self._lock:
-            self.look = replace(self.look, **fields)
+            self.settings = replace(self.settings, **fields)
         self.on_change()

@@ -1,4 +1,4 @@
-"""The frame in which the browser sees a scene: z up, y ahead, with the subject in the unit ball.
+"""Viewer space, the frame in which the browser sees a scene: z up, y ahead, with the subject in the unit ball.
 
 Viser's clipping planes, flying speed and float32 arithmetic then suit a scene of any size and place.
 """
@@ -28,20 +28,20 @@ FARTHEST = 1e6
 
 
 @dataclass(frozen=True)
-class Eye:
-    """A client's camera, on the stage."""
+class ClientCamera:
+    """A client's camera, in viewer space."""
 
-    wxyz: tuple[float, ...]  # stage from camera
+    wxyz: tuple[float, ...]  # viewer space from camera
     position: tuple[float, ...]
     fov: float  # vertical, in radians
     width: int
     height: int
 
     @staticmethod
-    def of(camera: viser.CameraHandle) -> "Eye | None":
+    def of(handle: viser.CameraHandle) -> "ClientCamera | None":
         """What the client reports, within the limits; None if that is no camera, as of a hidden window."""
         try:
-            numbers = [*camera.wxyz, *camera.position, camera.fov, camera.image_width, camera.image_height]
+            numbers = [*handle.wxyz, *handle.position, handle.fov, handle.image_width, handle.image_height]
             w, x, y, z, *position, fov, width, height = map(float, numbers)
         except (TypeError, ValueError):
             return None
@@ -50,12 +50,12 @@ class Eye:
             usable and 0.5 < math.hypot(w, x, y, z) < 2 and 1 <= width < math.inf and 1 <= height < math.inf
         ):
             return None
-        eye = Eye(
+        camera = ClientCamera(
             (w, x, y, z), tuple(position), min(max(fov, FOV_RANGE[0]), FOV_RANGE[1]), int(width), int(height)
         )
-        return eye.scaled(min(1, MAX_SIDE / max(width, height), math.sqrt(MAX_PIXELS / width / height)))
+        return camera.scaled(min(1, MAX_SIDE / max(width, height), math.sqrt(MAX_PIXELS / width / height)))
 
-    def scaled(self, scale: float) -> "Eye":
+    def scaled(self, scale: float) -> "ClientCamera":
         return replace(self, width=max(1, int(self.width * scale)), height=max(1, int(self.height * scale)))
 
     @property
@@ -63,7 +63,7 @@ class Eye:
         """[3, 3] whose rows point right, down and forward."""
         return matrix_from_quaternion(as_float64(self.wxyz)).T.numpy()
 
-    def stands_at(self, other: "Eye") -> bool:
+    def stands_at(self, other: "ClientCamera") -> bool:
         shift = math.dist(self.position, other.position)
         return shift < 1e-3 and bool(np.linalg.norm(self.axes[2] - other.axes[2]) < 1e-3)
 
@@ -73,7 +73,7 @@ class Eye:
         return self.position + forward * max(-float(forward @ self.position), 0.25)
 
 
-class Stage:
+class ViewerSpace:
     def __init__(
         self, gaussians: Gaussians, cameras: Sequence[Camera] = (), up: Vector | None = None
     ) -> None:
@@ -81,39 +81,50 @@ class Stage:
         self.up = frame.up  # in the world
         self._clearance = clearance(frame, cameras)
         rotation = torch.stack([torch.linalg.cross(frame.forward, frame.up), frame.forward, frame.up])
-        self.stage_from_world = Similarity(
+        self.viewer_from_world = Similarity(
             rotation, -rotation @ frame.center / frame.radius, 1 / frame.radius
         )
-        self._world_from_stage = self.stage_from_world.inverse()
+        self._world_from_viewer = self.viewer_from_world.inverse()
         # A scene looks best from where a photo was taken.
         start = orbit(frame, cameras, count=1, width=1920, height=1080)[0]
         nearest = min(
             cameras, key=lambda each: math.dist(each.position.tolist(), start.position), default=start
         )
-        self.first_view = self.eye_of(nearest)
+        self.first_view = self.client_camera_of(nearest)
 
-    def eye_of(self, camera: Camera) -> Eye:
-        staged = transform_camera(camera, self.stage_from_world)
-        wxyz = quaternion_from_matrix(staged.camera_from_world[:3, :3].T)
+    def client_camera_of(self, camera: Camera) -> ClientCamera:
+        moved = transform_camera(camera, self.viewer_from_world)
+        wxyz = quaternion_from_matrix(moved.camera_from_world[:3, :3].T)
         fov = math.radians(vertical_fov_degrees(camera))
-        return Eye(tuple(wxyz.tolist()), tuple(staged.position.tolist()), fov, camera.width, camera.height)
+        return ClientCamera(
+            tuple(wxyz.tolist()), tuple(moved.position.tolist()), fov, camera.width, camera.height
+        )
 
-    def camera_of(self, eye: Eye, time: float | None = None) -> Camera:
-        """The camera in the scene's world that sees what `eye` sees."""
-        pose, axes = np.eye(4), eye.axes
-        pose[:3, :3], pose[:3, 3] = axes, -axes @ eye.position
-        focal = eye.height / 2 / math.tan(eye.fov / 2)
-        lens = (focal, focal, eye.width / 2, eye.height / 2, eye.width, eye.height, self.near(eye), time)
-        return transform_camera(Camera(torch.from_numpy(pose), *lens), self._world_from_stage)
+    def camera_of(self, camera: ClientCamera, time: float | None = None) -> Camera:
+        """The camera in the scene's world that sees what `camera` sees."""
+        pose, axes = np.eye(4), camera.axes
+        pose[:3, :3], pose[:3, 3] = axes, -axes @ camera.position
+        focal = camera.height / 2 / math.tan(camera.fov / 2)
+        lens = (
+            focal,
+            focal,
+            camera.width / 2,
+            camera.height / 2,
+            camera.width,
+            camera.height,
+            self.near(camera),
+            time,
+        )
+        return transform_camera(Camera(torch.from_numpy(pose), *lens), self._world_from_viewer)
 
-    def near(self, eye: Eye) -> float:
-        """The near plane, on the stage."""
-        return max(NEAR_IN_RADII, self._clearance * math.hypot(*eye.position))
+    def near(self, camera: ClientCamera) -> float:
+        """The near plane, in viewer space."""
+        return max(NEAR_IN_RADII, self._clearance * math.hypot(*camera.position))
 
     def place(self, gaussians: Gaussians) -> torch.Tensor:
-        """[N, 3] the centres on the stage, as float32; each at its own time."""
-        linear = self.stage_from_world.matrix[:3, :3].to(gaussians.means)
-        center = (self._world_from_stage.translation - as_float64(gaussians.origin)).to(gaussians.means)
+        """[N, 3] the centres in viewer space, as float32; each at its own time."""
+        linear = self.viewer_from_world.matrix[:3, :3].to(gaussians.means)
+        center = (self._world_from_viewer.translation - as_float64(gaussians.origin)).to(gaussians.means)
         return (gaussians.centres() - center) @ linear.T
 
     def set_first_view(self, server: viser.ViserServer) -> None:
