@@ -84,6 +84,7 @@ def views_from_photos(shots: list[PosedPhoto], source: Path, notes: list[str]) -
             f"Applied the EXIF rotation of {counted(sum(turns), 'photo')}, as the calibration requires."
         )
     notes += _lens_notes(plans)
+    notes += _color_notes(shots)
     return sorted(views, key=lambda view: view.name)
 
 
@@ -143,6 +144,14 @@ def _views(shot: PosedPhoto, plan: Undistortion, turned: bool, *, rig: bool) -> 
 
 def _far_off_center(lens: Calibration) -> bool:
     return max(abs(lens.cx / lens.width - 0.5), abs(lens.cy / lens.height - 0.5)) > 0.25
+
+
+def _color_notes(shots: list[PosedPhoto]) -> Iterable[str]:
+    if spaces := [shot.photo.color_space for shot in shots if shot.photo.color_space]:
+        names = listed(sorted(set(spaces)))
+        yield f"The colours of {counted(len(spaces), 'photo')} are converted to sRGB, from {names}."
+    if damaged := [shot.name for shot in shots if shot.photo.bad_profile]:
+        yield f"The colour profile of {listed(damaged)} cannot be read, so the colours are taken to be sRGB."
 
 
 def _lens_notes(plans: list[Undistortion]) -> Iterable[str]:

@@ -80,7 +80,7 @@ def _is_blank(path: Path) -> bool:
     try:
         with images.opened(path) as file:
             file.draft(None, (64, 64))
-            pixels = np.asarray(images.decode(file, turned=False))
+            pixels = np.asarray(images.decode(file, turned=False, managed=False))
     except InputError:  # loading it will say so
         return True
     return bool((pixels == pixels[0, 0]).all())

@@ -12,6 +12,8 @@ from itertools import groupby
 from pathlib import Path
 
 from mottle.datasets import images
+from mottle.datasets.color.converting import is_damaged, name_unless_srgb
+from mottle.datasets.color.tags import color_space_of
 from mottle.datasets.notes import counted, listed
 from mottle.datasets.text_files import unescaped
 from mottle.errors import InputError
@@ -36,6 +38,8 @@ class PhotoFile:
     width: int  # of the stored pixels
     height: int
     sideways: bool  # whether its EXIF rotation exchanges width and height
+    color_space: str | None = None  # its name, unless it is sRGB
+    bad_profile: bool = False
 
 
 def refuse_too_many(count: int, source: Path) -> None:
@@ -201,6 +205,16 @@ def fullest_folder(names: Sequence[str], folders: Sequence[Path], *, anywhere: b
     return max(counts, key=counts.__getitem__)
 
 
+def _read_header(path: Path) -> PhotoFile:
+    with images.opened(path) as image:
+        size, sideways, space = (
+            images.stored_size(image),
+            images.orientation(image) >= 5,
+            color_space_of(image),
+        )
+        return PhotoFile(path, *size, sideways, name_unless_srgb(space, image.mode), is_damaged(space))
+
+
 def find_photos_near(names: Sequence[str], source: Path, notes: list[str]) -> dict[str, PhotoFile]:
     """As `find_photos`, for a file that does not say in which folders its photos are."""
     folder = fullest_folder(names, [child(source.parent, name) for name in PHOTO_FOLDERS], anywhere=True)
@@ -221,8 +235,7 @@ def find_photos(
     photos, failures = {}, {}
     for name, path in paths.items():
         try:
-            with images.opened(path) as image:
-                photos[name] = PhotoFile(path, *images.stored_size(image), images.orientation(image) >= 5)
+            photos[name] = _read_header(path)
         except InputError as error:
             failures[name] = str(error)
     missing = [name for name in names if name not in paths]
@@ -247,7 +260,7 @@ def find_photos(
         name
         for name, photo in photos.items()
         if photo.path != folder / name
-        and portable(str(photo.path)) != portable(str(folder / name))
+        and portable(str(photo.path)) != portable(f"{folder}/{name}")
         and not (anywhere and posixpath.basename(name) in (photo.path.name, photo.path.stem))
     ]:
         notes.append(

@@ -3,6 +3,7 @@
 import importlib
 import posixpath
 import struct
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -11,6 +12,8 @@ from pathlib import Path
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
+from mottle.datasets.color.converting import to_srgb
+from mottle.datasets.color.tags import color_space_of
 from mottle.errors import InputError
 
 READABLE_SUFFIXES = frozenset(
@@ -19,7 +22,9 @@ READABLE_SUFFIXES = frozenset(
 HEIC_SUFFIXES = frozenset({".heic", ".heif", ".hif"})
 RAW_SUFFIXES = frozenset({".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf", ".orf", ".rw2", ".pef", ".srw"})
 PHOTO_SUFFIXES = READABLE_SUFFIXES | HEIC_SUFFIXES | RAW_SUFFIXES | {".exr"}
-MAX_PIXELS = 175_000_000  # a photo of this size takes 700 MB to decode; Pillow itself stops just above it
+MAX_PIXELS = 250_000_000  # phones take 200 million; a photo of this size takes 1 GB to decode whole
+
+Box = tuple[float, float, float, float]  # left, top, right and bottom
 
 _Turn = Image.Transpose
 # By EXIF orientation: what sets stored pixels upright, and what undoes that.
@@ -40,6 +45,33 @@ _DECODER_ERRORS = (
 )
 
 
+class _PillowLimit:
+    """Pillow warns of photos over 89 megapixels and refuses those over 179, by a setting of the whole process.
+
+    MAX_PIXELS takes its place while any thread has a photo open, and the program's own setting then returns.
+    """
+
+    def __init__(self) -> None:
+        self._lock, self._users, self._saved = threading.Lock(), 0, Image.MAX_IMAGE_PIXELS
+
+    @contextmanager
+    def lifted(self) -> Iterator[None]:
+        with self._lock:
+            if not self._users:
+                self._saved, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
+            self._users += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._users -= 1
+                if not self._users:
+                    Image.MAX_IMAGE_PIXELS = self._saved
+
+
+_PILLOW_LIMIT = _PillowLimit()
+
+
 def has_image_suffix(name: str) -> bool:
     return not name.startswith(".") and posixpath.splitext(name)[1].lower() in PHOTO_SUFFIXES
 
@@ -51,7 +83,7 @@ def opened(path: Path) -> Iterator[Image.Image]:
     try:
         if suffix in RAW_SUFFIXES:  # many are TIFF files, of which Pillow would show the thumbnail
             raise UnidentifiedImageError
-        with _open(path) as image:
+        with _PILLOW_LIMIT.lifted(), _open(path) as image:
             if image.mode == "F" or image.format == "EPS":  # no agreed white level; needs Ghostscript
                 raise UnidentifiedImageError
             if image.width * image.height > MAX_PIXELS:
@@ -127,16 +159,35 @@ def turn(image: Image.Image, exif_orientation: int, *, upright: bool) -> Image.I
     return image if method is None else image.transpose(method)
 
 
-def decode(image: Image.Image, *, turned: bool) -> Image.Image:
-    """8-bit RGB, or RGBA if any pixel is not opaque; as stored, or upright if `turned`."""
+def turned_box(box: Box, size: tuple[int, int], exif_orientation: int) -> Box:
+    """Where a box in stored pixels of `size` lies once they are set upright."""
+    left, top, right, bottom = box
+    if exif_orientation in (2, 3, 7, 8):
+        left, right = size[0] - right, size[0] - left
+    if exif_orientation in (3, 4, 6, 7):
+        top, bottom = size[1] - bottom, size[1] - top
+    return (top, left, bottom, right) if exif_orientation >= 5 else (left, top, right, bottom)
+
+
+def decode(image: Image.Image, *, turned: bool, managed: bool = True) -> Image.Image:
+    """8-bit RGB, or RGBA if any pixel is not opaque; as stored, or upright if `turned`.
+
+    It is converted to sRGB, unless it holds other values than colours and is not to be `managed`.
+    """
+    space = color_space_of(image) if managed else None
     facing, upright = orientation(image), image.format == "TIFF"
     image.load()
     if image.mode.startswith("I"):  # 16-bit grey, which Pillow's conversion would clip
         image = Image.fromarray(np.rint(np.asarray(image).clip(0, 65535) / np.float32(257)).astype(np.uint8))
+    alpha = None
     if image.has_transparency_data:
-        image = image.convert("RGBA")
-    if image.mode != "RGB" and not (image.mode == "RGBA" and image.getchannel("A").getextrema()[0] != 255):
-        image = image.convert("RGB")
+        image = image.convert("LA" if image.mode in ("L", "LA") else "RGBA")
+        alpha = image.getchannel("A")
+    image = to_srgb(image, space)
+    if alpha is not None and alpha.getextrema()[0] != 255:
+        image.putalpha(alpha)
+    for key in ("icc_profile", "nclx_profile"):  # or Pillow would save them with the converted pixels
+        image.info.pop(key, None)
     return image if upright == turned else turn(image, facing, upright=turned)
 
 

@@ -153,7 +153,7 @@ def decode_mask(mask: Mask, stored: tuple[int, int], orientation: int, *, turned
         if file.mode.startswith("I"):
             values, middle = np.asarray(file), 32767
         else:
-            image, middle = images.decode(file, turned=False), 127
+            image, middle = images.decode(file, turned=False, managed=False), 127
             bands = [np.asarray(band) for band in image.split()]
             values = bands[3] if image.mode == "RGBA" else np.maximum(np.maximum(*bands[:2]), bands[2])
     # Halfway forgives JPEG's noise and soft edges. A dark mask holds labels, where only zero is out.

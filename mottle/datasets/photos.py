@@ -122,10 +122,11 @@ def _load_photo(
             stored, facing = images.stored_size(file), images.orientation(file)
             _check_size(first, stored[::-1] if first.turned else stored)
             # A JPEG can be decoded at a half, a quarter or an eighth of its size, for that much less work.
-            draft = None if first.turned else file.draft(None, needed)
+            draft = file.draft(None, needed[::-1] if first.turned else needed)
+            extent = draft and images.turned_box(draft[1], file.size, facing if first.turned else 1)
             image = images.decode(file, turned=first.turned)
     else:
-        stored, facing, draft = still.size, 1, None
+        stored, facing, extent = still.size, 1, None
         _check_size(first, stored)
         image = still.picture(needed if first.lens else (cameras[0].width, cameras[0].height))
     # Compositing is linear, so doing it first equals resizing premultiplied colours.
@@ -133,7 +134,7 @@ def _load_photo(
         images.over(image, background),
         image.getchannel("A") if image.mode == "RGBA" else None,
         decode_mask(first.mask, stored, facing, turned=first.turned) if first.mask else None,
-        draft[1] if draft else None,
+        extent,
     )
     sources = [layers]
     if first.lens is not None:
@@ -156,7 +157,7 @@ class _Layers:
     color: Image.Image
     alpha: Image.Image | None
     keep: Image.Image | None  # below 255 wherever any of what is ignored has been mixed in
-    extent: tuple[float, float, float, float] | None = None  # of `color`, if a decoder has padded it
+    extent: images.Box | None = None  # of `color`, if a decoder has padded it
     seen: Image.Image | None = None  # like `keep`, for where a view looks past its photo
 
     def resized(self, size: tuple[int, int]) -> "_Layers":

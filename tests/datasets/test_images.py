@@ -3,7 +3,7 @@ import zlib
 
 import numpy as np
 import pytest
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, ImageOps
 
 from mottle.datasets import images
 from mottle.datasets.reading import read_capture
@@ -83,9 +83,31 @@ def test_a_format_without_a_decoder_gets_a_hint(tmp_path, monkeypatch, name, hin
         read_capture(tmp_path)
 
 
-@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
-@pytest.mark.parametrize("side", [13_300, 2**30])
+@pytest.mark.parametrize("side", [15_900, 2**30])
 def test_a_huge_photo_is_refused_by_its_header(tmp_path, side):
     (tmp_path / "a.png").write_bytes(png(side, side, 2, []))
-    with pytest.raises(InputError, match="over 175 megapixels"):
+    with pytest.raises(InputError, match="over 250 megapixels"):
         decode_photo(tmp_path / "a.png")
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("size", [(12_000, 9_000), (16_320, 12_240)], ids=["108", "200"])
+def test_a_phones_largest_photos_are_read_without_a_warning(tmp_path, size):
+    Image.new("L", size, 90).save(tmp_path / "a.jpg")
+    write_model(tmp_path, names=["a.jpg"])
+    limit = Image.MAX_IMAGE_PIXELS
+    photo = load(read_capture(tmp_path).views[0], 64)[1]
+    assert photo.shape == (48, 64, 3) and (photo == 90).all()
+    assert limit == Image.MAX_IMAGE_PIXELS
+
+
+@pytest.mark.parametrize("orientation", [5, 6, 7, 8])
+def test_a_turned_jpeg_that_is_decoded_small_stays_in_place(tmp_path, orientation):
+    """Its sides are no multiples of 8, so the decoder pads them."""
+    pixels, exif = np.zeros((201, 329), np.uint8), Image.Exif()
+    pixels[40:120, 80:200], exif[ExifTags.Base.Orientation] = 255, orientation
+    Image.fromarray(pixels).save(tmp_path / "a.jpg", exif=exif, quality=100)
+    write_model(tmp_path, names=["a.jpg"], size=(201, 329))
+    photo = load(read_capture(tmp_path).views[0], 20)[1][..., 0]
+    upright = ImageOps.exif_transpose(Image.open(tmp_path / "a.jpg"))
+    assert np.abs(photo - np.array(upright.resize(photo.shape[::-1]), int)).max() < 20

@@ -1,5 +1,6 @@
 """Opens a video, lists its frames without decoding them, and turns a decoded frame into a picture."""
 
+import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,11 +14,15 @@ from av.container import InputContainer
 from av.video.reformatter import Interpolation, VideoReformatter
 from PIL import Image
 
-from mottle.datasets.video.tones import HLG, PQ, tone_map
+from mottle.datasets.color.converting import to_srgb
+from mottle.datasets.color.spaces import HLG, PQ, RgbSpace
+from mottle.datasets.color.tones import tone_map
+from mottle.datasets.images import turn
 from mottle.errors import InputError
 
 JITTER = 0.25  # of a frame; stamps this close to the stated rate differ from it only by rounding
-_BT709 = 1
+_BT709, _UNSPECIFIED, _BT601, _BT2020 = 1, (2, 3), 6, 9  # matrices, as H.273 numbers them
+_MATRIX_OF_PRIMARIES = {1: _BT709, 5: _BT601, 6: _BT601, 9: _BT2020, 11: _BT709, 12: _BT709}
 # Before version 19, PyAV refuses tags that are not UTF-8 unless it is told this. Since then it has no such argument.
 _LENIENT: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
 _EXACT = Interpolation.BICUBIC | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
@@ -39,14 +44,21 @@ class Index:
         return ((whole if regular else steps) / self.rate).tolist()
 
 
-@dataclass(frozen=True)
 class Still:
-    frame: av.VideoFrame
-    aspect: float  # of its pixels
+    """A decoded frame, whose pixels have the width `aspect` for a height of 1."""
+
+    def __init__(self, frame: av.VideoFrame, aspect: float) -> None:
+        # Its tags are read now, since PyAV changes them while it converts the frame, perhaps on another thread.
+        self.frame, self.aspect, self._orientation = frame, aspect, _orientation(frame)
+        self._space = RgbSpace.coded(frame.color_primaries, frame.color_trc)
+        profile = frame.side_data.get("ICC_PROFILE")
+        self._profile = None if profile is None else bytes(profile)
+        if frame.colorspace in _UNSPECIFIED and not frame.format.is_rgb:
+            frame.colorspace = _likely_matrix(frame)
 
     @property
     def is_hdr(self) -> bool:
-        return self.frame.color_trc in (PQ, HLG)
+        return self._space.hdr is not None
 
     @property
     def size(self) -> tuple[int, int]:
@@ -56,18 +68,41 @@ class Still:
 
     def picture(self, size: tuple[int, int] | None = None) -> Image.Image:
         """Upright sRGB. Shrinking it here is quicker than later, since fewer pixels are converted."""
-        frame, (width, height) = self.frame, self._turned(size or self.size)
+        width, height = self._turned(size or self.size)
         # Frames are converted on threads of their own, which may share a frame but not its reformatter.
         rgb = VideoReformatter().reformat(
-            frame, width, height, "rgb48le" if self.is_hdr else "rgb24", interpolation=_EXACT, threads=1
+            self.frame, width, height, "rgb48le" if self.is_hdr else "rgb24", interpolation=_EXACT, threads=1
         )
-        pixels = rgb.to_ndarray()
-        if self.is_hdr:
-            pixels = tone_map(pixels, frame.color_trc, wide_gamut=frame.color_primaries != _BT709)
-        return Image.fromarray(np.rot90(pixels, round(frame.rotation / 90)))
+        if self._space.hdr:
+            image = Image.fromarray(
+                tone_map(rgb.to_ndarray(), self._space.hdr, primaries=self._space.primaries)
+            )
+        else:
+            image = to_srgb(Image.fromarray(rgb.to_ndarray()), self._profile or self._space)
+        return turn(image, self._orientation, upright=True)
 
     def _turned(self, size: tuple[int, int]) -> tuple[int, int]:
-        return size[::-1] if round(self.frame.rotation / 90) % 2 else size
+        return size[::-1] if self._orientation >= 5 else size
+
+
+def _likely_matrix(frame: av.VideoFrame) -> int:
+    """From Y'CbCr to RGB, for a video that does not state it: by its other tags, or by its size as players do."""
+    if frame.color_primaries in _MATRIX_OF_PRIMARIES:
+        return _MATRIX_OF_PRIMARIES[frame.color_primaries]
+    if frame.color_trc in (PQ, HLG):
+        return _BT2020
+    short, long = sorted((frame.width, frame.height))
+    return _BT709 if short > 576 or long >= 1280 else _BT601
+
+
+def _orientation(frame: av.VideoFrame) -> int:
+    """The EXIF orientation that is nearest to the frame's display matrix. An angle alone cannot tell a mirror."""
+    if (matrix := frame.side_data.get("DISPLAYMATRIX")) is None:
+        return 1
+    a, b, _, c, d = struct.unpack_from("=5i", bytes(matrix))  # x and y go to a x + c y and b x + d y
+    if abs(a) >= abs(b):
+        return ((1, 4), (2, 3))[a < 0][d < 0]
+    return ((5, 8), (6, 7))[c < 0][b < 0]
 
 
 @contextmanager

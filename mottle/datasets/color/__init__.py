@@ -1,0 +1,1 @@
+"""Colour management: every photo and frame becomes sRGB, through LittleCMS."""
