@@ -65,6 +65,7 @@ def command(
             mode=mode,
             max_size=max((max(camera.width, camera.height) for camera in cameras), default=None),
             source=file,
+            run=run,
             up=up,
             device=target,
         ) as viewer,

@@ -5,6 +5,7 @@ Every use of viser's internals is in this file, which is why pyproject.toml pins
 
 import asyncio
 import errno
+import json
 import socket
 import threading
 import time
@@ -30,6 +31,11 @@ PORTS_TRIED = 100
 # Viser buffers an upload of any size, even when the page has no upload button.
 _UPLOADS = (_messages.FileTransferStartUpload, _messages.FileTransferPart)
 _SHARING = (_messages.ShareUrlRequest, _messages.ShareUrlDisconnect)
+# Viser's notices would end after 200 pixels, run their lines together and hide the end of a long name.
+_NOTICE_STYLE = """
+.mantine-Notifications-root .mantine-Notification-root { max-height: none !important }
+.mantine-Notification-title, .mantine-Notification-description { white-space: pre-line; overflow-wrap: anywhere }
+"""
 _STARTING = threading.Lock()
 
 
@@ -59,6 +65,14 @@ class PrivateServer(viser.ViserServer):
         asyncio.run_coroutine_threadsafe(self._cancel_callbacks(), self.get_event_loop()).result()
         with _quiet():
             super().stop()
+
+    def set_up_page(self, title: str) -> None:
+        """Name the browser's tab, and let notices show all their text."""
+        style = (
+            f"Object.assign(document.createElement('style'), {{textContent: {json.dumps(_NOTICE_STYLE)}}})"
+        )
+        source = f"document.title = {json.dumps(title)}; document.head.append({style});"
+        self._websock_server.queue_message(_messages.RunJavascriptMessage(source=source))
 
     def later(self, seconds: float, action: Callable[[], None]) -> asyncio.TimerHandle:
         """From the server's thread, have it run `action` then, unless it is stopping."""

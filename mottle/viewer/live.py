@@ -13,12 +13,15 @@ import numpy as np
 import torch
 
 from mottle.datasets.capture import View
-from mottle.datasets.photos import load_photos
+from mottle.datasets.photos import Photo, load_layers
 from mottle.errors import InputError
+from mottle.gpu.memory import is_out_of_memory
 from mottle.scene.camera import Camera
 from mottle.scene.gaussians import Gaussians
 from mottle.scene.playback import kept_for
 from mottle.training.progress import Progress
+from mottle.training.run.folder import Run
+from mottle.viewer.comparison import as_trained
 from mottle.viewer.connection import sendable
 from mottle.viewer.panels.training import TrainingPanel
 from mottle.viewer.pictures import Color, Style, draw, psnr
@@ -58,16 +61,19 @@ class PsnrProbe:
         self._max_size, self._background = max_size, background
 
     @cached_property
-    def photos(self) -> list[tuple[Camera, np.ndarray]]:
+    def photos(self) -> list[tuple[Camera, Photo]]:
         with suppress(InputError):  # training holds its photos in memory, and goes on if the files vanish
-            return list(load_photos(self._views, max_size=self._max_size, background=self._background))
+            return list(load_layers(self._views, max_size=self._max_size, background=self._background))
         return []
 
-    def measure(self, gaussians: Gaussians, device: torch.device | None = None) -> float:
-        style, scores = Style(background=self._background), []
-        for camera, photo in self.photos:
+    def measure(
+        self, gaussians: Gaussians, device: torch.device | None = None, run: Run | None = None
+    ) -> float:
+        scores = []
+        for view, (camera, photo) in zip(self._views, self.photos, strict=True):
+            camera, style = as_trained(view.name, camera, Style(background=self._background), run)
             frame = gaussians.at(camera.time or 0.0).to(device or gaussians.device)
-            scores.append(psnr(draw(frame, camera, style), photo))
+            scores.append(psnr(draw(frame, camera, style), photo.color, photo.keep))
         return float(np.mean(scores))
 
 
@@ -81,7 +87,13 @@ class LiveTraining:
         self._step = 0
         self._refreshing = threading.Event()
 
-    def follow(self, progress: Progress, save: Callable[[], Path], scene: Callable[[], Gaussians]) -> None:
+    def follow(
+        self,
+        progress: Progress,
+        save: Callable[[], Path],
+        scene: Callable[[], Gaussians],
+        run: Callable[[], Run | None],
+    ) -> None:
         panel, self._step = self._panel, progress.step
         panel.record(progress)
         if self._render_thread.sessions:
@@ -89,10 +101,10 @@ class LiveTraining:
                 panel.update()
                 self._panel_time.spend(0.0)
             if self._scene_time.ready and not self._refreshing.is_set():
-                self._refresh(progress.step, scene)
+                self._refresh(progress.step, scene, run)
         self._save_if_asked(save)
         if panel.paused:
-            self._refresh(progress.step, scene)
+            self._refresh(progress.step, scene, run)
             panel.update(halted=True)
             with _at_ctrl_c(self.release):
                 while panel.paused:
@@ -100,10 +112,10 @@ class LiveTraining:
                     self._save_if_asked(save)
             panel.update()
 
-    def finish(self, gaussians: Gaussians) -> None:
+    def finish(self, gaussians: Gaussians, run: Run | None) -> None:
+        """It scores the scene even if nobody is watching, for a page that is opened later."""
         self._panel.finish()
-        if self._render_thread.sessions:
-            self._render_thread.submit(lambda: self._measure(self._step, gaussians))
+        self._render_thread.submit(lambda: self._measure(self._step, gaussians, run))
 
     def release(self) -> None:
         """Let a paused run go on."""
@@ -114,34 +126,37 @@ class LiveTraining:
             with reporting(client, "Not saved"):
                 client.add_notification("Saved", sendable(str(save())), auto_close_seconds=10)
 
-    def _refresh(self, step: int, scene: Callable[[], Gaussians]) -> None:
+    def _refresh(self, step: int, scene: Callable[[], Gaussians], run: Callable[[], Run | None]) -> None:
         """Copy the scene here, on the training thread, and leave all else to the render thread."""
         start = time.perf_counter()
         try:
             snapshot = settled(kept_for(scene(), self._state.scene.device, copy=True))
-        except torch.OutOfMemoryError:  # a stale view is better than a lost run
-            self._scene_time.spend(time.perf_counter() - start)
+        except (MemoryError, RuntimeError) as error:
+            if not is_out_of_memory(error):
+                raise
+            self._scene_time.spend(time.perf_counter() - start)  # a stale view is better than a lost run
             return
+        learned = run()
         copying = time.perf_counter() - start
 
         def redraw() -> None:
             start = time.perf_counter()
             try:
-                self._state.change_scene(whole=snapshot)
+                self._state.change_scene(whole=snapshot, run=learned)
                 self._render_thread.update()
                 self._scene_time.spend(copying + time.perf_counter() - start)
                 if self._psnr_time.ready or self._panel.paused:
-                    self._measure(step, snapshot)
+                    self._measure(step, snapshot, learned)
             finally:
                 self._refreshing.clear()
 
         self._refreshing.set()
         self._render_thread.submit(redraw)
 
-    def _measure(self, step: int, gaussians: Gaussians) -> None:
+    def _measure(self, step: int, gaussians: Gaussians, run: Run | None) -> None:
         if self._probe.photos:
             start = time.perf_counter()
-            score = self._probe.measure(gaussians, self._state.scene.device)
+            score = self._probe.measure(gaussians, self._state.scene.device, run)
             self._panel.record_psnr(step, score, len(self._probe.photos))
             self._psnr_time.spend(time.perf_counter() - start)
 

@@ -31,7 +31,10 @@ class Style:
     layer: Layer = "color"
     background: Color | None = (0.0, 0.0, 0.0)  # None leaves it transparent
     sh_degree: int | None = None  # at most
-    antialiased: bool = False
+    antialiased: bool | None = None  # by default, as the Gaussians say
+    gain: Color | None = (
+        None  # a photo's exposure compensation; it multiplies the scene, and not the background
+    )
 
     @property
     def surface(self) -> bool:
@@ -52,6 +55,8 @@ def draw(gaussians: Gaussians, camera: Camera, style: Style) -> np.ndarray:
 def picture_of(rendering: Rendering, style: Style) -> np.ndarray:
     """As `draw`, of what is already rendered over black."""
     color, alpha = _layer(rendering, style.layer)
+    if style.layer == "color" and style.gain:
+        color = color * color.new_tensor(style.gain)
     if style.layer == "alpha":
         color = alpha.expand(-1, -1, 3)
     elif style.background is None:
@@ -93,7 +98,8 @@ def _depth_colors(depth: Tensor, alpha: Tensor) -> Tensor:
     return stops[below].lerp(stops[below + 1], (place - below)[..., None])
 
 
-def psnr(picture: np.ndarray, photo: np.ndarray) -> float:
-    """Of two uint8 pictures, in dB; 100 if they are equal."""
-    error = torch.from_numpy(picture).float().sub_(torch.from_numpy(photo)).div_(255).square_().mean()
-    return -10 * float(error.clamp_min(1e-10).log10())
+def psnr(picture: np.ndarray, photo: np.ndarray, keep: np.ndarray | None = None) -> float:
+    """Of two uint8 pictures, in dB; 100 if they are equal. The uint8 mask `keep` [H, W] weighs the pixels."""
+    errors = torch.from_numpy(picture).float().sub_(torch.from_numpy(photo)).div_(255).square_().mean(dim=-1)
+    weights = torch.ones_like(errors) if keep is None else torch.from_numpy(keep).float()
+    return -10 * float(((errors * weights).sum() / weights.sum().clamp_min(1)).clamp_min(1e-10).log10())

@@ -14,7 +14,7 @@ import viser
 from mottle.errors import MottleError
 from mottle.viewer.connection import PrivateServer, sendable
 from mottle.viewer.frame_stream import IN_FLIGHT, FrameStream
-from mottle.viewer.session import Session
+from mottle.viewer.session import Session, move
 from mottle.viewer.state import EditedScene, RenderSettings, ViewerState
 from mottle.viewer.streams import own_stream
 
@@ -43,6 +43,13 @@ class RenderThread:
     def submit(self, job: Callable[[], None]) -> None:
         """Run `job` on the render thread, before the next frames."""
         self._jobs.append(job)
+        self.wake()
+
+    def reset_view(self, client: viser.ClientHandle) -> None:
+        """The first view may be a photo's, so its comparison has to be ended too."""
+        if session := self.sessions.get(client.client_id):
+            session.comparison = None
+        move(client, self._state.space.first_view)
         self.wake()
 
     def close(self) -> None:
@@ -83,7 +90,8 @@ class RenderThread:
         self.wake()
 
     async def _leave(self, client: viser.ClientHandle) -> None:
-        self.sessions.pop(client.client_id, None)
+        if session := self.sessions.pop(client.client_id, None):
+            self.submit(session.close)
 
 
 @contextmanager

@@ -18,6 +18,7 @@ from mottle.scene.gaussians import Gaussians
 from mottle.scene.playback import kept_for
 from mottle.scene.similarity import Similarity
 from mottle.training.progress import Progress
+from mottle.training.run.folder import Run
 from mottle.viewer.access import EVERY_ADDRESS, LOOPBACK
 from mottle.viewer.connection import PrivateServer, sendable
 from mottle.viewer.live import LiveTraining
@@ -56,6 +57,9 @@ class Viewer:
         mode: Who draws at first. "auto" is exact on a GPU or for a neural scene, and else the browser.
         max_size: The longest side at which photos are compared and scored. Give that of training.
         source: The file that the Gaussians were read from, so that what it has recorded carries over.
+        run: The record of the run, as `Trainer.record` gives it. Photos are compared at the poses and the
+            exposures that it has learned.
+        losses: The steps and losses from before a resumed run, with which the plot begins.
         up: The direction that is up, in place of the estimate.
         device: The one that draws; by default that of the Gaussians. A moving scene waits in host memory,
             and only its active segments go there.
@@ -74,6 +78,8 @@ class Viewer:
         mode: Mode = "auto",
         max_size: int | None = None,
         source: SceneFile | None = None,
+        run: Run | None = None,
+        losses: Sequence[tuple[int, float]] = (),
         up: Vector | None = None,
         device: torch.device | str | None = None,
     ) -> None:
@@ -83,15 +89,13 @@ class Viewer:
         exact = mode == "exact" or (
             mode == "auto" and (device.type == "cuda" or gaussians.decoder is not None)
         )
-        style = Style(
-            background=background, antialiased=gaussians.antialiased or bool(source and source.antialiased)
-        )
+        style = Style(background=background, antialiased=True if source and source.antialiased else None)
         gaussians, max_size = settled(kept_for(gaussians, device)), min(max_size or PHOTO_SIZE, MAX_SIDE)
         space = ViewerSpace(gaussians, [view.camera for view in views], up)
-        self.state = ViewerState(EditedScene(gaussians, space, device), RenderSettings(exact, style))
+        self.state = ViewerState(EditedScene(gaussians, space, device, run=run), RenderSettings(exact, style))
         self._probe = Probe(views, max_size, background)
         self._live: LiveTraining | None = None
-        self._closed = threading.Event()
+        self._closed, self._earlier_losses = threading.Event(), list(losses)
 
         self.server = PrivateServer(host, port, allowed_hosts)
         space.set_first_view(self.server)
@@ -104,11 +108,12 @@ class Viewer:
     def _add_panels(self, title: str, views: Sequence[View], max_size: int, source: SceneFile | None) -> None:
         server, gui, state = self.server, self.server.gui, self.state
         gui.set_panel_label(sendable(title))
+        server.set_up_page(sendable(title))
         gui.main_panel.dock_right()
         gui.main_panel.set_width(PANEL_WIDTH)
         tabs = gui.add_tab_group()
         with tabs.add_tab("View"):
-            add_display_panel(gui, state)
+            add_display_panel(server, state, self._render_thread)
         with tabs.add_tab("Crop"):
             add_crop_panel(server, state)
         if views:
@@ -144,26 +149,38 @@ class Viewer:
         return "\n".join(lines)
 
     def follow(
-        self, progress: Progress, *, save: Callable[[], Path], scene: Callable[[], Gaussians] | None = None
+        self,
+        progress: Progress,
+        *,
+        save: Callable[[], Path],
+        scene: Callable[[], Gaussians] | None = None,
+        run: Callable[[], Run] | None = None,
     ) -> None:
         """Call on the training thread with every `Progress`. It returns only once training is not paused.
 
         `save` is called from here when a client asks, and returns the file that it wrote.
         `scene` returns the whole of a long clip, of which `progress` has only the time window being trained.
+        `run` is `Trainer.record`, for the poses and exposures that have been learned so far.
         """
         if self._live is None:
             self._live = LiveTraining(
-                TrainingPanel(self.server.gui), self.state, self._render_thread, self._probe
+                TrainingPanel(self.server.gui, self._earlier_losses),
+                self.state,
+                self._render_thread,
+                self._probe,
             )
-        self._live.follow(progress, save, scene or (lambda: progress.gaussians))
+        self._live.follow(
+            progress, save, scene or (lambda: progress.gaussians), run or (lambda: self.state.scene.run)
+        )
 
-    def show(self, gaussians: Gaussians) -> None:
-        """Replace the scene with one that will not change any more."""
+    def show(self, gaussians: Gaussians, *, run: Run | None = None) -> None:
+        """Replace the scene with one that will not change any more, and the run's record if that is given."""
+        run = run or self.state.scene.run
         gaussians = settled(kept_for(gaussians, self.state.scene.device))
         # Through the render thread, so that no older snapshot can land after it.
-        self._render_thread.submit(lambda: self.state.change_scene(whole=gaussians))
+        self._render_thread.submit(lambda: self.state.change_scene(whole=gaussians, run=run))
         if self._live is not None:
-            self._live.finish(gaussians)
+            self._live.finish(gaussians, run)
 
     def wait(self) -> None:
         """Return at Ctrl-C, or once the viewer is closed."""

@@ -7,6 +7,7 @@ import numpy as np
 import viser
 
 from mottle.viewer.comparison import Comparison
+from mottle.viewer.connection import sendable
 from mottle.viewer.frame_stream import FrameStream
 from mottle.viewer.pictures import Color, draw
 from mottle.viewer.space import UP, ClientCamera
@@ -48,6 +49,8 @@ class Session:
     def __init__(self, client: viser.ClientHandle, stream: FrameStream) -> None:
         self.client, self.stream = client, stream
         self.comparison: Comparison | None = None
+        self._compared: Comparison | None = None  # the one that the window shows
+        self._caption: viser.NotificationHandle | None = None
         self._request: object = None  # what the last frame was drawn for
         self._framed: EditedScene | None = None
         self._refine_at: float | None = None  # set while the last frame is a draft
@@ -64,7 +67,7 @@ class Session:
         comparison = self.comparison
         if comparison is not None and not comparison.holds(camera, scene, settings):
             comparison = None
-        self._hide_helpers(comparison is not None)
+        self._compare(comparison)
         if settings.drawn_by_browser and comparison is None:
             self._set_near(scene.space.near(camera))
             self._hand_over(scene, settings.style.background, settings.time)
@@ -73,6 +76,29 @@ class Session:
         self._moving.hide()
         self._send_frame(scene, settings, camera, comparison)
         return self._refine_at
+
+    def close(self) -> None:
+        """The client has left."""
+        if self._compared is not None:
+            self._compared.on_visible(False)
+
+    def _compare(self, comparison: Comparison | None) -> None:
+        if comparison is self._compared:
+            return
+        if self._caption is not None:
+            self._caption.remove()
+        if self._compared is not None:
+            self._compared.on_visible(False)
+        self._compared, self._caption = comparison, None
+        if comparison is not None:
+            comparison.on_visible(True)
+        self._hide_helpers(comparison is not None)
+
+    def _show_caption(self, comparison: Comparison) -> None:
+        if self._caption is None:
+            self._caption = self.client.add_notification(sendable(comparison.view.name), comparison.caption)
+        elif self._caption.body != comparison.caption:
+            self._caption.body = comparison.caption
 
     def _send_frame(
         self,
@@ -94,7 +120,8 @@ class Session:
                 scene.active(settings.time), scene.space.camera_of(camera, settings.time), settings.style
             )
         else:
-            picture = comparison.draw(scene.active(settings.time), settings, camera.width, camera.height)
+            picture = comparison.draw(scene, settings, camera.width, camera.height)
+            self._show_caption(comparison)
         end = time.perf_counter()
         self.stream.send(picture, draft=draft, drawing=end - start)
         if draft:

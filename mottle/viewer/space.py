@@ -3,6 +3,7 @@
 Viser's clipping planes, flying speed and float32 arithmetic then suit a scene of any size and place.
 """
 
+import copy
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -10,10 +11,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 import viser
+from torch.nn.functional import normalize
 
 from mottle.scene.camera import Camera, Vector
 from mottle.scene.clearance import clearance
 from mottle.scene.edits import transform_camera
+from mottle.scene.framing import Frame
 from mottle.scene.gaussians import Gaussians
 from mottle.scene.paths import NEAR_IN_RADII, orbit, vertical_fov_degrees
 from mottle.scene.rotations import matrix_from_quaternion, quaternion_from_matrix
@@ -77,8 +80,18 @@ class ViewerSpace:
     def __init__(
         self, gaussians: Gaussians, cameras: Sequence[Camera] = (), up: Vector | None = None
     ) -> None:
-        frame = viewing_frame(gaussians, cameras, up)
-        self.up = frame.up  # in the world
+        self._cameras, self._first_frame = cameras, viewing_frame(gaussians, cameras, up)
+        self._fit(self._first_frame)
+
+    def with_up(self, up: torch.Tensor) -> "ViewerSpace":
+        """Around the same subject, with the unit vector `up` [3], in the world, as its z."""
+        first, turned = self._first_frame, copy.copy(self)
+        ahead = first.forward if abs(first.forward @ up) < 0.9 else first.up
+        turned._fit(replace(first, up=up, forward=normalize(ahead - (ahead @ up) * up, dim=0)))
+        return turned
+
+    def _fit(self, frame: Frame) -> None:
+        cameras, self.up = self._cameras, frame.up  # in the world
         self._clearance = clearance(frame, cameras)
         rotation = torch.stack([torch.linalg.cross(frame.forward, frame.up), frame.forward, frame.up])
         self.viewer_from_world = Similarity(
@@ -104,17 +117,9 @@ class ViewerSpace:
         """The camera in the scene's world that sees what `camera` sees."""
         pose, axes = np.eye(4), camera.axes
         pose[:3, :3], pose[:3, 3] = axes, -axes @ camera.position
-        focal = camera.height / 2 / math.tan(camera.fov / 2)
-        lens = (
-            focal,
-            focal,
-            camera.width / 2,
-            camera.height / 2,
-            camera.width,
-            camera.height,
-            self.near(camera),
-            time,
-        )
+        width, height = camera.width, camera.height
+        focal = height / 2 / math.tan(camera.fov / 2)
+        lens = (focal, focal, width / 2, height / 2, width, height, self.near(camera), time)
         return transform_camera(Camera(torch.from_numpy(pose), *lens), self._world_from_viewer)
 
     def near(self, camera: ClientCamera) -> float:

@@ -11,7 +11,9 @@ import torch
 
 from mottle.scene.gaussians import Gaussians
 from mottle.scene.playback import Player, most_at_once, player
-from mottle.scene.rotations import matrix_from_quaternion
+from mottle.scene.rotations import matrix_from_quaternion, multiply_quaternions, quaternion_from_matrix
+from mottle.scene.similarity import Similarity, as_float64
+from mottle.training.run.folder import Run
 from mottle.viewer.pictures import Style
 from mottle.viewer.space import ViewerSpace
 from mottle.viewer.splats import AnimationBuffer, BrowserSplats
@@ -31,6 +33,10 @@ class Box:
             points.new_tensor(self.wxyz)
         )
         return (along_edges.abs() <= points.new_tensor(self.size) / 2).all(dim=1)
+
+    def turned(self, move: Similarity) -> "Box":
+        wxyz = multiply_quaternions(quaternion_from_matrix(move.rotation), as_float64(self.wxyz))
+        return Box(tuple(move(as_float64(self.center)).tolist()), self.size, tuple(wxyz.tolist()))
 
 
 @dataclass(frozen=True)
@@ -55,6 +61,7 @@ class EditedScene:
     device: torch.device  # that draws
     crop: Box | None = None
     splat_scale: float = 1.0
+    run: Run | None = None  # for the poses and exposures that were learned together with `whole`
 
     def cropped(self) -> Gaussians:
         return self.whole if self.crop is None else self.whole[self.crop.holds(self.space.place(self.whole))]
@@ -93,9 +100,23 @@ class ViewerState:
     """Any thread may change it. `scene` and `settings` are replaced whole, so readers need no lock."""
 
     def __init__(self, scene: EditedScene, settings: RenderSettings) -> None:
-        self.scene, self.settings, self.space = scene, settings, scene.space
+        self.scene, self.settings = scene, settings
         self.on_change: Callable[[], None] = lambda: None
+        # Each is called with the new viewer space from the old, to move what it has placed there.
+        self.on_turn: list[Callable[[Similarity], None]] = []
         self._lock = threading.Lock()
+
+    @property
+    def space(self) -> ViewerSpace:
+        return self.scene.space
+
+    def turn(self, up: torch.Tensor) -> None:
+        """Make `up` [3], in the world, the direction that is up. For the server's thread only."""
+        old, new = self.space, self.space.with_up(up)
+        move, crop = new.viewer_from_world @ old.viewer_from_world.inverse(), self.scene.crop
+        self.change_scene(space=new, crop=crop and crop.turned(move))
+        for callback in self.on_turn:
+            callback(move)
 
     piece = property(lambda self: self.scene)
 

@@ -8,7 +8,7 @@ import pytest
 from mottle.errors import InputError
 from mottle.training.progress import Progress
 from mottle.viewer.live import MIN_INTERVAL, PsnrProbe, TimeBudget
-from mottle.viewer.panels.training import MAX_POINTS, thinned
+from mottle.viewer.panels.training import MAX_POINTS, thinned, value_axis
 from tests.viewer.subjects import PHOTO_BLUE, subject, until
 from tests.viewer.wire import client_camera_of, has_text, notice, shows
 
@@ -89,6 +89,54 @@ def test_nothing_is_copied_while_nobody_watches(serve, views):
     viewer = serve(views=views)
     for step in range(3):
         viewer.follow(Progress(step, 3, 0.1, gaussians=None), save=None)
+    assert len(viewer.state.scene.whole) == 300
+
+
+def plots(client):
+    """The properties of the loss's plot and the PSNR's, as the server has last told them."""
+    found = {each["uuid"]: dict(each["props"]) for each in client.of_type("GuiUplotMessage")}
+    for update in client.of_type("GuiUpdateMessage"):
+        found.get(update["uuid"], {}).update(update["updates"])
+    return list(found.values())
+
+
+def test_a_page_opened_after_the_end_shows_the_last_scenes_score(serve, connect, views):
+    viewer = serve(views=views, background=PHOTO_BLUE)
+    client = connect(viewer)
+    viewer.follow(Progress(4, 12, 0.1, subject(seed=1)), save=None)
+    until(lambda: has_text(client, "dB on 4 training views"))
+    client.close()
+    until(lambda: not viewer._render_thread.sessions)
+    viewer.follow(Progress(12, 12, 0.1, subject()), save=None)
+    viewer.show(subject())
+    client, score = connect(viewer), PsnrProbe(views, 64, PHOTO_BLUE).measure(subject())
+    until(lambda: has_text(client, f"step 12 of 12, loss 0.1000<br>PSNR {score:.2f} dB on 4 training views<"))
+
+
+def test_a_resumed_runs_plot_begins_with_its_earlier_losses_and_spans_all_steps(serve, connect):
+    viewer = serve(losses=[(100, 0.0093), (200, 0.0052)])
+    client = connect(viewer)
+    viewer.follow(Progress(300, 1000, 0.0041, subject()), save=None)
+    loss = until(lambda: [each for each in plots(client) if each["visible"]])[0]
+    assert (loss["scales"]["x"]["range"], loss["scales"]["y"]["range"]) == ([0, 1000], [0.004, 0.01])
+
+
+def test_ticks_span_the_values_and_have_different_labels():
+    random = np.random.default_rng(0)
+    for level, spread in 10 ** random.uniform((-5, -7), (2, 0), (500, 2)):
+        values = level * (1 + spread * random.random(3))
+        low, high, step = value_axis(values)
+        labels = [f"{tick:.3f}" for tick in np.arange(low, high + step / 2, step)]
+        assert low <= values.min() <= values.max() <= high and 2 <= len(set(labels)) == len(labels) <= 5
+
+
+def test_training_goes_on_if_there_is_no_memory_for_the_viewers_copy(serve, connect):
+    def too_large():
+        raise RuntimeError("CUDA error: out of memory")
+
+    viewer = serve()
+    connect(viewer)
+    viewer.follow(Progress(1, 2, 0.1, None), save=None, scene=too_large)
     assert len(viewer.state.scene.whole) == 300
 
 

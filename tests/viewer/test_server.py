@@ -139,6 +139,36 @@ def test_a_web_format_stands_as_the_viewer_shows_it(serve, connect, tmp_path):
     assert turn[:, 0].tolist() == pytest.approx([0, -1, 0], abs=1e-6)
 
 
+def test_a_scene_is_flipped_with_its_crop_and_its_path_and_exported_so(serve, connect, tmp_path):
+    viewer = serve()
+    client = connect(viewer, 480, 360)
+    client.set("Centre", (0.3, 0.0, 0.8))
+    client.set("Crop to box", True)
+    places = []
+    for count in (1, 2):
+        client.orbit_to(count, 480, 360)
+        client.set("Add key frame")
+        until(lambda: has_text(client, f"Key frames: {count}"))  # noqa: B023
+        places.append(viewer.state.space.camera_of(client_camera_of(viewer)).position)
+    kept = viewer.state.scene.cropped()
+    assert 50 < len(kept) < 250
+
+    client.set("Up", "Flipped")
+    until(lambda: viewer.state.space.up.tolist() == [0, 1, 0] and shows(viewer, client, kept))
+    until(lambda: client_camera_of(viewer).stands_at(viewer.state.space.first_view))
+    assert viewer.state.space.camera_of(client_camera_of(viewer)).camera_from_world[1, 1] < -0.9
+    client.set("Save path")
+    (tmp_path / "path.json").write_bytes(download(client, "camera-path.json"))
+    for key, place in zip(read_camera_path(tmp_path / "path.json").key_frames, places, strict=True):
+        assert torch.allclose(key.position, place)
+    client.set("Format", ".glb")
+    client.set("Download scene")
+    (tmp_path / "upright.glb").write_bytes(download(client, "subject.glb"))
+    file = read_scene(tmp_path / "upright.glb")
+    assert len(file.gaussians) == len(kept)
+    assert file.file_from_capture.rotation[:, 1].tolist() == pytest.approx([0, -1, 0], abs=1e-6)
+
+
 def test_a_screenshot_is_exact_even_in_browser_mode(serve, connect):
     viewer = serve(mode="browser")
     client = connect(viewer)

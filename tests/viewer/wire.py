@@ -29,6 +29,17 @@ def notice(client, title):
     return until(found)["body"]
 
 
+def notices(client):
+    """The properties of the notifications that have not been removed, as the server has last told them."""
+    shown = {}
+    for message in list(client.messages):
+        if message["type"] in ("NotificationShowMessage", "NotificationUpdateMessage"):
+            shown[message["uuid"]] = message["props"]
+        elif message["type"] == "RemoveNotificationMessage":
+            shown.pop(message["uuid"], None)
+    return list(shown.values())
+
+
 def has_text(client, text):
     return any(text in str(message) for message in client.messages)
 

@@ -9,12 +9,11 @@ import numpy as np
 import viser
 
 from mottle.datasets.capture import View
-from mottle.datasets.photos import load_photos
-from mottle.viewer.comparison import Comparison
+from mottle.viewer.comparison import Comparison, as_trained
 from mottle.viewer.connection import sendable
 from mottle.viewer.panels.inputs import assign, bounded
 from mottle.viewer.panels.timeline import Timeline
-from mottle.viewer.pictures import draw, psnr
+from mottle.viewer.pictures import Style
 from mottle.viewer.render_thread import RenderThread, reporting
 from mottle.viewer.session import HELPERS, move
 from mottle.viewer.space import ClientCamera
@@ -61,10 +60,9 @@ class CamerasPanel:
         self._timeline = timeline
         self._views = {sendable(view.name): view for view in views}
         self._group = server.scene.add_frame(f"{HELPERS}/cameras", show_axes=False, visible=False)
-        self._frusta_added = False
-        self._wanted: dict[
-            int, tuple[str, float]
-        ] = {}  # by client, a photo and a time: only the latest is served
+        self._frusta: list[viser.CameraFrustumHandle] = []
+        self._last_chosen = NO_VIEW
+        self._wanted: dict[int, str] = {}  # by client; only its latest choice is served
 
         gui = server.gui
         self._shown = gui.add_checkbox("Show cameras", False, hint="Click one to go there.")
@@ -81,6 +79,7 @@ class CamerasPanel:
         self._shown.on_update(self._show_frusta)
         self._choice.on_update(self._choose)
         self._steps.on_click(self._step)
+        state.on_turn.append(lambda _: self._draw_frusta() if self._frusta else None)
 
         @wipe.on_update
         async def _(_: viser.GuiEvent) -> None:
@@ -88,11 +87,15 @@ class CamerasPanel:
 
     async def _show_frusta(self, _: viser.GuiEvent) -> None:
         self._group.visible = self._shown.value
-        if not self._frusta_added:
-            self._frusta_added = True
-            places = self._places()
-            for number, names in enumerate(places[:: math.ceil(len(places) / MAX_FRUSTA)]):
-                self._add_frustum(number, names)
+        if not self._frusta:
+            self._draw_frusta()
+
+    def _draw_frusta(self) -> None:
+        for frustum in self._frusta:
+            frustum.remove()
+        places = self._places()
+        some = places[:: math.ceil(len(places) / MAX_FRUSTA)]
+        self._frusta = [self._add_frustum(number, names) for number, names in enumerate(some)]
 
     def _places(self) -> list[list[str]]:
         """The names of the photos, with those together that a camera took without moving."""
@@ -102,10 +105,15 @@ class CamerasPanel:
             places.setdefault(name if view.camera.time is None else pose, []).append(name)
         return list(places.values())
 
-    def _add_frustum(self, number: int, names: list[str]) -> None:
-        viewpoint = self._state.space.client_camera_of(self._views[names[0]].camera)
+    def _viewpoint(self, view: View) -> ClientCamera:
+        scene = self._state.scene
+        return scene.space.client_camera_of(as_trained(view.name, view.camera, Style(), scene.run)[0])
+
+    def _add_frustum(self, number: int, names: list[str]) -> viser.CameraFrustumHandle:
+        viewpoint = self._viewpoint(self._views[names[0]])
         frustum = add_frustum(self._server.scene, f"{self._group.name}/{number}", viewpoint, (90, 170, 255))
         frustum.on_click(partial(self._click, names))
+        return frustum
 
     async def _click(self, names: list[str], event: viser.SceneNodePointerEvent) -> None:
         now = self._state.settings.time
@@ -118,7 +126,7 @@ class CamerasPanel:
 
     async def _step(self, event: viser.GuiEvent) -> None:
         names, by = [*self._views], 1 if self._steps.value == "Next" else -1
-        here = names.index(self._choice.value) if self._choice.value in self._views else -(by > 0)
+        here = names.index(self._last_chosen) if self._last_chosen in self._views else -(by > 0)
         self._visit(event.client, names[(here + by) % len(names)])
 
     def _visit(self, client: viser.ClientHandle | None, name: str) -> None:
@@ -131,30 +139,28 @@ class CamerasPanel:
             taken = self._views[name].camera.time
             self._timeline.go_to(self._state.settings.time if taken is None else taken)
         assign(self._choice, name)
-        self._wanted[session.client.client_id] = name, self._state.settings.time
+        self._wanted[session.client.client_id] = self._last_chosen = name
         self._render_thread.submit(lambda: self._compare(session.client))
 
     def _compare(self, client: viser.ClientHandle) -> None:
-        wanted, session = (
-            self._wanted.pop(client.client_id, None),
-            self._render_thread.sessions.get(client.client_id),
-        )
-        window = ClientCamera.of(client.camera)
-        if wanted is None or session is None or window is None:
+        name = self._wanted.pop(client.client_id, None)
+        session, window = self._render_thread.sessions.get(client.client_id), ClientCamera.of(client.camera)
+        if name is None or session is None or window is None:
             return
-        (name, time), session.comparison = wanted, None
+        session.comparison = None
         if (view := self._views.get(name)) is None:
             return
-        viewpoint = self._state.space.client_camera_of(view.camera)
+        viewpoint, state, list_it = self._viewpoint(view), self._state, partial(self._list, name)
         overhang = max(1.0, viewpoint.width / viewpoint.height * window.height / window.width)
         move(client, replace(viewpoint, fov=2 * math.atan(overhang * math.tan(viewpoint.fov / 2))))
         with reporting(client, f"No photo to compare with at {view.name}"):
-            style = replace(self._state.settings.style, layer="color")
-            [(camera, photo)] = load_photos(
-                [view], max_size=self._max_size, background=style.background or (0, 0, 0)
+            session.comparison = Comparison(
+                view, viewpoint, self._max_size, state.scene, state.settings, list_it
             )
-            camera = replace(camera, time=time)
-            session.comparison = Comparison(viewpoint, camera, photo)
-            score = psnr(draw(self._state.scene.active(time), camera, style), photo)
-            body = f"Photo left, scene right. PSNR {score:.2f} dB at {camera.width}x{camera.height}."
-            client.add_notification(sendable(view.name), body, auto_close_seconds=5)
+        if session.comparison is None:
+            list_it(False)
+
+    def _list(self, name: str, shown: bool) -> None:
+        """The page reports only a change of the list, so a photo can be chosen again only once it is cleared."""
+        if name == self._last_chosen:
+            assign(self._choice, name if shown else NO_VIEW)

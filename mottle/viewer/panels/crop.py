@@ -30,18 +30,31 @@ def add_crop_panel(server: viser.ViserServer, state: ViewerState) -> None:
         f"{HELPERS}/crop/edges", _EDGES * start.size, (255, 200, 60), thickness=2, thickness_units="screen"
     )
 
-    async def apply(_: object) -> None:
+    def read_box() -> Box:
         wxyz = bounded_vector(handle.wxyz.tolist(), -1, 1, size=4)
-        box = Box(
+        return Box(
             bounded_vector(center.value, -REACH, REACH),
             bounded_vector(size.value, SMALLEST, REACH),
             wxyz if math.hypot(*wxyz) > 0.5 else start.wxyz,
         )
+
+    def show_box() -> None:
+        box = read_box()
         handle.position, handle.visible = np.array(box.center), enabled.value and outlined.value
         handle.scale = max(box.size) / 2  # the browser's splats would bury smaller arrows
         outline.points = (_EDGES * box.size).astype(np.float32)
         state.change_scene(crop=box if enabled.value else None)
 
+    def set_box(box: Box) -> None:
+        assign(center, box.center)
+        assign(size, box.size)
+        handle.wxyz = np.array(box.wxyz)
+        show_box()
+
+    async def apply(_: object) -> None:
+        show_box()
+
+    state.on_turn.append(lambda move: set_box(read_box().turned(move)))
     for control in (enabled, outlined, center, size):
         control.on_update(apply)
 
@@ -51,8 +64,5 @@ def add_crop_panel(server: viser.ViserServer, state: ViewerState) -> None:
         await apply(event)
 
     @reset.on_click
-    async def _(event: object) -> None:
-        assign(center, start.center)
-        assign(size, start.size)
-        handle.wxyz = np.array(start.wxyz)
-        await apply(event)
+    async def _(_: object) -> None:
+        set_box(start)

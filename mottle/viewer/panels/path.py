@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 import viser
 
+from mottle.scene.camera import Camera
 from mottle.scene.edits import transform_camera
 from mottle.scene.paths import MAX_SECONDS, CameraPath
 from mottle.scene.playback import key_frame_times
@@ -37,9 +38,9 @@ class PathPanel:
         timeline: Timeline,
         capture_from_world: Similarity,
     ) -> None:
-        self._server, self._space, self._capture_from_world = server, state.space, capture_from_world
+        self._server, self._capture_from_world = server, capture_from_world
         self._state, self._timeline = state, timeline
-        self._key_frames: list[tuple[ClientCamera, float]] = []  # where and when
+        self._key_frames: list[Camera] = []  # in the world, each with the time at which it was added
         self._markers: list[viser.SceneNodeHandle] = []
         self._playing: dict[int, object] = {}  # by client, a token of the preview that it is watching
         self._group = server.scene.add_frame(f"{HELPERS}/path", show_axes=False)
@@ -64,15 +65,14 @@ class PathPanel:
         self._shown.on_update(self._redraw)
         self._play_button.on_click(self._play)
         self._save_button.on_click(self._save)
+        state.on_turn.append(lambda _: self._draw())
         self._update_controls()
 
     def _path(self) -> CameraPath | None:
         if len(self._key_frames) < 2:
             return None
         keyed = self._timeline.moves and self._timing.value == KEYED
-        cameras = [
-            self._space.camera_of(camera, when if keyed else None) for camera, when in self._key_frames
-        ]
+        cameras = [camera if keyed else replace(camera, time=None) for camera in self._key_frames]
         return CameraPath(
             cameras, bounded(self._seconds.value, SHORTEST_SECONDS, MAX_SECONDS), self._loop.value
         )
@@ -80,24 +80,28 @@ class PathPanel:
     async def _add(self, event: viser.GuiEvent) -> None:
         camera = None if event.client is None else ClientCamera.of(event.client.camera)
         if camera is not None and len(self._key_frames) < MAX_KEY_FRAMES:
-            self._key_frames.append((replace(camera, width=1920, height=1080), self._state.settings.time))
-            await self._redraw(event)
+            wide = replace(camera, width=1920, height=1080)
+            self._key_frames.append(self._state.space.camera_of(wide, self._state.settings.time))
+            self._draw()
 
     async def _remove(self, event: viser.GuiEvent) -> None:
         del self._key_frames[0 if self._removal.value == "All" else -1 :]
-        await self._redraw(event)
+        self._draw()
 
-    async def _redraw(self, event: viser.GuiEvent) -> None:
-        scene, group = self._server.scene, self._group.name
+    async def _redraw(self, _: viser.GuiEvent) -> None:
+        self._draw()
+
+    def _draw(self) -> None:
+        scene, group, space = self._server.scene, self._group.name, self._state.space
         for marker in self._markers:
             marker.remove()
         self._markers = [
-            add_frustum(scene, f"{group}/{n}", camera, COLOR)
-            for n, (camera, _) in enumerate(self._key_frames)
+            add_frustum(scene, f"{group}/{n}", space.client_camera_of(camera), COLOR)
+            for n, camera in enumerate(self._key_frames)
         ]
         if path := self._path():
             cameras = path.at(np.linspace(0, 1, 16 * len(self._key_frames)))
-            points = np.array([self._space.viewer_from_world(camera.position).numpy() for camera in cameras])
+            points = np.array([space.viewer_from_world(camera.position).numpy() for camera in cameras])
             segments = np.stack([points[:-1], points[1:]], axis=1)
             self._markers.append(
                 scene.add_line_segments(
@@ -124,7 +128,7 @@ class PathPanel:
         token = self._playing[client.client_id] = object()
         start, share = time.perf_counter(), 0.0
         while self._playing.get(client.client_id) is token:
-            move(client, self._space.client_camera_of(path.at([share])[0]))
+            move(client, self._state.space.client_camera_of(path.at([share])[0]))
             times = key_frame_times(path, np.array([share]))
             self._timeline.go_to(times[0] if times else self._timeline.stretch.after(share * path.seconds))
             if share == 1 or client.client_id not in self._server.get_clients():

@@ -2,6 +2,7 @@
 
 import math
 import threading
+from collections.abc import Sequence
 
 import numpy as np
 import viser
@@ -11,37 +12,39 @@ from mottle.training.progress import Progress
 from mottle.viewer.panels.inputs import as_text, assign
 
 MAX_POINTS = 300  # in a plot; a longer curve is averaged down
+# The page labels a tick with three decimals at most, so ticks any closer would have the same label.
+TICK_STEPS = [digit * 10.0**power for power in range(-3, 3) for digit in (1, 2, 5)]
 
 
 class TrainingPanel:
     """Buttons only leave a request, which the training thread picks up between steps."""
 
-    def __init__(self, gui: viser.GuiApi) -> None:
+    def __init__(self, gui: viser.GuiApi, losses: Sequence[tuple[int, float]] = ()) -> None:
+        """`losses` are the steps and losses from before the run was resumed."""
         self.paused = False
         self._saver: viser.ClientHandle | None = None
-        self._where, self._psnr_label = "", ""
-        self._losses: list[tuple[int, float]] = []
+        self._step = self._steps = self._scored_views = 0
+        self._losses = [(step, loss) for step, loss in losses if math.isfinite(loss)]
         self._psnrs: list[tuple[int, float]] = []
-        self._state, self._percent, self._lock = "Training", 0.0, threading.Lock()
+        self._state, self._lock = "Training", threading.Lock()
         with gui.add_folder("Training", order=-1):
             self._pause = gui.add_button("Pause")
             self._save = gui.add_button("Save now")
             self._status = gui.add_html("")
             self._bar = gui.add_progress_bar(0)
-            self._loss_plot = _add_plot(gui, "Loss", "#ffa94d")
-            self._psnr_plot = _add_plot(gui, "PSNR", "#4dabf7")
+            self._loss_plot = _Plot(gui, "Loss", "#ffa94d")
+            self._psnr_plot = _Plot(gui, "PSNR, dB", "#4dabf7")
         self._pause.on_click(self._toggle)
         self._save.on_click(self._ask_to_save)
 
     def record(self, progress: Progress) -> None:
-        self._where = f"step {progress.step:,} of {progress.steps:,}"
-        self._percent = 100 * min(1, progress.step / max(1, progress.steps))
+        self._step, self._steps = progress.step, progress.steps
         if math.isfinite(progress.loss):
             self._losses.append((progress.step, progress.loss))
 
     def record_psnr(self, step: int, psnr: float, views: int) -> None:
         self._psnrs.append((step, psnr))
-        self._psnr_label = f"PSNR {psnr:.2f} dB on {views} training view{'s' * (views > 1)}"
+        self._scored_views = views
         self._draw()
 
     def take_save_request(self) -> viser.ClientHandle | None:
@@ -64,12 +67,18 @@ class TrainingPanel:
         with self._lock:
             loss = f", loss {self._losses[-1][1]:.4f}" if self._losses else ""
             self._pause.label = "Resume" if self.paused else "Pause"
-            self._status.content = as_text(f"{self._state}: {self._where}{loss}", self._psnr_label)
-            assign(self._bar, self._percent)
-            for plot, points in ((self._loss_plot, self._losses), (self._psnr_plot, self._psnrs)):
-                plot.visible = len(points) > 1
-                if len(points) > 1:
-                    plot.data = thinned(points)
+            where = f"step {self._step:,} of {self._steps:,}"
+            self._status.content = as_text(f"{self._state}: {where}{loss}", self._psnr_line())
+            assign(self._bar, 100 * min(1, self._step / max(1, self._steps)))
+            self._loss_plot.show(self._losses, self._steps)
+            self._psnr_plot.show(self._psnrs, self._steps)
+
+    def _psnr_line(self) -> str:
+        if not self._psnrs:
+            return ""
+        (step, psnr), views = self._psnrs[-1], self._scored_views
+        when = "" if step == self._step else f", at step {step:,}"
+        return f"PSNR {psnr:.2f} dB on {views} training view{'s' * (views > 1)}{when}"
 
     async def _toggle(self, _: viser.GuiEvent) -> None:
         self.paused = not self.paused
@@ -87,16 +96,42 @@ def thinned(points: list[tuple[int, float]]) -> tuple[np.ndarray, np.ndarray]:
     return np.ascontiguousarray(steps), np.ascontiguousarray(values)
 
 
-def _add_plot(gui: viser.GuiApi, label: str, color: str) -> viser.GuiUplotHandle:
-    return gui.add_uplot(
-        (np.zeros(1), np.zeros(1)),
-        (
-            uplot.Series(label="Step"),
-            uplot.Series(label=label, stroke=color, width=2, points={"show": False}),
-        ),
-        scales={"x": uplot.Scale(time=False)},
-        axes=(uplot.Axis(size=28), uplot.Axis(label=label, size=44, labelSize=16, space=20)),
-        legend=uplot.Legend(show=False),
-        height=110,
-        visible=False,
-    )
+def value_axis(values: np.ndarray) -> tuple[float, float, float]:
+    """The lowest tick, the highest, and the step between them: at most four steps, which span `values`."""
+    low, high = float(values.min()), float(values.max())
+    step = next((each for each in TICK_STEPS if math.ceil(high / each) - low // each <= 4), TICK_STEPS[-1])
+    first = low // step
+    return round(first * step, 3), round(max(math.ceil(high / step), first + 1) * step, 3), step
+
+
+class _Plot:
+    """Both its ranges are stated. The page's own would stay at those of the data that it happened to get first."""
+
+    def __init__(self, gui: viser.GuiApi, title: str, color: str) -> None:
+        self._ranges: object = None
+        self._title = gui.add_html(as_text(title), visible=False)
+        self._handle = gui.add_uplot(
+            (np.zeros(1), np.zeros(1)),
+            (
+                uplot.Series(label="Step"),
+                uplot.Series(label=title, stroke=color, width=2, points={"show": False}),
+            ),
+            legend=uplot.Legend(show=False),
+            height=110,
+            padding=(8, 24, 0, 0),
+            visible=False,
+        )
+
+    def show(self, points: list[tuple[int, float]], steps: int) -> None:
+        if len(points) < 2:
+            return
+        self._handle.data = _, values = thinned(points)
+        low, high, step = value_axis(values)
+        if self._ranges != (steps, low, high, step):  # a change makes the page build the plot anew
+            self._ranges = steps, low, high, step
+            self._handle.scales = {
+                "x": uplot.Scale(time=False, range=(0, max(steps, 1))),
+                "y": uplot.Scale(range=(low, high)),
+            }
+            self._handle.axes = (uplot.Axis(size=28, space=70), uplot.Axis(size=52, space=1, incrs=[step]))
+        self._title.visible = self._handle.visible = True
