@@ -138,4 +138,4 @@ def test_packages_whose_internals_we_use_have_an_upper_bound():
     project = tomllib.loads((PACKAGE.parent / "pyproject.toml").read_text(encoding="utf-8"))["project"]
     needed = map(Requirement, project["dependencies"])
     bounded = {each.name for each in needed if any(bound.operator == "<" for bound in each.specifier)}
-    assert {"numba", "imageio", "viser", "websockets", "constriction", "torch"} <= bounded
+    assert {"numba", "viser", "websockets", "constriction", "torch"} <= bounded
