@@ -11,9 +11,12 @@ from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
 
+import numpy as np
+
 from mottle.datasets import images
 from mottle.datasets.color.converting import is_damaged, name_unless_srgb
 from mottle.datasets.color.tags import color_space_of
+from mottle.datasets.exif import gps_of
 from mottle.datasets.notes import counted, listed
 from mottle.datasets.text_files import unescaped
 from mottle.errors import InputError
@@ -40,6 +43,10 @@ class PhotoFile:
     sideways: bool  # whether its EXIF rotation exchanges width and height
     color_space: str | None = None  # its name, unless it is sRGB
     bad_profile: bool = False
+
+    def named(self, label: str) -> str:
+        """`label` with the photo's extension, which some camera files leave out."""
+        return label if label.lower().endswith(self.path.suffix.lower()) else label + self.path.suffix
 
 
 def refuse_too_many(count: int, source: Path) -> None:
@@ -205,6 +212,14 @@ def fullest_folder(names: Sequence[str], folders: Sequence[Path], *, anywhere: b
     return max(counts, key=counts.__getitem__)
 
 
+def gps_in(path: Path) -> np.ndarray | None:
+    """The longitude, latitude and height in a photo's EXIF, with a height of zero if it has none."""
+    with suppress(InputError), images.opened(path) as image:
+        if fix := gps_of(image):
+            return np.array([fix[1], fix[0], fix[2] or 0.0])
+    return None
+
+
 def _read_header(path: Path) -> PhotoFile:
     with images.opened(path) as image:
         size, sideways, space = (
@@ -213,12 +228,6 @@ def _read_header(path: Path) -> PhotoFile:
             color_space_of(image),
         )
         return PhotoFile(path, *size, sideways, name_unless_srgb(space, image.mode), is_damaged(space))
-
-
-def find_photos_near(names: Sequence[str], source: Path, notes: list[str]) -> dict[str, PhotoFile]:
-    """As `find_photos`, for a file that does not say in which folders its photos are."""
-    folder = fullest_folder(names, [child(source.parent, name) for name in PHOTO_FOLDERS], anywhere=True)
-    return find_photos(names, folder, source, notes, anywhere=True)
 
 
 def find_photos(

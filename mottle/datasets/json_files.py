@@ -2,30 +2,33 @@
 
 import json
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from mottle.datasets.text_files import read_text, shown
+from mottle.datasets.text_files import MAX_DOCUMENT_BYTES, read_text, shown
 from mottle.errors import InputError
 
 Document = dict[str, Any]  # keys in lower case, and no nulls
 
+MAX_BYTES_WITH_POINTS = 2 << 30  # of a file that lists the sparse points too, at some 300 bytes each
+
 
 @dataclass(frozen=True)
 class Entry:
-    """What a file says about one photo."""
+    """What a file says about one photo or camera."""
 
     name: str  # empty if the whole file is meant
     fields: Mapping[str, Any]  # its own, over those at the top of its file
     source: Path
+    noun: str = field(default="frame", kw_only=True)  # the format's own word for it
 
     @property
     def where(self) -> str:
-        return f"In {self.source}, the frame {self.name}" if self.name else str(self.source)
+        return f"In {self.source}, the {self.noun} {self.name}" if self.name else str(self.source)
 
     def error(self, cause: str, remedy: str = "Correct it or export the cameras again.") -> InputError:
         return InputError(f"{self.where} {cause}. {remedy}")
@@ -38,6 +41,12 @@ class Entry:
         except (TypeError, ValueError, OverflowError):
             pass
         raise self.error(f"has {key} = {shown(value)}, which is not a finite number")
+
+    def part(self, key: str) -> "Entry":
+        """The object under `key`."""
+        if not isinstance(fields := self.fields.get(key), dict):
+            raise self.error(f"has no {shown(key)} with named fields")
+        return replace(self, fields=fields)
 
     def flag(self, key: str) -> bool:
         value = self.fields.get(key)
@@ -64,11 +73,27 @@ class Entry:
         return matrix[:3]
 
 
-def read_json(path: Path) -> Any:
-    """Its objects are Documents."""
-    text = read_text(path)
+def read_json(
+    path: Path,
+    *,
+    compact: Callable[[Document], Any] | None = None,
+    keep_names: bool = False,
+    limit: int = MAX_DOCUMENT_BYTES,
+) -> Any:
+    """Its objects are Documents, or what `compact` makes of those that there are many of.
+
+    With `keep_names`, an object of objects is a table by name, and keeps the spelling of its keys.
+    """
+
+    def tidied(pairs: list[tuple[str, Any]]) -> Any:
+        fields = _tidied(pairs)
+        if keep_names and all(isinstance(value, dict) for _, value in pairs):
+            return dict(pairs)
+        return (compact and compact(fields)) or fields
+
+    text = read_text(path, limit)
     try:
-        return json.loads(text, object_pairs_hook=_tidied)
+        return json.loads(text, object_pairs_hook=tidied)
     except json.JSONDecodeError as error:
         place = f"line {error.lineno}, column {error.colno}"
         raise InputError(f"{path} is not valid JSON at {place}: {_diagnosis(error)}") from error

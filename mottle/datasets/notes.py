@@ -5,6 +5,11 @@ from typing import TypeVar
 
 from mottle.errors import InputError
 
+ROLLING_SHUTTER = (
+    "Motion during an exposure is ignored: the cameras have a rolling shutter, but each photo gets one pose. "
+    "Where a camera moved fast, expect some blur."
+)
+
 Item = TypeVar("Item")
 Read = TypeVar("Read")
 

@@ -22,7 +22,7 @@ NEAR = 0.25  # of the dome's radius
 
 
 @dataclass(frozen=True)
-class _Entry(Entry):
+class _RigEntry(Entry):
     row: int
     rig_camera: str
 
@@ -47,7 +47,7 @@ def read_panoptic(main: Path) -> Capture:
     return timed(Capture(main.parent, "Panoptic", views, *points, held, notes), rate=None)
 
 
-def _entries(path: Path) -> list[_Entry]:
+def _entries(path: Path) -> list[_RigEntry]:
     document = read_object(path)
     tables = _tables(document, path)
     refuse_too_many(sum(map(len, tables["fn"])), path)
@@ -60,7 +60,7 @@ def _entries(path: Path) -> list[_Entry]:
                 )
             own = {key: table[row][column] for key, table in tables.items()}
             camera = own.get("cam_id", PurePosixPath(portable(name)).parent.name or column)
-            entries.append(_Entry(portable(name), document | own, path, row, str(camera)))
+            entries.append(_RigEntry(portable(name), document | own, path, row, str(camera)))
     return entries
 
 
@@ -81,7 +81,7 @@ def _tables(document: Document, path: Path) -> dict[str, list[list[Any]]]:
     return tables
 
 
-def _times(entries: list[_Entry]) -> dict[str, int]:
+def _times(entries: list[_RigEntry]) -> dict[str, int]:
     """The numbers that name the photos, which outlast a lost or misplaced row, or else the rows."""
     stems = {entry.name: PurePosixPath(entry.name).stem for entry in entries}
     if all(stem.isdecimal() and len(stem) < 16 for stem in stems.values()):
@@ -91,7 +91,7 @@ def _times(entries: list[_Entry]) -> dict[str, int]:
     return {entry.name: entry.row for entry in entries}
 
 
-def _shot(entry: _Entry, photo: PhotoFile, frame: int) -> PosedPhoto:
+def _shot(entry: _RigEntry, photo: PhotoFile, frame: int) -> PosedPhoto:
     (fx, skew, cx), (_, fy, cy), _ = entry.array("k", (3, 3)).tolist()
     size = round(entry.number("w", photo.width)), round(entry.number("h", photo.height))
     calibration = Calibration(fx, fy, cx, cy, *size, skew=skew).checked(entry.where)

@@ -2,12 +2,15 @@
 
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from mottle.datasets.capture import View
 from mottle.datasets.finding import files_in
+from mottle.datasets.geodesy import Georeference
 from mottle.datasets.notes import counted, listed
+from mottle.datasets.registration import ENOUGH_POINTS, registered
 from mottle.errors import InputError
 from mottle.files import MARK
 from mottle.formats.ply.vertices import point_cloud_blocks
@@ -17,7 +20,17 @@ Points = tuple[np.ndarray, np.ndarray]  # float64 positions [P, 3] and uint8 col
 MAX_POINTS = 10_000_000  # of a larger cloud a random sample is kept; this many take 270 MB
 MAX_COORDINATE = 1e15  # the square of anything less is a finite float32
 # In order of preference, if a folder has several PLY files.
-CLOUD_NAMES = ("points3d", "sparse_pc", "points", "init", "pointcloud", "point_cloud", "sparse", "fused")
+CLOUD_NAMES = (
+    "points3d",
+    "sparse_pc",
+    "points",
+    "init",
+    "pointcloud",
+    "point_cloud",
+    "sparse",
+    "fused",
+    "input",
+)
 
 
 def no_points() -> Points:
@@ -50,12 +63,38 @@ def gather(blocks: Iterable[Points], source: Path, notes: list[str]) -> Points:
     return positions, colors
 
 
+def listed_points(pairs: Any, source: Path, notes: list[str]) -> Points:
+    """Those of a JSON file, as a list of positions with their colours, which may be None."""
+    if not pairs:
+        return no_points()
+    try:
+        positions = np.array([position for position, _ in pairs], np.float64).reshape(len(pairs), 3)
+        colors = np.array([color or (128, 128, 128) for _, color in pairs], np.float64).reshape(len(pairs), 3)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise InputError(
+            f"{source} has a point without three coordinates and three colours. Export it again."
+        ) from error
+    return gather([(positions, np.nan_to_num(colors).clip(0, 255).round().astype(np.uint8))], source, notes)
+
+
 def _rows(table: np.ndarray) -> np.ndarray:
     """Each row as one item, which NumPy moves several times faster."""
     return table.view(f"V{3 * table.itemsize}")[:, 0]
 
 
-def points_beside(folder: Path, views: list[View], notes: list[str]) -> Points:
+def named_cloud(path: Path, views: list[View], notes: list[str]) -> Points:
+    """The points of a PLY file that belongs to the cameras, but may have been exported in another system."""
+    positions, colors = gather(point_cloud_blocks(path), path, notes)
+    if len(positions) < ENOUGH_POINTS:
+        return positions, colors
+    return (
+        no_points() if (moved := registered(positions, views, path.name, notes)) is None else (moved, colors)
+    )
+
+
+def points_beside(
+    folder: Path, views: list[View], notes: list[str], place: Georeference | None = None
+) -> Points:
     """The points of a PLY file that no camera file names, if it is plain which one and the views see it."""
     clouds = {path.stem.lower(): path for path in files_in(folder, ".ply") if not _is_scene(path)}
     known = [clouds[name] for name in CLOUD_NAMES if name in clouds]
@@ -70,14 +109,10 @@ def points_beside(folder: Path, views: list[View], notes: list[str]) -> Points:
     except InputError as error:
         notes.append(f"Going on without points. {error}")
         return no_points()
-    if not in_sight(points[0], views):
-        notes.append(
-            f"Left out {path.name}, since the cameras see hardly any of its points. "
-            "Export it in the same coordinate system as the cameras."
-        )
+    if (positions := registered(points[0], views, path.name, notes, place)) is None:
         return no_points()
     notes.append(f"The points are read from {path.name}.")
-    return points
+    return positions, points[1]
 
 
 def _is_scene(path: Path) -> bool:
@@ -85,17 +120,3 @@ def _is_scene(path: Path) -> bool:
     with path.open("rb") as file:
         header = file.read(1 << 14).partition(b"end_header")[0]
     return any(word in header for word in (b" scale_0", b" packed_position", MARK.encode()))
-
-
-def in_sight(positions: np.ndarray, views: list[View]) -> bool:
-    """Whether some view shows at least one in fifty of the points, going by a sample of both."""
-    sample = positions[:: len(positions) // 2000 + 1]
-    seen = np.zeros(len(sample), bool)
-    for view in views[:: len(views) // 500 + 1]:
-        camera, pose = view.camera, view.camera.camera_from_world.numpy()
-        x, y, z = (sample @ pose[:3, :3].T + pose[:3, 3]).T
-        x, y = camera.fx * x + camera.cx * z, camera.fy * y + camera.cy * z
-        seen |= (x > 0) & (x < camera.width * z) & (y > 0) & (y < camera.height * z)
-        if 50 * seen.sum() > len(sample):
-            return True
-    return False

@@ -73,6 +73,20 @@ class Fisheye:
 
 
 @dataclass(frozen=True)
+class Dual:
+    """OpenSfM's blend of a perspective lens, whose share is `transition`, and a fisheye; then radial terms."""
+
+    transition: float
+    radial: tuple[float, ...] = ()
+
+    def project(self, x: np.ndarray, y: np.ndarray, z: np.ndarray) -> Plane:
+        angle, cos, sin = _polar(x, y, z)
+        radius = self.transition * np.tan(angle) + (1 - self.transition) * angle
+        radius = radius * _series(radius * radius, self.radial)
+        return radius * cos, radius * sin
+
+
+@dataclass(frozen=True)
 class FTheta:
     """A fisheye given the other way round: the angle as a polynomial in the radius."""
 
@@ -134,4 +148,4 @@ class Panorama:
         return np.arctan2(x, z), np.sin(latitude) * (np.pi / 2) if self.equal_area else latitude
 
 
-Projection = Distortion | Fisheye | FTheta | FieldOfView | Division | Unified | Panorama
+Projection = Distortion | Fisheye | Dual | FTheta | FieldOfView | Division | Unified | Panorama

@@ -9,7 +9,7 @@ from typing import get_args
 
 import numpy as np
 
-from mottle.datasets import nerfies, panoptic
+from mottle.datasets import inria, meshroom, nerfies, opensfm, panoptic
 from mottle.datasets.capture import Capture, View
 from mottle.datasets.colmap.reader import find_models, model_folders, read_colmap
 from mottle.datasets.duplicates import without_copies
@@ -24,10 +24,12 @@ from mottle.datasets.finding import (
 )
 from mottle.datasets.llff import POSES_FILE, read_llff
 from mottle.datasets.masks import MaskUse, with_masks
-from mottle.datasets.metashape import is_metashape, read_metashape
+from mottle.datasets.metashape.reader import is_metashape, read_metashape
 from mottle.datasets.multiview import camera_videos, read_multiview
 from mottle.datasets.notes import listed
 from mottle.datasets.realityscan import is_realityscan, read_realityscan
+from mottle.datasets.recognising import PROJECT_SUFFIXES, scene_kind, unread_cameras
+from mottle.datasets.registration import in_one_system
 from mottle.datasets.sequence import as_sequence, check_unsolved
 from mottle.datasets.source import list_source
 from mottle.datasets.strays import warnings_about
@@ -42,9 +44,16 @@ _FILE_READERS = {
     ".json": read_transforms,
     ".npy": read_llff,
     ".csv": read_realityscan,
+    ".tsv": read_realityscan,
     ".xml": read_metashape,
+    ".sfm": meshroom.read_meshroom,
 }
-CAMERA_FILE_SUFFIXES = frozenset(_FILE_READERS)
+_JSON_READERS = {
+    opensfm.is_opensfm: opensfm.read_opensfm,
+    inria.is_inria: inria.read_inria,
+    meshroom.is_meshroom: meshroom.read_meshroom,
+}
+CAMERA_FILE_SUFFIXES = frozenset(_FILE_READERS) | PROJECT_SUFFIXES
 
 
 class NoPosesError(InputError):
@@ -75,7 +84,8 @@ def read_capture(
     if masks not in get_args(MaskUse):
         raise InputError(f"--masks {masks} is not known; use auto, inverted or none.")
     try:
-        capture = with_masks(_read_folder(path, moved) if path.is_dir() else _read_file(path), masks)
+        capture = in_one_system(_read_folder(path, moved) if path.is_dir() else _read_file(path))
+        capture = with_masks(capture, masks)
         if dynamic and capture.clip is None:
             capture = as_sequence(capture)
         if not keep_copies:
@@ -135,12 +145,15 @@ def _sources(path: Path, moved: Path | None = None) -> Iterator[tuple[str, Calla
     files = [
         *main,
         *filter(is_metashape, files_in(path, ".xml")),
-        *filter(is_realityscan, files_in(path, ".csv")),
+        *filter(is_realityscan, files_in(path, ".csv", ".tsv")),
         *filter(Path.is_file, [child(path, POSES_FILE)]),
+        *opensfm.opensfm_files(path),
+        *meshroom.meshroom_files(path),
+        *(file for file in [child(path, inria.MAIN_FILE)] if file.is_file() and inria.is_inria(file)),
     ]
     for file in files:
         if file not in moving:
-            yield file.name, partial(_read_file, file)
+            yield file.relative_to(path).as_posix(), partial(_read_file, file)
 
 
 def _reader_of_moving(file: Path) -> Callable[[Path], Capture] | None:
@@ -159,8 +172,12 @@ def _read_file(path: Path) -> Capture:
     suffix = path.suffix.lower()
     if not path.exists():
         raise InputError(f"{path} does not exist. Give {_EXPECTED}.")
+    if unread := unread_cameras(path):
+        raise InputError(f"{path} is {unread[0]}, which Mottle does not read. {unread[1]}.")
     if suffix in _FILE_READERS and path.is_file():
-        return (_reader_of_moving(path) or _FILE_READERS[suffix])(path)
+        _refuse_scene(path)
+        readers = (read for knows, read in _JSON_READERS.items() if suffix == ".json" and knows(path))
+        return (_reader_of_moving(path) or next(readers, _FILE_READERS[suffix]))(path)
     if suffix in VIDEO_SUFFIXES:
         raise NoPosesError(path, "is a video, which has no camera poses")
     if suffix in (".zip", ".tar", ".gz", ".tgz", ".7z"):
@@ -168,6 +185,11 @@ def _read_file(path: Path) -> Capture:
     if path.stem.lower() in ("cameras", "images", "points3d"):
         raise InputError(f"{path} is one file of a capture. Give its folder, {path.parent}.")
     raise InputError(f"{path} is a file, not a capture. Give {_EXPECTED}.")
+
+
+def _refuse_scene(path: Path) -> None:
+    if kind := scene_kind(path):
+        raise InputError(f"{path} is {kind}, not a capture. Give the photos that it was trained from.")
 
 
 def _why_no_capture(path: Path) -> InputError:
@@ -181,6 +203,7 @@ def _why_no_capture(path: Path) -> InputError:
         return InputError(
             f"{path} is the output of a training run, not a capture. Give the folder it was trained from."
         )
+    _refuse_scene(path)
     for folder in model_folders(path):
         for found in files_in(folder, ".bin") + files_in(folder, ".txt"):
             if lacking := {"cameras": "images", "images": "cameras"}.get(found.stem.lower()):
@@ -205,7 +228,14 @@ def _why_no_capture(path: Path) -> InputError:
         return InputError(
             f"{path} holds only the photos of a capture. Give the folder above it, {path.parent}."
         )
-    if next(photos_under(path), None):
+    unread, has_photos = unread_cameras(path), next(photos_under(path), None)
+    if unread and has_photos:
+        return NoPosesError(
+            path, f"has {unread[0]}, which Mottle does not read. {unread[1]}, or else start from the photos"
+        )
+    if unread:
+        return InputError(f"{path} has {unread[0]}, which Mottle does not read. {unread[1]}.")
+    if has_photos:
         return NoPosesError(path)
     if videos_in(path):
         return NoPosesError(path, "has video but no camera poses")

@@ -4,7 +4,6 @@ import numpy as np
 
 from mottle.datasets.capture import Capture
 from mottle.datasets.notes import counted, listed
-from mottle.datasets.points import in_sight
 
 STRAY_CAMERA = 20  # times the scene's radius
 STRAY_POINT = 100  # the distant hills of a real capture are rarely beyond this
@@ -30,8 +29,6 @@ def warnings_about(capture: Capture) -> list[str]:
                 f"Found {counted(far, 'stray point')}, over {STRAY_POINT} times as far out as is usual here. "
                 "They do not set the scene's scale."
             )
-        if not in_sight(points, capture.views):
-            notes.append("The cameras see hardly any of the points. Are both in the same coordinate system?")
     if len(positions) < ENOUGH_CAMERAS or radius == 0:
         return notes
     if names := [name for name, far in zip(photos, distances > STRAY_CAMERA * radius, strict=True) if far]:

@@ -23,7 +23,10 @@ def _encoding(data: bytes, choices: tuple[str, ...]) -> str:
 def open_text(path: Path) -> TextIO:
     """The file as Unicode with any line ends. Other bytes are escaped as in file names; see `unescaped`."""
     with path.open("rb") as file:
-        return path.open(encoding=_encoding(file.read(4096), _OF_FILES), errors="surrogateescape")
+        encoding = _encoding(file.read(4096), _OF_FILES).lower()
+    return path.open(
+        encoding=encoding, errors="surrogateescape" if encoding.startswith("utf-8") else "replace"
+    )
 
 
 def unescaped(text: str) -> str:
@@ -46,14 +49,10 @@ def read_text(path: Path, limit: int = MAX_DOCUMENT_BYTES) -> str:
         return "".join(map(unescaped, file))
 
 
-def first_line(path: Path) -> str:
-    return next(iter(beginning(path).strip().splitlines()), "")
-
-
 def beginning(path: Path) -> str:
     """Enough to recognise the file by."""
     with open_text(path) as file:
-        return file.read(4096)
+        return file.read(1 << 14)
 
 
 def shown(value: object) -> str:

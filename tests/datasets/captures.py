@@ -25,6 +25,22 @@ def write_photo(path, size=(WIDTH, HEIGHT), **options):
     Image.new("RGB", size, (200, 100, 50)).save(path, **options)
 
 
+def write_located_photo(path, longitude, latitude, height=100.0):
+    exif, sides = Image.Exif(), ("NS"[int(latitude < 0)], "EW"[int(longitude < 0)])
+    exif[0x8825] = {1: sides[0], 2: (abs(latitude), 0, 0), 3: sides[1], 4: (abs(longitude), 0, 0), 6: height}
+    write_photo(path, exif=exif)
+
+
+def earth_frame(longitude, latitude, height):
+    """The geocentric position of a place on WGS 84, and its east, north and up as columns."""
+    (sin_x, sin_y), (cos_x, cos_y) = (f(np.radians([longitude, latitude])) for f in (np.sin, np.cos))
+    east, up = np.array([-sin_x, cos_x, 0]), np.array([cos_y * cos_x, cos_y * sin_x, sin_y])
+    normal = 6378137 / np.sqrt(1 - 6.69437999014e-3 * sin_y**2)
+    return up * (normal * np.array([1, 1, 1 - 6.69437999014e-3]) + height), np.c_[
+        east, np.cross(up, east), up
+    ]
+
+
 def write_model(
     folder, suffix=".bin", *, names=NAMES, model="PINHOLE", parameters=(50, 55, 30, 25),
     size=(WIDTH, HEIGHT), points=POINTS, quaternion=QUARTER_TURN,

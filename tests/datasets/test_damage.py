@@ -25,6 +25,7 @@ from tests.datasets.captures import (
     write_xml,
 )
 from tests.datasets.films import write_dnerf, write_nerfies, write_panoptic
+from tests.datasets.projects import write_inria, write_meshroom, write_opensfm
 
 ROUNDS = int(os.environ.get("MOTTLE_DAMAGE_ROUNDS", 60))  # for each file
 WORDS = b"nan -inf 1e308 -1e308 1e-320 1e8 0 -1 0.5 99999999999999999999 null true [] {} \xff".split()
@@ -77,6 +78,12 @@ CAPTURES = {
     "llff": (write_llff, "*.npy"),
     "csv": (write_csv, "*.csv"),
     "xml": (lambda root: write_xml(root, calibration="<f>50</f><b2>1</b2><k1>0.1</k1>"), "*.xml"),
+    "meshroom": (lambda root: write_meshroom(root, type="radial1", distortionParams=[0.1]), "*.sfm"),
+    "opensfm": (lambda root: write_opensfm(root, k1=0.1), "*.json"),
+    "inria": (
+        lambda root: write_photo(write_inria(root, ("a",), source_path="x") / "images/a.png"),
+        "c[af]*[ns]",
+    ),
     "d-nerf": (write_dnerf, "*_train.json"),
     "panoptic": (lambda root: write_panoptic(root, (0, 1), (1, 2)), "train_meta.json"),
     "nerfies": (lambda root: write_nerfies(root, 2, held=()), "*[!1].json"),

@@ -1,4 +1,5 @@
 import math
+import re
 
 import numpy as np
 import pytest
@@ -81,3 +82,56 @@ def test_entities_are_never_expanded(tmp_path, entity, encoding):
     path.write_text(path.read_text().replace("<document", declared), encoding=encoding)
     with pytest.raises(InputError, match="declares a document type or entities"):
         read_capture(tmp_path)
+
+
+def write_sensors(root, sensors, cameras=None, **options):
+    """In place of the usual one."""
+    path = write_xml(root, cameras, **options) / "cameras.xml"
+    path.write_text(
+        re.sub("<sensors>.*</sensors>", f"<sensors>{sensors}</sensors>", path.read_text(), flags=re.S)
+    )
+    return root
+
+
+def sensor(number, content="<calibration><f>60</f></calibration>", **properties):
+    stated = "".join(f'<property name="{name}" value="{value}"/>' for name, value in properties.items())
+    return (
+        f'<sensor id="{number}" type="frame"><resolution width="64" height="48"/>{stated}{content}</sensor>'
+    )
+
+
+def test_a_sensor_with_no_calibration_has_its_nominal_focal_length(tmp_path):
+    write_sensors(tmp_path, sensor(0, "", pixel_width=0.2, pixel_height=0.25, focal_length=12, fixed="true"))
+    capture = read_capture(tmp_path)
+    assert intrinsics(capture.views[0].camera) == (60, 48, 32, 24, 64, 48)
+    assert "1 sensor with no calibration" in notes_of(capture)
+
+
+@pytest.mark.parametrize("stated", ["sensor", "camera", "off"])
+def test_a_rolling_shutter_is_named(tmp_path, stated):
+    motion = "<rolling_shutter><translation>0 0.1 0</translation></rolling_shutter>" * (stated == "camera")
+    cameras = xml_camera("a").replace("</camera>", motion + "</camera>")
+    write_sensors(tmp_path, sensor(0, rolling_shutter=str(stated == "sensor").lower()), cameras)
+    assert ("rolling shutter" in notes_of(read_capture(tmp_path))) == (stated != "off")
+
+
+def test_a_rigs_secondary_cameras_are_placed_by_their_sensors(tmp_path):
+    lens = "<calibration><f>60</f></calibration>"
+    to_the_right = "<rotation>0 0 1 0 1 0 -1 0 0</rotation><location>0.5 -0.25 0</location>"
+    sensors = (
+        sensor(0) + sensor(1, lens + to_the_right) + sensor(2, lens + '<bands><band label="NIR"/></bands>')
+    )
+    cameras = f"""<camera id="1" sensor_id="1" master_id="0" label="b"/>{xml_camera("a", 'id="0" component_id="0"')}
+        <camera id="2" sensor_id="2" master_id="0" label="c"/>
+        <camera id="3" sensor_id="0" label="d"/><camera id="4" sensor_id="1" master_id="3" label="e"/>"""
+    more, photos = "<transform><scale>2</scale></transform>", [f"{name}.png" for name in "abcde"]
+    capture = read_capture(write_sensors(tmp_path, sensors, cameras, more=more, photos=photos))
+    assert names_of(capture) == ["a.png", "b.png"]
+    np.testing.assert_allclose(capture.views[1].camera.position, [2 * 1.5, 2 * 2, 2 * 3.25])
+    np.testing.assert_allclose(capture.views[1].camera.camera_from_world[2, :3], [1, 0, 0], atol=1e-12)
+    for words in (
+        "Placed 1 secondary camera",
+        "other bands of light than the first: c",
+        "no transform: d, e",
+    ):
+        assert words in notes_of(capture)

@@ -100,7 +100,6 @@ ROW = np.linspace((0, 2, 3), (2, 2, 3), 8)
         (ROW, CLOUD, ""),
         ([*ROW, (1e4, 0, 0)], CLOUD, "1 stray camera, up to 1,2"),
         (ROW, [*CLOUD[2:], (0, 1e5, 0), (0, 0, -1e5)], "2 stray points"),
-        (ROW, -CLOUD, "hardly any of the points"),
     ],
 )
 def test_strays_are_warned_of_and_kept(tmp_path, cameras, cloud, note):

@@ -218,3 +218,43 @@ def test_holdout_takes_every_kth_view_from_the_first(tmp_path):
     assert [[view.name for view in part] for part in capture.split(2)] == [["b.png"], ["a.png", "c.png"]]
     with pytest.raises(InputError, match="nothing to train on"):
         capture.split(1)
+
+
+@pytest.mark.parametrize(
+    ("file", "given", "kind"),
+    [
+        ("lod-meta.json", ".", "streamed SOG scene"),
+        ("lod-meta.json", "lod-meta.json", "streamed SOG scene"),
+        ("meta.json", ".", "is a SOG scene"),
+        ("point_cloud/iteration_30000/point_cloud.ply", ".", "another Gaussian splatting trainer"),
+        ("site.psx", "site.psx", "Metashape project.*Export Cameras"),
+        ("sfm_data.json", "sfm_data.json", "openMVG"),
+    ],
+)
+def test_a_scene_or_a_project_is_not_called_photos(tmp_path, file, given, kind):
+    (tmp_path / file).parent.mkdir(parents=True, exist_ok=True)
+    (tmp_path / file).write_text('{"means": {}}')
+    write_photo(tmp_path / "0_0/means_l.webp")
+    with pytest.raises(InputError, match=kind) as caught:
+        read_capture(tmp_path / given)
+    assert not isinstance(caught.value, NoPosesError)
+
+
+@pytest.mark.parametrize(
+    ("file", "kind"),
+    [
+        ("site.psx", "Metashape"),
+        ("site.rsproj", "RealityScan"),
+        ("a.xmp", "XMP"),
+        ("site.mg", "Meshroom"),
+        ("model.nvm", "VisualSFM"),
+        ("keyframes/cameras/1.json", "Polycam"),
+    ],
+)
+def test_cameras_that_are_not_read_are_named_and_the_photos_can_still_be_solved(tmp_path, file, kind):
+    (tmp_path / file).parent.mkdir(parents=True, exist_ok=True)
+    (tmp_path / file).write_text("<xcr:Rotation>")
+    write_photo(tmp_path / "a.jpg")
+    with pytest.raises(NoPosesError, match=f"{kind}.*does not read.*mottle poses") as caught:
+        read_capture(tmp_path)
+    assert "no camera poses" not in str(caught.value)

@@ -40,11 +40,14 @@ def test_the_lens_is_in_units_of_the_longer_side(tmp_path, header):
     [
         lambda text: text.replace(",", ";").replace("18.5", "18,5"),
         lambda text: text.replace(",", "\t"),
+        lambda text: "sep=;\n" + text.replace(",", ";"),
+        lambda text: "Cameras of the north site, 3 May\n,,,\n\n" + text + "\nExported by RealityScan,,\n",
+        lambda text: "#cameras 1\n" + text + text.splitlines()[0],
         lambda text: text.replace(",", ", ").replace("\n", ",\n\n"),
         lambda text: "\n".join('"' + line.replace(",", '","') + '"' for line in text.upper().splitlines()),
         lambda text: "\n".join(",".join(line.split(",")[::-1]) for line in text.splitlines()),
     ],
-    ids=["semicolons", "tabs", "spaced", "quoted", "reordered"],
+    ids=["semicolons", "tabs", "sep", "titles", "joined", "spaced", "quoted", "reordered"],
 )
 def test_the_file_may_have_been_through_a_spreadsheet(tmp_path, change):
     path = write_csv(tmp_path) / "cameras.csv"
@@ -63,11 +66,11 @@ def test_photos_are_found_in_any_folder_and_a_doubtful_lens_is_noted(tmp_path):
 @pytest.mark.parametrize(
     ("header", "rows", "message"),
     [
-        (SHORT, ["a.png,1,2,3,0,90"], "Line 2 of .* has 6 values, but the first line names 8"),
+        (SHORT, ["a.png,1,2,3,0,90"], "Line 2 of .* has 6 values, but the header names 8"),
         (SHORT, ["a.png,1,2,high,0,90,0,18"], "Line 2 of .* alt = 'high'"),
         (SHORT, ["a.png,1,2,3,0,90,0,0"], "camera of a.png .* positive"),
         ("#name,x,y,alt,pitch,f", ["a.png,1,2,3,0,18"], "lacks the columns heading, roll"),
-        (SHORT, ["a.png,-34.8287,7.1633,86.9,0,0,0,24", "b.png,-34.8285,7.1634,87.2,0,0,0,24"], "longitude"),
+        (SHORT + ",x", ["a.png,1,2,3,0,90,0,18,4"], "column x twice"),
     ],
 )
 def test_an_unusable_file_is_refused(tmp_path, header, rows, message):

@@ -134,7 +134,7 @@ def test_a_calibration_for_larger_photos_of_unstated_size_is_noted(tmp_path):
     ("own", "note"),
     [
         ({"time": 0.5}, "times, which are ignored"),
-        ({"depth_file_path": "d.png"}, "depth maps, which are ignored"),
+        ({"depth_file_path": "d.png"}, "1 missing depth map: d.png"),
         ({"rolling_shutter": [0, 0, 1]}, "Motion during an exposure is ignored"),
         ({"mask_path": "m.png"}, "1 missing mask: m.png"),
     ],

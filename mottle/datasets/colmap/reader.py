@@ -108,7 +108,7 @@ def read_colmap(root: Path, models: list[Model], moved: Path | None = None) -> C
     if folder != root and len(shots) < 0.9 * (present := sum(1 for _ in photos_under(folder))):
         notes.append(f"The model has cameras for only {len(shots):,} of the {present:,} photos in {folder}.")
     views = views_from_photos(shots, model.folder, notes)
-    points = _points(model, notes)
+    points = read_points(model, notes)
     for place in dict.fromkeys([model.folder, _workspace(model), root]):
         points = points if len(points[0]) else points_beside(place, views, notes)
     layout = f"COLMAP ({'binary' if model.suffix == '.bin' else 'text'})"
@@ -190,7 +190,7 @@ def _pose(image: ImageRecord, source: Path) -> np.ndarray:
     return pose
 
 
-def _points(model: Model, notes: list[str]) -> Points:
+def read_points(model: Model, notes: list[str]) -> Points:
     readers = {".bin": binary.point_blocks, ".txt": text.point_blocks, ".ply": point_cloud_blocks}
     for suffix in dict.fromkeys([model.suffix, *readers]):
         path = child(model.folder, f"points3D{suffix}")

@@ -1,10 +1,11 @@
 """Pairs the frames of a transforms.json with their photos, masks and points, and holds some out."""
 
-import os
+from collections.abc import Iterator
 from pathlib import Path
 
 from mottle.datasets.assembly import PosedPhoto, views_from_photos
-from mottle.datasets.capture import Capture, Mask, View
+from mottle.datasets.capture import Capture, Mask
+from mottle.datasets.depths import OWN_MAPS
 from mottle.datasets.finding import (
     PHOTO_FOLDERS,
     PhotoFile,
@@ -16,23 +17,17 @@ from mottle.datasets.finding import (
     view_name,
 )
 from mottle.datasets.json_files import Document, Entry
-from mottle.datasets.notes import counted, listed
-from mottle.datasets.points import Points, gather, points_beside
+from mottle.datasets.notes import ROLLING_SHUTTER, counted, listed
 from mottle.datasets.timing import timed
 from mottle.datasets.transforms.cameras import calibration_of, model_of, pose_of
 from mottle.datasets.transforms.frames import frames_of, photo_name, read_document
+from mottle.datasets.transforms.points import points_of
 from mottle.datasets.transforms.times import camera_of, moves, rate_of, time_of, with_rig, with_times
 from mottle.errors import InputError
-from mottle.formats.ply.vertices import point_cloud_blocks
 
 MAIN_FILES = ("transforms_train.json", "transforms.json")  # the first that exists is read
-_IGNORED = {
-    ("depth_file_path", "depth_path"): "The frames have depth maps, which are ignored.",
-    (
-        "rolling_shutter",
-        "transform_matrix_end",
-    ): "Motion during an exposure is ignored: each photo has one pose.",
-}
+_DEPTH_KEYS = ("depth_file_path", "depth_path")  # nerfstudio's and instant-ngp's
+_SHUTTER_KEYS = ("rolling_shutter", "rolling_shutter_time")
 
 
 def read_transforms(main: Path) -> Capture:
@@ -51,14 +46,24 @@ def read_transforms(main: Path) -> Capture:
     test_shots = [shot for shot in test_shots if shot.photo.path not in trained]
     shots = train_shots + test_shots
     views = views_from_photos(with_rig(shots) if moving else shots, main, notes)
-    for keys, note in _IGNORED.items():
-        if any(key in frame.fields for frame in train for key in keys):
-            notes.append(note)
+    notes += _remarks(train, train_shots)
     layout = ("D-NeRF" if moving else "Blender") if _is_blender(main) else "transforms.json"
     held = {shot.name for shot in test_shots}
     test_names = frozenset(view.name for view in views if view.photo in held)
-    capture = Capture(main.parent, layout, views, *_points(main, document, views, notes), test_names, notes)
+    points = points_of(Entry("", document, main), views, notes)
+    capture = Capture(main.parent, layout, views, *points, test_names, notes)
     return timed(capture, rate_of(train[0])) if moving else capture
+
+
+def _remarks(train: list[Entry], photos: list[PosedPhoto]) -> Iterator[str]:
+    if count := sum(photo.depth is not None for photo in photos):
+        yield f"The frames name {counted(count, 'depth map')}. To train with them, pass --depths {OWN_MAPS}."
+    if any(
+        frame.fields.get(key) not in (None, 0, [0] * 3, [0] * 4) for frame in train for key in _SHUTTER_KEYS
+    ):
+        yield ROLLING_SHUTTER
+    elif any("transform_matrix_end" in frame.fields for frame in train):
+        yield "Motion during an exposure is ignored: each photo has one pose."
 
 
 def _is_blender(main: Path) -> bool:
@@ -99,15 +104,19 @@ def _shots(
         model_of(frame)  # a camera that cannot be read matters more than missing photos
     photos = _photos(frames, notes, optional=optional)
     frames = [frame for frame in frames if frame.name in photos]
-    masks = _masks(frames, notes)
+    masks, depths = (
+        _named_files(frames, ("mask_path",), "mask", notes),
+        _named_files(frames, _DEPTH_KEYS, "depth map", notes),
+    )
     return [
         PosedPhoto(
             view_name(f.name),
             photos[f.name],
             pose_of(f),
             calibration_of(f, photos[f.name]),
-            masks.get(f.name),
+            Mask(masks[f.name]) if f.name in masks else None,
             *((time_of(f), camera_of(f)) if moving else (None, None)),
+            depth=depths.get(f.name),
         )
         for f in frames
     ]
@@ -126,21 +135,13 @@ def _photos(frames: list[Entry], notes: list[str], *, optional: bool) -> dict[st
     return find_photos(names, source.parent, source, notes, optional=optional)
 
 
-def _masks(frames: list[Entry], notes: list[str]) -> dict[str, Mask]:
-    named = {f.name: portable(str(f.fields["mask_path"])) for f in frames if f.fields.get("mask_path")}
+def _named_files(frames: list[Entry], keys: tuple[str, ...], noun: str, notes: list[str]) -> dict[str, Path]:
+    """The file that each frame names under one of `keys`."""
+    named = {f.name: portable(str(f.fields[key])) for f in frames for key in keys if f.fields.get(key)}
     if not named:
         return {}
     source = frames[0].source
     paths = match_photos(list(named.values()), source.parent, masks=True)
     if missing := sorted(set(named.values()) - paths.keys()):
-        notes.append(f"{source.name} names {counted(len(missing), 'missing mask')}: {listed(missing)}.")
-    return {name: Mask(paths[mask]) for name, mask in named.items() if mask in paths}
-
-
-def _points(main: Path, document: Document, views: list[View], notes: list[str]) -> Points:
-    if name := document.get("ply_file_path"):
-        path = main.parent / portable(str(name))
-        if os.path.isfile(path := child(path.parent, path.name)):  # noqa: PTH113 (no error if too long)
-            return gather(point_cloud_blocks(path), path, notes)
-        notes.append(f"{main.name} names the points {portable(str(name))}, which are missing.")
-    return points_beside(main.parent, views, notes)
+        notes.append(f"{source.name} names {counted(len(missing), f'missing {noun}')}: {listed(missing)}.")
+    return {name: paths[file] for name, file in named.items() if file in paths}

@@ -1,0 +1,1 @@
+"""The XML file of Metashape's "Export Cameras"."""
