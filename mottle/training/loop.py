@@ -42,4 +42,6 @@ def optimize(
         if state.step == next_event and state.step in density.event_steps:
             with mishaps.during_growth():
                 density.adjust()
-        yield Progress(state.step, steps, loss, state.gaussians, mishaps.take_notes())
+        yield Progress(
+            state.step, steps, loss, state.gaussians, mishaps.take_notes(), losses={"photometric": loss}
+        )

@@ -1,6 +1,7 @@
 """What the training loop tells those who watch it."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from mottle.scene.gaussians import Gaussians
 
@@ -13,8 +14,10 @@ class Progress:
     steps: int
     loss: float  # mean photometric loss since the last report
     gaussians: Gaussians  # the live scene: valid until the loop goes on, so clone what must last
-    notes: tuple[str, ...] = ()  # mishaps since the last report, for the user
+    notes: tuple[str, ...] = ()  # what went wrong since the last report and was recovered from, for the user
     count: int | None = None  # of all ranks' Gaussians, if `gaussians` has only this one's
+    # The mean of each term of the loss since the last report, by name. "photometric" is always there.
+    losses: Mapping[str, float] = field(default_factory=dict)
 
     @property
     def total(self) -> int:

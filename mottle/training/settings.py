@@ -1,10 +1,12 @@
 """What a user can choose about training. Each field is also a flag of `mottle train`. Imports no torch."""
 
-from dataclasses import dataclass, fields
+from dataclasses import asdict, dataclass, fields
 from typing import Literal, get_args
 
 from mottle.errors import InputError
 from mottle.training.config.combinations import features_of, refuse_clashes
+from mottle.training.config.overrides import LearningRates, LossWeights
+from mottle.training.config.values import normalize_fields
 
 MOST_STEPS = 10_000_000  # the plan has a row for each
 MOST_BATCH = 32  # growth may come every 50 steps, and ends a batch
@@ -90,6 +92,11 @@ class TrainSettings:
     """auto, cpu, cuda or cuda:N."""
     seed: int = 0
     """Seeds the order of views and every other random choice."""
+    learning_rates: LearningRates = LearningRates()
+    loss_weights: LossWeights = LossWeights()
+
+    def __post_init__(self) -> None:
+        normalize_fields(self)
 
     @property
     def term_flag(self) -> str | None:
@@ -150,6 +157,14 @@ class TrainSettings:
                 raise InputError(
                     f"{_flag(name)} {getattr(self, name)} is not known; use {' or '.join(get_args(kind))}."
                 )
+        for group in ("learning_rates", "loss_weights"):
+            for name, value in asdict(getattr(self, group)).items():
+                most = 1 if name == "ssim" else 1e9
+                if not 0 <= (value or 0) <= most:
+                    limit = "to 1" if most == 1 else "up"
+                    raise InputError(
+                        f"{_flag(f'{group}.{name}')} {value} is not usable; give a number from 0 {limit}."
+                    )
         if (self.steps or 0) > MOST_STEPS:
             raise InputError(f"--steps {self.steps} is too large; use at most {MOST_STEPS:,}.")
         if not 0 < self.lm_pixels <= 1:
