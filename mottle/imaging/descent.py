@@ -23,7 +23,7 @@ class Descent:
         rows = SHAPE_ROWS + channels
         self.residual = -target  # of the last step: what was drawn, less the target
         self.alive = target.new_zeros(count, 1)  # 1 or 0
-        self.rates = target.new_zeros(rows, 1)
+        self.learning_rates = target.new_zeros(rows, 1)
         self._state = target.new_zeros(3 * rows + 1, count)
         self.table, self._first, self._second, self._ages = self._state.split(rows)
         self._target, self._adder = target, adder
@@ -65,4 +65,4 @@ class Descent:
         self._second.lerp_(grad.square_(), 1 - BETAS[1])
         first_share, second_share = (1 - (self._ages * math.log(beta)).exp() for beta in BETAS)
         spread = (self._second / second_share).sqrt_().add_(EPSILON).mul_(first_share)
-        table.addcdiv_(self._first * self.rates, spread, value=-1).clamp_(self._low, self._high)
+        table.addcdiv_(self._first * self.learning_rates, spread, value=-1).clamp_(self._low, self._high)

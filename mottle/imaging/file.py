@@ -11,7 +11,7 @@ import torch
 from mottle.datasets.images import MAX_PIXELS
 from mottle.envelope import seal, unseal
 from mottle.errors import InputError
-from mottle.files import write_bytes
+from mottle.files import check_output, user_path, write_bytes
 from mottle.formats.names import SPLAT_IMAGE_MAGIC as MAGIC
 from mottle.imaging.picture import POSITION, SHAPE_ROWS, SplatImage, grid_of
 
@@ -34,6 +34,9 @@ def holds_splat_image(path: Path) -> bool:
 
 def write_splat_image(image: SplatImage, path: Path | str) -> None:
     """Write a fitted picture as a .mimg file, which loses nothing more."""
+    if not isinstance(image, SplatImage):
+        raise InputError(f"write_splat_image takes what fit_image returns, and got {type(image).__name__}.")
+    path = check_output(path)
     codes = image.codes.numpy().astype(np.int64)
     places = codes[1] * grid_of(image.width, image.height, image.steps[0])[0] + codes[0]
     order = places.argsort(kind="stable")
@@ -49,13 +52,14 @@ def write_splat_image(image: SplatImage, path: Path | str) -> None:
     body = _SIZES.pack(image.width, image.height, len(image), image.channels)
     body += struct.pack(f"<{len(numbers)}f", *numbers) + bytes(lengths)
     body += lzma.compress(b"".join(planes), lzma.FORMAT_RAW, filters=_FILTERS)
-    write_bytes(Path(path), seal(MAGIC, VERSION, body))
+    write_bytes(path, seal(MAGIC, VERSION, body))
 
 
 def read_splat_image(path: Path | str) -> SplatImage:
     """The picture in a .mimg file, on the CPU."""
+    path = user_path(path)
     try:
-        return _unpack(unseal(Path(path), MAGIC, VERSION)[1])
+        return _unpack(unseal(path, MAGIC, VERSION)[1])
     except InputError:
         raise
     except OSError as error:

@@ -1,4 +1,4 @@
-"""`mottle.fit_image`: grow Gaussians where the error is, then round them while the rest adapts."""
+"""`mottle.fit_image`: add Gaussians where the error is, then round them while the rest adapts."""
 
 import math
 from collections.abc import Callable, Iterable
@@ -9,15 +9,15 @@ from torch import Tensor
 
 from mottle.errors import InputError
 from mottle.imaging.descent import Descent
+from mottle.imaging.initialization import first_gaussians, later_gaussians
 from mottle.imaging.picture import COLOR, OPPONENT_FROM_RGB, POSITION, SHAPE_ROWS, SplatImage, table_from
 from mottle.imaging.rounding import choose_steps, codes_of
 from mottle.imaging.settings import PIXELS_PER_GAUSSIAN, ROUNDS, STEPS, ImageSettings
-from mottle.imaging.sowing import first_gaussians, later_gaussians
 from mottle.rasterizer.additive.stages import adder_for
 from mottle.rasterizer.stages import Backend
 
 FIRST_SHARE = 0.1  # of the Gaussians; the others join in equal parts
-GROWING_ROUNDS = 18
+DENSIFYING_ROUNDS = 18
 # From these rounds on, the first so many rows of the table are rounded and stay as they are.
 FROZEN_FROM = {33: POSITION.stop, 37: SHAPE_ROWS}
 POSITION_RATE = 0.05  # in spacings of the Gaussians
@@ -58,28 +58,30 @@ def fit_image(
 
     limits = math.log(MIN_SCALE), math.log(MAX_SCALE * spacing)
     descent = Descent(target.contiguous(), count, limits, adder_for(photo.device, backend))
-    rates = target.new_tensor([POSITION_RATE * spacing] * 2 + [*SHAPE_RATES, *COLOR_RATES[:channels]])[
-        :, None
-    ]
+    learning_rates = target.new_tensor(
+        [POSITION_RATE * spacing] * 2 + [*SHAPE_RATES, *COLOR_RATES[:channels]]
+    )[:, None]
     random, alive = torch.Generator().manual_seed(settings.seed), math.ceil(FIRST_SHARE * count)
     descent.add(0, first_gaussians(target, alive, random))
     stored_steps: tuple[float, ...] = ()
     codes = torch.empty_like(descent.table, dtype=torch.int32)
     frozen = 0
-    for turn in track(range(ROUNDS)):
-        if 0 < turn <= GROWING_ROUNDS and (more := (count - alive) // (GROWING_ROUNDS + 1 - turn)):
+    for number in track(range(ROUNDS)):
+        if 0 < number <= DENSIFYING_ROUNDS and (more := (count - alive) // (DENSIFYING_ROUNDS + 1 - number)):
             descent.add(alive, later_gaussians(descent.residual, more, spacing, random))
             alive += more
-        if turn in FROZEN_FROM:
+        if number in FROZEN_FROM:
             stored_steps = stored_steps or choose_steps(
                 descent.table, descent.residual, settings.rounding, spacing
             )
             codes[frozen:] = codes_of(descent.table, stored_steps, width, height)[frozen:]
-            frozen = FROZEN_FROM[turn]
+            frozen = FROZEN_FROM[number]
             descent.table[:frozen] = table_from(codes, target.new_tensor(stored_steps)[:, None])[:frozen]
-            rates[:frozen] = 0
-        descent.rates.copy_(rates * min(1, (ROUNDS - turn) / (ROUNDS - GROWING_ROUNDS)))
-        descent.run((turn + 1) * steps // ROUNDS - turn * steps // ROUNDS)
+            learning_rates[:frozen] = 0
+        descent.learning_rates.copy_(
+            learning_rates * min(1, (ROUNDS - number) / (ROUNDS - DENSIFYING_ROUNDS))
+        )
+        descent.run((number + 1) * steps // ROUNDS - number * steps // ROUNDS)
     codes[COLOR] = codes_of(descent.table, stored_steps, width, height)[COLOR]
     return SplatImage(width, height, tuple(base.tolist()), stored_steps, _in_reading_order(codes.cpu()))
 

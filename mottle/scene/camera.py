@@ -3,17 +3,18 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from numbers import Integral
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from mottle.errors import InputError
+from mottle.errors import InputError, whole_number
 from mottle.gpu.arrays import shared_tensor
 from mottle.scene.motion import check_time
 
 Vector = Sequence[float] | Tensor
+
+_RIGID_TOLERANCE = 0.01  # passes a pose that was rounded to three decimals or to half precision
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,13 +45,14 @@ class Camera:
                 f"camera_from_world must have shape [4, 4], got {list(pose.shape)}; "
                 "end a 3x4 pose with the row (0, 0, 0, 1), and pass a batch as a list of cameras."
             )
+        _require_rigid(pose)
         for name in ("width", "height"):
-            value = getattr(self, name)
-            if not isinstance(value, Integral) or int(value) < 1:
-                raise InputError(f"A camera's {name} is {value!r}; give a whole number of pixels, 1 or more.")
-            object.__setattr__(self, name, int(value))
+            object.__setattr__(self, name, whole_number(getattr(self, name), f"A camera's {name}", 1))
         for name in ("fx", "fy", "cx", "cy", "near"):
-            value, positive = float(getattr(self, name)), name not in ("cx", "cy")
+            try:
+                value, positive = float(getattr(self, name)), name not in ("cx", "cy")
+            except (TypeError, ValueError):
+                raise InputError(f"A camera's {name} is {getattr(self, name)!r}; give a number.") from None
             if not math.isfinite(value) or (positive and value <= 0):
                 raise InputError(
                     f"A camera's {name} is {value}; give a finite{' positive' * positive} number."
@@ -73,6 +75,12 @@ class Camera:
         eye, aim, sky = (
             torch.as_tensor(vector, dtype=torch.float64).cpu() for vector in (position, target, up)
         )
+        if not all(vector.shape == (3,) and vector.isfinite().all() for vector in (eye, aim, sky)):
+            raise InputError("A camera's position, target and up each need three finite numbers.")
+        if not 0 < fov_degrees < 180:
+            raise InputError(
+                f"A camera's field of view is {fov_degrees} degrees; give one between 0 and 180."
+            )
         right = torch.linalg.cross(aim - eye, sky)
         if not right.norm() > 0:
             raise InputError(
@@ -121,6 +129,41 @@ class Camera:
     @staticmethod
     def from_json(fields: dict[str, Any]) -> "Camera":
         """The inverse of `to_json`."""
-        pose = torch.tensor(fields["camera_from_world"], dtype=torch.float64)
+        if not isinstance(fields, dict):
+            raise InputError("A camera is not a set of named fields.")
+        try:
+            pose = torch.tensor(fields["camera_from_world"], dtype=torch.float64)
+        except (TypeError, ValueError, OverflowError):
+            raise InputError("A camera's camera_from_world is not four rows of four numbers.") from None
         fx, fy, cx, cy, near = (fields[name] for name in ("fx", "fy", "cx", "cy", "near"))
         return Camera(pose, fx, fy, cx, cy, fields["width"], fields["height"], near, fields.get("time"))
+
+
+def _require_rigid(pose: Tensor) -> None:
+    """Any other matrix would be drawn without a word, and wrongly."""
+    # Reading a GPU's memory waits for it. A graph that is being recorded cannot, and an optimisation should not.
+    if pose.is_cuda and (pose.grad_fn is not None or torch.cuda.is_current_stream_capturing()):
+        return
+    try:
+        (a, b, c, x), (d, e, f, y), (g, h, i, z), last = pose.tolist()
+    except RuntimeError:  # inside torch.func's transforms a tensor has no values to read
+        return
+    if not math.isfinite(a + b + c + d + e + f + g + h + i + x + y + z + sum(last)):
+        raise InputError("camera_from_world has values that are not finite. Check how the pose was computed.")
+    if math.dist(last, (0, 0, 0, 1)) > _RIGID_TOLERANCE:
+        raise InputError(
+            f"camera_from_world ends in the row ({', '.join(f'{each:.4g}' for each in last)}), and not (0, 0, 0, 1). "
+            "If it acts on row vectors, as the matrices of the original 3DGS code do, give its transpose."
+        )
+    squares = a * a + b * b + c * c, d * d + e * e + f * f, g * g + h * h + i * i
+    products = a * d + b * e + c * f, a * g + b * h + c * i, d * g + e * h + f * i
+    if max(*(abs(each - 1) for each in squares), *map(abs, products)) > _RIGID_TOLERANCE:
+        raise InputError(
+            "camera_from_world is not rigid: its upper left 3x3 is scaled or sheared, and so no rotation. "
+            "Scale the scene and the translation instead, and give the intrinsics as fx, fy, cx and cy."
+        )
+    if a * (e * i - f * h) - b * (d * i - f * g) + c * (d * h - e * g) < 0:
+        raise InputError(
+            "camera_from_world is not rigid: it mirrors the scene, and so is no rotation. "
+            "To come from OpenGL's axes, negate both y and z."
+        )

@@ -12,7 +12,7 @@ import torch
 from scipy.interpolate import CubicSpline, PchipInterpolator
 from scipy.spatial.transform import Rotation, RotationSpline
 
-from mottle.errors import InputError
+from mottle.errors import InputError, whole_number
 from mottle.scene.camera import Camera
 from mottle.scene.framing import Frame
 from mottle.scene.similarity import Similarity, as_float64
@@ -36,6 +36,19 @@ def orbit(
     With a capture's `cameras`, the loop keeps their usual distance, height and field of view. If they saw
     only one side of the subject, it sways among them instead of going behind it.
     """
+    if not isinstance(frame, Frame):
+        raise InputError(
+            f"orbit takes what estimate_frame(gaussians) returns, and got {type(frame).__name__}."
+        )
+    count, width, height = (
+        whole_number(value, f"An orbit's {name}", 1)
+        for name, value in (("count", count), ("width", width), ("height", height))
+    )
+    cameras = list(cameras)
+    if not all(isinstance(camera, Camera) for camera in cameras):
+        raise InputError(
+            "An orbit's cameras must be Camera objects, such as [view.camera for view in capture.views]."
+        )
     level_axes = torch.stack([-frame.forward, torch.linalg.cross(frame.forward, frame.up)])
     phases = np.arange(count) * (2 * math.pi / count)
     if len(cameras) < 3:
@@ -155,13 +168,37 @@ def read_camera_path(path: Path) -> CameraPath:
         if path.stat().st_size > MAX_PATH_BYTES:
             raise ValueError(f"it is over {MAX_PATH_BYTES:,} bytes long")
         fields = json.loads(path.read_bytes())
-        version = int(fields["version"])
+        if not isinstance(fields, dict):
+            raise ValueError("it is not a set of named fields")
+        version = whole_number(fields["version"], "its version")
         if version <= FORMAT_VERSION:
-            key_frames = [Camera.from_json(camera) for camera in fields["key_frames"]]
-            return CameraPath(key_frames, float(fields["seconds"]), bool(fields["loop"]))
+            return _path_from_json(fields)
     except OSError as error:
         raise InputError(f"Cannot read the camera path {path}: {error.strerror}. {remedy}") from error
+    except (json.JSONDecodeError, UnicodeError) as error:
+        place = f", at line {error.lineno}" if isinstance(error, json.JSONDecodeError) else ""
+        raise InputError(
+            f"{path} is not a usable camera path: it is not valid JSON{place}. {remedy}"
+        ) from error
     except (ValueError, KeyError, TypeError, OverflowError, RecursionError) as error:
         cause = f"it has no {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
         raise InputError(f"{path} is not a usable camera path: {cause}. {remedy}") from error
     raise InputError(f"{path} has format version {version}, from a newer Mottle. Upgrade Mottle to open it.")
+
+
+def _path_from_json(fields: dict[str, Any]) -> CameraPath:
+    if not isinstance(fields["key_frames"], list):
+        raise ValueError("its key_frames are not a list of cameras")
+    if not isinstance(fields["seconds"], int | float):
+        raise ValueError(f"its seconds are {fields['seconds']!r}, and not a number")
+    if fields["loop"] not in (True, False):
+        raise ValueError(f"its loop is {fields['loop']!r}, and not true or false")
+    key_frames = []
+    for number, camera in enumerate(fields["key_frames"], 1):
+        try:
+            key_frames.append(Camera.from_json(camera))
+        except KeyError as error:
+            raise ValueError(f"key frame {number} has no {error}") from error
+        except InputError as error:
+            raise ValueError(f"key frame {number} is faulty. {error}") from error
+    return CameraPath(key_frames, float(fields["seconds"]), bool(fields["loop"]))

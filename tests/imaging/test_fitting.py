@@ -8,9 +8,9 @@ from mottle.imaging import replay
 from mottle.imaging.decoding import ImageDecoder
 from mottle.imaging.descent import Descent
 from mottle.imaging.fitting import fit_image
+from mottle.imaging.initialization import first_gaussians
 from mottle.imaging.picture import Ellipses
 from mottle.imaging.settings import ImageSettings
-from mottle.imaging.sowing import first_gaussians
 from mottle.rasterizer.additive import reference
 from mottle.rasterizer.additive.stages import adder_for
 from tests.imaging.pictures import picture
@@ -61,7 +61,7 @@ def test_steps_whose_pairs_overflow_are_taken_again(cuda_engine, monkeypatch):
 
     def descend(device, backend):
         descent = Descent(target.to(device), 30, (-1, 3), adder_for(device, backend))
-        descent.rates.fill_(0.02)
+        descent.learning_rates.fill_(0.02)
         for first, end in ((0, 5), (5, 30)):
             descent.add(first, start[:, first:end].to(device))
             descent.run(2)

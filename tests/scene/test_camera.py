@@ -49,3 +49,31 @@ def test_json_keeps_every_digit():
 def test_a_bad_field_is_named(change):
     with pytest.raises(InputError, match=next(iter(change))):
         replace(skewed_camera(), **change)
+
+
+POSE = skewed_camera().camera_from_world
+
+
+@pytest.mark.parametrize(
+    ("pose", "cause"),
+    [
+        (POSE.T, "transpose"),
+        (POSE * torch.tensor([1.05, 1.05, 1.05, 1]), "scaled or sheared"),
+        (POSE * torch.tensor([1, 1, 1, math.nan]), "not finite"),
+        (POSE * torch.tensor([1, -1, 1, 1]), "mirrors"),
+    ],
+)
+def test_a_pose_that_is_not_rigid_is_refused(pose, cause):
+    with pytest.raises(InputError, match=cause):
+        replace(skewed_camera(), camera_from_world=pose)
+
+
+def test_a_rounded_pose_is_accepted():
+    for pose in (POSE.round(decimals=3), POSE.half(), POSE.float().requires_grad_()):
+        assert replace(skewed_camera(), camera_from_world=pose).camera_from_world is pose
+
+
+@pytest.mark.parametrize("change", [{"fov_degrees": 0}, {"position": (0, math.nan, 1)}, {"target": (0, 0)}])
+def test_look_at_refuses_what_gives_no_camera(change):
+    with pytest.raises(InputError, match=r"field of view|three finite"):
+        Camera.look_at(**{"position": (1, 1, 1), "target": (0, 0, 0)} | change, width=4, height=4)

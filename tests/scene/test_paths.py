@@ -91,8 +91,8 @@ KEY = ring()[0].to_json()
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ("{", "not a usable"),
-        ("[]", "not a usable"),
+        ("{", "not valid JSON, at line 1"),
+        ("[]", "not a set of named fields"),
         ("[" * 100_000, "not a usable"),
         ('{"version": 1}', "no 'key_frames'"),
         ({"version": 2}, "version 2"),
@@ -100,7 +100,19 @@ KEY = ring()[0].to_json()
         ({"seconds": 0}, "cannot last"),
         ({"seconds": math.nan}, "cannot last"),
         ({"key_frames": [KEY, KEY | {"fx": -1}]}, "fx"),
-        ({"key_frames": [KEY, KEY | {"camera_from_world": [[0] * 4] * 4}]}, "not a rotation"),
+        (
+            {"key_frames": [KEY, KEY | {"camera_from_world": [[0] * 4] * 4}]},
+            "key frame 2 is faulty.*ends in the row",
+        ),
+        ({"key_frames": [KEY, KEY | {"camera_from_world": "identity"}]}, "four rows of four numbers"),
+        ({"key_frames": [KEY, KEY | {"fx": None}]}, "fx is None; give a number"),
+        ({"key_frames": [KEY, KEY | {"width": 64.5}]}, "width is 64.5; give a whole number"),
+        ({"key_frames": [KEY, {}]}, "key frame 2 has no 'camera_from_world'"),
+        ({"key_frames": [KEY, 3]}, "not a set of named fields"),
+        ({"key_frames": None}, "not a list of cameras"),
+        ({"seconds": "long"}, "not a number"),
+        ({"loop": "no"}, "not true or false"),
+        ({"version": "one"}, "its version is 'one'"),
         (None, "Cannot read"),
     ],
     ids=lambda value: str(value)[:20],
@@ -114,3 +126,12 @@ def test_a_bad_file_is_refused_by_name(tmp_path, change, cause):
     with pytest.raises(InputError, match=cause) as error:
         read_camera_path(file)
     assert str(file) in str(error.value)
+
+
+def test_a_file_may_write_whole_numbers_as_floats(tmp_path):
+    fields = CameraPath(ring(2), 1).to_json()
+    key_frames = [key | {"width": float(key["width"])} for key in fields["key_frames"]]
+    (tmp_path / "path.json").write_text(json.dumps(fields | {"version": 1.0, "key_frames": key_frames}))
+    assert json.dumps(read_camera_path(tmp_path / "path.json").to_json()["key_frames"]) == json.dumps(
+        fields["key_frames"]
+    )

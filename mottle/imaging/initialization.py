@@ -14,14 +14,14 @@ FIRST_SCALE, LATER_SCALE = 0.35, 0.22  # over the spacing of the first Gaussians
 def first_gaussians(target: Tensor, count: int, random: torch.Generator) -> Tensor:
     """A table for the planes `target`, from a sequence that spreads points evenly in any rectangle."""
     _, height, width = target.shape
-    turns = torch.arange(count, dtype=torch.float64)
-    along, across = (turns + 0.5) / count, (0.5 + turns * (math.sqrt(5) - 1) / 2) % 1
+    indices = torch.arange(count, dtype=torch.float64)
+    along, across = (indices + 0.5) / count, (0.5 + indices * (math.sqrt(5) - 1) / 2) % 1
     pixels = ((along * height).long() * width + (across * width).long()).to(target.device)
     return _at(pixels, 0.7 * target, FIRST_SCALE * math.sqrt(width * height / count), random)
 
 
 def later_gaussians(residual: Tensor, count: int, spacing: float, random: torch.Generator) -> Tensor:
-    blurred = avg_pool2d(residual, 3, 1, 1)  # a Gaussian can mend a blot, but not noise
+    blurred = avg_pool2d(residual, 3, 1, 1)  # a Gaussian can fill a blot, but not noise
     errors = (blurred.square() + 0.3 * residual.square()).sum(dim=0, keepdim=True)
     peaks = errors.where(errors == max_pool2d(errors, 3, 1, 1), 1e-3 * errors)
     return _at(peaks.flatten().topk(count).indices, -0.7 * residual, LATER_SCALE * spacing, random)
