@@ -9,10 +9,12 @@ import typing
 from pathlib import Path
 
 import imageio.v3 as imageio
+import numpy as np
 import pytest
 import torch
 
 import mottle
+from tests.scenes import random_gaussians
 
 ROOT = Path(__file__).parents[1]
 PUBLIC = {name: getattr(mottle, name) for name in mottle.__all__}
@@ -94,3 +96,65 @@ def test_the_demo_capture_is_made_once_and_never_among_other_files(tiny_capture,
     assert [len(mottle.demo_capture(tmp_path / "demo").views) for _ in range(2)] == [16, 16]
     with pytest.raises(mottle.InputError, match="not the demo capture"):
         mottle.demo_capture(tmp_path)
+
+
+def test_every_path_may_begin_with_a_tilde(tiny_capture, tmp_path, monkeypatch):
+    home = shutil.copytree(tiny_capture, tmp_path / "home" / "data").parent
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(home))
+    monkeypatch.chdir(tmp_path)
+    capture = mottle.read_capture("~/data")
+    trainer = mottle.Trainer(capture, mottle.TrainSettings(steps=0, max_gaussians=50, device="cpu"))
+    trainer.save("~/saved")
+    trainer.finish("~/run")
+    scene = mottle.read_scene("~/run/scene.ply").gaussians
+    mottle.evaluate(scene, capture, previews="~/previews")
+    mottle.export_scene(scene, "~/a.spz")
+    mottle.compress_scene(scene, "~/a.mottle", mottle.CompressSettings(steps=0, max_size=32))
+    mottle.write_picture(torch.zeros(4, 4), "~/a.png")
+    image = mottle.read_splat_image(shutil.copy(ROOT / "tests/imaging/version-1.mimg", home / "old.mimg"))
+    mottle.write_splat_image(image, "~/a.mimg")
+    assert len(mottle.read_splat_image("~/a.mimg")) == len(image)
+    with pytest.raises(mottle.InputError, match="not the demo capture"):
+        mottle.demo_capture("~/run")
+    assert [path.name for path in tmp_path.iterdir()] == ["home"]
+    assert {"saved", "run", "previews", "a.spz", "a.mottle", "a.png"} < {path.name for path in home.iterdir()}
+
+
+IMAGE = torch.rand(20, 30, 3, generator=torch.Generator().manual_seed(0))
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (lambda: mottle.psnr(IMAGE.byte(), IMAGE.byte()), "/ 255"),
+        (lambda: mottle.ssim(IMAGE, IMAGE.byte()), "/ 255"),
+        (lambda: mottle.psnr(IMAGE.numpy(), IMAGE), "ndarray"),
+        (lambda: mottle.psnr(IMAGE, IMAGE[..., :1]), "one shape"),
+        (lambda: mottle.psnr(IMAGE, IMAGE, torch.ones(30, 20)), "keep"),
+        (lambda: mottle.ssim(IMAGE.permute(2, 0, 1), IMAGE.permute(2, 0, 1)), "channels last"),
+        (lambda: mottle.ssim(IMAGE[None], IMAGE[None]), "one image at a time"),
+        (lambda: mottle.orbit(frame(), count=0, width=8, height=8), "count is 0"),
+        (lambda: mottle.orbit(frame(), count=2.5, width=8, height=8), "count is 2.5"),
+        (lambda: mottle.orbit(frame(), count=2, width=8, height=0), "height is 0"),
+        (lambda: mottle.orbit(random_gaussians(9), count=2, width=8, height=8), "estimate_frame"),
+        (lambda: mottle.evaluate("scene.ply", "capture"), "read_scene"),
+        (lambda: mottle.ImageSettings(steps=40.5), "whole number"),
+        (lambda: mottle.write_splat_image(IMAGE, "a.mimg"), "fit_image"),
+        (lambda: mottle.read_splat_image(None), "Expected a path"),
+    ],
+)
+def test_a_wrong_argument_is_refused_at_once(call, cause):
+    with pytest.raises(mottle.InputError, match=cause):
+        call()
+
+
+def frame():
+    return mottle.estimate_frame(random_gaussians(9))
+
+
+def test_whole_numbers_of_any_type_are_accepted():
+    assert len(mottle.orbit(frame(), count=3.0, width=np.int64(8), height=8)) == 3
+    assert repr(mottle.ImageSettings(steps=np.int64(50), seed=1.0)) == repr(
+        mottle.ImageSettings(steps=50, seed=1)
+    )

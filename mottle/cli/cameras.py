@@ -22,9 +22,9 @@ def capture_cameras(
     if holdout is not None and holdout < 2:
         raise InputError(f"--holdout {holdout} holds out every view or none. Use 2 or more, such as 8.")
     if data is not None:
-        capture = capture_for(gaussians, data)
+        capture = capture_for(gaussians, data, run)
         cameras = {view.name: view.camera for view in capture.views}
-        held_out, folder = set(run.held_out if run else capture.test_names), data
+        held_out, folder = set(run.held_out if run else capture.test_names), capture.path
     elif run is not None:
         cameras, held_out, folder = run.cameras, set(run.held_out), run.capture
     else:

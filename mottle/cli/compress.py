@@ -3,13 +3,10 @@
 import sys
 from json import dumps
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from mottle.compression.settings import CompressSettings
+from mottle.files import check_outputs
 from mottle.training.settings import Masks
-
-if TYPE_CHECKING:
-    from mottle.training.run.folder import Run
 
 
 def command(
@@ -20,6 +17,7 @@ def command(
     data: Path | None = None,
     compression: CompressSettings = CompressSettings(),
     masks: Masks | None = None,
+    overwrite: bool = False,
     device: str = "auto",
     json: bool = False,
 ) -> None:
@@ -31,22 +29,28 @@ def command(
             if it can hold the scene's motion.
         data: The capture; a run remembers its own. Without one, renders of the scene stand in for photos.
         masks: How to read the capture's masks. Auto ignores what is black in them, and inverted what is white.
+        overwrite: Replace the file if it exists.
         device: auto, cpu, cuda or cuda:N.
         json: Print one JSON object.
     """
     from mottle.cli.devices import choose_device
-    from mottle.cli.scenes import capture_as_trained, open_scene, refuse_to_overwrite
+    from mottle.cli.scenes import capture_as_trained, files_written, lost_capture, open_scene, scene_files
     from mottle.cli.training_report import with_bar
     from mottle.export.compressing import compress_scene, is_native_path
     from mottle.gpu.devices import device_name
 
     compression.check()
     is_native_path(out)
-    refuse_to_overwrite(scene, out)
+    check_outputs(files_written(out), overwrite=overwrite, reads=scene_files(scene))
     chosen = choose_device(device)
     source, run = open_scene(scene)
-    data = data or _data_of(run)
-    capture = capture_as_trained(source.gaussians, run, data, masks) if data else None
+    lost = lost_capture(run) if run and not data else None
+    if lost:
+        print(
+            f"The run's capture is no longer at {lost}. Give it with --data for a better file.",
+            file=sys.stderr,
+        )
+    capture = capture_as_trained(source.gaussians, run, data, masks) if data or (run and not lost) else None
     against = f"the photos of {capture.path}" if capture else "renders of the scene, for want of photos"
     print(
         f"Weighing {len(source.gaussians):,} Gaussians against {against}, on {device_name(chosen)}.",
@@ -62,13 +66,3 @@ def command(
         watch=lambda tuning, steps: with_bar(tuning, 0, steps) if steps else tuning,
     )
     print(dumps(report.to_json()) if json else report)
-
-
-def _data_of(run: "Run | None") -> Path | None:
-    if run is not None and not run.capture.exists():
-        print(
-            f"The run's capture is no longer at {run.capture}. Give it with --data for a better file.",
-            file=sys.stderr,
-        )
-        return None
-    return run.capture if run else None

@@ -1,22 +1,18 @@
 """`mottle demo`."""
 
-from dataclasses import replace
+from contextlib import nullcontext
 from itertools import count
 from pathlib import Path
+from typing import Any
 
-from mottle.cli.train import RunOptions
+from mottle.cli.run_options import RunOptions
 from mottle.errors import InputError
-from mottle.files import owning
+from mottle.files import recorded_files, staged
 from mottle.training.settings import TrainSettings
 
-_SETTINGS = {
-    "cpu": TrainSettings(steps=1_200, max_gaussians=20_000, background="white"),
-    "cuda": TrainSettings(steps=5_000, max_gaussians=40_000, background="white"),
-}
-_MOVING_SETTINGS = {
-    "cpu": TrainSettings(steps=5_000, max_gaussians=40_000, background="white"),
-    "cuda": TrainSettings(steps=15_000, max_gaussians=60_000, background="white"),
-}
+# Steps, and the most Gaussians.
+_LIMITS = {"cpu": (1_200, 20_000), "cuda": (5_000, 40_000)}
+_MOVING_LIMITS = {"cpu": (5_000, 40_000), "cuda": (15_000, 60_000)}
 
 
 def command(
@@ -43,22 +39,40 @@ def command(
     from mottle.cli.devices import choose_device
     from mottle.cli.training_run import train_and_report
     from mottle.datasets.demo import write_demo_capture, write_moving_demo_capture
-    from mottle.training.run.checkpointing import claimed, inspect_folder
+    from mottle.training.run.checkpointing import check_folder
     from mottle.training.run.folder import CAPTURE_FOLDER
+    from mottle.training.run.saving import capture_set_aside, claimed
 
     chosen = choose_device(device)
-    settings = replace((_MOVING_SETTINGS if dynamic else _SETTINGS)[chosen.type], device=str(chosen))
-    if steps is not None:
-        settings = replace(settings, steps=steps)
-    settings.check()
+    usual_steps, most = (_MOVING_LIMITS if dynamic else _LIMITS)[chosen.type]
+    settings: dict[str, Any] = {"max_gaussians": most, "background": "white", "device": str(chosen)}
+    settings["steps"] = usual_steps if steps is None else steps
+    TrainSettings(**settings).check()
     if out is None:
         folders = (Path("runs", "demo" if number == 1 else f"demo-{number}") for number in count(1))
         out = next(folder for folder in folders if not folder.exists())
-    inspect_folder(out, resume=False, overwrite=overwrite)
+    check_folder(out, resume=False, overwrite=overwrite)
     capture = out / CAPTURE_FOLDER
-    if capture.exists() and not overwrite:
-        raise InputError(f"{capture} exists already. Choose another --out, or pass --overwrite.")
-    with claimed(out), owning(capture):
+    _check_capture_folder(capture, overwrite)
+    with claimed(out), capture_set_aside(out) if capture.exists() else nullcontext(), staged(out) as staging:
         print(f"Ray-tracing a capture into {capture}", flush=True)
-        (write_moving_demo_capture if dynamic else write_demo_capture)(capture)
+        (write_moving_demo_capture if dynamic else write_demo_capture)(staging / CAPTURE_FOLDER)
     train_and_report(capture, out, settings, RunOptions(overwrite=overwrite, viewer=viewer, port=port))
+
+
+def _check_capture_folder(capture: Path, overwrite: bool) -> None:
+    if not capture.exists():
+        return
+    foreign = sorted({*_files_under(capture)} - {*recorded_files(capture)}) if capture.is_dir() else [capture]
+    if foreign:
+        raise InputError(
+            f"{capture} exists already, and Mottle has no record of writing {foreign[0]}, so not even --overwrite "
+            "replaces it. Choose another --out."
+        )
+    if not overwrite:
+        raise InputError(f"{capture} exists already. Choose another --out, or pass --overwrite.")
+
+
+def _files_under(folder: Path) -> list[Path]:
+    """Hidden ones aside, such as the record itself and what a file manager leaves."""
+    return [path for path in folder.rglob("[!.]*") if not path.is_dir()]

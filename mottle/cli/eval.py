@@ -1,12 +1,17 @@
 """`mottle eval`."""
 
 import sys
+from collections.abc import Set
 from json import dumps
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from mottle.errors import InputError
 from mottle.training.settings import Background, Masks, require_at_least
+
+if TYPE_CHECKING:
+    from mottle.datasets.capture import Capture
+    from mottle.training.run.folder import Run
 
 
 def command(
@@ -33,10 +38,10 @@ def command(
         masks: How to read the capture's masks. Auto ignores what is black in them, and inverted what is white.
         lpips: Also score by LPIPS, with this network. Its weights are downloaded once; auto is vgg if they are there.
         device: auto, cpu, cuda or cuda:N.
-        json: Print one JSON object.
+        json: Print one JSON object, which also has the scores of each view.
     """
     from mottle.cli.devices import choose_device
-    from mottle.cli.scenes import capture_as_trained, open_scene
+    from mottle.cli.scenes import capture_as_trained, lost_capture, open_scene
     from mottle.metrics.evaluation import evaluate
     from mottle.metrics.perceptual import Lpips, missing
 
@@ -49,11 +54,10 @@ def command(
             raise InputError(
                 f"{scene} is not a run, so its capture is unknown. Give it: mottle eval SCENE DATA."
             )
-        if not run.capture.exists():
+        if lost := lost_capture(run):
             raise InputError(
-                f"The capture of {scene} is no longer at {run.capture}. Give it: mottle eval SCENE DATA."
+                f"The capture of {scene} is no longer at {lost}. Give it: mottle eval SCENE DATA."
             )
-        data = run.capture
     trained = run.settings if run else {}
     capture = capture_as_trained(opened.gaussians, run, data, masks)
     if (
@@ -79,14 +83,13 @@ def command(
         device=chosen,
         lpips=None if lacking or lpips == "off" else Lpips(network, chosen),
     )
-    if run and scores["scored_on"] == "holdout":
-        scored = {view.name for view in capture.split(holdout or trained.get("holdout"))[1]}
-        if seen := scored & (run.cameras.keys() - set(run.held_out)):
-            print(
-                f"{len(seen)} of these views were trained on, so the score flatters the scene.",
-                file=sys.stderr,
-            )
     views = "held-out" if scores["scored_on"] == "holdout" else "training"
+    if run and views == "held-out" and (seen := _trained_on(run, capture, scores["per_view"].keys())):
+        print(
+            f"{len(seen)} of these views were trained on, so the score flatters the scene.", file=sys.stderr
+        )
+        scores["scored_on"] = "train"
+        views = "training" if len(seen) == scores["views"] else "training and held-out"
     if json:
         print(dumps(scores | ({"lpips_network": network} if "lpips" in scores else {})))
         return
@@ -96,3 +99,10 @@ def command(
     if "lpips" in scores:
         parts.append(f"LPIPS {scores['lpips']:.3f} ({network})")
     print(f"{', '.join(parts)} on {scores['views']} {views} views; {scores['gaussians']:,} Gaussians.")
+
+
+def _trained_on(run: "Run", capture: "Capture", names: Set[str]) -> Set[str]:
+    """Another capture may use the same names for other views."""
+    from mottle.training.run.resuming import changed_cameras
+
+    return names & (run.cameras.keys() - {*run.held_out, *changed_cameras(run, capture)})

@@ -1,12 +1,14 @@
 """`mottle export`"""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
 from mottle.cli.progress import tracked
-from mottle.cli.scenes import open_scene, refuse_to_overwrite
+from mottle.cli.scenes import files_written, open_scene, scene_files
 from mottle.cli.times import Span, check_times, stretch_of
 from mottle.errors import InputError
+from mottle.files import check_outputs, staged
 from mottle.scene.backgrounds import BACKGROUNDS
 from mottle.training.settings import Background, require_at_least
 
@@ -43,6 +45,7 @@ def command(
     input_axes: Literal["rub", "rdf"] | None = None,
     background: Background | None = None,
     offline: bool = False,
+    overwrite: bool = False,
     device: str = "auto",
 ) -> None:
     """Write a scene in another format, and tidy it on the way.
@@ -72,6 +75,7 @@ def command(
         input_axes: The axes of SCENE if that is an SPZ file; give rdf if it comes out upside down.
         background: The colour behind the scene in a page. By default the one that a run was trained on, else black.
         offline: Write a page that needs no internet connection, without view-dependent colour.
+        overwrite: Replace files that exist.
         device: Where to compute: auto, cpu, cuda or cuda:N. A GPU matters for SOG.
     """
     from mottle.cli.devices import choose_device
@@ -113,7 +117,13 @@ def command(
         up=up,
         transform=move,
     )
-    refuse_to_overwrite(scene, out)
+
+    def check(files: list[Path]) -> None:
+        written = (each for file in files for each in files_written(file))
+        check_outputs(written, overwrite=overwrite, reads=scene_files(scene))
+
+    if not sequence:  # whose files depend on the scene
+        check([out])
     source, run = open_scene(scene, spz_axes=input_axes)
     cameras = [] if run is None else list(run.cameras.values())
     color = BACKGROUNDS.get(
@@ -127,6 +137,9 @@ def command(
         form = format_of(out, color, sog_quality, spz_version, spz_axes)
     export = Export(source, form, cameras, edits, choose_device(device))
     stretch = stretch_of(scene, source.gaussians, span, time=time, sequence=sequence or None)
+    count = frames or round(stretch.frames) if stretch and sequence else 0
+    files = numbered(out, count) if count else [out]
+    check(files)
     losses: list[str] = []
     if source.gaussians.decoder is not None and not keep_neural:
         from mottle.cli.training_report import with_bar
@@ -137,11 +150,11 @@ def command(
     if stretch is None or not sequence:
         print(export.write(out, time), *losses, sep="\n  ")
         return
-    count = frames or round(stretch.frames)
-    files = numbered(out, count)
-    for file in files:
-        refuse_to_overwrite(scene, file)
-    reports = list(tracked(export.write_frames(files, stretch.spread(count)), count, "Exporting"))
+    with staged(out.parent) as staging:
+        writing = export.write_frames([staging / file.name for file in files], stretch.spread(count))
+        reports = [
+            replace(each, path=out.with_name(each.path.name)) for each in tracked(writing, count, "Exporting")
+        ]
     print(summary_of(reports), *losses, sep="\n  ")
     if (left := numbered(out, count + 1)[-1]).exists():
         print(f"  {left.name} is left from a longer sequence; a player may take it for the next frame.")

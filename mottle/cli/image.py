@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from mottle.cli.progress import tracked
 from mottle.errors import InputError
+from mottle.files import check_outputs
 from mottle.imaging.settings import ImageSettings
 from mottle.training.settings import require_at_least
 
@@ -25,6 +26,7 @@ def command(
     scale: float = 1.0,
     settings: ImageSettings = ImageSettings(),
     max_size: int | None = None,
+    overwrite: bool = False,
     device: str = "auto",
     json: bool = False,
 ) -> None:
@@ -35,6 +37,7 @@ def command(
         out: Ends in .mimg for the Gaussians, or in .png or .jpg for what they draw.
         scale: Draw at this multiple of the fitted size.
         max_size: Before fitting, shrink the picture so that its longest side has at most this many pixels.
+        overwrite: Replace the file if it exists.
         device: auto, cpu, cuda or cuda:N.
         json: Print one JSON object.
     """
@@ -49,8 +52,6 @@ def command(
     stores, is_fitted = out.suffix.lower() == SUFFIX, holds_splat_image(photo)
     if not stores and out.suffix.lower() not in _PICTURES:
         raise InputError(f"Cannot tell what to write to {out}. End its name in {SUFFIX}, .png or .jpg.")
-    if out.resolve() == photo.resolve():
-        raise InputError(f"Writing {out} would overwrite the picture that is read. Choose another name.")
     if stores and scale != 1:
         raise InputError(
             f"{out} can be drawn at any size, so give --scale then: mottle image {out} large.png."
@@ -59,6 +60,7 @@ def command(
         raise InputError(
             f"{photo} is fitted already. Draw it to a .png or .jpg file, with --scale if you like."
         )
+    check_outputs([out], overwrite=overwrite, reads=[photo])
     chosen, facts = choose_device(device), dict[str, Any]()
 
     if is_fitted:
@@ -70,14 +72,16 @@ def command(
         scaled_size(pixels.shape[1], pixels.shape[0], scale)
         began = perf_counter()
         image = fit_image(
-            pixels, settings, device=chosen, track=lambda turns: tracked(turns, len(turns), "Fitting")
+            pixels, settings, device=chosen, track=lambda rounds: tracked(rounds, len(rounds), "Fitting")
         )
         facts["fit_seconds"] = perf_counter() - began
         facts["psnr"] = psnr_of(ImageDecoder(image, device=chosen).decode().cpu().numpy(), pixels)
     if stores:
         write_splat_image(image, out)
     else:
-        write_image(out, ImageDecoder(image, scale, device=chosen).decode().cpu().numpy(), compact=True)
+        write_image(
+            out, ImageDecoder(image, scale, device=chosen).decode().cpu().numpy(), compact=True, marked=True
+        )
 
     (width, height), size = scaled_size(image.width, image.height, scale), out.stat().st_size
     facts |= {"gaussians": len(image), "width": width, "height": height, "bytes": size}

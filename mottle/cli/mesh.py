@@ -6,9 +6,10 @@ from time import perf_counter
 from typing import TYPE_CHECKING
 
 from mottle.cli.progress import tracked
-from mottle.cli.scenes import capture_for, open_scene, refuse_to_overwrite
+from mottle.cli.scenes import capture_for, open_scene, scene_files
 from mottle.cli.times import check_times, stretch_of
 from mottle.errors import DeviceError, InputError
+from mottle.files import check_outputs
 from mottle.meshing.settings import MeshSettings
 
 if TYPE_CHECKING:
@@ -25,6 +26,7 @@ def command(
     settings: MeshSettings = MeshSettings(),
     time: float | None = None,
     no_upright: bool = False,
+    overwrite: bool = False,
     device: str = "auto",
 ) -> None:
     """Turn a scene into a coloured triangle mesh. Scenes trained with --surface give the best.
@@ -35,6 +37,7 @@ def command(
         data: The capture whose cameras look at the scene; a run remembers its own.
         time: Which instant of a moving scene, from 0 (first frame, the default) to 1 (last).
         no_upright: Keep a GLB file in the scene's frame, as PLY and OBJ files always are.
+        overwrite: Replace the file if it exists.
         device: Where to render depth: auto, cpu, cuda or cuda:N.
     """
     from mottle.cli.devices import choose_device
@@ -48,14 +51,14 @@ def command(
     settings.check()
     check_times(time, None, None)
     mesh_suffix(out)
-    refuse_to_overwrite(scene, out)
+    check_outputs([out], overwrite=overwrite, reads=scene_files(scene))
     import_open3d("`mottle mesh`")
     chosen = choose_device(device)
     opened, run = open_scene(scene)
     if stretch_of(scene, opened.gaussians, None, time=time) and time is None:
         print(f"{scene} moves, and this is its first frame. Choose another with --time.", file=sys.stderr)
     if data is not None:
-        cameras = [view.camera for view in capture_for(opened.gaussians, data).split(None)[0]]
+        cameras = [view.camera for view in capture_for(opened.gaussians, data, run).split(None)[0]]
     elif not (cameras := training_cameras(run)):
         print(f"{scene} has no cameras, so some are placed around it. --data does better.", file=sys.stderr)
     gaussians = opened.in_capture_frame() if cameras else opened.gaussians

@@ -1,15 +1,14 @@
-"""The commands and their options, read from the signatures and docstrings that tyro parses by."""
+"""The commands and their options, as their signatures and docstrings declare them."""
 
-import ast
 import inspect
-import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import dataclass, is_dataclass
 from importlib import import_module
-from itertools import pairwise
 from pathlib import Path
-from types import NoneType, UnionType
-from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
+from types import NoneType
+from typing import Any, Literal, get_args, get_origin, get_type_hints
+
+import docstring_parser
 
 # Each is a module of this package with a function `command`. It imports heavy packages inside that function.
 # With each are the options that `--help` shows, in order; None is all of them.
@@ -17,34 +16,47 @@ COMMANDS: dict[str, str | None] = {
     "demo": None,
     "train": "out preset steps max_gaussians max_size holdout background dynamic surface resume viewer device",
     "view": None,
-    "export": "crop remove_floaters max_gaussians sh_degree time sequence",
-    "compress": "target_mb quality data steps device json",
-    "render": "out path cameras view width frames time layer",
-    "mesh": "out data resolution triangles reach time",
+    "export": "crop remove_floaters max_gaussians sh_degree time sequence overwrite",
+    "compress": "target_mb quality data steps overwrite device json",
+    "render": "out path cameras view width frames time layer overwrite",
+    "mesh": "out data resolution triangles reach time overwrite",
     "eval": None,
     "info": None,
     "poses": None,
     "image": None,
     "doctor": None,
 }
-TYPED = "typed"  # a command's parameter of this name is no option: it gets the names of those that were given
+TYPED = (
+    "typed"  # a command's parameter of this name is no option: it gets what was given, by parameter and field
+)
 
 _PLACEHOLDERS = {int: "N", float: "X", Path: "PATH", str: "TEXT"}
 _OWN_PLACEHOLDERS = {
     **dict.fromkeys(("up", "rotate", "translate"), "X Y Z"),
     **dict.fromkeys(("max_size", "width", "height"), "PX"),
-    **{"crop": "X Y Z X Y Z", "span": "FROM TO", "view": "NAME ...", "depths": "PATH", "time": "T"},
-    **{"device": "NAME", "host": "ADDRESS", "holdout": "K", "target_mb": "MB"},
+    **{
+        "crop": "X Y Z X Y Z",
+        "span": "FROM TO",
+        "view": "NAME",
+        "allow_host": "NAME",
+        "depths": "PATH",
+        "time": "T",
+    },
+    **{"device": "NAME", "host": "ADDRESS", "holdout": "K", "target_mb": "MB", "config": "FILE"},
 }
 
 
 @dataclass(frozen=True)
 class Option:
-    name: str
+    place: tuple[str, ...]  # the command's parameter, and the fields that lead to it if that is a dataclass
     kind: Any  # its type, without None
     default: Any  # inspect.Parameter.empty if it must be given
     text: str
-    positional: bool = False
+    positional: bool
+
+    @property
+    def name(self) -> str:
+        return ".".join(self.place[1:] or self.place)
 
     @property
     def required(self) -> bool:
@@ -57,22 +69,21 @@ class Option:
         return ("--no-" if self.default is True else "--") + self.name.replace("_", "-")
 
     @property
-    def count(self) -> int | None:
-        """Of the values that follow its flag; None for any number."""
-        if get_origin(self.kind) is tuple:
-            return None if ... in get_args(self.kind) else len(get_args(self.kind))
-        return int(self.kind is not bool)
+    def item(self) -> Any:
+        """The type of each of its values."""
+        return get_args(self.kind)[0] if get_origin(self.kind) is tuple else self.kind
 
     @property
-    def choices(self) -> list[str]:
-        return list(map(str, get_args(self.kind))) if get_origin(self.kind) is Literal else []
+    def placeholder(self) -> str:
+        if get_origin(self.kind) is Literal:
+            return "|".join(map(str, get_args(self.kind)))
+        return _OWN_PLACEHOLDERS.get(self.name) or _PLACEHOLDERS[self.item]
 
     @property
     def usage(self) -> str:
         if self.positional or self.kind is bool:
             return self.flag
-        value = "|".join(self.choices) or _OWN_PLACEHOLDERS.get(self.name) or _PLACEHOLDERS[self.kind]
-        return f"{self.flag} {value}"
+        return f"{self.flag} {self.placeholder}" + " ..." * (... in get_args(self.kind))
 
     @property
     def shown_default(self) -> str:
@@ -91,14 +102,12 @@ class Command:
 
     @staticmethod
     def named(name: str) -> "Command":
-        function = import_module(f"mottle.cli.{name}").command
-        about, _, arguments = (inspect.getdoc(function) or "").partition("Args:")
-        texts = dict(re.findall(r"^    (\w+): (.*(?:\n {8}.*)*)", arguments, re.MULTILINE))
-        options = {option.name: option for option in _parameters(function, texts)}
+        function = function_of(name)
+        options = {option.name: option for option in _options(function)}
         names = [each for each, option in options.items() if option.positional]
         names += (COMMANDS[name] or "").split() or [each for each in options if each not in names]
         common = [options.pop(each) for each in names]
-        return Command(name, function, _unwrapped(about), common, list(options.values()))
+        return Command(name, function, about(function), common, list(options.values()))
 
     @property
     def options(self) -> list[Option]:
@@ -111,31 +120,23 @@ class Command:
         return " ".join(["mottle", self.name, *words, "[options]"])
 
 
-def _parameters(function: Callable[..., None], texts: dict[str, str]) -> Iterator[Option]:
-    hints = get_type_hints(function)
-    for name, parameter in inspect.signature(function).parameters.items():
-        if is_dataclass(hints[name]):
-            yield from _fields(hints[name])
+def function_of(name: str) -> Callable[..., None]:
+    return import_module(f"mottle.cli.{name}").command
+
+
+def about(function: Callable[..., None]) -> str:
+    return " ".join((function.__doc__ or "").partition("Args:")[0].split())
+
+
+def _options(source: Any, within: tuple[str, ...] = ()) -> Iterator[Option]:
+    """Those of a function's parameters, or of a dataclass's fields, each described by the string below it."""
+    described = docstring_parser.parse_from_object(source, docstring_parser.DocstringStyle.GOOGLE).params
+    texts = {each.arg_name: " ".join((each.description or "").split()) for each in described}
+    hints = get_type_hints(source)
+    for name, parameter in inspect.signature(source).parameters.items():
+        if is_dataclass(kind := hints[name]):
+            yield from _options(kind, (*within, name))
         elif name != TYPED:
+            kind = get_args(kind)[0] if NoneType in get_args(kind) else kind
             positional = parameter.kind is parameter.POSITIONAL_ONLY
-            yield Option(name, _bare(hints[name]), parameter.default, _unwrapped(texts[name]), positional)
-
-
-def _fields(settings: Any) -> Iterator[Option]:
-    """Each is described by the string below it."""
-    texts, hints = {}, get_type_hints(settings)
-    for first, second in pairwise(ast.parse(inspect.getsource(settings)).body[0].body):  # type: ignore[attr-defined]
-        if isinstance(first, ast.AnnAssign) and isinstance(second, ast.Expr):
-            texts[ast.unparse(first.target)] = ast.literal_eval(second.value)
-    for field in fields(settings):
-        yield Option(field.name, _bare(hints[field.name]), field.default, _unwrapped(texts[field.name]))
-
-
-def _bare(kind: Any) -> Any:
-    if get_origin(kind) in (Union, UnionType):
-        [kind] = (each for each in get_args(kind) if each is not NoneType)
-    return kind
-
-
-def _unwrapped(text: str) -> str:
-    return " ".join(text.split())
+            yield Option((*within, name), kind, parameter.default, texts[name], positional)

@@ -1,58 +1,160 @@
-"""Turns the words of a command line into a call. tyro parses; a line that it refuses gets one plain message."""
+"""Declares the commands to argparse, which alone reads the command line and lays out the help."""
 
+import argparse
 import inspect
 import re
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import redirect_stderr
+from dataclasses import is_dataclass, replace
 from difflib import get_close_matches
-from functools import partial, wraps
+from functools import partial
 from importlib.metadata import PackageNotFoundError, version
-from io import StringIO
-from typing import Any, NamedTuple, get_args, get_origin
+from pathlib import Path
+from typing import Any, Literal, NoReturn, get_args, get_origin
 
-import tyro
-
-from mottle.cli.help import help_of, overview
-from mottle.cli.options import COMMANDS, TYPED, Command, Option
+from mottle.cli.options import COMMANDS, TYPED, Command, Option, about, function_of
 from mottle.errors import InputError
+from mottle.files.paths import user_path
 
-_FLAG = re.compile(r"--?[a-zA-Z]")  # and not a negative number
-_NUMBERS = {int: "a whole number", float: "a number"}
+_HELP = {"-h", "--help", "--help-all"}
 
 
-class _Given(NamedTuple):
-    option: Option
-    values: list[str]
+class _Parser(argparse.ArgumentParser):
+    """Its help is 80 columns wide, and its errors are one message."""
+
+    def __init__(self, **texts: Any) -> None:
+        layout = partial(argparse.HelpFormatter, width=80)
+        super().__init__(**texts, formatter_class=layout, add_help=False, allow_abbrev=False)
+        self.color = False
+        self._negative_number_matcher = re.compile(r"-\.?\d")  # before Python 3.14, -1e3 is taken for a flag
+
+    def format_help(self) -> str:
+        return super().format_help().replace("usage:", "Usage:", 1)
+
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message.removeprefix('argument ')}. Write {self.usage}; --help says more.")
 
 
 def parse(arguments: Sequence[str]) -> Callable[[], None]:
     name, *words = arguments or ["--help"]
     if name == "--version":
         return _print_version
-    if name in ("help", "-h", "--help", "--help-all"):
-        return parse([words[0], "--help"]) if words else partial(print, overview())
+    if name in ("help", *_HELP):
+        return parse([words[0], "--help"]) if words else _overview().print_help
     if name not in COMMANDS:
         hint = _guess(name, COMMANDS) or f"Begin with one of {', '.join(COMMANDS)}."
         raise InputError(f"{name} is not a command. {hint}")
-    command, flags = Command.named(name), {_flag_of(word) for word in words}
-    if flags & {"-h", "--help", "--help-all"}:
-        return partial(print, help_of(command, everything="--help-all" in flags))
-    loose, given = _sorted(command, words)
-    words = [*loose, *(word for option, values in given for word in _spelt(option, values))]
+    command = Command.named(name)
+    parser = _parser_of(command, everything="--help-all" in words)
+    if _HELP.intersection(words):
+        return parser.print_help
+    given, extra = parser.parse_known_intermixed_args(words)
+    if extra and extra[0].startswith("-"):
+        flag = extra[0].partition("=")[0]
+        hint = _guess(flag, (option.flag for option in command.options if not option.positional))
+        raise InputError(
+            f"{name} has no option {flag}. {hint or f'Write {command.usage}; --help-all lists all.'}"
+        )
+    if extra:
+        parser.error(f"{extra[0]} is one word too many")
+    return _call(command, vars(given))
 
-    @wraps(command.function)
-    def later(*positional: Any, **options: Any) -> Callable[[], None]:
-        if TYPED in inspect.signature(command.function).parameters:
-            options[TYPED] = tuple(option.name for option, _ in given)
-        return partial(command.function, *positional, **options)
 
-    config = tyro.conf.OmitArgPrefixes, tyro.conf.FlagCreatePairsOff
+def _overview() -> _Parser:
+    parser = _Parser(
+        usage="mottle COMMAND [options]",
+        description="Turn photos or video into a Gaussian-splat scene, look at it and share it.",
+        epilog="To begin, run `mottle demo`, or `mottle train photos/ --out runs/mine`. "
+        "`mottle COMMAND --help` shows its options, and `mottle --version` the version.",
+    )
+    listing = parser.add_argument_group()
+    for name in COMMANDS:
+        listing.add_argument(name, help=_first_sentence(about(function_of(name))))
+    return parser
+
+
+def _parser_of(command: Command, *, everything: bool) -> _Parser:
+    """Unless `everything`, its help has only the common options, with a sentence each."""
+    texts = [command.about, *(option.text for option in command.common if not option.positional)]
+    more = f"has {len(command.rare)} more options" if command.rare else "says more"
+    is_whole = everything or (not command.rare and all(text == _first_sentence(text) for text in texts))
+    parser = _Parser(
+        usage=command.usage,
+        description=command.about if everything else _first_sentence(command.about),
+        epilog=None if is_whole else f"mottle {command.name} --help-all {more}.",
+    )
+    common, rare = parser.add_argument_group(), parser.add_argument_group("More options")
+    for option in command.options:
+        text = option.text if everything or option.positional else _first_sentence(option.text)
+        text = text.replace("%", "%%") + f" [{option.shown_default}]" * bool(option.shown_default)
+        if option in command.common:
+            _declare(common, option, text)
+        else:
+            _declare(rare, option, text if everything else argparse.SUPPRESS)
+    return parser
+
+
+def _declare(group: Any, option: Option, text: str) -> None:
+    """A flag that is left out stays out of the result, so a resumed run can tell it from one at its default."""
+    if option.positional:
+        count = None if option.required else "?"
+        group.add_argument(
+            option.name, metavar=option.flag, type=partial(_value, option), nargs=count, help=text
+        )
+        return
+    how: dict[str, Any] = {"dest": option.name, "default": argparse.SUPPRESS}
+    if option.kind is bool:
+        how |= {"action": "store_const", "const": not option.default}
+    else:
+        how |= {"type": partial(_value, option), "metavar": option.placeholder}
+    if get_origin(option.kind) is tuple:
+        parts = get_args(option.kind)
+        how |= (
+            {"nargs": "+"}
+            if ... in parts
+            else {"nargs": len(parts), "metavar": (*option.placeholder.split(),)}
+        )
+    group.add_argument(option.flag, required=option.required, help=text, **how)
+    if "_" in option.name:  # as Python and run.json spell it
+        group.add_argument("--" + option.flag[2:].replace("-", "_"), help=argparse.SUPPRESS, **how)
+
+
+def _value(option: Option, word: str) -> Any:
+    if word == "None" and option.default is None and option.item is option.kind and not option.positional:
+        return None  # undoes what a resumed run or a --config file has
+    if get_origin(option.item) is Literal:
+        choices = {str(choice): choice for choice in get_args(option.item)}
+        if word not in choices:
+            raise argparse.ArgumentTypeError(f"{word} is not known; use {' or '.join(choices)}")
+        return choices[word]
     try:
-        with redirect_stderr(StringIO()):
-            call: Any = tyro.cli(later, args=words, config=config, add_help=False)
-        return call
-    except SystemExit:
-        raise InputError(f"{_mistake(command, loose, given)} {_see_help(command)}") from None
+        return user_path(word) if option.item is Path else option.item(word)
+    except ValueError:
+        wanted = {int: "a whole number", float: "a number", Path: "a path"}[option.item]
+        raise argparse.ArgumentTypeError(f"give {wanted}, not {word}") from None
+
+
+def _call(command: Command, given: dict[str, Any]) -> Callable[[], None]:
+    typed: dict[str, Any] = {}
+    for option in command.options:
+        if option.name in given and not option.positional:
+            within, value = typed, given[option.name]
+            for name in option.place[:-1]:
+                within = within.setdefault(name, {})
+            within[option.place[-1]] = tuple(value) if isinstance(value, list) else value
+    parameters = inspect.signature(command.function).parameters
+    keywords = {name: _filled(parameters[name].default, value) for name, value in typed.items()}
+    if TYPED in parameters:
+        keywords[TYPED] = typed
+    return partial(
+        command.function, *(given[each.name] for each in command.options if each.positional), **keywords
+    )
+
+
+def _filled(default: Any, given: Any) -> Any:
+    """`given`, or for a dataclass its default with the fields that were given."""
+    if isinstance(default, type) or not is_dataclass(default):
+        return given
+    return replace(default, **{name: _filled(getattr(default, name), value) for name, value in given.items()})
 
 
 def _print_version() -> None:
@@ -62,67 +164,8 @@ def _print_version() -> None:
         print("mottle, from a folder that is not installed")
 
 
-def _sorted(command: Command, words: Sequence[str]) -> tuple[list[str], list[_Given]]:
-    """The positional words, and the options. tyro would take those that follow `--up 0 0 1` for more of it."""
-    options = {option.flag: option for option in command.options if not option.positional}
-    loose, given, waiting = [], [], list(words)
-    while waiting:
-        word = waiting.pop(0)
-        if not _FLAG.match(word):
-            loose.append(word)
-            continue
-        if (flag := _flag_of(word)) not in options:
-            is_place = flag.lstrip("-").upper() in (each.flag for each in command.common)
-            hint = f"Write {command.usage}." if is_place else _guess(flag, options)
-            raise InputError(
-                f"{command.name} has no option {flag}. {hint or _see_help(command, '--help-all')}"
-            )
-        option, values = options[flag], word.split("=", 1)[1:]
-        while waiting and len(values) != option.count and not _FLAG.match(waiting[0]):
-            values.append(waiting.pop(0))
-        given.append(_Given(option, values))
-    return loose, given
-
-
-def _spelt(option: Option, values: Sequence[str]) -> list[str]:
-    """A lone value is tied to its flag, as it may begin with a dash."""
-    return [f"{option.flag}={values[0]}"] if len(values) == 1 else [option.flag, *values]
-
-
-def _mistake(command: Command, loose: Sequence[str], given: Sequence[_Given]) -> str:
-    for option, values in given:
-        if option.count not in (None, len(values)):
-            amount = {0: "no value", 1: "a value"}.get(option.count or 0, f"{option.count} values")
-            return f"{option.flag} takes {amount}: {option.usage}."
-        if problem := _bad_value(option, values):
-            return problem
-    places = [option for option in command.options if option.positional]
-    present = [*places[: len(loose)], *(each.option for each in given)]
-    if missing := [option.flag for option in command.options if option.required and option not in present]:
-        return f"{command.name} needs {' and '.join(missing)}. Write {command.usage}."
-    extra = loose[len(places) :]
-    return (f"{extra[0]} is one word too many. " if extra else "") + f"Write {command.usage}."
-
-
-def _see_help(command: Command, flag: str = "--help") -> str:
-    return f"See `mottle {command.name} {flag}`."
-
-
-def _bad_value(option: Option, values: Sequence[str]) -> str | None:
-    kind = get_args(option.kind)[0] if get_origin(option.kind) is tuple else option.kind
-    for value in values:
-        if option.choices and value not in option.choices:
-            return f"{option.flag} {value} is not known; use {' or '.join(option.choices)}."
-        if kind in _NUMBERS:
-            try:
-                kind(value)
-            except ValueError:
-                return f"{option.flag} takes {_NUMBERS[kind]}, not {value}."
-    return None
-
-
-def _flag_of(word: str) -> str:
-    return word.split("=")[0].replace("_", "-")
+def _first_sentence(text: str) -> str:
+    return text.split(". ")[0].removesuffix(".") + "."
 
 
 def _guess(word: str, known: Iterable[str]) -> str:

@@ -3,12 +3,13 @@
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
+from mottle.cli.streams import bar_console
+
 Item = TypeVar("Item")
 
 
 def tracked(items: Iterable[Item], count: int, label: str) -> Iterator[Item]:
-    from rich.console import Console
     from rich.progress import track
 
-    console = Console(stderr=True)
+    console = bar_console()
     yield from track(items, label, count, console=console, transient=True, disable=not console.is_terminal)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import nullcontext
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Literal
 
@@ -10,6 +10,7 @@ from mottle.cli.cameras import Subset, capture_cameras, choose_cameras
 from mottle.cli.progress import tracked
 from mottle.cli.times import Span, check_times, stretch_of
 from mottle.errors import InputError
+from mottle.files import check_outputs, is_own_output, staged
 
 if TYPE_CHECKING:
     import numpy as np
@@ -43,6 +44,7 @@ def command(
     background: Literal["black", "white", "transparent"] | None = None,
     layer: Literal["color", "depth", "median-depth", "normal", "alpha"] = "color",
     up: tuple[float, float, float] | None = None,
+    overwrite: bool = False,
     device: str = "auto",
 ) -> None:
     """Draw pictures or a video of a scene.
@@ -69,10 +71,11 @@ def command(
         background: By default the run's, or black. Transparent needs PNG.
         layer: What to draw.
         up: The direction that is up in an orbit, such as 0 0 1. By default the cameras tell; else about -Y.
+        overwrite: Replace pictures or a video that exist.
         device: auto, cpu, cuda or cuda:N.
     """
     from mottle.cli.devices import choose_device
-    from mottle.cli.scenes import open_scene
+    from mottle.cli.scenes import footage_of, open_scene
     from mottle.rasterizer.drawing import Drawer
     from mottle.scene.backgrounds import BACKGROUNDS
     from mottle.scene.paths import read_camera_path
@@ -86,6 +89,8 @@ def command(
     _check_playing(fixed, time, speed, frames)
     _check_options(out, kind, path, cameras, view, background)
     _check_size(width, height)
+    if kind != "folder":  # whose files depend on the cameras
+        check_outputs([out], overwrite=overwrite)
     target = choose_device(device)
     route = None if path is None else read_camera_path(path)
     file, run = open_scene(scene)
@@ -111,6 +116,9 @@ def command(
     if kind == "still" and len(shots) > 1:
         raise InputError(f"{out} holds one picture, not {len(shots)}. Give --out a folder or a video.")
 
+    files = _files(out, shots) if kind == "folder" else [out]
+    check_outputs(files, overwrite=overwrite, reads=footage_of(photos))
+
     background = background or (run.settings.get("background", "black") if run else "black")
     style = Style(layer, BACKGROUNDS.get(background), antialiased=file.antialiased)
     sized = _sized(list(shots.values()), width, height, for_video=kind == "video")
@@ -122,8 +130,12 @@ def command(
     if kind == "video":
         write_video(out, pictures, fps)
     else:
-        _write_stills([out] if kind == "still" else _files(out, shots), pictures, photos)
+        _write_stills(files, pictures)
     print(_report(out, sized, "frame" if kind == "video" else "picture", moving=stretch is not None))
+    if kind == "folder" and (left := len({*filter(is_own_output, out.glob("*.png"))} - {*files})):
+        print(
+            f"  The folder also holds {left:,} from an earlier render, which a player may take for more frames."
+        )
 
 
 def _report(out: Path, cameras: list["Camera"], noun: str, *, moving: bool) -> str:
@@ -216,17 +228,11 @@ def _files(folder: Path, names: Iterable[str]) -> list[Path]:
     return list(files.values())
 
 
-def _write_stills(files: list[Path], pictures: Iterator["np.ndarray"], capture: Path | None) -> None:
+def _write_stills(files: list[Path], pictures: Iterator["np.ndarray"]) -> None:
+    """Pictures in one folder. New ones appear as they are drawn, but earlier ones stay until all are."""
     from mottle.datasets.photos import write_image
-    from mottle.datasets.reading import read_capture
 
-    replaced = {file.resolve() for file in files if file.exists()}
-    if capture is not None and replaced:
-        photos = []
-        with suppress(InputError):  # a run outlives its capture
-            photos = [view.path for view in read_capture(capture).views]
-        for photo in photos:
-            if photo.resolve() in replaced:
-                raise InputError(f"{photo} is one of the capture's photos. Choose another --out.")
-    for file, picture in zip(files, pictures, strict=True):
-        write_image(file, picture, compact=len(files) == 1)
+    folder, is_series = files[0].parent, len(files) > 1
+    with staged(folder) if is_series and any(map(Path.exists, files)) else nullcontext(folder) as target:
+        for file, picture in zip(files, pictures, strict=True):
+            write_image(target / file.name, picture, compact=not is_series, marked=True)

@@ -1,7 +1,10 @@
-"""Opens the SCENE argument that most commands take."""
+"""Opens the SCENE argument that most commands take, and the capture that goes with it."""
 
+import os
 import sys
+from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -38,12 +41,73 @@ def open_scene(
     return scene, run
 
 
-def capture_for(gaussians: "Gaussians", data: Path) -> "Capture":
+def scene_files(scene: Path) -> list[Path]:
+    """What the SCENE argument may stand for, which no output may replace."""
+    from mottle.formats.names import SCENE_FILE
+
+    return [scene, scene / SCENE_FILE]
+
+
+def files_written(path: Path) -> list[Path]:
+    """All that an export to `path` may write."""
+    return [path, path.with_name(f"{path.name}.json")] if path.suffix.lower() == ".splat" else [path]
+
+
+def read_run_capture(
+    run: "Run | None", data: Path, *, masks: "Masks" = "auto", dynamic: bool = False
+) -> "Capture":
+    """The capture at `data`. That may also be the bare photos or video from which the run's poses were solved."""
+    from mottle.datasets.reading import NoPosesError, read_capture
+
+    read = partial(read_capture, data, masks=masks, dynamic=dynamic)
+    try:
+        capture = read()
+    except NoPosesError:
+        if run is None or data == run.capture:
+            raise
+        _require_the_solved_source(run, data)
+        read = partial(read_capture, run.capture, masks=masks, dynamic=dynamic, photos=data)
+        capture = read()
+    if run and not run.cameras.keys() <= {view.name for view in capture.views}:
+        with_copies = read(keep_copies=True)  # early runs trained on a photo's identical copies too
+        if run.cameras.keys() <= {view.name for view in with_copies.views}:
+            return with_copies
+    return capture
+
+
+def _require_the_solved_source(run: "Run", data: Path) -> None:
+    from mottle.datasets.solved import is_solved, read_record
+    from mottle.datasets.source import list_source
+
+    record = read_record(run.capture) if is_solved(run.capture) else None
+    if record is None:
+        raise InputError(
+            f"{data} has no camera poses, and solving them again would not give those of the run. "
+            f"Give the capture that it was trained on, which was at {run.capture}."
+        )
+    if list_source(data.resolve(), run.capture).fingerprint() != record.fingerprint:
+        raise InputError(
+            f"{data} does not hold the same photos or video as {record.source} did when the run's poses were "
+            "solved. Give those files, or train a new run."
+        )
+
+
+def lost_capture(run: "Run") -> Path | None:
+    """The place from which the run's capture has gone, or the photos that it points to; None if they are there."""
+    from mottle.datasets.colmap.reader import PHOTOS_POINTER
+    from mottle.datasets.text_files import read_text
+
+    place = run.capture
+    if (place / PHOTOS_POINTER).is_file():
+        place = place / read_text(place / PHOTOS_POINTER).strip("\n").strip('"')
+    return None if os.path.exists(place) else place  # noqa: PTH110 (no error if too long)
+
+
+def capture_for(gaussians: "Gaussians", data: Path, run: "Run | None" = None) -> "Capture":
     """The capture at `data`. If it has no times and a photo for each frame, it is read as with --dynamic."""
-    from mottle.datasets.reading import read_capture
     from mottle.datasets.sequence import as_sequence
 
-    capture = read_capture(data)
+    capture = read_run_capture(run, data)
     if gaussians.motion is not None and capture.clip is None:
         with suppress(InputError):
             sequence = as_sequence(capture)
@@ -53,22 +117,38 @@ def capture_for(gaussians: "Gaussians", data: Path) -> "Capture":
 
 
 def capture_as_trained(
-    gaussians: "Gaussians", run: "Run | None", data: Path, masks: "Masks | None"
+    gaussians: "Gaussians", run: "Run | None", data: Path | None, masks: "Masks | None"
 ) -> "Capture":
-    """The capture at `data`, with the masks and the times that the scene was trained with. Prints its notes."""
-    from mottle.datasets.reading import read_capture
+    """The capture at `data`, or else the run's, with the masks and times of the training. Prints its notes."""
+    from mottle.training.run.resuming import changed_cameras
 
-    trained = run.settings if run else {}
-    capture = read_capture(
-        data, masks=masks or trained.get("masks", "auto"), dynamic=gaussians.motion is not None
+    trained, place = run.settings if run else {}, data or (run and run.capture)
+    assert place is not None
+    capture = read_run_capture(
+        run, place, masks=masks or trained.get("masks", "auto"), dynamic=gaussians.motion is not None
     )
+    if run and (changed := changed_cameras(run, capture)):
+        fact = f"{len(changed):,} cameras of {place} are not those that the run was trained with, such as {changed[0]}."
+        if data is None:
+            raise InputError(f"{fact} Give the capture as it was, or name this one to use it all the same.")
+        print(fact, file=sys.stderr)
     for note in capture.notes:
-        print(f"{data}: {note}", file=sys.stderr)
+        print(f"{place}: {note}", file=sys.stderr)
     return capture.frozen() if trained.get("motion") == "none" else capture
 
 
-def refuse_to_overwrite(scene: Path, out: Path) -> None:
-    from mottle.formats.names import SCENE_FILE
+def footage_of(capture: Path | None) -> Iterator[Path]:
+    """The photos, masks and videos that a capture was made from, as far as they can still be found."""
+    from mottle.datasets.reading import read_capture
+    from mottle.datasets.solved import is_solved, read_record
+    from mottle.datasets.source import list_source
 
-    if out.resolve() in (scene.resolve(), (scene / SCENE_FILE).resolve()):
-        raise InputError(f"Writing {out} would overwrite the scene that is read. Choose another name.")
+    if capture is None:
+        return
+    with suppress(InputError, OSError):  # a run outlives its capture
+        for view in read_capture(capture).views:
+            yield from [view.path, view.mask.path] if view.mask else [view.path]
+    with suppress(InputError, OSError):
+        if is_solved(capture) and (record := read_record(capture)):
+            source = list_source(Path(record.source), capture.resolve())
+            yield from (*source.photos, *source.clips)

@@ -1,35 +1,11 @@
 """`mottle train`."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
-import tyro
-
+from mottle.cli.run_options import RunOptions
 from mottle.training.settings import TrainSettings
-
-
-@dataclass(frozen=True, kw_only=True)
-class RunOptions:
-    """Where the run begins, and how to watch it."""
-
-    resume: bool = False
-    """Go on with the run in --out. It keeps its settings, and more --steps extend a finished run."""
-    overwrite: bool = False
-    """Replace a run that is already there."""
-    start_from: Path | None = None
-    """Begin from this scene file or run, in place of seed points. With --optimizer lm it is only refined."""
-    gpus: int = 1
-    """Spread the scene over so many GPUs of this machine, or with --device cpu so many processes."""
-    frames: int | None = None
-    """How many frames to take from video; by default it depends on the length."""
-    tensorboard: bool = False
-    """Write TensorBoard logs into the run."""
-    viewer: bool = False
-    """Watch in the browser while it trains."""
-    host: str = "127.0.0.1"
-    """The viewer's address. Anyone who can reach it sees the scene."""
-    port: int = 8080
-    """The viewer's port."""
 
 
 def command(
@@ -37,16 +13,21 @@ def command(
     /,
     *,
     out: Path,
+    config: Path | None = None,
+    run: RunOptions = RunOptions(),  # noqa: B008 (it is frozen)
     training: TrainSettings = TrainSettings(),
-    run: RunOptions = RunOptions(),
-    typed: tyro.conf.Suppress[tuple[str, ...]] = (),
+    typed: Mapping[str, Any],
 ) -> None:
     """Reconstruct a scene from photos or video.
 
     Args:
         data: Photos, video, or a capture with poses. A resumed run remembers its own.
         out: The run folder to write.
+        config: Take settings from this TOML or JSON file, or from a run's run.json. Flags win over it.
     """
     from mottle.cli.training_run import train_and_report
+    from mottle.training.run.settings_files import read_config
 
-    train_and_report(data, out, training, run, typed)
+    # Of `training`, only the fields that were typed count: the others may come from a file or a resumed run.
+    chosen = typed.get("training", {})
+    train_and_report(data, out, read_config(config, chosen) if config else chosen, run)

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from rich import progress as bars
-from rich.console import Console
 
+from mottle.cli.streams import as_text, bar_console
 from mottle.formats.names import SCENE_FILE
 from mottle.gpu.devices import device_name
 from mottle.training.progress import Progress
@@ -36,7 +36,7 @@ def describe(trainer: Trainer) -> str:
         )
     if trainer.settings.blocks > 1:
         lines.append(
-            f"{trainer.settings.blocks} blocks take turns, with at most {trainer.state.capacity:,} "
+            f"{trainer.settings.blocks} blocks are trained in rotation, with at most {trainer.state.capacity:,} "
             "Gaussians on the device. Changing blocks takes further time."
         )
     shrunk = any(max(view.camera.width, view.camera.height) > limits.max_size for view in trainer.views)
@@ -63,7 +63,7 @@ def describe(trainer: Trainer) -> str:
 
 def with_bar(training: Iterator[Progress], first_step: int, steps: int) -> Iterator[Progress]:
     """Pass `training` through, with a bar on a terminal and ten lines in a log."""
-    console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
+    console = bar_console()
     columns = (
         bars.BarColumn(20),
         bars.MofNCompleteColumn(),
@@ -78,7 +78,7 @@ def with_bar(training: Iterator[Progress], first_step: int, steps: int) -> Itera
         (task,) = bar.tasks
         for progress in training:
             for note in progress.notes:
-                console.print(note)
+                console.print(as_text(note))
             status = f"loss {progress.loss:.4f}, {progress.total:,} Gaussians"
             new_tenth = 10 * progress.step // steps > 10 * task.completed // steps
             bar.update(task.id, completed=progress.step, description=status)
@@ -88,8 +88,8 @@ def with_bar(training: Iterator[Progress], first_step: int, steps: int) -> Itera
             yield progress
 
 
-def stopped(trainer: Trainer, out: Path) -> str:
-    again = f"mottle train --out {_quoted(out)} --resume"
+def stopped(trainer: Trainer, out: Path, *, viewer: bool) -> str:
+    again = f"mottle train --out {_quoted(out)} --resume" + " --viewer" * viewer
     if trainer.ranks.size > 1:
         again = "run the same command with --resume"
     return f"Stopped and saved at step {trainer.state.step:,}. To go on: {again}"

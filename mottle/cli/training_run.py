@@ -1,64 +1,58 @@
 """Runs a training for `train` and `demo`, from the folder's checks to the last report."""
 
-import shutil
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 from mottle.cli import LAUNCHED, training_report
 from mottle.cli.devices import choose_device
+from mottle.cli.run_options import RunOptions
 from mottle.cli.scenes import open_scene
 from mottle.cli.signals import deferred_stop
-from mottle.cli.train import RunOptions
+from mottle.cli.training_plan import Plan, plan_training
 from mottle.datasets.capture import Capture
-from mottle.datasets.reading import NoPosesError, read_capture
-from mottle.errors import InputError
+from mottle.datasets.reading import read_capture
+from mottle.datasets.solved import OtherPosesError, is_solved, read_record
 from mottle.files import write_bytes
 from mottle.formats.names import SCENE_FILE
-from mottle.formats.scene_file import SceneFile
-from mottle.training.config import combinations
 from mottle.training.distributed import launching
 from mottle.training.distributed.group import Group
 from mottle.training.distributed.ranks import ALONE
 from mottle.training.distributed.trainer import ShardedTrainer
-from mottle.training.rig.layout import is_rig
-from mottle.training.run import checkpointing
-from mottle.training.run.folder import CAPTURE_FOLDER, CHECKPOINT_FILE, LOG_FOLDER, Run
-from mottle.training.run.logs import TensorBoardLog
+from mottle.training.progress import Progress
+from mottle.training.run import saving
+from mottle.training.run.checkpointing import Checkpointer, check_folder
+from mottle.training.run.folder import CAPTURE_FOLDER, CHECKPOINT_FILE, LOCK_FILE, LOG_FOLDER
+from mottle.training.run.logs import TensorBoardLog, read_losses
+from mottle.training.run.resuming import last_checkpoint
 from mottle.training.settings import TrainSettings, require_at_least
 from mottle.training.trainer import Trainer
 
 _LAUNCHER_FILE = ".launcher"
 
 
-class _Plan(NamedTuple):
-    settings: TrainSettings
-    previous: Run | None  # the run that is resumed
-    scene: SceneFile | None  # to start from
-    data: Path
-    capture: Capture | None  # None if its poses are yet to be solved
-
-
-def train_and_report(
-    data: Path | None, out: Path, settings: TrainSettings, options: RunOptions, typed: Collection[str] = ()
-) -> None:
-    """`typed` names the settings that the user gave, which a resumed run does not inherit."""
+def train_and_report(data: Path | None, out: Path, chosen: Mapping[str, Any], options: RunOptions) -> None:
+    """`chosen` has the fields of `TrainSettings` that the user gave, which a resumed run does not inherit."""
     require_at_least("gpus", options.gpus, 1)
+    device = chosen.get("device", TrainSettings.device)
     with ExitStack() as stack:
         group = None
         if launching.launched_ranks() > 1:  # only the leader comes back from this
-            group = stack.enter_context(launching.joined(settings.device, options.gpus))
+            group = stack.enter_context(launching.joined(device, options.gpus))
         elif options.gpus == 1:
-            choose_device(settings.device)  # an unusable GPU is the first thing to say
+            choose_device(device)  # an unusable GPU is the first thing to say
         options = _restarted(out, options)
-        plan = _plan(data, out, settings, options, typed)
+        plan = plan_training(data, out, chosen, options)
         if group is None and options.gpus > 1:
-            group = stack.enter_context(launching.joined(settings.device, options.gpus))
+            group = stack.enter_context(launching.joined(device, options.gpus))
         stack.enter_context(_claimed(out))
+        check_folder(
+            out, resume=options.resume, overwrite=options.overwrite
+        )  # another may just have finished
         trainer, resumed = _begin(plan, out, options, group)
         del plan  # the trainer has its own copy of the scene
         print(training_report.describe(trainer), flush=True)
@@ -70,38 +64,8 @@ def _restarted(out: Path, options: RunOptions) -> RunOptions:
     with suppress(OSError):
         began_it = (out / _LAUNCHER_FILE).read_text(encoding="utf-8", errors="replace")
         if began_it == launching.launcher_identity():
-            return replace(options, resume=True, overwrite=False)
+            return replace(options, resume=True, overwrite=False, start_from=None)
     return options
-
-
-def _plan(
-    data: Path | None, out: Path, settings: TrainSettings, options: RunOptions, typed: Collection[str]
-) -> _Plan:
-    """Raises for all that can be refused before slow work. Writes nothing."""
-    if settings.depths is not None:  # the run may be resumed from another folder
-        settings = replace(settings, depths=str(Path(settings.depths).resolve()))
-    previous = checkpointing.inspect_folder(out, resume=options.resume, overwrite=options.overwrite)
-    if previous:
-        settings = checkpointing.resumed_settings(settings, previous, typed)
-    settings.check()
-    features = combinations.features_of(settings, max(options.gpus, launching.launched_ranks()))
-    combinations.refuse_clashes(features)
-    if settings.depths is not None and not Path(settings.depths).is_dir():
-        raise InputError(
-            f"There is no folder {settings.depths}. Give --depths a folder with a map for each photo."
-        )
-    if options.tensorboard:
-        TensorBoardLog.require()
-    data = _source(data, out, previous)
-    try:
-        capture = read_capture(data, masks=settings.masks, dynamic=settings.dynamic)
-    except NoPosesError:
-        capture = None
-    if settings.motion != "none" and (capture.clip if capture else settings.dynamic):
-        rig = capture and is_rig([view.camera for view in capture.split(settings.holdout)[0]])
-        combinations.refuse_clashes({*features, combinations.RIG if rig else combinations.ONE_CAMERA})
-    scene = open_scene(options.start_from)[0] if options.start_from else None
-    return _Plan(settings, previous, scene, data, capture)
 
 
 @contextmanager
@@ -109,16 +73,17 @@ def _claimed(out: Path) -> Iterator[None]:
     """A run that fails before it has written anything leaves no new folder."""
     is_new, is_ours = not out.exists(), False
     try:
-        with checkpointing.claimed(out):
+        with saving.claimed(out):
             is_ours = is_new
             yield
     finally:
         with suppress(OSError):
-            if is_ours and all(path.name.startswith(".") for path in out.iterdir()):
-                shutil.rmtree(out)
+            if is_ours and all(path.name == LOCK_FILE for path in out.iterdir()):
+                (out / LOCK_FILE).unlink(missing_ok=True)
+                out.rmdir()
 
 
-def _begin(plan: _Plan, out: Path, options: RunOptions, group: Group | None) -> tuple[Trainer, bool]:
+def _begin(plan: Plan, out: Path, options: RunOptions, group: Group | None) -> tuple[Trainer, bool]:
     """The trainer, and whether it goes on from a checkpoint."""
     settings, scene = plan.settings, plan.scene.in_capture_frame() if plan.scene else None
     capture = plan.capture or _solve(plan.data, out, settings, options)
@@ -126,38 +91,45 @@ def _begin(plan: _Plan, out: Path, options: RunOptions, group: Group | None) -> 
         print(f"{capture.path} has its poses already, so --frames changed nothing.", file=sys.stderr)
     for note in capture.notes:
         print(f"{capture.path}: {note}", file=sys.stderr)
-    checkpoint = checkpointing.last_checkpoint(out, settings, group or ALONE) if options.resume else None
+    checkpoint = last_checkpoint(out, settings, group or ALONE) if options.resume else None
+    if plan.previous and capture.path != plan.data:
+        _remember_the_photos(plan.data, capture.path, out)
+    earlier = None
     if plan.previous and checkpoint is None and (out / SCENE_FILE).exists():
         print(f"{out} has no checkpoint, so the schedule begins again from its scene.", file=sys.stderr)
-        scene = open_scene(out)[0].gaussians
+        scene, earlier = open_scene(out)[0].gaussians, plan.previous
     begin = partial(ShardedTrainer, group, checkpoint_file=out / CHECKPOINT_FILE) if group else Trainer
-    return begin(capture, settings, start=checkpoint or scene, launched=LAUNCHED), checkpoint is not None
+    trainer = begin(capture, settings, start=checkpoint or scene, earlier=earlier, launched=LAUNCHED)
+    return trainer, checkpoint is not None
 
 
-def _source(data: Path | None, out: Path, previous: Run | None) -> Path:
-    if previous and (data is None or previous.capture == (out / CAPTURE_FOLDER).resolve()):
-        if not previous.capture.exists() and data is None:
-            raise InputError(
-                f"The capture of {out} is no longer at {previous.capture}. Give it: mottle train DATA ..."
-            )
-        return previous.capture if previous.capture.exists() or data is None else data
-    if data is None:
-        raise InputError(
-            f"Say what to train on: mottle train DATA --out {out}. Only a run to --resume knows its own."
-        )
-    return data
+def _remember_the_photos(photos: Path, solved: Path, out: Path) -> None:
+    """Point solved poses at their photos' new place. Those outside the run change only if the old place is gone."""
+    from mottle.poses.result import repoint
+
+    record = read_record(solved) if is_solved(solved) else None
+    if record and (solved.resolve().is_relative_to(out.resolve()) or not Path(record.source).exists()):
+        repoint(solved, replace(record, source=str(photos.resolve())))
 
 
 def _solve(data: Path, out: Path, settings: TrainSettings, options: RunOptions) -> Capture:
     from mottle.cli.poses import solve_with_progress
 
-    solve_with_progress(
+    solve = partial(
+        solve_with_progress,
         data,
         out / CAPTURE_FOLDER,
         frames=options.frames,
-        overwrite=options.overwrite,
         dynamic=settings.dynamic,
+        masks=settings.masks,
     )
+    try:
+        solve()
+    except OtherPosesError:
+        if not options.overwrite:
+            raise
+        with saving.capture_set_aside(out):
+            solve()
     return read_capture(out / CAPTURE_FOLDER, masks=settings.masks, dynamic=settings.dynamic)
 
 
@@ -175,7 +147,10 @@ def _train(trainer: Trainer, out: Path, options: RunOptions, resumed: bool, stac
                 max_size=trainer.limits.max_size,
                 device=trainer.device if trainer.settings.blocks == 1 else "cpu",  # which holds all blocks
                 host=options.host,
+                allowed_hosts=options.allow_host,
                 port=options.port,
+                run=trainer.record(),
+                losses=read_losses(out, trainer.state.step) if resumed else [],
             )
         )
         print(viewer.greeting(), flush=True)
@@ -186,26 +161,40 @@ def _train(trainer: Trainer, out: Path, options: RunOptions, resumed: bool, stac
     )
 
     with deferred_stop() as stop:
-        keeper = checkpointing.Keeper(trainer, out, resumed=resumed)
-        if identity := launching.launcher_identity():
-            write_bytes(out / _LAUNCHER_FILE, identity.encode())
-        for progress in training_report.with_bar(keeper.run(), trainer.state.step, trainer.limits.steps):
+        saver = Checkpointer(trainer, out, resumed=resumed, launched=LAUNCHED)
+        steps = _noting_the_launcher(saver, out)
+        for progress in training_report.with_bar(steps, trainer.state.step, trainer.limits.steps):
             if log:
                 log.add(progress)
             if viewer and not stop.signal:
                 with stop.at_once():  # it may be paused; the state is whole here
-                    viewer.follow(progress, save=stop.uncut(keeper.save), scene=stop.uncut(trainer.shown))
+                    viewer.follow(
+                        progress,
+                        save=stop.uncut(saver.save),
+                        scene=stop.uncut(trainer.shown),
+                        run=trainer.record,
+                    )
             if stop.signal:
                 break
         if stop.signal and trainer.state.step < trainer.limits.steps:
-            keeper.save()
-            print(training_report.stopped(trainer, out), flush=True)
+            saver.save()
+            print(training_report.stopped(trainer, out, viewer=options.viewer), flush=True)
             sys.exit(128 + stop.signal)
-        metrics = keeper.finish()
+        metrics = saver.finish()
     if log:
         log.add_scores(metrics)
     print(training_report.finished(metrics, out, moves=trainer.motion != "none"), flush=True)
     if viewer and not stop.signal:
-        viewer.show(trainer.shown())
+        viewer.show(trainer.shown(), run=trainer.record())
         print(f"The scene is at {viewer.url}. Press Ctrl-C to close the viewer.", flush=True)
         viewer.wait()
+
+
+def _noting_the_launcher(saver: Checkpointer, out: Path) -> Iterator[Progress]:
+    """The run's progress. Once the folder is this run's, a restart by the same torchrun may resume it."""
+    identity = launching.launcher_identity()
+    for progress in saver.run():
+        if identity and saver.owns_folder:
+            write_bytes(out / _LAUNCHER_FILE, identity.encode())
+            identity = None
+        yield progress

@@ -3,12 +3,13 @@
 from mottle.files.marks import MARK, is_own_output, is_run, picture_mark
 from mottle.files.outputs import check_output, check_outputs
 from mottle.files.paths import cache_folder, user_path
-from mottle.files.protection import owning
+from mottle.files.protection import Protection, owning
 from mottle.files.records import recorded_files, remove_recorded, write_record_of
-from mottle.files.writing import remove_leftovers, replacing, write_bytes, write_json
+from mottle.files.writing import remove_leftovers, replacing, staged, write_bytes, write_json
 
 __all__ = [
     "MARK",
+    "Protection",
     "cache_folder",
     "check_output",
     "check_outputs",
@@ -20,6 +21,7 @@ __all__ = [
     "remove_leftovers",
     "remove_recorded",
     "replacing",
+    "staged",
     "user_path",
     "write_bytes",
     "write_json",

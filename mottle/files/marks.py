@@ -9,11 +9,9 @@ MARK = "Drawn by Mottle"  # the comment of a picture or a video
 RUN_FILE = "run.json"
 PREVIEW_FOLDER = "previews"
 
-_MARKED_PICTURES = (".png", ".jpg", ".jpeg")
-_MARKED_VIDEOS = (".mp4", ".mov", ".mkv", ".webm")
-_HEADER_BYTES = (
-    1024  # Pillow writes a comment before the pixels, and Mottle gives it nothing else to write there
-)
+_MARKED = (".png", ".jpg", ".jpeg", ".mp4", ".mov", ".mkv", ".webm")
+_INDEXED_AT_THE_END = (".mp4", ".mov")  # FFmpeg puts their comment last; the others have it before any pixel
+_SEARCHED_BYTES = 2048
 
 
 def picture_mark() -> dict[str, Any]:
@@ -30,14 +28,13 @@ def is_own_output(path: Path) -> bool:
     if path.name == PREVIEW_FOLDER:  # early runs did not mark their pictures
         return is_run(path.parent)
     suffix = path.suffix.lower()
-    if suffix in _MARKED_PICTURES and path.is_file():
-        with suppress(OSError), path.open("rb") as file:
-            return MARK.encode() in file.read(_HEADER_BYTES)
-    if suffix in _MARKED_VIDEOS and path.is_file():
-        import av
-
-        with suppress(av.FFmpegError, OSError), av.open(str(path), metadata_errors="replace") as video:
-            return MARK in video.metadata.values()
+    with suppress(OSError):
+        if suffix in _MARKED and path.is_file():
+            with path.open("rb") as file:
+                file.seek(
+                    max(path.stat().st_size - _SEARCHED_BYTES, 0) if suffix in _INDEXED_AT_THE_END else 0
+                )
+                return MARK.encode() in file.read(_SEARCHED_BYTES)
     return False
 
 

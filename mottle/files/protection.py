@@ -20,11 +20,18 @@ _VIDEOS = (".mp4", ".mov", ".mkv", ".webm")
 _RUN_FILES = re.compile(r"scene\.ply|run\.json|metrics\.json|previews/[0-3]\.png")
 _CAMERA_FILES = re.compile(
     r"transforms(_\w+)?\.json|poses_bounds\.npy|(train|test)_meta\.json|reconstruction\.json|.*\.sfm"
-    r"|cameras\.(bin|txt)|photos_folder\.txt"
+    r"|cameras\.(bin|txt)|photos_folder\.txt|meshroomcache"
 )
+_CAMERA_FOLDERS = {
+    "sparse": ("cameras.*", "*/cameras.*"),
+    "colmap": ("sparse/cameras.*", "sparse/*/cameras.*"),
+    "dense": ("sparse/cameras.*", "sparse/*/cameras.*", "*/sparse/cameras.*"),
+    "opensfm": ("reconstruction.json",),
+}
 _PHOTO_FOLDERS = re.compile(r"((dense|colmap)/(\d+/)?)?(images|masks?|rgb|ims|depths?)(_\d+)?/.*")
 _DEEPEST = 4  # folders between a capture and its files, as in dense/0/images/left/1.jpg
-_SERIES = 3  # so many photos are enough to solve poses from
+# So many pictures from one camera are taken for a capture: if they are numbered alike, and whatever their names.
+_NUMBERED_SERIES, _SERIES = 3, 8
 
 _owned: list[Path] = []  # not a context variable, which the threads of a pool would not see
 
@@ -49,8 +56,12 @@ class Protection:
 
     def refuse(self, path: Path) -> None:
         """Raise if `path` is a file of a run or of a capture, under this name or through a link."""
-        if any(path.parent.resolve().is_relative_to(folder) for folder in tuple(_owned)):
-            return
+        if not any(path.parent.resolve().is_relative_to(folder) for folder in tuple(_owned)):
+            self.refuse_capture_file(path)
+            if os.path.lexists(path):
+                self.refuse_run_file(path)
+
+    def refuse_capture_file(self, path: Path) -> None:
         for place in _spellings(path):
             if role := self._role_in_a_capture(place):
                 raise InputError(
@@ -68,6 +79,7 @@ class Protection:
                     )
 
     def refuse_run_file(self, path: Path) -> None:
+        """Raise if `path` has the name of a run's own file, whether or not the run has written it yet."""
         for place in _spellings(path):
             for folder, name in _ancestors(place):
                 if _RUN_FILES.fullmatch(name.lower()) and self._is_run(folder):
@@ -108,7 +120,11 @@ class Protection:
 def _spellings(path: Path) -> list[Path]:
     """A capture may be made of links to photos, and a link may lead into a capture."""
     absolute = Path(os.path.abspath(path))  # noqa: PTH100 (it removes `..` and follows no link)
-    return list(dict.fromkeys([absolute, Path(os.path.realpath(path))]))
+    return list(
+        dict.fromkeys(
+            [absolute, Path(os.path.realpath(path.parent), path.name), Path(os.path.realpath(path))]
+        )
+    )
 
 
 def _ancestors(path: Path) -> Iterator[tuple[Path, str]]:
@@ -122,11 +138,9 @@ def _camera_files(folder: Path) -> list[Path]:
     with suppress(OSError):
         names = os.listdir(folder)  # noqa: PTH208 (making a Path of every photo is slow)
         found = [folder / name for name in names if _is_camera_file(folder, name)]
-        for top in {"sparse", "colmap", "dense"}.intersection(map(str.lower, names)):
-            below = "" if top == "sparse" else "sparse/"
-            [spelt, *_] = (name for name in names if name.lower() == top)
-            for pattern in (f"{below}cameras.*", f"{below}*/cameras.*", "*/sparse/cameras.*"):
-                found += (folder / spelt).glob(pattern)
+        for name in names:
+            for pattern in _CAMERA_FOLDERS.get(name.lower(), ()):
+                found += (folder / name).glob(pattern)
         return found
     return []
 
@@ -135,7 +149,7 @@ def _is_camera_file(folder: Path, name: str) -> bool:
     name_lower = name.lower()
     if name_lower.endswith((".xml", ".csv")):  # of Metashape and RealityScan, under any name
         head = _head(folder / name).replace(b"\0", b"").lower()
-        return b"<sensors" in head or (b"heading" in head and b"pitch" in head and b"name" in head)
+        return b"<sensors" in head or all(column in head for column in (b"name", b"pitch", b"roll"))
     if name_lower == "dataset.json":  # of Nerfies
         return (folder / "camera").is_dir()
     return bool(_CAMERA_FILES.fullmatch(name_lower))
@@ -168,7 +182,8 @@ def _is_in_a_series(path: Path) -> bool:
         return False
     with suppress(OSError):
         alike = (other for other in path.parent.iterdir() if _camera_of(other) == camera)
-        return len(list(islice(alike, _SERIES))) == _SERIES
+        names = [re.sub(r"\d+", "0", other.name) for other in islice(alike, _SERIES)]
+        return len(names) == _SERIES or names.count(re.sub(r"\d+", "0", path.name)) >= _NUMBERED_SERIES
     return False
 
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import time
 import uuid
 from collections.abc import Iterator
@@ -17,6 +18,18 @@ _HELD_OPEN = (5, 32)  # Windows' codes for "access is denied" and "used by anoth
 _PAUSES = (0.01, 0.03, 0.1, 0.3, 1.0, 2.0)  # seconds
 
 
+class WriteError(InputError):
+    """The system refused a write."""
+
+    def __init__(self, path: Path, cause: OSError) -> None:
+        super().__init__(path, cause)
+        self.path, self.cause = path, cause
+
+    def __str__(self) -> str:
+        reason = self.cause.strerror or self.cause
+        return f"Cannot write {self.path}: {reason}. Choose a writable place with enough free space."
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a temporary path with the same suffix, which becomes `path` if the block succeeds.
@@ -30,12 +43,39 @@ def replacing(path: Path) -> Iterator[Path]:
         yield temporary
         _rename(temporary, path)
     except OSError as error:
-        raise InputError(
-            f"Cannot write {path}: {error.strerror or error}. Choose a writable place with enough free space."
-        ) from error
+        raise WriteError(path, error) from error
+    except WriteError as error:  # of a writer that was handed the temporary path
+        if error.path != temporary:
+            raise
+        raise WriteError(path, error.cause) from error
     finally:
         with suppress(OSError):
             temporary.unlink()
+
+
+@contextmanager
+def staged(folder: Path) -> Iterator[Path]:
+    """Yield an empty hidden folder, whose entries move into `folder` if the block succeeds.
+
+    It is for a result of many files, so that a failure halfway leaves no mix of old and new.
+    """
+    staging = folder / f".{uuid.uuid4().hex}"
+    try:
+        staging.mkdir(parents=True)
+        yield staging
+        entries, protection = sorted(staging.iterdir()), Protection()
+        for entry in entries:
+            protection.refuse(folder / entry.name)
+        for entry in entries:
+            _rename(entry, folder / entry.name)
+    except OSError as error:
+        raise WriteError(folder, error) from error
+    except WriteError as error:
+        if not error.path.is_relative_to(staging):
+            raise
+        raise WriteError(folder / error.path.relative_to(staging), error.cause) from error
+    finally:
+        shutil.rmtree(staging, ignore_errors=True)
 
 
 def _rename(temporary: Path, path: Path) -> None:

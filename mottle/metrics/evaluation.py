@@ -13,7 +13,8 @@ from torch import Tensor
 from mottle.datasets.capture import Capture, View
 from mottle.datasets.photos import load_layers, write_image
 from mottle.errors import InputError
-from mottle.metrics.images import comparable, psnr, ssim
+from mottle.files import check_output, user_path
+from mottle.metrics.images import comparable, psnr, ssim, with_fitted_gains
 from mottle.rasterizer.drawing import Drawer
 from mottle.rasterizer.rendering import render
 from mottle.scene.backgrounds import BACKGROUNDS
@@ -40,21 +41,34 @@ def evaluate(
 
     Masked pixels do not count, and no exposure is applied. `refined` gives better poses for training views;
     held-out views are always drawn as the capture has them.
-    `masked_psnr` also leaves out what is mostly transparent in the photo. `lpips` adds that score.
+    `masked_psnr` also leaves out what is mostly transparent in the photo. `fitted_psnr` is the PSNR after one
+    least-squares gain for each channel of each view, so it forgives a photo's exposure and white balance.
+    `lpips` adds that score. `per_view` has the scores of each view, by name.
     A few views are written to the folder `previews`, the render beside the photo.
     With a `device`, a scene in host memory is drawn there, in slabs if it does not fit.
     """
+    if not isinstance(gaussians, Gaussians) or not isinstance(capture, Capture):
+        raise InputError(
+            f"evaluate takes Gaussians and a Capture, and got {type(gaussians).__name__} and "
+            f"{type(capture).__name__}. Give read_scene(...).gaussians and read_capture(...)."
+        )
     if gaussians.motion is not None and capture.clip is None:
         raise InputError(
             f"The scene moves, and {capture.path} has no times. Read it with dynamic=True, or score one "
             "instant: mottle export SCENE frame.ply --time 0.5."
         )
+    if background not in BACKGROUNDS:
+        raise InputError(f"The background {background!r} is not known; use {' or '.join(BACKGROUNDS)}.")
+    if max_size is not None and max_size < 1:
+        raise InputError(f"max_size {max_size} is too small; use 1 or more.")
     train, held_out = capture.split(holdout)
     views = held_out or train
     color = BACKGROUNDS[background]
     shown = _spread(views, PREVIEWS)
+    folder = user_path(previews) if previews else None
+    files = [check_output(folder / f"{index}.png") for index in range(len(shown))] if folder else []
     draw = partial(render, gaussians) if device is None else Drawer(gaussians, torch.device(device))
-    scores: list[dict[str, float]] = []
+    scores: dict[str, dict[str, float]] = {}
     for view, (camera, layers) in zip(
         views, load_layers(views, max_size=max_size, background=color), strict=True
     ):
@@ -66,19 +80,20 @@ def evaluate(
         keep = None if layers.keep is None else torch.from_numpy(layers.keep).to(image.device)
         if keep is None or keep.any():
             solid = None if layers.alpha is None else torch.from_numpy(layers.alpha >= 128).to(image.device)
-            scores.append(_score(image, photo, keep, solid, lpips))
-        if previews and view in shown:
+            scores[view.name] = _score(image, photo, keep, solid, lpips)
+        if files and view in shown:
             pair = (255 * torch.cat([image, photo], dim=1)).round().byte()
-            write_image(Path(previews) / f"{shown.index(view)}.png", pair.cpu().numpy())
+            write_image(files[shown.index(view)], pair.cpu().numpy(), marked=True)
     if not scores:
         raise InputError(
             f"The masks of {capture.path} hide every pixel to be scored. Try --masks inverted or none."
         )
-    names = dict.fromkeys(name for each in scores for name in each)
-    return {name: fmean(each[name] for each in scores if name in each) for name in names} | {
+    names = dict.fromkeys(name for each in scores.values() for name in each)
+    return {name: fmean(each[name] for each in scores.values() if name in each) for name in names} | {
         "scored_on": "holdout" if held_out else "train",
         "gaussians": len(gaussians),
         "views": len(scores),
+        "per_view": scores,
     }
 
 
@@ -93,6 +108,7 @@ def _score(
     subject = keep if solid is None else solid if keep is None else solid & (keep > 0)
     if subject is None or subject.any():
         score["masked_psnr"] = float(psnr(image, photo, subject))
+    score["fitted_psnr"] = float(psnr(with_fitted_gains(image, photo, keep), photo, keep))
     if lpips:
         score["lpips"] = lpips(*comparable(image, photo, keep))
     return score

@@ -79,6 +79,25 @@ def learned(
     return refined, gains
 
 
+def restore(
+    corrections: Tensor,
+    cameras: Mapping[str, Camera],
+    refined: Mapping[str, Camera],
+    gains: Mapping[str, Sequence[float]],
+) -> None:
+    """The inverse of `learned`, into `corrections` on the CPU. Their pivots need not be the earlier ones."""
+    for (name, camera), row in zip(cameras.items(), rows_of(corrections), strict=True):
+        if name in gains:
+            row["values"][POSE_VALUES:] = np.log(gains[name])
+        if name in refined:
+            before, after = camera.camera_from_world.numpy(), refined[name].camera_from_world.numpy()
+            motion = after @ np.linalg.inv(before)
+            orbit_y, orbit_x, dolly = motion[:3, 3] / row["pivot_depth"] * (-1, 1, 1)
+            skew = (motion[:3, :3] - motion[:3, :3].T) / (1 + motion[:3, :3].trace())
+            turn = 2 * skew[2, 1] - orbit_x, 2 * skew[0, 2] - orbit_y, 2 * skew[1, 0]
+            row["values"][:POSE_VALUES] = *turn, orbit_x, orbit_y, dolly
+
+
 def corrected_view(view: np.ndarray, row: np.void) -> np.ndarray:
     """The packed `view` with the correction applied."""
     motion, result = _motion(row), view.copy()

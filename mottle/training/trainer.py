@@ -10,19 +10,13 @@ from threading import Thread
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from mottle.datasets.capture import Capture, View
 from mottle.datasets.photos import Photo, load_layers
 from mottle.errors import InputError
-from mottle.files import write_json
-from mottle.formats.names import SCENE_FILE
-from mottle.formats.ply.vertices import read_ply, write_ply
 from mottle.gpu import memory
-from mottle.gpu.devices import choose_device, device_name
-from mottle.metrics.evaluation import evaluate
-from mottle.rasterizer.conventions import MIN_ALPHA
+from mottle.gpu.devices import choose_device
 from mottle.scene.backgrounds import BACKGROUNDS
 from mottle.scene.gaussians import Gaussians, Origin
 from mottle.training import corrections
@@ -40,7 +34,8 @@ from mottle.training.loop import optimize
 from mottle.training.paging.blocks import ledger
 from mottle.training.progress import Progress
 from mottle.training.run.checkpoint import Beginning, Checkpoint, write_checkpoint
-from mottle.training.run.folder import METRICS_FILE, PREVIEW_FOLDER, Run
+from mottle.training.run.folder import Run
+from mottle.training.run.saving import finish_run, save_run
 from mottle.training.settings import TrainSettings
 from mottle.training.startup.warm_up import start_rehearsal
 from mottle.training.step import Problem
@@ -62,9 +57,14 @@ class Trainer:
         settings: TrainSettings | None = None,
         *,
         start: Gaussians | Checkpoint | None = None,
+        earlier: Run | None = None,
         launched: float | None = None,
     ) -> None:
-        """`start` takes the place of seeds. `total_seconds` counts from `launched`, a `time.perf_counter()`."""
+        """`start` takes the place of seeds. `total_seconds` counts from `launched`, a `time.perf_counter()`.
+
+        `earlier` is the run that a scene in `start` comes from, whose refined poses and gains are taken over.
+        """
+        self._earlier = earlier
         self._launched = time.perf_counter() if launched is None else launched
         self.settings = settings or TrainSettings()
         self.settings.check()
@@ -155,6 +155,10 @@ class Trainer:
         seeds, landmarks, log_gains = self.course.start(scene, self.sowing)
         rows = corrections.initial_corrections(self.cameras, landmarks, log_gains)
         uneven = log_gains is not None
+        if run := self._earlier:
+            cameras = {view.name: run.cameras[view.name] for view in self.views}
+            corrections.restore(rows, cameras, run.refined_cameras, run.gains)
+            uneven = uneven or bool(run.gains)
         names, extent = [view.name for view in self.views], frame.scene_extent(self.cameras, landmarks)
         return seeds, rows, Beginning(names, extent, len(seeds), scene is not None, uneven, motion)
 
@@ -254,40 +258,11 @@ class Trainer:
 
     def save(self, folder: Path | str) -> Path:
         """Write the scene as it stands, and what it was made from. Returns the scene file."""
-        folder, scene = Path(folder), self.gaussians.to("cpu")
-        write_ply(folder / SCENE_FILE, scene[scene.finite_rows() & (scene.opacities >= MIN_ALPHA)])
-        (folder / METRICS_FILE).unlink(missing_ok=True)  # they were another scene's
-        self.record().write(folder)
-        return folder / SCENE_FILE
+        return save_run(self, folder)
 
     def finish(self, folder: Path | str) -> dict[str, Any]:
         """Save, score the saved file, and write previews and metrics. Returns the metrics."""
-        folder, peak = Path(folder), {}
-        if self.device.type == "cuda":
-            peak["peak_gpu_bytes"] = torch.cuda.max_memory_allocated(self.device)
-        saved = self.save(folder)
-        total_seconds = time.perf_counter() - self._launched
-        metrics = evaluate(
-            read_ply(saved),
-            self.capture,
-            holdout=self.settings.holdout,
-            max_size=self.limits.max_size,
-            background=self.settings.background,
-            refined=self.record().refined_cameras,
-            previews=folder / PREVIEW_FOLDER,
-            device=self.device,
-        )
-        metrics |= {
-            "steps": self.state.step,
-            "ranks": self.ranks.size,
-            "device": self.device.type,
-            "device_name": device_name(self.device),
-            "train_seconds": self._train_seconds,
-            "total_seconds": total_seconds,
-            **peak,
-        }
-        write_json(folder / METRICS_FILE, metrics)
-        return metrics
+        return finish_run(self, folder, self._launched)
 
 
 def train(capture: Capture, settings: TrainSettings | None = None) -> Gaussians:

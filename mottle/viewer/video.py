@@ -1,13 +1,14 @@
 """Writes frames as a video file."""
 
 from collections.abc import Iterable
+from fractions import Fraction
 from pathlib import Path
 
-import imageio.v3 as iio
+import av
 import numpy as np
 
 from mottle.errors import InputError
-from mottle.files import MARK, replacing
+from mottle.files import MARK, check_output, replacing
 
 _H264 = ("libx264", {"crf": "18"})  # a constant quality at which the loss is hard to see
 _VP9 = ("libvpx-vp9", {"crf": "24", "b": "0", "cpu-used": "4", "row-mt": "1"})
@@ -24,16 +25,34 @@ def write_video(path: Path, frames: Iterable[np.ndarray], fps: float) -> None:
     if path.suffix.lower() not in _ENCODERS:
         raise InputError(f"{path} is not named as a video. End it in {', '.join(VIDEO_SUFFIXES)}.")
     check_fps(fps)
+    path = check_output(path)
     codec, options = _ENCODERS[path.suffix.lower()]
-    with replacing(path) as temporary, iio.imopen(temporary, "w", plugin="pyav") as video:
-        video.container_metadata["comment"] = MARK  # type: ignore[union-attr]
-        video.init_video_stream(codec, fps=float(fps), pixel_format="yuv420p")
-        encoder = video._video_stream.codec_context  # type: ignore[union-attr]  # imageio has no options
-        encoder.options = dict(options)
-        encoder.colorspace, encoder.color_range = _BT601_MATRIX, _LIMITED_RANGE
-        encoder.color_primaries, encoder.color_trc = _BT709_PRIMARIES, _SRGB_TRANSFER
-        for frame in frames:
-            video.write_frame(frame)
+    try:
+        # FFmpeg would take the start of a relative path such as `take:2/a.mp4` for a protocol.
+        with replacing(path) as temporary, av.open(str(temporary.absolute()), "w") as video:
+            video.metadata["comment"] = MARK
+            stream = video.add_stream(codec, Fraction(fps).limit_denominator(1001), dict(options))
+            assert isinstance(stream, av.VideoStream)
+            encoder = stream.codec_context
+            encoder.pix_fmt, encoder.colorspace, encoder.color_range = (
+                "yuv420p",
+                _BT601_MATRIX,
+                _LIMITED_RANGE,
+            )
+            encoder.color_primaries, encoder.color_trc = _BT709_PRIMARIES, _SRGB_TRANSFER
+            for index, pixels in enumerate(frames):
+                if index == 0:
+                    encoder.height, encoder.width = pixels.shape[:2]
+                frame = av.VideoFrame.from_ndarray(pixels, format="rgb24")
+                frame.pts = index
+                video.mux(stream.encode(frame))
+            video.mux(stream.encode())
+    except (
+        av.FFmpegError
+    ) as error:  # those about the file are also `OSError`s, which `replacing` has answered
+        raise InputError(
+            f"Cannot encode {path}: {error.strerror}. Try a smaller --width, or a folder of pictures."
+        ) from error
 
 
 def check_fps(fps: float) -> None:

@@ -96,7 +96,7 @@ def test_a_mistake_gets_one_message(mottle, capsys, line, message):
 
 def test_the_viewer_opens_it(mottle, monkeypatch):
     shown = []
-    monkeypatch.setattr(Viewer, "wait", lambda viewer: shown.append(len(viewer.exhibit.piece.whole)))
+    monkeypatch.setattr(Viewer, "wait", lambda viewer: shown.append(len(viewer.state.scene.whole)))
     mottle("compress run a.mottle --steps 0 --max-gaussians 200")
     mottle("view a.mottle --port 0 --device cpu")
     assert shown == [200]

@@ -134,7 +134,9 @@ def test_the_viewer_gets_the_times_of_a_capture_that_was_trained_as_dynamic(line
         write_ply(Path(name), replace(SCENE, clip=Clip(6, 0.2)))
     cameras = {view.name: view.at(time).camera for view, time in zip(views, times, strict=True)}
     Run(Path("plain").resolve(), {"dynamic": True}, cameras, []).write(Path("plain-run"))
-    monkeypatch.setattr("mottle.viewer.server.Probe", lambda views, *_: served.extend(views))
+    monkeypatch.setattr(
+        "mottle.viewer.server.Viewer._add_panels", lambda self, title, views, *_: served.extend(views)
+    )
     monkeypatch.setattr("mottle.viewer.server.Viewer.wait", lambda _: None)
     mottle(f"view {line} --port 0")
     assert [view.camera.time for view in served] == pytest.approx(times)

@@ -118,7 +118,7 @@ def test_view_names_stay_inside_the_folder_and_apart(tmp_path):
         ("run --out a.mp4 --background transparent", "cannot be transparent"),
         ("run --out a --cameras all --holdout 0", "--holdout 0"),
         ("run --out a.mp4 --path scene.ply", "not a usable camera path"),
-        ("run --out capture/images/1.png", "one of the capture's photos"),
+        ("run --out capture/images/1.png", "a photo, mask or video of the capture"),
         ("scene.ply --out a --cameras all", "--data"),
         ("scene.ply --out a --data capture --cameras held-out", "no held-out views"),
         ("run --out a.png --up 0 0 0", "no direction"),

@@ -16,8 +16,8 @@ from mottle import InputError
 from mottle.cli.main import main
 from mottle.training.config.presets import PRESETS, Effort
 from mottle.training.run.checkpoint import read_checkpoint
-from mottle.training.run.checkpointing import claimed
 from mottle.training.run.folder import read_run
+from mottle.training.run.saving import claimed
 from tests.training.captures import TINY_FLAGS
 
 pytestmark = pytest.mark.skipif(os.name == "nt", reason="needs POSIX signals and limits")
@@ -26,13 +26,14 @@ FLAGS = [*TINY_FLAGS, "--exposure", "on", "--refine-poses", "on", "--checkpoint-
 WATCHED = (
     "files/writing.py",
     "checkpoint.py",
-    "keeping.py",
+    "checkpointing.py",
+    "saving.py",
     "loop.py",
-    "density/control.py",
+    "densify/control.py",
     "state.py",
     "trainer.py",
-    "ply.py",
-    "ply_tables.py",
+    "ply/vertices.py",
+    "ply/tables.py",
 )
 
 
@@ -109,7 +110,7 @@ def test_a_signal_in_the_middle_of_growth_saves_and_exits(number, whole, tiny_ca
         *FLAGS,
         number=number,
         after_lines=30,
-        watched=("density/control.py",),
+        watched=("densify/control.py",),
     )
     assert code == 128 + number
     assert read_checkpoint(tmp_path / "checkpoint.npz").state.step == 50 and (tmp_path / "scene.ply").exists()

@@ -15,19 +15,6 @@ from mottle.training.startup import self_test
 from tests.training.captures import TINY_FLAGS
 
 
-@pytest.fixture
-def mottle(capsys):
-    def run(*arguments):
-        capsys.readouterr()
-        try:
-            main([str(each) for each in arguments])
-        except SystemExit as exit:
-            return (exit.code or 0, *capsys.readouterr())
-        return (0, *capsys.readouterr())
-
-    return run
-
-
 @pytest.fixture(scope="module")
 def run(tiny_capture, tmp_path_factory):
     folder = tmp_path_factory.mktemp("runs") / "a run"
@@ -88,6 +75,7 @@ def test_with_no_split_every_view_trains_and_the_capture_is_untouched(mottle, ti
 
     log = EventAccumulator(str(tmp_path / "run" / "tensorboard")).Reload()
     assert [event.step for event in log.Scalars("train/loss")] == [5] and log.Scalars("train/psnr")
+    assert log.Scalars("losses/photometric")[0].value == log.Scalars("train/loss")[0].value
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ from mottle import render
 from mottle.cli.main import main
 from mottle.formats.reading import read_scene
 from mottle.training.config import combinations as names
-from mottle.training.run.checkpointing import Keeper
+from mottle.training.run.checkpointing import Checkpointer
 from mottle.viewer.server import Viewer
 from tests.combinations.scenery import MAGENTA, SHOTS, camera_at, truth, write_capture
 from tests.extras import open3d_or_skip
@@ -102,7 +102,7 @@ class Trial:
         command = self.command()
         if RESUME in self.features:
             alone = replace(self, features=self.features - {names.GPUS, VIEWER})  # saves starting them twice
-            with patch.object(Keeper, "run", _interrupted(Keeper.run)):
+            with patch.object(Checkpointer, "run", _interrupted(Checkpointer.run)):
                 stopped = mottle(*alone.command(), status=130)[0].split("saved at step ")[1].split(".")[0]
             command = ["train", "--out", self.out, "--resume", "--device", self.device]
             command += self.flags([names.GPUS, VIEWER])

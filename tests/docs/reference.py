@@ -28,13 +28,15 @@ OPENING = """\
 `mottle --version` prints the version, and `python -m mottle` is the same program.
 Results go to standard output, and progress and warnings to standard error.
 With `--json`, standard output has one object and nothing else.
+No command replaces a file without `--overwrite`, and [some files](files.md) not even with it.
 
 | Exit status | Meaning |
 |---|---|
 | 0 | done |
 | 1 | `doctor` found a problem |
 | 2 | a mistake in the command or its files, or an unfit device; one message gives the cause and the remedy |
-| 130, 143 | stopped by Ctrl-C or SIGTERM; `train` saves first |
+| 129, 130, 143 | stopped by SIGHUP, Ctrl-C or SIGTERM; `train` saves first |
+| 141 | the reader of the output left, as `head` does; `train` stops and saves, and the others finish their files |
 """
 
 

@@ -47,7 +47,7 @@ def test_commands_in_prose_have_their_flags(page):
     for name, rest in re.findall(r"`mottle ([a-z]+)([^`]*)`", BLOCK.sub("", text_of(page))):
         assert name in COMMANDS
         known = {"--help", "--help-all", *(option.flag for option in Command.named(name).options)}
-        assert set(re.findall(r"--[a-z-]+", rest)) <= known, f"mottle {name}{rest}"
+        assert set(re.findall(r"--[a-z-]+(?:\.[a-z-]+)?", rest)) <= known, f"mottle {name}{rest}"
 
 
 @each_page

@@ -9,7 +9,7 @@ import torch
 
 from mottle import Camera, evaluate
 from mottle.cli.main import main
-from mottle.datasets.capture import Capture, View
+from mottle.datasets.capture import Capture, Mask, View
 from mottle.datasets.photos import write_image
 from mottle.formats.ply.vertices import write_ply
 from mottle.metrics import perceptual
@@ -26,6 +26,27 @@ def test_an_error_of_a_fifth_on_the_subject_is_14_db_whatever_its_size(columns, 
     scores = evaluate(random_gaussians(0), Capture(tmp_path, "", [view], np.empty((0, 3)), np.empty((0, 3))))
     assert scores["masked_psnr"] == pytest.approx(-20 * np.log10(0.2), abs=1e-4)
     assert scores["psnr"] == pytest.approx(scores["masked_psnr"] + 10 * np.log10(16 / columns), abs=1e-4)
+
+
+def test_fitted_psnr_forgives_a_gain_for_each_channel_of_each_view_and_nothing_else(tmp_path):
+    """The scene is empty and white, so the best gain is each channel's mean, and its variance is what remains."""
+    camera, views = Camera(torch.eye(4), 16, 16, 8, 8, 16, 16), []
+    for name, color, swing in (("a.png", (200, 100, 50), 5), ("b.png", (60, 120, 240), 10)):
+        photo = np.tile(np.array(color) + swing * np.array([[1], [-1]]), (16, 8, 1))
+        photo[:4] = 0  # which the mask hides
+        write_image(tmp_path / name, photo.astype(np.uint8))
+        write_image(tmp_path / f"mask-{name}", np.uint8(255 * (photo > 0)))
+        views.append(View(name, tmp_path / name, camera, mask=Mask(tmp_path / f"mask-{name}")))
+    capture = Capture(tmp_path, "", views, np.empty((0, 3)), np.empty((0, 3)))
+    scores = evaluate(random_gaussians(0), capture, background="white")
+    expected = {"a.png": 20 * np.log10(255 / 5), "b.png": 20 * np.log10(255 / 10)}
+    assert {name: each["fitted_psnr"] for name, each in scores["per_view"].items()} == pytest.approx(
+        expected, abs=1e-3
+    )
+    for name in ("psnr", "ssim", "fitted_psnr"):
+        assert scores[name] == pytest.approx(np.mean([each[name] for each in scores["per_view"].values()]))
+    black = evaluate(random_gaussians(0), capture)
+    assert scores["psnr"] < 10 and black["fitted_psnr"] == black["psnr"]
 
 
 class Range(torch.nn.Module):

@@ -30,6 +30,7 @@ from mottle.training.run.checkpoint import (
     shard_path,
     write_checkpoint,
 )
+from mottle.training.run.folder import Run
 from mottle.training.settings import TrainSettings
 from mottle.training.trainer import Trainer
 
@@ -45,6 +46,7 @@ class ShardedTrainer(Trainer):
         *,
         start: Gaussians | Checkpoint | None = None,
         checkpoint_file: Path | None = None,
+        earlier: Run | None = None,
         launched: float | None = None,
     ) -> None:
         """A checkpoint is this rank's part of `checkpoint_file`. Only the leader needs a scene to start from."""
@@ -55,7 +57,11 @@ class ShardedTrainer(Trainer):
             "train", capture=str(capture.path.resolve()), settings=asdict(settings), checkpoint=file
         ):
             super().__init__(
-                capture, replace(settings, device=str(group.device)), start=start, launched=launched
+                capture,
+                replace(settings, device=str(group.device)),
+                start=start,
+                earlier=earlier,
+                launched=launched,
             )
         self.settings = settings
 

@@ -7,18 +7,22 @@ from typing import Any
 
 from mottle.datasets.few_views import RULE
 from mottle.errors import InputError
-from mottle.files import write_json
+from mottle.files import owning, write_json
+from mottle.files.marks import PREVIEW_FOLDER as PREVIEW_FOLDER
+from mottle.files.marks import RUN_FILE as RUN_FILE
 from mottle.formats.names import SCENE_FILE
 from mottle.scene.camera import Camera
 
 FORMAT_VERSION = 1
 
 METRICS_FILE = "metrics.json"
-RUN_FILE = "run.json"
 CHECKPOINT_FILE = "checkpoint.npz"
-PREVIEW_FOLDER = "previews"
+SHARD_FOLDER = "checkpoint.shards"
 CAPTURE_FOLDER = "capture"  # poses that the run solved itself
+EARLIER_CAPTURE_FOLDER = "earlier-capture"  # of a run that another is about to replace
 LOG_FOLDER = "tensorboard"
+LOSSES_FILE = ".losses.json"
+LOCK_FILE = ".lock"
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,8 +35,15 @@ class Run:
     refined_cameras: dict[str, Camera] = field(default_factory=dict)
     # Red, green and blue, if exposure was learned.
     gains: dict[str, list[float]] = field(default_factory=dict)
+    # The names of the user's own `Feature` and `Strategy` objects.
+    features: list[str] = field(default_factory=list)
+    strategy: str | None = None
 
     def write(self, folder: Path) -> None:
+        with owning(folder):
+            write_json(folder / RUN_FILE, self.to_json(folder))
+
+    def to_json(self, folder: Path) -> dict[str, Any]:
         home = folder.resolve()  # a capture inside the run moves with it
         capture = self.capture.relative_to(home) if self.capture.is_relative_to(home) else self.capture
         fields = {
@@ -46,7 +57,8 @@ class Run:
         }
         if self.settings.get("views"):
             fields["view_rule"] = RULE
-        write_json(folder / RUN_FILE, fields)
+        own = {"features": self.features, "strategy": self.strategy}
+        return fields | {name: value for name, value in own.items() if value}
 
 
 def locate_scene(path: Path) -> tuple[Path, Run | None]:
@@ -78,6 +90,8 @@ def read_run(path: Path) -> Run:
                 list(fields["held_out"]),
                 refined,
                 dict(fields.get("gains", {})),
+                list(fields.get("features", [])),
+                fields.get("strategy"),
             )
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise InputError(
