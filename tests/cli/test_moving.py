@@ -47,7 +47,7 @@ def film(monkeypatch):
         shots = []
         monkeypatch.setattr(drawing, "render", lambda scene, camera, **_: shots.append((camera, len(scene))))
         monkeypatch.setattr(pictures, "picture_of", lambda *_: np.zeros((8, 8, 3), "u1"))
-        mottle(f"render {options}")
+        mottle(f"render {options} --overwrite")
         return zip(*shots, strict=True)
 
     return film
@@ -242,7 +242,7 @@ def test_an_empty_frame_leaves_no_gap_and_older_frames_are_pointed_out(capsys):
     mottle("export late.ply a.spz --frames 3")
     assert "First in a_0000.spz: Nothing shows" in capsys.readouterr().out
     assert read_scene("a_0000.spz").gaussians.opacities.max() < 1 / 255
-    mottle("export late.ply a.spz --frames 2")
+    mottle("export late.ply a.spz --frames 2 --overwrite")
     assert "a_0002.spz is left from a longer sequence" in capsys.readouterr().out
     with pytest.raises(SystemExit, match="2"):
         mottle("export late.ply b.spz --time 0")
