@@ -1,6 +1,5 @@
 """`compress_scene`: prune, fine-tune, write, and score what was written."""
 
-import tempfile
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -14,22 +13,28 @@ from mottle.compression.settings import CompressSettings
 from mottle.datasets.capture import Capture
 from mottle.errors import InputError
 from mottle.export.baking import bake_harmonics
+from mottle.export.coverage import is_part_of
 from mottle.export.exporting import (
     EXPORT_SUFFIXES,
     MOVING_SUFFIXES,
     export_suffix,
+    needing_memory,
     size_in_words,
     with_unit_rotations,
     without_attributes,
 )
+from mottle.export.location import KEPT, LEFT_OUT, Shareable, Site
+from mottle.export.restoring import restore_location
 from mottle.export.task import Task, Watcher, check_size
-from mottle.files import write_bytes
+from mottle.files import check_output, write_bytes
 from mottle.formats import native
 from mottle.formats.reading import read_scene
 from mottle.formats.scene_file import SceneFile
+from mottle.scene.backgrounds import BACKGROUNDS
 from mottle.scene.gaussians import Gaussians
 from mottle.scene.motion import FOREVER, LASTING
 from mottle.scene.neighbours import drawing_order
+from mottle.scene.similarity import Similarity
 from mottle.training.run.folder import Run
 
 _WILDEST_COLOR = 1e3
@@ -84,17 +89,22 @@ def compress_scene(
     run: Run | None = None,
     source: SceneFile | None = None,
     watch: Watcher | None = None,
+    keep_location: bool = False,
+    device: torch.device | str | None = None,
 ) -> CompressReport:
-    """Write `gaussians` as a small file. The work is done on their device, and they are left as they are.
+    """Write `gaussians` as a small file. They are left as they are.
 
     Args:
         path: Ends in .mottle, or in a suffix that `export_scene` takes, which then gets the pruning alone.
-        capture: The photos to stay true to. Without them, renders of `gaussians` take their place.
+        capture: The photos to stay true to. Renders of `gaussians` take their place if there are none, or if
+            the scene is only a part of what they show.
         run: The run that made the scene, for its settings, held-out views, refined poses and exposures.
         source: The file that `gaussians` were read from, so that what it has recorded carries over.
         watch: Wraps the fine-tuning's progress, to show it.
+        keep_location: Keep a geo-referenced scene's place in a format other than plain PLY, which always has it.
+        device: Where to compute; by default where the Gaussians are.
     """
-    path, settings = Path(path), settings or CompressSettings()
+    path, settings = check_output(path), settings or CompressSettings()
     settings.check()
     is_native = is_native_path(path)
     if gaussians.motion is not None and not is_native and export_suffix(path) not in MOVING_SUFFIXES:
@@ -102,20 +112,62 @@ def compress_scene(
             f"{path} cannot hold motion. End the name with {' or '.join((native.SUFFIX, *MOVING_SUFFIXES))}, "
             "or first freeze the scene: mottle export SCENE frame.ply --time 0.5."
         )
-    _check_writable(path)
-    scene, notes = _sound(gaussians, source)
-    if is_native or export_suffix(path) != ".ply":
-        scene, lost = without_attributes(scene)
-        notes += lost
+    chosen = torch.device(device or gaussians.device)
+    with needing_memory(f"compress {len(gaussians):,} Gaussians", chosen):
+        scene, notes = _sound(gaussians.to(chosen), source)
+        before = len(gaussians), 4 * sum(map(torch.numel, gaussians.columns().values()))
+        shared = _as_stored(scene, path, capture, run, keep_location, notes)
+        return _compress(shared, path, settings, capture, run, watch, keep_location, before, notes)
+
+
+def _as_stored(
+    scene: SceneFile,
+    path: Path,
+    capture: Capture | None,
+    run: Run | None,
+    keep_location: bool,
+    notes: list[str],
+) -> Shareable:
+    """Without what the file is not to hold. `export_scene` reports a location that its formats keep."""
+    scene = restore_location(scene, capture) if capture else scene
+    if not is_native_path(path) and export_suffix(path) == ".ply":
+        return Shareable(scene)
+    scene, lost = without_attributes(scene)
+    notes += lost
+    cameras = [view.camera for view in capture.views] if capture else run.cameras.values() if run else []
+    site = Site.of(scene, scene.cameras_in_file_frame(cameras) if cameras else [])
+    if keep_location:
+        notes += [KEPT] * (is_native_path(path) and site.shows_in(scene))
+        return Shareable(scene)
+    notes += [LEFT_OUT] * site.shows_in(scene)
+    return site.withhold(scene)
+
+
+def _compress(
+    shared: Shareable,
+    path: Path,
+    settings: CompressSettings,
+    capture: Capture | None,
+    run: Run | None,
+    watch: Watcher | None,
+    keep_location: bool,
+    before: tuple[int, int],
+    notes: list[str],
+) -> CompressReport:
+    def located(file: SceneFile) -> SceneFile:
+        """For lining up with cameras. If its location is not known, no camera of the capture is used."""
+        return file.located(shared.local_from_capture or Similarity()) if file.withheld_location else file
+
+    scene, is_native = located(shared.scene), is_native_path(path)
     original = scene
     if len(scene.gaussians) and scene.gaussians.decoder is not None:
         baked = bake_harmonics(scene.gaussians, run=run, source=scene, watch=watch)
         scene, notes = replace(scene, gaussians=baked.gaussians), [*notes, str(baked)]
-    before = len(gaussians), 4 * sum(map(torch.numel, gaussians.columns().values()))
+    stored = replace(shared.scene, gaussians=scene.gaussians)
     if len(scene.gaussians) == 0:
         if not is_native:
             raise InputError("The scene has no Gaussians, so there is nothing to prune. Give another one.")
-        data = native.pack(scene, None)
+        data = native.pack(stored, None)
         check_size(len(data), settings, path)
         write_bytes(path, data)
         return CompressReport(path, len(data), 0, *before, notes=notes)
@@ -125,20 +177,30 @@ def compress_scene(
         steps = 0
         notes.append("Skipped fine-tuning, which cannot train a scene that is drawn antialiased.")
     settings, parts = replace(settings, steps=steps), {}
-    if capture:
+    background = settings.background or (run and run.settings.get("background")) or ""
+    if capture and is_part_of(scene, capture, BACKGROUNDS.get(background, BACKGROUNDS["black"])):
+        notes.append(
+            "The scene is only a part of what the photos show, so its renders from their cameras stood in."
+        )
+        cameras = scene.cameras_in_file_frame(view.camera for view in capture.views)
+        largest = settings.max_size or (None if run else reference_views.LARGEST_PHOTO)
+        shot = reference_views.from_renders(original, run, replace(settings, max_size=largest), cameras)
+    elif capture:
         shot = reference_views.from_capture(scene, capture, run, settings)
     else:
         shot = reference_views.from_renders(original, run, settings)
     with closing(shot):
-        task = Task(scene, shot, settings, watch or (lambda progress, _: progress))
+        task = Task(stored, shot, settings, watch or (lambda progress, _: progress))
         if is_native:
             data, coded, draft = task.code()
             parts = coded.spending(draft)
             check_size(len(data), settings, path)
             write_bytes(path, data)
         else:
-            notes += task.prune_into(path, list(shot.audience.cameras) if capture or run else [])
-        written, size = read_scene(path), path.stat().st_size
+            notes += task.prune_into(
+                path, list(shot.audience.cameras) if capture or run else [], keep_location=keep_location
+            )
+        written, size = located(read_scene(path)), path.stat().st_size
         scores = shot.score(written) | (
             {} if shot.rendered else {"psnr_before": shot.score(original)["psnr"]}
         )
@@ -155,19 +217,6 @@ def is_native_path(path: Path) -> bool:
     if not path.name.lower().endswith(suffixes):
         raise InputError(f"{path} names no format. End the name with one of {', '.join(suffixes)}.")
     return path.name.lower().endswith(native.SUFFIX)
-
-
-def _check_writable(path: Path) -> None:
-    """Before minutes of work, not after."""
-    if path.is_dir():
-        raise InputError(f"{path} is a folder. Give the name of a file.")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=path.parent).close()
-    except OSError as error:
-        raise InputError(
-            f"Cannot write {path}: {error.strerror or error}. Choose a writable place."
-        ) from error
 
 
 def _sound(gaussians: Gaussians, source: SceneFile | None) -> tuple[SceneFile, list[str]]:

@@ -2,31 +2,36 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from mottle.errors import InputError
+from mottle.errors import DeviceError, InputError
 from mottle.export.baking import bake_harmonics
 from mottle.export.frames import prepare_frames
+from mottle.export.location import KEPT, LEFT_OUT, Site
 from mottle.export.preparing import Edits, Prepared, prepare
-from mottle.formats import gltf, native, page, sog, splat, spz
-from mottle.formats.ply import compressed, plain
+from mottle.files import check_output
+from mottle.formats import native, sog, splat, spz
 from mottle.formats.ply.vertices import OPAQUE_LOGIT
 from mottle.formats.scene_file import SceneFile
+from mottle.formats.table import Format, formats
+from mottle.gpu import memory
 from mottle.rasterizer.conventions import MIN_QUATERNION_NORM2
 from mottle.scene.camera import Camera
+from mottle.scene.edits import transform_camera
 from mottle.scene.gaussians import MIP_FILTER_VARIANCE, Gaussians
 from mottle.scene.harmonics import MAX_DEGREE
 from mottle.scene.motion import check_time
 from mottle.scene.similarity import Similarity
-from mottle.scene.visibility import BROWSER_LIMIT
 
-EXPORT_SUFFIXES = (".ply", ".compressed.ply", ".splat", ".spz", ".sog", ".glb", ".html")
-MOVING_SUFFIXES = (".ply", ".html")  # those that keep motion
+EXPORT_SUFFIXES = tuple(suffix for suffix, each in formats().items() if each.write)
+MOVING_SUFFIXES = tuple(suffix for suffix, each in formats().items() if each.write and each.keeps_motion)
+
+_CPU = torch.device("cpu")
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +40,9 @@ class ExportReport:
     bytes: int
     gaussians: int
     dropped: list[str]  # what the edits removed and what the format lost, a sentence each
-    file_from_capture: Similarity | None  # recorded in the file; None if that is in the capture's frame
+    file_from_capture: (
+        Similarity | None
+    )  # None if that is the capture's frame. The file records all but a location
 
     def __str__(self) -> str:
         lines = [
@@ -47,16 +54,6 @@ class ExportReport:
         return "\n  ".join(lines)
 
 
-@dataclass(frozen=True)
-class Format:
-    write: Callable[[Path, SceneFile, Sequence[Camera]], list[str]]  # returns what was lost
-    for_web: bool = True  # whether scenes come out upright, with unit rotations
-    keeps_motion: bool = False
-    most: int | None = None  # Gaussians in a file
-    records: bool = True  # whether a file says how its scene was moved
-    keeps_attributes: bool = False
-
-
 @dataclass(frozen=True, eq=False)
 class Export:
     """A scene on its way into a format."""
@@ -66,24 +63,33 @@ class Export:
     cameras: Sequence[Camera]
     edits: Edits
     device: torch.device  # where to compute
+    keep_location: bool = False
 
     def baked(self, **options: Any) -> tuple["Export", list[str]]:
         """With harmonics in place of any neural appearance, and what that lost. `options` are `bake_harmonics`'s."""
         if self.scene.gaussians.decoder is None:
             return self, []
         degree = MAX_DEGREE if self.edits.sh_degree is None else min(self.edits.sh_degree, MAX_DEGREE)
-        gaussians = self.scene.gaussians.to(self.device)
-        baked = bake_harmonics(
-            gaussians, cameras=self.cameras, sh_degree=degree, source=self.scene, **options
-        )
+        # Without a run, the fit needs no capture, and so no location.
+        source = replace(self.scene, withheld_location=None)
+        with needing_memory("bake the neural appearance", self.device):
+            gaussians = self.scene.gaussians.to(self.device)
+            baked = bake_harmonics(
+                gaussians, cameras=self.cameras, sh_degree=degree, source=source, **options
+            )
         scene = replace(self.scene, gaussians=baked.gaussians.to(self.scene.gaussians.device))
         return replace(self, scene=scene), [str(baked)]
 
     def write(self, path: Path, time: float | None = None) -> ExportReport:
         gaussians = self.scene.gaussians
         if gaussians.motion is None or (time is None and self.format.keeps_motion):
-            scene = replace(self.scene, gaussians=gaussians.to(self.device))
-            return self._write(path, prepare(scene, self.cameras, self.edits, for_web=self.format.for_web))
+
+            def whole(device: torch.device) -> Iterator[Prepared]:
+                scene = replace(self.scene, gaussians=gaussians.to(device))
+                yield prepare(scene, self.cameras, self.edits, for_sharing=self.format.for_sharing)
+
+            [report] = self._write_all([path], lambda device, _: whole(device))
+            return report
         [report] = self.write_frames([path], [0.0 if time is None else check_time(time)])
         if time is None:
             report.dropped.append(
@@ -93,18 +99,53 @@ class Export:
         return report
 
     def write_frames(self, paths: Sequence[Path], times: Sequence[float]) -> Iterator[ExportReport]:
-        frames = prepare_frames(
-            self.scene, self.cameras, self.edits, times, for_web=self.format.for_web, device=self.device
-        )
-        return map(self._write, paths, frames)
+        def frames(device: torch.device, first: int) -> Iterator[Prepared]:
+            sharing = self.format.for_sharing
+            return prepare_frames(
+                self.scene, self.cameras, self.edits, times, first, for_sharing=sharing, device=device
+            )
 
-    def _write(self, path: Path, prepared: Prepared) -> ExportReport:
+        return self._write_all(paths, frames)
+
+    def _write_all(
+        self, paths: Sequence[Path], scenes: Callable[[torch.device, int], Iterator[Prepared]]
+    ) -> Iterator[ExportReport]:
+        """`scenes` prepares one for each path from a given one on. What does not fit a GPU is done on the CPU."""
+        site, written = Site.of(self.scene, self.cameras), 0
+        for device in dict.fromkeys([self.device, _CPU]):
+            notes = [f"{self.device} had too little memory free, so the CPU did the work."] * (
+                device != self.device
+            )
+            try:
+                for path, prepared in zip(paths[written:], scenes(device, written), strict=True):
+                    yield self._write(path, prepared._replace(dropped=[*prepared.dropped, *notes]), site)
+                    written += 1
+                return
+            except (MemoryError, RuntimeError) as error:
+                if not memory.is_out_of_memory(error):
+                    raise
+        raise DeviceError(
+            f"There is too little memory to export {len(self.scene.gaussians):,} Gaussians. Free some, or keep "
+            "fewer with --crop, --max-gaussians or --sh-degree."
+        )
+
+    def _write(self, path: Path, prepared: Prepared, site: Site) -> ExportReport:
         scene, cameras, dropped = prepared
+        recorded = scene.file_from_capture
+        if self.format.for_sharing and not self.keep_location:
+            scene, move, _ = site.withhold(scene)
+            if move is not None:
+                cameras = [transform_camera(camera, move) for camera in cameras]
+                recorded = move @ (recorded or Similarity())
+                dropped.append(LEFT_OUT)
+        elif site.shows_in(scene):
+            dropped.append(KEPT)
         if not self.format.keeps_attributes:
             scene, lost = without_attributes(scene)
             dropped += lost
-        if self.format.for_web:
+        if self.format.for_sharing:
             scene = replace(scene, gaussians=with_unit_rotations(scene.gaussians))
+        assert self.format.write
         dropped += self.format.write(path, scene, cameras)
         if scene.antialiased and (variance := scene.gaussians.filter_variance) != MIP_FILTER_VARIANCE:
             dropped.append(
@@ -112,8 +153,9 @@ class Export:
                 f"Most other programs will draw it with {MIP_FILTER_VARIANCE}."
             )
         count = min(len(scene.gaussians), self.format.most or len(scene.gaussians))
-        recorded = scene.file_from_capture if self.format.records else None
-        return ExportReport(path, path.stat().st_size, count, dropped, recorded)
+        return ExportReport(
+            path, path.stat().st_size, count, dropped, recorded if self.format.records else None
+        )
 
 
 def export_scene(
@@ -129,6 +171,7 @@ def export_scene(
     spz_axes: spz.Axes = "rub",
     time: float | None = None,
     keep_neural: bool | None = None,
+    keep_location: bool = False,
     device: torch.device | str | None = None,
 ) -> ExportReport:
     """Write `gaussians` in the format that the suffix of `path` names.
@@ -145,13 +188,16 @@ def export_scene(
             gets the first frame.
         keep_neural: Write a neural scene's decoder, which only a plain PLY holds and only Mottle reads.
             Otherwise it is baked into harmonics. By default a plain PLY keeps it, unless `edits` set an SH degree.
+        keep_location: Keep a geo-referenced scene's place in a format other than plain PLY, which always has it.
         device: Where to compute; by default where the Gaussians are.
     """
-    path = Path(path)
+    path = check_output(path)
     form = format_of(path, background, sog_quality, spz_version, spz_axes)
     gaussians = gaussians.map(lambda column: column.detach().float())
     scene = SceneFile(gaussians) if source is None else replace(source, gaussians=gaussians)
-    export = Export(scene, form, cameras, edits or Edits(), torch.device(device or gaussians.device))
+    export = Export(
+        scene, form, cameras, edits or Edits(), torch.device(device or gaussians.device), keep_location
+    )
     if keep_neural is None:
         keep_neural = export_suffix(path) == ".ply" and export.edits.sh_degree is None
     elif keep_neural:
@@ -172,24 +218,26 @@ def require_room_for_a_decoder(path: Path) -> None:
 def format_of(
     path: Path, background: Sequence[float], sog_quality: sog.Quality, spz_version: int, spz_axes: spz.Axes
 ) -> Format:
-    suffix = export_suffix(path)
-    keeps_motion = suffix in MOVING_SUFFIXES
-    if suffix == ".html":
-        return Format(partial(page.write, background=background), True, keeps_motion, BROWSER_LIMIT)
-    writers: dict[str, Callable[[Path, SceneFile], list[str]]] = {
-        ".ply": plain.write,
-        ".compressed.ply": compressed.write,
-        ".splat": splat.write,
-        ".spz": partial(spz.write, version=spz_version, axes=spz_axes),
-        ".sog": partial(sog.write, quality=sog_quality),
-        ".glb": gltf.write,
-    }
-    return Format(
-        lambda path, scene, _: writers[suffix](path, scene),
-        suffix != ".ply",
-        keeps_motion,
-        keeps_attributes=suffix == ".ply",
-    )
+    return formats(background, sog_quality, spz_version, spz_axes)[export_suffix(path)]
+
+
+def files_written(path: Path) -> list[Path]:
+    """All that an export to `path` may write."""
+    return [path, splat.sidecar(path)] if path.suffix.lower() == ".splat" else [path]
+
+
+@contextmanager
+def needing_memory(task: str, device: torch.device) -> Iterator[None]:
+    """Turns a failed allocation into a message. `task` follows the word "to"."""
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        if not memory.is_out_of_memory(error):
+            raise
+        raise DeviceError(
+            f"There is too little memory on {device} to {task}. Free some, or first keep fewer Gaussians with "
+            f"`mottle export --crop` or `--max-gaussians`{', or use --device cpu' * (device.type != 'cpu')}."
+        ) from error
 
 
 def numbered(path: Path, count: int) -> list[Path]:

@@ -8,8 +8,8 @@ from mottle.errors import InputError
 from mottle.formats.scene_file import SceneFile
 from mottle.scene.camera import Camera, Vector
 from mottle.scene.edits import crop, lower_sh_degree, remove_floaters, transform, transform_camera
-from mottle.scene.framing import estimate_frame
-from mottle.scene.gaussians import Gaussians
+from mottle.scene.framing import UP, estimate_frame
+from mottle.scene.gaussians import Gaussians, Origin
 from mottle.scene.similarity import Similarity
 from mottle.scene.visibility import keep_most_visible
 
@@ -22,10 +22,10 @@ class Edits:
     remove_floaters: bool = False
     max_gaussians: int | None = None  # keeps the most visible
     sh_degree: int | None = None  # at most
-    # Level the scene and centre it. By default that is done for the web, unless an earlier export
-    # has placed the scene or `transform` does.
+    # Level the scene and centre it. By default that is done in every format but plain PLY, unless an earlier
+    # export or `transform` has turned or shifted the scene.
     upright: bool | None = None
-    up: Vector | None = None  # which way is up, in place of the estimate; implies `upright`
+    up: Vector | None = None  # which way is up, in place of the estimate; by default it implies `upright`
     transform: Similarity | None = None  # applied last
 
 
@@ -35,21 +35,33 @@ class Prepared(NamedTuple):
     dropped: list[str]
 
 
-def prepare(scene: SceneFile, cameras: Sequence[Camera], edits: Edits, *, for_web: bool) -> Prepared:
+def prepare(scene: SceneFile, cameras: Sequence[Camera], edits: Edits, *, for_sharing: bool) -> Prepared:
     """Apply `edits`, and add the transform that they make to the one that `scene` has recorded."""
     gaussians, dropped = _reduce(scene.gaussians, edits)
-    upright = edits.upright
-    if upright is None:
-        placed = scene.file_from_capture is not None or edits.transform is not None
-        upright = edits.up is not None or (for_web and not placed)
-    move = edits.transform
-    if upright:
-        move = (move or Similarity()) @ estimate_frame(gaussians, cameras, up=edits.up).upright_from_world
+    up, move = placement(replace(scene, gaussians=gaussians), cameras, edits, for_sharing=for_sharing)
+    gaussians = replace(gaussians, up=up)
     if move is None:
         return Prepared(replace(scene, gaussians=gaussians), list(cameras), dropped)
     recorded = move @ (scene.file_from_capture or Similarity())
     moved = replace(scene, gaussians=transform(gaussians, move), file_from_capture=recorded)
     return Prepared(moved, [transform_camera(camera, move) for camera in cameras], dropped)
+
+
+def placement(
+    scene: SceneFile, cameras: Sequence[Camera], edits: Edits, *, for_sharing: bool
+) -> tuple[Origin | None, Similarity | None]:
+    """Which way is up before the move, if anything tells, and the move that `edits` make, if any."""
+    upright, up = edits.upright, scene.gaussians.up
+    if upright is None:
+        moves = filter(None, (scene.file_from_capture, edits.transform))
+        placed = any(move.turns or move.shifts or move.scale == 1 for move in moves)  # and not merely scaled
+        upright = edits.up is not None or (for_sharing and not placed)
+    if not upright and edits.up is None and (up is not None or not cameras):
+        return up, edits.transform
+    frame = estimate_frame(scene.gaussians, cameras, up=edits.up)
+    if cameras or edits.up is not None or tuple(frame.up.tolist()) != UP:
+        up = tuple(frame.up.tolist())
+    return up, (edits.transform or Similarity()) @ frame.upright_from_world if upright else edits.transform
 
 
 def _reduce(gaussians: Gaussians, edits: Edits) -> tuple[Gaussians, list[str]]:

@@ -69,11 +69,17 @@ class Task:
         self._run(tuner.run([*pruning, *coder.jobs], geometry_until=coding.GEOMETRY_UNTIL))
         return coder.finish(self._scene)
 
-    def prune_into(self, path: Path, cameras: Sequence[Camera]) -> list[str]:
+    def prune_into(self, path: Path, cameras: Sequence[Camera], *, keep_location: bool) -> list[str]:
         """Returns what the format lost. `cameras`, of the audience, show it which way is up."""
         gaussians, audience, target = self._scene.gaussians, self._footage.jury, self._target
         cameras = [camera.relative_to([-value for value in gaussians.origin]) for camera in cameras]
-        export = partial(export_scene, cameras=cameras, source=self._scene, background=audience.background)
+        export = partial(
+            export_scene,
+            cameras=cameras,
+            source=self._scene,
+            background=audience.background,
+            keep_location=keep_location,
+        )
         ranking = Ranking(removal_errors(gaussians, audience), self._mending)
         if target is None:
             return export(self._pruned(ranking, self._by_quality(ranking)[0]), path).dropped

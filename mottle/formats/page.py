@@ -3,7 +3,6 @@
 import base64
 import html
 import json
-import math
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,8 +11,6 @@ from pathlib import Path
 from string import Template
 from typing import Any
 
-import torch
-
 from mottle.errors import InputError
 from mottle.files import write_bytes
 from mottle.formats import page_motion, spz
@@ -21,13 +18,13 @@ from mottle.formats.axes import SIGNS
 from mottle.formats.scene_file import SceneFile
 from mottle.scene.camera import Camera
 from mottle.scene.clearance import clearance
+from mottle.scene.first_view import first_view
 from mottle.scene.framing import estimate_frame
 from mottle.scene.similarity import as_float64
 from mottle.scene.visibility import BROWSER_LIMIT, keep_most_visible
 
 MAGIC = b"<!doctype html>"
 CDN = "https://cdn.jsdelivr.net/npm/"
-FIELD_OF_VIEW = 50.0  # degrees, where there is no camera to take it from
 
 _THREE = f"{CDN}three@0.188.0/"
 _SPARK = f"{CDN}@sparkjsdev/spark@2.4.0/dist/spark.module.min.js"
@@ -87,22 +84,17 @@ def write(path: Path, scene: SceneFile, cameras: Sequence[Camera], background: S
 
 
 def _first_view(scene: SceneFile, cameras: Sequence[Camera]) -> dict[str, Any]:
-    """In the embedded file's axes. A scene looks best from where it was photographed."""
+    """In the embedded file's axes."""
     frame = estimate_frame(scene.gaussians, cameras)
-    if cameras:
-        position = as_float64(cameras[0].position)
-        forward = as_float64(cameras[0].camera_from_world[2, :3])
-        target = position + forward * ((frame.center - position) @ forward).clamp_min(frame.radius / 4)
-        fov = math.degrees(2 * math.atan(cameras[0].height / 2 / cameras[0].fy))
-    else:
-        backward = torch.nn.functional.normalize(0.35 * frame.up - frame.forward, dim=0)
-        target, fov = frame.center, FIELD_OF_VIEW
-        position = target + backward * frame.radius / math.sin(math.radians(fov / 2))
+    view = first_view(scene.gaussians, cameras, frame)
     origin, signs = as_float64(scene.gaussians.origin), as_float64(SIGNS["rub"])
-    vectors = {"position": position - origin, "target": target - origin, "up": frame.up}
-    return {"fov": fov, "radius": frame.radius, "clearance": clearance(frame, cameras)} | {
-        name: (each * signs).tolist() for name, each in vectors.items()
-    }
+    vectors = {"position": view.position - origin, "target": view.target - origin, "up": frame.up}
+    lens = {"fov": view.fov_degrees, "aspect": view.aspect, "radius": frame.radius}
+    return (
+        lens
+        | {"clearance": clearance(frame, cameras)}
+        | {name: (each * signs).tolist() for name, each in vectors.items()}
+    )
 
 
 def read(path: Path) -> SceneFile:

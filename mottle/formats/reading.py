@@ -3,7 +3,6 @@
 import json
 import struct
 import zlib
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,13 +12,13 @@ import torch
 from zstandard import ZstdError
 
 from mottle.errors import InputError
-from mottle.formats import cloud, gltf, gltf_asset, native, page, sog, splat, spz
+from mottle.files import user_path
+from mottle.formats import cloud, gltf, native, sog, splat, spz
 from mottle.formats.limits import MAX_METADATA_BYTES
-from mottle.formats.names import SCENE_FILE, SPLAT_IMAGE_MAGIC
-from mottle.formats.ply import compressed, plain
-from mottle.formats.ply.tables import read_tables
-from mottle.formats.ply.vertices import holds_points
+from mottle.formats.names import SPLAT_IMAGE_MAGIC
+from mottle.formats.recognition import scene_file_in, why_unread
 from mottle.formats.scene_file import SceneFile
+from mottle.formats.table import Reader, formats
 
 __all__ = ["SceneFile", "read_scene"]
 
@@ -34,17 +33,26 @@ _DAMAGE = (
 
 
 def read_scene(path: Path | str, *, spz_axes: spz.Axes | None = None) -> SceneFile:
-    """The scene in a file, a run or an unbundled SOG folder: float32, on the CPU, without non-finite Gaussians.
+    """The scene in a file or a folder: float32, on the CPU, without non-finite Gaussians.
 
+    A folder is a run, an unbundled SOG scene, or the output of Inria's or gsplat's trainer.
     `spz_axes` says how an SPZ file is stored, in place of what it declares or is assumed to.
     """
-    path = Path(path)
-    if (path / SCENE_FILE).is_file():
-        path = path / SCENE_FILE
-    elif path.is_dir():
-        if not (path / sog.META_FILE).is_file():
-            raise InputError(f"{path} is a folder, but neither a run nor a SOG scene. Give a scene file.")
-        path = path / sog.META_FILE
+    given = user_path(path)
+    if reason := why_unread(given):
+        raise InputError(reason)
+    if not given.is_dir():
+        return _read_file(given, spz_axes)
+    file = scene_file_in(given) or given / sog.META_FILE
+    if not file.is_file():
+        raise InputError(f"{given} is a folder, but neither a run nor a SOG scene. Give a scene file.")
+    scene = _read_file(file, spz_axes)
+    if file.parent != given:
+        scene.notes.insert(0, f"Read its last iteration, {file.relative_to(given).as_posix()}.")
+    return scene
+
+
+def _read_file(path: Path, spz_axes: spz.Axes | None) -> SceneFile:
     try:
         with path.open("rb") as stream:
             start = stream.read(4096)
@@ -64,21 +72,11 @@ def read_scene(path: Path | str, *, spz_axes: spz.Axes | None = None) -> SceneFi
         ) from error
 
 
-def _recognize(
-    path: Path, start: bytes, spz_axes: spz.Axes | None
-) -> tuple[str, Callable[[Path], SceneFile]]:
-    if start.startswith(native.MAGIC):
-        return native.SUFFIX, native.read
-    if start.startswith((b"ply\n", b"ply\r")):
-        return "PLY", _read_ply
-    if start.startswith((spz.MAGIC, spz.GZIP_MAGIC)):
-        return "SPZ", partial(spz.read, axes=spz_axes)
-    if start.startswith(sog.MAGIC):
-        return "SOG", sog.read_bundle
-    if start.startswith(gltf_asset.MAGIC):
-        return "GLB", gltf.read_glb
-    if start.startswith(page.MAGIC):
-        return "HTML", page.read
+def _recognize(path: Path, start: bytes, spz_axes: spz.Axes | None) -> tuple[str, Reader]:
+    table = formats(spz_axes=spz_axes)
+    for each in table.values():
+        if each.read and start.startswith(each.magic):
+            return each.name, each.read
     if start and path.suffix.lower() == native.SUFFIX and not start.startswith(b"version https://git-lfs"):
         raise InputError(
             f"{path} is a damaged {native.SUFFIX} file: its first bytes are wrong. Copy it again."
@@ -97,19 +95,12 @@ def _recognize(
     # Rows are floats and bytes, so they may start with a brace; text has no room for a NUL or a high byte.
     is_text = start.isascii() and b"\0" not in start
     if not is_text and splat.looks_like_rows(start):
-        return ".splat", splat.read
+        return table[".splat"].name, splat.read
     if start.removeprefix(b"\xef\xbb\xbf").lstrip().startswith(b"{"):
         return "JSON", _read_json
     if start.startswith(b"version https://git-lfs"):
         raise InputError(f"{path} is a Git LFS pointer, not the scene itself. Run `git lfs pull`.")
     raise InputError(f"{path} is {'not a scene file' if start else 'empty'}. Give a {READABLE} file.")
-
-
-def _read_ply(path: Path) -> SceneFile:
-    tables = read_tables(path)
-    if holds_points(tables):
-        return cloud.read_ply(tables)
-    return compressed.read(tables) if compressed.holds_compressed(tables) else plain.read(tables)
 
 
 def _read_json(path: Path) -> SceneFile:
@@ -120,8 +111,6 @@ def _read_json(path: Path) -> SceneFile:
     document = json.loads(path.read_bytes())
     if "means" in document:
         return sog.read_folder(path, document)
-    if "lodLevels" in document:
-        raise InputError(f"{path} indexes a streamed SOG scene. Give one part's {sog.META_FILE}.")
     if "asset" in document:
         return gltf.read(path, document)
     raise InputError(f"{path} is JSON, but neither SOG nor glTF. Give a {READABLE} file.")

@@ -22,13 +22,14 @@ from mottle.errors import InputError
 from mottle.files import replacing
 from mottle.formats.limits import MAX_METADATA_BYTES, bomb, check_count, read_neighbor
 from mottle.formats.quantization import QUATERNION_LIMIT, join_largest, logits_from_opacities
+from mottle.formats.recognition import SOG_META_FILE
 from mottle.formats.scene_file import SceneFile
 from mottle.formats.sog_encoding import MAX_PALETTE, OMITTED_BASE, PALETTE_COLUMNS, STEPS, Quality, encode
 from mottle.scene.gaussians import Gaussians
 from mottle.scene.harmonics import MAX_DEGREE, coefficient_count
 
 MAGIC = b"PK\x03\x04"
-META_FILE = "meta.json"
+META_FILE = SOG_META_FILE
 VERSION = 2
 
 Fetch = Callable[[str, int], bytes]  # a file's content by name, refused if it is over so many bytes

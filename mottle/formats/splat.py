@@ -2,12 +2,14 @@
 
 import hashlib
 import json
+import re
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch.nn.functional import normalize
 
+from mottle.errors import InputError
 from mottle.files import write_bytes, write_json
 from mottle.formats.limits import MAX_METADATA_BYTES, check_count, read_neighbor
 from mottle.formats.ply.vertices import FLAT_LOG_SCALE
@@ -38,14 +40,21 @@ def write(path: Path, scene: SceneFile) -> list[str]:
     rows["rgba"] = to_steps(torch.cat([colors, gaussians.opacities[:, None]], dim=1)).cpu().numpy()
     rows["rotation"] = (normalize(gaussians.rotations, dim=1) * 128 + 128).round().clamp(0, 255).cpu().numpy()
     data = rows.tobytes()
+    record = scene.record()
+    if record and sidecar(path).exists() and not _is_record(sidecar(path)):
+        raise InputError(
+            f"{sidecar(path)} is not Mottle's, and {path.name} needs that name. Choose another name."
+        )
     write_bytes(path, data)
 
     notes = ["Rounded rotations, colours and opacities to 8 bits.", *clipping_note(colors, 0, 1, "colour")]
     if gaussians.sh_degree > 0:
         notes.append(f"Dropped the view-dependent colour (SH degree {gaussians.sh_degree}): .splat has none.")
-    if record := scene.record():
-        write_json(_sidecar(path), {"sha256": hashlib.sha256(data).hexdigest(), **record})
-        notes.append(f".splat has no header, so the scene's frame is recorded in {_sidecar(path).name}.")
+    if record:
+        write_json(sidecar(path), {"sha256": hashlib.sha256(data).hexdigest(), **record})
+        notes.append(f".splat has no header, so the scene's frame is recorded in {sidecar(path).name}.")
+    elif _is_record(sidecar(path)):  # of an earlier export, whose location it may hold
+        sidecar(path).unlink()
     return notes
 
 
@@ -65,12 +74,25 @@ def read(path: Path) -> SceneFile:
         sh=sh_from_colors(rgba[:, :3]),
     )
     scene = SceneFile(gaussians, ".splat")
-    if _sidecar(path).is_file():
-        record = json.loads(read_neighbor(path, _sidecar(path).name, MAX_METADATA_BYTES))
+    if sidecar(path).is_file():
+        record = json.loads(read_neighbor(path, sidecar(path).name, MAX_METADATA_BYTES))
         if record.get("sha256") == hashlib.sha256(data).hexdigest():  # else it is of an earlier export
             return scene.with_record(record)
     return scene
 
 
-def _sidecar(path: Path) -> Path:
+def sidecar(path: Path) -> Path:
     return path.with_name(path.name + ".json")
+
+
+def _is_record(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as stream:
+        start = stream.read(200)
+    return (
+        re.match(
+            rb'{\s*"sha256": "\w{64}",\s*"(origin|file_from_capture|withheld_location|up|antialiased)"', start
+        )
+        is not None
+    )

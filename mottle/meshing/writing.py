@@ -1,6 +1,7 @@
 """Mesh files. Open3D's writers would lose the origin, and give glTF colours that are not linear."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,10 +9,12 @@ import numpy as np
 import torch
 
 from mottle.errors import InputError
-from mottle.files import replacing
+from mottle.export.location import KEPT, LEFT_OUT, is_located, local_frame, without_earths_tilt
+from mottle.files import MARK, check_output, replacing
 from mottle.formats.gltf_asset import linear_from_srgb, write_glb
 from mottle.formats.ply.tables import origin_comments
 from mottle.meshing.mesh import Mesh
+from mottle.scene.earth import is_geocentric
 from mottle.scene.similarity import Similarity, as_float64
 
 SUFFIXES = (".ply", ".obj", ".glb")
@@ -29,24 +32,57 @@ def mesh_suffix(path: Path) -> str:
     return path.suffix.lower()
 
 
-def write_mesh(mesh: Mesh, path: Path | str, *, upright: Similarity | None = None) -> None:
-    """Write PLY, OBJ or GLB, by the suffix. Vertices are stored as they are, and the origin beside them.
+def write_mesh(
+    mesh: Mesh, path: Path | str, *, upright: Similarity | None = None, keep_location: bool = False
+) -> list[str]:
+    """Write PLY, OBJ or GLB, by the suffix. Returns what became of a geo-referenced mesh's location.
 
     `upright` takes the world to a frame in which -Y is up. It becomes the transform of a GLB file's node.
+    A geo-referenced mesh is moved to zero. With `keep_location` its vertices stay, with the origin beside them.
     """
-    path = Path(path)
-    if (suffix := mesh_suffix(path)) == ".glb":
+    path = check_output(path)
+    suffix, notes = mesh_suffix(path), []
+    center, radius = _ball_around(mesh)
+    if is_located(center, radius):
+        notes.append(KEPT if keep_location else LEFT_OUT)
+        if not keep_location:
+            mesh, upright = _without_location(mesh, upright, center)
+    if suffix == ".glb":
         _write_glb(mesh, path, upright)
-        return
-    with replacing(path) as temporary, temporary.open("wb") as stream:
-        stream.writelines(_ply(mesh) if suffix == ".ply" else _obj(mesh))
+    else:
+        with replacing(path) as temporary, temporary.open("wb") as stream:
+            stream.writelines(_ply(mesh) if suffix == ".ply" else _obj(mesh))
+    return notes
+
+
+def _ball_around(mesh: Mesh) -> tuple[torch.Tensor, float]:
+    """Of most of it, in the world."""
+    vertices = mesh.vertices.astype(np.float64) if len(mesh.vertices) else np.zeros((1, 3))
+    middle = np.median(vertices, axis=0)
+    return as_float64(middle + mesh.origin), float(
+        np.quantile(np.linalg.norm(vertices - middle, axis=1), 0.8)
+    ) or 1.0
+
+
+def _without_location(
+    mesh: Mesh, upright: Similarity | None, center: torch.Tensor
+) -> tuple[Mesh, Similarity | None]:
+    local = local_frame(center, geocentric := is_geocentric(center))
+    if upright is not None:
+        turns, upright = upright.turns, upright @ local.inverse()
+        if geocentric:
+            upright = (without_earths_tilt(upright) if turns else None) or Similarity.from_euler((90, 0, 0))
+        if is_located(upright.translation, _ball_around(mesh)[1] * upright.scale):
+            upright = replace(upright, translation=torch.zeros(3))
+    vertices = local(as_float64(mesh.vertices) + as_float64(mesh.origin)).float().numpy()
+    return replace(mesh, vertices=vertices, origin=(0.0, 0.0, 0.0)), upright
 
 
 def _ply(mesh: Mesh) -> Iterator[bytes]:
     header = [
         "ply",
         "format binary_little_endian 1.0",
-        *(f"comment {comment}" for comment in origin_comments(mesh.origin)),
+        *(f"comment {comment}" for comment in (MARK, *origin_comments(mesh.origin))),
         f"element vertex {len(mesh.vertices)}",
         *(f"property float {name}" for name in ("x", "y", "z", "nx", "ny", "nz")),
         *(f"property uchar {name}" for name in ("red", "green", "blue")),

@@ -38,7 +38,7 @@ def transform(gaussians: Gaussians, new_from_old: Similarity) -> Gaussians:
     origin = new_from_old(as_float64(gaussians.origin))
     offsets = replace(new_from_old, translation=torch.zeros(3))(gaussians.means)
     # The origin follows the scene, and is folded into the positions if float32 can then hold them.
-    if origin.abs().max() <= FAR_FROM_ZERO:
+    if origin.abs().max() <= FAR_FROM_ZERO or _ends_near_zero(offsets, origin):
         offsets, origin = offsets + origin.to(offsets.device), torch.zeros(3)
     turn = quaternion_from_matrix(new_from_old.rotation).to(gaussians.rotations)
     motion = None
@@ -60,7 +60,16 @@ def transform(gaussians: Gaussians, new_from_old: Similarity) -> Gaussians:
         opacity_logits=gaussians.opacity_logits,
         sh=sh_turn.to(gaussians.sh) @ gaussians.sh,
         origin=tuple(origin.tolist()),
+        up=gaussians.up and tuple((new_from_old.rotation @ as_float64(gaussians.up)).tolist()),
     )
+
+
+def _ends_near_zero(offsets: Tensor, origin: Tensor) -> bool:
+    """As a scene does that had its large coordinates in `means`, and is now centred."""
+    if len(offsets) == 0:
+        return False
+    middle = offsets[:: len(offsets) // 1000 + 1].nanmedian(dim=0).values
+    return bool((as_float64(middle) + origin).abs().max() <= FAR_FROM_ZERO)
 
 
 def transform_camera(camera: Camera, new_from_old: Similarity) -> Camera:

@@ -8,15 +8,20 @@ from torch import Tensor
 from torch.linalg import cross
 from torch.nn.functional import normalize
 
-from mottle.errors import InputError
 from mottle.scene.camera import Camera, Vector
-from mottle.scene.gaussians import Gaussians
+from mottle.scene.earth import east_north_up, is_geocentric, is_projected
+from mottle.scene.gaussians import Gaussians, unit_direction
+from mottle.scene.levelling import Z_UP, Poses, estimate_up, look_down, within
 from mottle.scene.similarity import Similarity, as_float64
 
 UP = (0.0, -1.0, 0.0)  # what viewers assume of a splat file, which declares no axes
 FORWARD = (0.0, 0.0, 1.0)
+NORTH = (0.0, 1.0, 0.0)  # where +Z is up on a map
 SAMPLE_SIZE = 100_000
 SUBJECT_SHARE = 0.6  # of the scene's opacity; the rest may be a background that is any distance away
+# A scene has surroundings if its outskirts are this many times farther out than its median Gaussian.
+# The ratio is about 1.3 for a ball, 2 for a rod and 4 for a garden.
+SURROUNDED_RATIO = 2.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,45 +32,78 @@ class Frame:
     up: Tensor  # [3] unit
     radius: float  # of a ball around `center` that holds the subject; positive
     forward: Tensor  # [3] unit and level: the way that a first view should face
+    north: Tensor | None = None  # [3] unit and level, if the coordinates tell
 
     @property
     def upright_from_world(self) -> Similarity:
-        """Takes `center` to zero, `up` to -Y and `forward` to +Z, and keeps the scale."""
-        rotation = torch.stack([cross(self.forward, self.up), -self.up, self.forward])
+        """Takes `center` to zero, `up` to -Y, and `north` or else `forward` to +Z. It keeps the scale."""
+        ahead = self.forward if self.north is None else self.north
+        rotation = torch.stack([cross(ahead, self.up), -self.up, ahead])
         return Similarity(rotation, -rotation @ self.center)
 
 
 def estimate_frame(
     gaussians: Gaussians, cameras: Sequence[Camera] = (), *, up: Vector | None = None
 ) -> Frame:
-    """The frame of what `cameras` look at or, without any, of the bulk of the Gaussians with -Y up.
+    """The frame of what `cameras` look at or, without any, of the bulk of the Gaussians.
 
-    Give `up` if you know it.
+    Up is `up` if you give it, and otherwise `gaussians.up`. Failing those, geographic coordinates or the
+    cameras tell, and failing those it is -Y.
     """
-    if up is not None:
-        given = as_float64(up)
-        if given.shape != (3,) or not 0 < given.norm() < torch.inf:
-            raise InputError(f"{given.tolist()} is no direction; give three finite numbers, such as 0 0 1.")
-        frame, given = estimate_frame(gaussians, cameras), given / given.norm()
-        return replace(frame, up=given, forward=_level([frame.forward, -frame.up], given))
-
     points, weights = _sample(gaussians)
-    if not cameras:
+    if cameras:
+        frame = _frame_of_cameras(cameras, points, weights)
+    else:
         center, radius = _bulk(points, weights)
-        return Frame(center, as_float64(UP), radius, as_float64(FORWARD))
+        frame = Frame(center, as_float64(UP), radius, as_float64(FORWARD))
+        if is_projected(center):
+            frame = Frame(center, Z_UP, radius, as_float64(NORTH), as_float64(NORTH))
+    if is_geocentric(frame.center):
+        _, north, vertical = east_north_up(frame.center)
+        frame = _with_up(frame, vertical, north)
+    if up is None and gaussians.up is None:
+        return frame
+    return _with_up(frame, as_float64(unit_direction(gaussians.up if up is None else up)), frame.north)
 
-    poses = torch.stack([as_float64(camera.camera_from_world) for camera in cameras])
-    rights, downs, forwards = poses[:, :3, :3].unbind(dim=1)
-    positions = -(poses[:, :3, :3].mT @ poses[:, :3, 3:])[..., 0]
-    up = _up(rights, downs)
+
+def _with_up(frame: Frame, up: Tensor, north: Tensor | None) -> Frame:
+    north = None if north is None else _level([north, frame.forward, -frame.up], up)
+    return replace(frame, up=up, north=north, forward=_level([frame.forward, -frame.up], up))
+
+
+def cut_out(gaussians: Gaussians) -> tuple[Tensor, float] | None:
+    """The centre [3] and the radius of a ball around a scene that has no surroundings, such as a crop."""
+    return _whole(*_sample(gaussians))
+
+
+def _frame_of_cameras(cameras: Sequence[Camera], points: Tensor, weights: Tensor) -> Frame:
+    matrices = torch.stack([as_float64(camera.camera_from_world) for camera in cameras])
+    rights, downs, forwards = matrices[:, :3, :3].unbind(dim=1)
+    positions = -(matrices[:, :3, :3].mT @ matrices[:, :3, 3:])[..., 0]
     focus = _focus(positions, forwards)
     center = _ahead(positions, forwards, points, weights) if focus is None else focus
     # The subject is what fills a typical photo.
     slopes = as_float64([max(each.width / each.fx, each.height / each.fy) / 2 for each in cameras])
     radius = float(((center - positions).norm(dim=1) * slopes.atan().sin()).median())
-    return Frame(
-        center, up, radius or _bulk(points, weights)[1], _level([forwards[0], -downs[0], rights[0]], up)
-    )
+    radius = radius or _bulk(points, weights)[1]
+
+    poses = Poses(rights, downs, forwards, positions)
+    depth = float(((center - positions) * forwards).sum(dim=1).median())
+    up, from_above, north = estimate_up(poses, depth), look_down(poses, depth), None
+    headings = [-downs[0], rights[0]] if from_above else [forwards[0], -downs[0], rights[0]]
+    if from_above:  # a model that is this close to having +Z up was aligned so, by GPS or by hand
+        is_map = within(up, Z_UP, 15 if is_projected(center) else 3)
+    else:  # the cameras must have been held level, to within about 6 degrees
+        is_map = is_projected(center) and within(up, Z_UP, 60) and float(rights[:, 2].square().mean()) < 0.01
+    if is_map:
+        up, north = Z_UP, as_float64(NORTH)
+
+    # A crop may have left only a part of what the cameras saw.
+    if (whole := _whole(points, weights)) and (whole[0] - center).norm() < 100 * radius:
+        off_center = float((whole[0] - center).norm()) / whole[1]
+        if off_center > 1 or (off_center > 0.5 and whole[1] < radius) or whole[1] < radius / 2:
+            center, radius = whole
+    return Frame(center, up, radius, _level(headings, up), north)
 
 
 def _sample(gaussians: Gaussians) -> tuple[Tensor, Tensor]:
@@ -79,30 +117,34 @@ def _sample(gaussians: Gaussians) -> tuple[Tensor, Tensor]:
 
 
 def _bulk(points: Tensor, weights: Tensor) -> tuple[Tensor, float]:
-    center = torch.stack([_quantile(axis, weights, 0.5) for axis in points.T])
+    """A ball around all of a compact object, which stops short of a background."""
+    if whole := _whole(points, weights):
+        return whole
+    center = _corner(points, weights, 0.5)
     distances = (points - center).norm(dim=1)
-    # Take all of a compact object, but stop short of a background.
     radius = min(_quantile(distances, weights, 0.98), 1.5 * _quantile(distances, weights, SUBJECT_SHARE))
     return center, float(radius) or float(distances.max()) or 1.0
+
+
+def _whole(points: Tensor, weights: Tensor) -> tuple[Tensor, float] | None:
+    """A ball around all but a few strays, unless the scene has surroundings or no extent."""
+    center = (_corner(points, weights, 0.005) + _corner(points, weights, 0.995)) / 2
+    from_median = (points - _corner(points, weights, 0.5)).norm(dim=1)
+    half, most, outskirts = (_quantile(from_median, weights, share) for share in (0.5, 0.9, 0.99))
+    ends_sharply = outskirts < min(1.35 * most, 4 * half)  # as a statue does that has most detail in its head
+    if outskirts >= SURROUNDED_RATIO * half and not ends_sharply:
+        return None
+    return center, float(_quantile((points - center).norm(dim=1), weights, 0.995))
+
+
+def _corner(points: Tensor, weights: Tensor, share: float) -> Tensor:
+    return torch.stack([_quantile(axis, weights, share) for axis in points.T])
 
 
 def _quantile(values: Tensor, weights: Tensor, share: float) -> Tensor:
     ordered, order = values.sort()
     totals = weights[order].cumsum(dim=0)
     return ordered[torch.searchsorted(totals, share * totals[-1])]
-
-
-def _up(rights: Tensor, downs: Tensor) -> Tensor:
-    """People tilt a camera freely but hold it level, so up is square to the cameras' x axes.
-
-    Where those all point one way that leaves a choice, which the cameras' mean y axis settles.
-    """
-    mean_up = -downs.mean(dim=0)
-    if mean_up.norm() < 1e-3:
-        return -downs[0]
-    spread = rights.T @ rights / len(rights)
-    # Directions in which the x axes spread by over about 6 degrees are suppressed.
-    return normalize(torch.linalg.solve(spread + 0.01 * torch.eye(3), mean_up), dim=0)
 
 
 def _focus(positions: Tensor, forwards: Tensor) -> Tensor | None:

@@ -44,12 +44,15 @@ class Gaussians:
     attributes: Mapping[str, Tensor] = field(default_factory=dict)
     antialiased: bool = False  # it was trained to be drawn so, and is unless a caller says otherwise
     filter_variance: float = MIP_FILTER_VARIANCE  # px^2 added to a splat's axes when it is drawn antialiased
+    up: Origin | None = None  # the direction that is up, if that is known; it is kept at unit length
 
     def __post_init__(self) -> None:
         for name, column in self.drawn_columns().items():
             object.__setattr__(self, name, shared_tensor(column, name))
         object.__setattr__(self, "attributes", _checked_attributes(self.attributes))
         check_columns(self.columns())
+        if self.up is not None:
+            object.__setattr__(self, "up", unit_direction(self.up))
         if self.motion is not None and self.motion.shape[1] != self.basis.width:
             raise InputError(
                 f"motion has {self.motion.shape[1]} values a row, but {self.basis} has {self.basis.width}; "
@@ -160,6 +163,7 @@ class Gaussians:
             attributes=self.attributes,
             antialiased=self.antialiased,
             filter_variance=self.filter_variance,
+            up=self.up,
         )
 
     def at(self, time: float) -> "Gaussians":
@@ -168,6 +172,16 @@ class Gaussians:
             return self
         time, (times, log_lifetimes, _, _) = check_time(time), self.moves
         return self[(time - times).abs() <= REACH * log_lifetimes.exp()].sliced(time)
+
+
+def unit_direction(vector: Any) -> tuple[float, float, float]:
+    try:
+        x, y, z = map(float, vector)
+    except (TypeError, ValueError):
+        x = y = z = 0.0
+    if not 0 < (length := math.hypot(x, y, z)) < math.inf:
+        raise InputError(f"{vector!s:.80} is no direction; give three finite numbers, such as 0 0 1.")
+    return (x, y, z) if abs(length - 1) < 1e-12 else (x / length, y / length, z / length)
 
 
 def concatenate(parts: Sequence[Gaussians]) -> Gaussians:

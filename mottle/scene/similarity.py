@@ -63,6 +63,14 @@ class Similarity:
         matrix[:3, :3], matrix[:3, 3] = self.scale * self.rotation, self.translation
         return matrix
 
+    @property
+    def turns(self) -> bool:
+        return not torch.allclose(self.rotation, torch.eye(3, dtype=torch.float64), rtol=0, atol=1e-9)
+
+    @property
+    def shifts(self) -> bool:
+        return bool(self.translation.any())
+
     def inverse(self) -> "Similarity":
         """The similarity that undoes this one."""
         rotation = self.rotation.inverse()

@@ -91,7 +91,7 @@ def test_web_formats_are_upright_and_can_return_to_the_capture(tmp_path, suffix)
     capture_from_local = Similarity.from_euler((30, 0, 70), (4e5, 5e6, 100))
     scene = transform(lower_sh_degree(in_range(200), 0 if suffix == ".splat" else 3), capture_from_local)
     cameras = [transform_camera(camera, capture_from_local) for camera in CAMERAS]
-    again = read_scene(export_scene(scene, tmp_path / f"a{suffix}", cameras=cameras).path)
+    again = read_scene(export_scene(scene, tmp_path / f"a{suffix}", cameras=cameras, keep_location=True).path)
     assert psnr(render(again.in_capture_frame(), cameras[0]).color, render(scene, cameras[0]).color) > 40
     if suffix == ".ply":
         assert (again.file_from_capture, again.gaussians.origin) == (None, scene.origin)
@@ -108,7 +108,12 @@ def test_the_origin_and_antialiasing_survive(tmp_path, suffix, spz_version):
     scene = replace(in_range(20), origin=(609424.34, -5678598.16, 264.02))
     source = SceneFile(scene, antialiased=True)
     report = export_scene(
-        scene, tmp_path / f"a{suffix}", edits=IN_PLACE, source=source, spz_version=spz_version
+        scene,
+        tmp_path / f"a{suffix}",
+        edits=IN_PLACE,
+        source=source,
+        spz_version=spz_version,
+        keep_location=True,
     )
     again = read_scene(report.path)
     assert (again.gaussians.origin, again.antialiased) == (scene.origin, True)

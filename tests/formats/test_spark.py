@@ -196,3 +196,17 @@ def test_each_pin_is_the_installed_version_and_its_hash(url):
     assert json.loads((package(name) / "package.json").read_bytes())["version"] == version
     digest = base64.b64encode(hashlib.sha384(local_copy(url)).digest()).decode()
     assert page_format.INTEGRITY[url] == f"sha384-{digest}"
+
+
+def test_a_page_of_a_crop_fits_an_upright_phone_and_follows_up(tab, tmp_path):
+    """The crop is a bar along x, far from what the camera looks at."""
+    edits = Edits(crop=((-1, 0.7, 0.7), (1, 1, 1)))
+    tab.set_viewport_size({"width": 130, "height": 254})
+    for up, along in ((None, 0), ((1, 0, 0), 1)):
+        camera = Camera.look_at((0.5, -2.5, 0), (0, 0, -1), width=WIDTH, height=HEIGHT)
+        export_scene(SCENE, tmp_path / "a.html", cameras=[camera], edits=replace(edits, up=up))
+        assert open_page(tab, tmp_path / "a.html") == ""
+        rows, columns = (screenshot(tab, lambda shot: shot.max() > 0.3).amax(dim=2) > 0.2).nonzero().T
+        assert columns.min() > 0 and columns.max() < 129
+        extents = [int(each.max() - each.min()) for each in (columns, rows)]
+        assert extents[along] > 90 > 2 * extents[1 - along] - 10

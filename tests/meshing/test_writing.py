@@ -22,7 +22,7 @@ MESH = Mesh(
 
 @pytest.mark.parametrize("suffix", [".ply", ".obj"])
 def test_ply_and_obj(tmp_path, suffix):
-    write_mesh(MESH, path := tmp_path / f"mesh{suffix}")
+    write_mesh(MESH, path := tmp_path / f"mesh{suffix}", keep_location=True)
     found = trimesh.load_mesh(path, process=False)
     assert np.array_equal(found.vertices.astype(np.float32), MESH.vertices)
     assert np.array_equal(found.faces, MESH.triangles) and found.volume == pytest.approx(1.1)
@@ -31,13 +31,13 @@ def test_ply_and_obj(tmp_path, suffix):
 
 
 def test_a_ply_comes_back_in_world_coordinates(tmp_path):
-    write_mesh(MESH, tmp_path / "mesh.ply")
+    write_mesh(MESH, tmp_path / "mesh.ply", keep_location=True)
     assert np.array_equal(read_point_cloud(tmp_path / "mesh.ply")[0], MESH.vertices + np.array(MESH.origin))
 
 
 def test_a_glb_is_upright_with_linear_colours(tmp_path):
     z_up = Similarity.from_euler((90, 0, 0)) @ Similarity(translation=-np.array(MESH.origin))
-    write_mesh(MESH, path := tmp_path / "mesh.glb", upright=z_up)
+    write_mesh(MESH, path := tmp_path / "mesh.glb", upright=z_up, keep_location=True)
     found = trimesh.load_mesh(path, process=False)
     assert found.vertices[3] == pytest.approx([0, 3, 0], abs=1e-6) and found.volume == pytest.approx(1.1)
     data = path.read_bytes()

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from mottle.formats.ordering import spatial_order
-from mottle.formats.ply.plain import comments_for, with_comments
+from mottle.formats.ply.comments import comments_for, with_comments
 from mottle.formats.ply.tables import PlyFile, as_table, numbered, origin_comments, write_tables
 from mottle.formats.ply.vertices import rest_names, sh_from_channels
 from mottle.formats.quantization import (

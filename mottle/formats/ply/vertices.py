@@ -1,6 +1,7 @@
 """What the vertices of a PLY file mean: Gaussians in the original 3DGS layout and its variants, or plain points."""
 
 import math
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -8,9 +9,11 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from torch.nn.functional import logsigmoid
 
 from mottle.errors import InputError
-from mottle.formats.ply.attributes import attribute_blocks, attribute_comments, with_attributes
+from mottle.formats.ply.attributes import PREFIX, attribute_blocks, attribute_comments, with_attributes
+from mottle.formats.ply.comments import comments_for, with_comments
 from mottle.formats.ply.tables import (
     POSITION,
     PlyFile,
@@ -21,6 +24,7 @@ from mottle.formats.ply.tables import (
     vertex_blocks,
     write_tables,
 )
+from mottle.formats.scene_file import SceneFile
 from mottle.scene.decoder import Decoder
 from mottle.scene.gaussians import FAR_FROM_ZERO, Gaussians, Origin
 from mottle.scene.harmonics import C0, MAX_DEGREE, coefficient_count, sh_from_colors
@@ -31,14 +35,26 @@ OPAQUE_LOGIT = 20.0  # its sigmoid is 1 in float32
 
 _CACHED_ROWS = 2048  # few enough to stay in the CPU's cache while their channels are interleaved
 _NORMAL = ["nx", "ny", "nz"]
+_FILTER = "filter_3D"
 _COLOR = ["red", "green", "blue"]
 _MOTION_COMMENT = "Mottle motion 1:"  # the number is the version of what follows, and of the properties
 _DECODER_COMMENT = "Mottle decoder 1:"  # likewise, and of the network
 
 
-def write_ply(path: Path, gaussians: Gaussians, *, comments: Sequence[str] = ()) -> None:
+def write(path: Path, scene: SceneFile) -> list[str]:
+    write_ply(path, scene.gaussians, comments=comments_for(scene))
+    return []
+
+
+def read(ply: PlyFile) -> SceneFile:
+    notes: list[str] = []
+    return with_comments(SceneFile(gaussians_from_ply(ply, notes), "PLY", notes), ply)
+
+
+def write_ply(path: Path, gaussians: Gaussians, *, comments: Sequence[str] | None = None) -> None:
     """Write a scene as the original 3DGS code does. Any motion, attributes and decoder follow what that has."""
     scene = gaussians.map(torch.Tensor.detach)
+    comments = comments_for(SceneFile(scene)) if comments is None else comments
     rest = scene.sh[:, 1:].mT.flatten(1)
     blocks = [
         (POSITION, scene.means),
@@ -68,7 +84,7 @@ def write_ply(path: Path, gaussians: Gaussians, *, comments: Sequence[str] = ())
 
 def read_ply(path: Path) -> Gaussians:
     """The scene in an uncompressed PLY file, as float32 on the CPU."""
-    return gaussians_from_ply(read_tables(path), notes=[])
+    return read(read_tables(path)).gaussians
 
 
 def holds_points(ply: PlyFile) -> bool:
@@ -93,7 +109,36 @@ def gaussians_from_ply(ply: PlyFile, notes: list[str]) -> Gaussians:
         log_scales = log_scales.nan_to_num(math.nan, math.inf, FLAT_LOG_SCALE)
     rotations = _tensor(ply.columns("vertex", numbered("rot", 4)))
     gaussians = Gaussians(means, log_scales, rotations, logits, _read_sh(ply, notes), origin)
-    return with_attributes(_with_decoder(_with_motion(gaussians, ply), ply, notes), ply, notes)
+    gaussians = _with_motion(_with_3d_filter(gaussians, ply, notes), ply)
+    _note_unused_properties(gaussians, ply, notes)
+    return with_attributes(_with_decoder(gaussians, ply, notes), ply, notes)
+
+
+def _with_3d_filter(gaussians: Gaussians, ply: PlyFile, notes: list[str]) -> Gaussians:
+    """Mip-Splatting stores each Gaussian before its 3D smoothing filter, and draws it with the 2D one as well."""
+    if _FILTER not in ply.properties("vertex"):
+        return gaussians
+    notes.append(f"Folded Mip-Splatting's {_FILTER} into the scales and opacities. It is drawn antialiased.")
+    log_widths = _tensor(ply.columns("vertex", [_FILTER])).double().abs().log()
+    log_scales, logits = gaussians.log_scales.double(), gaussians.opacity_logits.double()
+    widened = torch.logaddexp(2 * log_scales, 2 * log_widths) / 2
+    log_opacities = logsigmoid(logits) + (log_scales - widened).sum(dim=1)  # its mass stays the same
+    logits = (log_opacities - (-log_opacities.expm1()).log()).minimum(logits)
+    return replace(gaussians, log_scales=widened.float(), opacity_logits=logits.float(), antialiased=True)
+
+
+def _note_unused_properties(gaussians: Gaussians, ply: PlyFile, notes: list[str]) -> None:
+    used = {*POSITION, *_NORMAL, *color_names(ply), "opacity", "opacity_linear", _FILTER}
+    used.update(() if gaussians.motion is None else _motion_names(gaussians.basis))
+    numbered_and_used = re.compile(rf"(f_dc|f_rest|scale|rot)_\d+$|{PREFIX}\d")
+    unused = [
+        name for name in ply.properties("vertex") if name not in used and not numbered_and_used.match(name)
+    ]
+    if names := ", ".join(dict.fromkeys(re.sub(r"_\d+$", "_*", name) for name in unused)):
+        notes.append(
+            f"Left out the properties {names!r:.200}, which Mottle does not know. The program that wrote them "
+            "may draw the scene differently."
+        )
 
 
 def _motion_names(basis: Basis) -> list[str]:

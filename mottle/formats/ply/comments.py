@@ -1,26 +1,17 @@
-"""PLY as a scene file: `mottle.formats.ply.vertices`, and the header comments that say more about the scene."""
+"""The comments in a PLY header that say more about a scene: Mottle's record, and other programs' marks."""
 
 import json
+import re
 from dataclasses import replace
-from pathlib import Path
 
+from mottle.errors import InputError
 from mottle.formats.ply.tables import PlyFile
-from mottle.formats.ply.vertices import gaussians_from_ply, write_ply
 from mottle.formats.scene_file import UNSTATED_FILTER_VARIANCE, SceneFile
-from mottle.scene.gaussians import MIP_FILTER_VARIANCE
+from mottle.scene.gaussians import MIP_FILTER_VARIANCE, unit_direction
 
 _RECORD = "Mottle:"
 _MIP = "SplatRenderMode: mip"
-
-
-def write(path: Path, scene: SceneFile) -> list[str]:
-    write_ply(path, scene.gaussians, comments=comments_for(scene))
-    return []
-
-
-def read(ply: PlyFile) -> SceneFile:
-    notes: list[str] = []
-    return with_comments(SceneFile(gaussians_from_ply(ply, notes), "PLY", notes), ply)
+_UP = re.compile(r"(?:vertical|up)[ _]?axis\s*[:= ]\s*(.*)", re.IGNORECASE)
 
 
 def comments_for(scene: SceneFile) -> list[str]:
@@ -43,7 +34,7 @@ def with_comments(scene: SceneFile, ply: PlyFile) -> SceneFile:
                 f"It has the header that Mottle wrote for a filter of {UNSTATED_FILTER_VARIANCE} square pixels, "
                 f"and is drawn with that. Other programs use {MIP_FILTER_VARIANCE}."
             )
-    return scene.with_record(record)
+    return _with_stated_up(scene, ply).with_record(record)
 
 
 def _is_mottles_own(ply: PlyFile) -> bool:
@@ -57,3 +48,23 @@ def _is_mottles_own(ply: PlyFile) -> bool:
         and _MIP in ply.comments[: ply.leading_comments]
         and all(comment == _MIP or comment.startswith(("Mottle", "Offset: ")) for comment in ply.comments)
     )
+
+
+def _with_stated_up(scene: SceneFile, ply: PlyFile) -> SceneFile:
+    """From `Vertical axis: z`, as nerfstudio and Brush write it, or the same with a sign or three numbers."""
+    for stated in (found[1].lower() for comment in ply.comments if (found := _UP.fullmatch(comment))):
+        if stated == "y":  # what Brush writes when it does not know; it means the usual -Y
+            continue
+        try:
+            if axis := re.fullmatch(r"([+-]?)([xyz])", stated):
+                x, y, z = (float(f"{axis[1]}1") if name == axis[2] else 0.0 for name in "xyz")
+            else:
+                x, y, z = unit_direction(re.findall(r"[^\s,\[\]()]+", stated))
+                z = -z if "Exported from Brush" in ply.comments else z  # it stores +Z as 0 0 -1
+        except InputError:
+            scene.notes.append(
+                f"Its header gives {stated!r:.40} as the vertical axis, which is no direction."
+            )
+        else:
+            scene = replace(scene, gaussians=replace(scene.gaussians, up=(x, y, z)))
+    return scene

@@ -1,0 +1,46 @@
+"""Tells a scene that is only a part of what its photos show, such as a crop."""
+
+import math
+
+import torch
+
+from mottle.datasets.capture import Capture
+from mottle.datasets.photos import load_layers
+from mottle.formats.scene_file import SceneFile
+from mottle.rasterizer.rendering import render
+
+_VIEWS, _PHOTO_SIZE = 12, 160
+_SOLID, _CLEAR = 0.9, 0.1  # alphas
+_LEAST_MISSING = 0.02  # of the pixels
+_MOST_ERROR = 0.04  # mean squared, where the scene is solid; about 14 dB
+
+
+def is_part_of(scene: SceneFile, capture: Capture, background: tuple[float, float, float]) -> bool:
+    """Whether it matches the photos where it is solid, and most of its error lies where it draws nothing.
+
+    Fitted to those photos, such a scene would smear itself over all that was cut away.
+    """
+    if scene.gaussians.motion is not None and capture.clip is None:
+        return False
+    views = capture.views[:: math.ceil(len(capture.views) / _VIEWS)]
+    errors, alphas, solid_errors = [], [], []
+    for camera, photo in load_layers(views, max_size=_PHOTO_SIZE, background=background):
+        [camera] = scene.cameras_in_file_frame([camera])
+        drawn = render(scene.gaussians, camera, background=background)
+        kept = (
+            torch.ones(photo.color.shape[:2], dtype=torch.bool)
+            if photo.keep is None
+            else torch.from_numpy(photo.keep) > 0
+        )
+        error = (
+            (drawn.color.clamp(0, 1).cpu() - torch.from_numpy(photo.color) / 255).square().mean(dim=2)[kept]
+        )
+        alpha = drawn.alpha.cpu()[kept]
+        errors.append(error)
+        alphas.append(alpha)
+        solid_errors.append(error[alpha > _SOLID].mean())
+    error, clear = torch.cat(errors), torch.cat(alphas) < _CLEAR
+    # The median, since what was cut away may hide the rest in some photos.
+    matches = torch.stack(solid_errors).nanmedian() < _MOST_ERROR
+    missing = (clear & (error > 0.01)).float().mean() > _LEAST_MISSING
+    return bool(matches and missing and error[clear].sum() > error.sum() / 2)
