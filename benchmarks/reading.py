@@ -1,6 +1,6 @@
 """Times the reading of large captures, which it writes to a temporary folder (about 3 GB). Linux only.
 
-python benchmarks/reading.py [--points 30000000] [--only models|videos]
+python benchmarks/reading.py [--points 30000000] [--only models|photos|videos]
 """
 
 import argparse
@@ -16,6 +16,7 @@ import av
 import numpy as np
 from PIL import Image
 
+from mottle.datasets.color.spaces import RgbSpace
 from mottle.datasets.photos import load_photos
 from mottle.datasets.reading import read_capture
 
@@ -27,12 +28,21 @@ def write_model(folder: Path, photos: int, *, own_lenses: bool = False) -> None:
     Image.new("RGB", (640, 480)).save(jpeg := io.BytesIO(), "JPEG")
     (folder / "images").mkdir(parents=True)
     for index in range(photos):
-        (folder / f"images/{index}.jpg").write_bytes(jpeg.getvalue())
+        (folder / f"images/{index}.jpg").write_bytes(jpeg.getvalue() + b"%d" % index)  # no two alike
     lenses = range(photos if own_lenses else 1)
     cameras = (f"{i} SIMPLE_RADIAL 640 480 500 320 240 {0.05 + i * 1e-7}\n" for i in lenses)
     images = (f"{i} 1 0 0 0 {i / photos} 0 5 {i * own_lenses} {i}.jpg\n\n" for i in range(photos))
     (folder / "cameras.txt").write_text("".join(cameras))
     (folder / "images.txt").write_text("".join(images))
+
+
+def write_large_photos(folder: Path, count: int, size: tuple[int, int], profile: bytes | None) -> None:
+    write_model(folder, count)
+    noise = Image.fromarray(np.random.default_rng(0).integers(0, 256, (300, 400, 3), np.uint8))
+    noise.resize(size).save(jpeg := io.BytesIO(), "JPEG", icc_profile=profile)
+    for index in range(count):
+        (folder / f"images/{index}.jpg").write_bytes(jpeg.getvalue() + b"%d" % index)
+    (folder / "cameras.txt").write_text("0 SIMPLE_PINHOLE 640 480 500 320 240\n")
 
 
 def write_points(path: Path, blocks: int) -> None:
@@ -85,6 +95,20 @@ def load(folder: Path) -> str:
     return f"{sum(1 for _ in photos):,} frames"
 
 
+def load_small(folder: Path) -> str:
+    photos = load_photos(read_capture(folder).views, max_size=1600, background=(0, 0, 0))
+    return f"{sum(1 for _ in photos):,} photos"
+
+
+def decode_small(folder: Path) -> str:
+    """The baseline: Pillow alone, which ignores the profile."""
+    Image.MAX_IMAGE_PIXELS = None
+    for path in (paths := list(folder.glob("images/*"))):
+        with Image.open(path) as image:
+            image.thumbnail((1600, 1600))
+    return f"{len(paths):,} photos"
+
+
 def decode(folder: Path) -> str:
     """The baseline: PyAV alone, with its quicker and rougher conversion to RGB."""
     count = 0
@@ -123,6 +147,19 @@ def measure_models(root: Path, blocks: int) -> None:
         path.unlink()
 
 
+def measure_photos(root: Path) -> None:
+    p3 = RgbSpace.coded(12, 13).profile()
+    kinds = {
+        "12 MP, sRGB": (20, (4000, 3000), None),
+        "12 MP, P3": (20, (4000, 3000), p3),
+        "200 MP, P3": (4, (16320, 12240), p3),
+    }
+    for label, (count, size, profile) in kinds.items():
+        write_large_photos(folder := root / label, count, size, profile)
+        for work in (load_small, decode_small):
+            measure_apart(f"{count} of {label}, {work.__name__}", folder, work)
+
+
 def measure_videos(root: Path) -> None:
     for cameras, frames, works in ((20, 300, [read]), (2, 150, [load, decode]), (2, 1_500, [load, decode])):
         write_rig(folder := root / f"{cameras}x{frames}", cameras, frames)
@@ -133,12 +170,14 @@ def measure_videos(root: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--points", type=int, default=30_000_000)
-    parser.add_argument("--only", choices=["models", "videos"])
+    parser.add_argument("--only", choices=["models", "photos", "videos"])
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as root:
-        if options.only != "videos":
+        if options.only in (None, "models"):
             measure_models(Path(root), max(1, options.points // BLOCK))
-        if options.only != "models":
+        if options.only in (None, "photos"):
+            measure_photos(Path(root))
+        if options.only in (None, "videos"):
             measure_videos(Path(root))
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from mottle.datasets.capture import Mask, View
-from mottle.datasets.finding import PhotoFile, portable
+from mottle.datasets.finding import PhotoHeader, portable
 from mottle.datasets.images import same_shape
 from mottle.datasets.lens import Calibration, reach
 from mottle.datasets.notes import counted, listed
@@ -29,7 +29,7 @@ class PosedPhoto:
     """A photo with the camera that its capture records, perhaps for another size of it."""
 
     name: str
-    photo: PhotoFile
+    photo: PhotoHeader
     camera_from_world: np.ndarray  # [4, 4] float64, rigid, OpenCV axes
     calibration: Calibration
     mask: Mask | None = None

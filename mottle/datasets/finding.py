@@ -18,7 +18,7 @@ from mottle.datasets.color.converting import is_damaged, name_unless_srgb
 from mottle.datasets.color.tags import color_space_of
 from mottle.datasets.exif import gps_of
 from mottle.datasets.notes import counted, listed
-from mottle.datasets.text_files import unescaped
+from mottle.datasets.text_files import beginning, unescaped
 from mottle.errors import InputError
 from mottle.files import is_own_output, is_run
 
@@ -36,7 +36,7 @@ class MissingPhotosError(InputError):
 
 
 @dataclass(frozen=True)
-class PhotoFile:
+class PhotoHeader:
     path: Path
     width: int  # of the stored pixels
     height: int
@@ -116,9 +116,11 @@ def photos_under(folder: Path, skipped: list[Path] | None = None) -> Iterator[Pa
 
 
 def _without_masks(folder: Path) -> Iterator[Path]:
-    """The images under `folder`, but for those that are named as the mask of another beside them."""
+    """The images under `folder`, but for those that are named as the mask of another, or belong to a SOG scene."""
     for _, group in groupby(images_under(folder), key=lambda path: path.parent):
         paths = list(group)
+        if any(path.suffix == ".webp" for path in paths) and is_sog_folder(paths[0].parent):
+            paths = [path for path in paths if path.suffix != ".webp"]
         names = {name.lower() for path in paths for name in (path.name, path.stem)}
         for path in paths:
             stem = path.stem.lower()
@@ -129,6 +131,11 @@ def _without_masks(folder: Path) -> Iterator[Path]:
                 images.has_image_suffix(stem) and path.with_suffix("").is_file()  # x.jpg.png
             ):
                 yield path
+
+
+def is_sog_folder(folder: Path) -> bool:
+    """Whether it holds a scene whose Gaussians are stored as WebP images."""
+    return (meta := child(folder, "meta.json")).is_file() and '"means"' in beginning(meta)
 
 
 def videos_in(folder: Path, skipped: list[Path] | None = None) -> list[Path]:
@@ -198,7 +205,7 @@ def folded(name: str) -> str:
     A backslash parts folders on Windows, and ends up within a file's name when its archive is unpacked elsewhere.
     """
     if not name.isascii():
-        name = unicodedata.normalize("NFC", unescaped(name))
+        name = unicodedata.normalize("NFKC", unescaped(name))  # also makes every kind of space one
     return (portable(name).lstrip("/") if "\\" in name else name).casefold()
 
 
@@ -220,14 +227,14 @@ def gps_in(path: Path) -> np.ndarray | None:
     return None
 
 
-def _read_header(path: Path) -> PhotoFile:
+def _read_header(path: Path) -> PhotoHeader:
     with images.opened(path) as image:
         size, sideways, space = (
             images.stored_size(image),
             images.orientation(image) >= 5,
             color_space_of(image),
         )
-        return PhotoFile(path, *size, sideways, name_unless_srgb(space, image.mode), is_damaged(space))
+        return PhotoHeader(path, *size, sideways, name_unless_srgb(space, image.mode), is_damaged(space))
 
 
 def find_photos(
@@ -238,7 +245,7 @@ def find_photos(
     *,
     optional: bool = False,
     anywhere: bool = False,
-) -> dict[str, PhotoFile]:
+) -> dict[str, PhotoHeader]:
     """The readable photos among those that `source` names: at least half, unless they are `optional`."""
     paths = match_photos(names, folder, anywhere=anywhere)
     photos, failures = {}, {}

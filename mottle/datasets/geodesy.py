@@ -152,8 +152,8 @@ def _utm_zones(site: np.ndarray) -> Iterator[tuple[str, int]]:
 def _converter(source: Any, target: Any) -> Convert:
     import pyproj  # slow to load, and few captures need it
 
-    systems = (pyproj.CRS.from_user_input(each).to_3d() for each in (source, target))
-    transformer = pyproj.Transformer.from_crs(*systems, always_xy=True)
+    source, target = (pyproj.CRS.from_user_input(each).to_3d() for each in (source, target))
+    transformer = pyproj.Transformer.from_crs(source, target, always_xy=True)
     # As lists, since pyproj takes an array of one element for a scalar, which NumPy warns of.
     return lambda positions: (
         np.array(transformer.transform(*(positions.T if len(positions) > 1 else positions.T.tolist()))).T

@@ -22,7 +22,7 @@ from mottle.datasets.finding import (
 )
 from mottle.datasets.json_files import Entry, read_json
 from mottle.datasets.lens import Calibration
-from mottle.datasets.pairing import Listing, find_listed_photos
+from mottle.datasets.pairing import ListedPhoto, find_listed_photos
 from mottle.datasets.points import points_beside
 from mottle.datasets.text_files import beginning
 from mottle.datasets.transforms.reader import MAIN_FILES, read_transforms
@@ -60,7 +60,7 @@ def read_inria(path: Path) -> Capture:
         not child(path.parent, "point_cloud").is_dir()
     )  # a run's own pictures are renders
     try:
-        found = find_listed_photos([Listing(entry.name) for entry in entries], path, notes, folders)
+        found = find_listed_photos([ListedPhoto(entry.name) for entry in entries], path, notes, folders)
     except MissingPhotosError as error:
         raise MissingPhotosError(_why_no_photos(path, stated)) from error
     photos = {}
@@ -94,7 +94,7 @@ def _entries(path: Path) -> list[Entry]:
     ):
         raise InputError(f'{path} is not a list of cameras that each have an "img_name". Copy it again.')
     refuse_too_many(len(records), path)
-    return [Entry(portable(str(each["img_name"])), each, path, noun="camera") for each in records]
+    return [Entry(portable(str(each["img_name"]).strip()), each, path, noun="camera") for each in records]
 
 
 def _settings(folder: Path) -> dict[str, Any]:

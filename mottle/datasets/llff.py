@@ -7,7 +7,13 @@ import numpy as np
 
 from mottle.datasets.assembly import PosedPhoto, pose_from_axes, views_from_photos
 from mottle.datasets.capture import Capture
-from mottle.datasets.finding import MissingPhotosError, PhotoFile, find_photos, photos_under, refuse_too_many
+from mottle.datasets.finding import (
+    MissingPhotosError,
+    PhotoHeader,
+    find_photos,
+    photos_under,
+    refuse_too_many,
+)
 from mottle.datasets.lens import MAX_PARAMETER, Calibration
 from mottle.datasets.notes import counted
 from mottle.datasets.numpy_files import map_array
@@ -35,7 +41,7 @@ def read_llff(path: Path) -> Capture:
     return Capture(path.parent, "LLFF", views, *points, notes=notes, depth_range=depths)
 
 
-def shot_of(row: np.ndarray, name: str, photo: PhotoFile, path: Path) -> PosedPhoto:
+def shot_of(row: np.ndarray, name: str, photo: PhotoHeader, path: Path) -> PosedPhoto:
     down, right, back, position, (height, width, focal) = row[:15].reshape(3, 5).T
     where = f"In {path}, the row of {name}"
     pose = pose_from_axes(np.c_[right, down, -back], position, f"{where} has a pose")

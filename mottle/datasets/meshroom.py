@@ -14,7 +14,7 @@ from mottle.datasets.finding import PHOTO_FOLDERS, child, files_in, portable, re
 from mottle.datasets.json_files import MAX_BYTES_WITH_POINTS, Document, Entry, read_json
 from mottle.datasets.lens import Calibration
 from mottle.datasets.notes import counted, listed
-from mottle.datasets.pairing import Listing, find_listed_photos
+from mottle.datasets.pairing import ListedPhoto, find_listed_photos
 from mottle.datasets.points import listed_points, points_beside
 from mottle.datasets.projections import Distortion, FieldOfView, Fisheye, Projection
 from mottle.datasets.text_files import beginning, shown
@@ -89,7 +89,7 @@ def read_meshroom(path: Path) -> Capture:
 
     home = next((each.parent for each in path.absolute().parents if each.name == CACHE_FOLDER), path.parent)
     folders = [child(base, name) for base in (path.parent, home) for name in PHOTO_FOLDERS]
-    found = find_listed_photos([Listing(entries[index].name) for index in solved], path, notes, folders)
+    found = find_listed_photos([ListedPhoto(entries[index].name) for index in solved], path, notes, folders)
     shared = posixpath.commonprefix([view_name(entry.name) for entry in entries]).rfind("/") + 1
     photos = []
     for (index, pose), each in zip(solved.items(), found, strict=True):

@@ -8,7 +8,7 @@ from mottle.datasets.assembly import PosedPhoto, views_from_photos
 from mottle.datasets.capture import Capture, View
 from mottle.datasets.finding import (
     MissingPhotosError,
-    PhotoFile,
+    PhotoHeader,
     natural,
     photos_under,
     portable,
@@ -56,7 +56,7 @@ def read_multiview(path: Path) -> Capture:
     for video, row in zip(videos, rows, strict=True):
         if video.name in headers:
             (index, size), camera = headers[video.name], portable(video.stem)
-            shot = shot_of(row, video.name, PhotoFile(video, *size, sideways=False), path)
+            shot = shot_of(row, video.name, PhotoHeader(video, *size, sideways=False), path)
             shots += [
                 replace(shot, name=f"{camera}/{frame:06}.png", time=time, rig_camera=camera, frame=frame)
                 for frame, time in enumerate(index.instants())

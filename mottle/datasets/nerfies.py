@@ -10,7 +10,7 @@ import numpy as np
 from mottle.datasets.assembly import PosedPhoto, pose_from_axes, views_from_photos
 from mottle.datasets.capture import Capture, View
 from mottle.datasets.finding import (
-    PhotoFile,
+    PhotoHeader,
     child,
     find_photos,
     fullest_folder,
@@ -118,7 +118,7 @@ def _photo_folder(folder: Path, names: list[str], notes: list[str]) -> Path:
     return best
 
 
-def _shot(record: Entry, photo: PhotoFile, folder: Path, world: _World) -> PosedPhoto:
+def _shot(record: Entry, photo: PhotoHeader, folder: Path, world: _World) -> PosedPhoto:
     key = "time_id" if "time_id" in record.fields else "warp_id"
     if key not in record.fields or not abs(time := record.number(key)) < MAX_TIME:
         raise record.error("has no time_id or warp_id that could be a time")

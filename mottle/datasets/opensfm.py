@@ -12,7 +12,7 @@ from mottle.datasets.assembly import PosedPhoto, pose_from_axes, views_from_phot
 from mottle.datasets.capture import Capture
 from mottle.datasets.finding import (
     PHOTO_FOLDERS,
-    PhotoFile,
+    PhotoHeader,
     child,
     find_photos,
     fullest_folder,
@@ -62,7 +62,7 @@ def read_opensfm(path: Path) -> Capture:
     def calibration(lens: str, size: tuple[int, int]) -> Calibration:
         return _calibration(replace(lenses.part(lens), name=lens, noun="camera"), size)
 
-    def posed(name: str, shot: Entry, photo: PhotoFile) -> PosedPhoto:
+    def posed(name: str, shot: Entry, photo: PhotoHeader) -> PosedPhoto:
         lens = calibration(str(shot.fields.get("camera")), (photo.width, photo.height))
         return PosedPhoto(view_name(name), photo, _pose(shot), lens)
 

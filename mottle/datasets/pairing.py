@@ -16,7 +16,7 @@ from mottle.datasets import geodesy, images
 from mottle.datasets.finding import (
     PHOTO_FOLDERS,
     MissingPhotosError,
-    PhotoFile,
+    PhotoHeader,
     candidate_files,
     child,
     find_photos,
@@ -35,7 +35,7 @@ _CLEARLY_NEARER = (
 
 
 @dataclass(frozen=True, eq=False)
-class Listing:
+class ListedPhoto:
     """What a camera file tells of a photo."""
 
     name: str
@@ -46,8 +46,8 @@ class Listing:
 
 
 def find_listed_photos(
-    listings: Sequence[Listing], source: Path, notes: list[str], folders: Sequence[Path] = ()
-) -> list[tuple[str, PhotoFile] | None]:
+    listings: Sequence[ListedPhoto], source: Path, notes: list[str], folders: Sequence[Path] = ()
+) -> list[tuple[str, PhotoHeader] | None]:
     """The photo of each listing, in the first of `folders` that holds most, with a name that no other has."""
     names, best = [listing.name for listing in listings], None
     for folder in dict.fromkeys(folders or [child(source.parent, name) for name in PHOTO_FOLDERS]):
@@ -88,7 +88,7 @@ def find_listed_photos(
 class _Pairing:
     """Narrows down the files that each listing could be, by the surest evidence first."""
 
-    def __init__(self, listings: Sequence[Listing], folder: Path) -> None:
+    def __init__(self, listings: Sequence[ListedPhoto], folder: Path) -> None:
         self.folder, self._listings, self.evidence = folder, listings, list[str]()
         names = Counter(listing.name for listing in listings)
         unique = match_photos([name for name in names if names[name] == 1], folder, anywhere=True)
@@ -149,14 +149,14 @@ class _Pairing:
         from scipy.optimize import linear_sum_assignment
 
         rivals, positions = defaultdict(list), {}
-        for index, files in enumerate(self.files):
+        for index, choices in enumerate(self.files):
             if (
-                files
+                choices
                 and (position := self._listings[index].position) is not None
                 and np.isfinite(position).all()
             ):
                 positions[index] = position
-                rivals[tuple(files)].append(index)
+                rivals[tuple(choices)].append(index)
         fixes = {path: fix for files in rivals for path in files if (fix := gps_in(path)) is not None}
         groups = {files: indices for files, indices in rivals.items() if fixes.keys() >= set(files)}
         if not any(len(files) > 1 for files in groups):

@@ -8,7 +8,7 @@ import numpy as np
 
 from mottle.datasets.assembly import PosedPhoto, pose_from_axes, views_from_photos
 from mottle.datasets.capture import Capture, View
-from mottle.datasets.finding import PhotoFile, child, find_photos, portable, refuse_too_many, view_name
+from mottle.datasets.finding import PhotoHeader, child, find_photos, portable, refuse_too_many, view_name
 from mottle.datasets.json_files import Document, Entry, read_object
 from mottle.datasets.lens import Calibration
 from mottle.datasets.numpy_files import point_table, read_archived
@@ -91,7 +91,7 @@ def _times(entries: list[_RigEntry]) -> dict[str, int]:
     return {entry.name: entry.row for entry in entries}
 
 
-def _shot(entry: _RigEntry, photo: PhotoFile, frame: int) -> PosedPhoto:
+def _shot(entry: _RigEntry, photo: PhotoHeader, frame: int) -> PosedPhoto:
     (fx, skew, cx), (_, fy, cy), _ = entry.array("k", (3, 3)).tolist()
     size = round(entry.number("w", photo.width)), round(entry.number("h", photo.height))
     calibration = Calibration(fx, fy, cx, cy, *size, skew=skew).checked(entry.where)

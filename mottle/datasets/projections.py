@@ -115,7 +115,7 @@ class FieldOfView:
 
 
 @dataclass(frozen=True)
-class Division:
+class DivisionModel:
     """Fitzgibbon's lens, whose image point p sees along (p, 1 + k |p|^2)."""
 
     k: float
@@ -148,4 +148,4 @@ class Panorama:
         return np.arctan2(x, z), np.sin(latitude) * (np.pi / 2) if self.equal_area else latitude
 
 
-Projection = Distortion | Fisheye | Dual | FTheta | FieldOfView | Division | Unified | Panorama
+Projection = Distortion | Fisheye | Dual | FTheta | FieldOfView | DivisionModel | Unified | Panorama

@@ -2,8 +2,8 @@
 
 import csv
 import io
-import math
 import re
+import unicodedata
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,10 +12,11 @@ import numpy as np
 from mottle.datasets import geodesy
 from mottle.datasets.assembly import PosedPhoto, pose_from_axes, views_from_photos
 from mottle.datasets.capture import Capture
-from mottle.datasets.finding import PhotoFile, gps_in, portable, refuse_too_many, view_name
+from mottle.datasets.exif import number
+from mottle.datasets.finding import PhotoHeader, gps_in, portable, refuse_too_many, view_name
 from mottle.datasets.lens import Calibration
 from mottle.datasets.notes import counted, listed
-from mottle.datasets.pairing import Listing, find_listed_photos
+from mottle.datasets.pairing import ListedPhoto, find_listed_photos
 from mottle.datasets.points import MAX_COORDINATE, points_beside
 from mottle.datasets.projections import Distortion
 from mottle.datasets.text_files import beginning, read_text, shown
@@ -29,6 +30,7 @@ _ALIASES = {"z": "alt", "altitude": "alt", "yaw": "heading", "f_35mm": "f", "px_
 _ALIASES |= _GEOGRAPHIC
 _REMEDY = 'Export the registration again, as "Internal/External camera parameters".'
 _IN_METRES = "Export the cameras again, with a local or projected output coordinate system in metres."
+_GROUPED = re.compile(r"[-+]?\d{1,3}(?P<group>[ ',.])\d{3}((?P=group)\d{3})*(?!(?P=group))[.,]\d+")
 _SAME_PLACE = 0.01  # degrees between a camera and the GPS fix of its photo; about a kilometre
 
 _Row = dict[str, float]
@@ -44,7 +46,7 @@ class _Header(NamedTuple):
 def is_realityscan(path: Path) -> bool:
     """Whether a CSV file is meant to hold these cameras. A flight log has no focal length."""
     columns = set(_header(path).columns)
-    return {"name", "f"} <= columns and len(columns & set(REQUIRED)) > 4
+    return "f" in columns and len(columns & set(REQUIRED)) > 4
 
 
 def read_realityscan(path: Path) -> Capture:
@@ -54,7 +56,7 @@ def read_realityscan(path: Path) -> Capture:
     positions = np.array([(row["x"], row["y"], row["alt"]) for row in rows])
     in_degrees = header.is_geographic or geodesy.are_degrees(positions)
     places = geodesy.geocentric(positions) if in_degrees else positions
-    listings = [Listing(name, position=place) for name, place in zip(names, places, strict=True)]
+    listings = [ListedPhoto(name, position=place) for name, place in zip(names, places, strict=True)]
     found = find_listed_photos(listings, path, notes)
     axes, place = _axes(rows), None
     if (
@@ -80,11 +82,11 @@ def read_realityscan(path: Path) -> Capture:
 def _header(path: Path) -> _Header:
     """The line that names most of the columns. A spreadsheet may put a title or `sep=;` above it."""
     headers = []
-    for number, line in enumerate(beginning(path).split("\n")):
+    for index, line in enumerate(beginning(path).split("\n")):
         delimiter = max(",;\t|", key=line.count) if re.search(r"[,;\t|]", line.strip()) else " "
         names = _column_names((line.strip() if delimiter == " " else line).split(delimiter))
         columns = [_ALIASES.get(name, name) for name in names]
-        headers.append(_Header(number, columns, delimiter, not _GEOGRAPHIC.keys().isdisjoint(names)))
+        headers.append(_Header(index, columns, delimiter, not _GEOGRAPHIC.keys().isdisjoint(names)))
     return max(headers, key=lambda header: len(set(header.columns) & set(REQUIRED)))
 
 
@@ -92,6 +94,13 @@ def _column_names(fields: list[str]) -> list[str]:
     return [
         re.sub(r"[\s-]+", "_", re.sub(r"^[\s\"'#\ufeff]+|[\s\"']+$", "", field)).lower() for field in fields
     ]
+
+
+def _is_remark(cells: list[str]) -> bool:
+    """A title or a row of units, as opposed to a camera's row that is damaged or has ended up in one cell."""
+    if len(cells) > 1:
+        return not any(re.search(r"\d", cell) for cell in cells)
+    return len(re.findall(r"[,;\t ][-+]?\d", cells[0])) < 5
 
 
 def _read_rows(path: Path, header: _Header, notes: list[str]) -> tuple[list[str], list[_Row]]:
@@ -103,25 +112,27 @@ def _read_rows(path: Path, header: _Header, notes: list[str]) -> tuple[list[str]
     body = read_text(path).split("\n", header.line + 1)[header.line + 1 :]
     reader = csv.reader(io.StringIO("".join(body)), delimiter=header.delimiter, skipinitialspace=True)
     needed = max(columns.index(name) for name in REQUIRED + OPTIONAL if name in columns) + 1
-    names, rows, remarks = [], [], []
+    names, rows, remarks, marks = [], [], [], dict[str, str]()
     try:
         for fields in reader:
-            number, cells = header.line + 1 + reader.line_num, [each for each in fields if each.strip()]
+            line, cells = header.line + 1 + reader.line_num, [each for each in fields if each.strip()]
             if not cells or [_ALIASES.get(each, each) for each in _column_names(fields)] == columns:
                 continue
-            if len(cells) == 1 and not re.search(
-                r"\d[,;\t ]+[-+]?\d.*[,;\t ][-+]?\d", cells[0]
-            ):  # no row in one cell
-                remarks.append(f"{number} ({shown(cells[0])})")
+            if _is_remark(cells):
+                remarks.append(f"{line} ({shown(' '.join(cells))})")
                 continue
-            where = f"Line {number} of {path}"
+            where = f"Line {line} of {path}"
             if len(fields) < needed or "".join(fields[len(columns) :]).strip():
                 raise InputError(
                     f"{where} has {len(fields)} values, but the header names {len(columns)}. {_REMEDY}"
                 )
             values = dict(zip(columns, fields, strict=False))
-            rows.append({key: _number(values.get(key, "0"), key, where) for key in REQUIRED[1:] + OPTIONAL})
-            names.append(portable(values["name"].strip()))
+            rows.append(
+                {key: _number(values.get(key, "0"), key, where, marks) for key in REQUIRED[1:] + OPTIONAL}
+            )
+            if not (name := values["name"].strip()):
+                raise InputError(f"{where} has no photo's name. {_REMEDY}")
+            names.append(portable(name))
             refuse_too_many(len(rows), path)
     except csv.Error as error:
         raise InputError(
@@ -136,19 +147,22 @@ def _read_rows(path: Path, header: _Header, notes: list[str]) -> tuple[list[str]
     return names, rows
 
 
-def _number(text: str, key: str, where: str) -> float:
-    try:
-        # As spreadsheets in Europe save it, and as documents print it.
-        number = float(text.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
-        if math.isfinite(number) and abs(number) < MAX_COORDINATE:
-            return number
-    except ValueError:
-        pass
-    raise InputError(f"{where} has {key} = {shown(text)}, which is not a finite number. {_REMEDY}")
+def _number(text: str, key: str, where: str, marks: dict[str, str]) -> float:
+    """With a decimal point or comma, and perhaps in groups of three digits. `marks` gathers where each was seen."""
+    plain = unicodedata.normalize("NFKC", text).replace("\N{MINUS SIGN}", "-").strip()
+    if grouped := _GROUPED.fullmatch(plain):
+        plain = plain.replace(grouped["group"], "")
+    for mark in {".", ","}.intersection(plain):
+        marks.setdefault(mark, f"{where} has {key} = {shown(text)}")
+    if not abs(value := number(plain.replace(",", "."))) < MAX_COORDINATE:
+        raise InputError(f"{where} has {key} = {shown(text)}, which is not a finite number. {_REMEDY}")
+    if len(marks) > 1:  # then 1.234 or 1,234 may be over a thousand
+        raise InputError(f"{', but '.join(marks.values())}. Write all numbers with a decimal point alone.")
+    return value
 
 
 def _as_degrees(
-    path: Path, positions: np.ndarray, likely: bool | None, photos: list[PhotoFile | None]
+    path: Path, positions: np.ndarray, likely: bool | None, photos: list[PhotoHeader | None]
 ) -> np.ndarray | None:
     """Longitudes, latitudes and heights, or None if the positions are lengths. The photos' GPS decides, if any."""
     sample = list(zip(positions, photos, strict=True))[:: len(photos) // 5 + 1]
@@ -205,7 +219,7 @@ def _axes(rows: list[_Row]) -> np.ndarray:
 
 
 def _posed(
-    path: Path, name: str, photo: PhotoFile, row: _Row, axes: np.ndarray, position: np.ndarray
+    path: Path, name: str, photo: PhotoHeader, row: _Row, axes: np.ndarray, position: np.ndarray
 ) -> PosedPhoto:
     where = f"In {path}, the camera of {name}"
     pose = pose_from_axes(axes, position, f"{where} has a pose")

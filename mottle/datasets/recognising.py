@@ -1,8 +1,10 @@
 """Names what a folder or a file is when it is no capture that Mottle reads, with a remedy that can work."""
 
+from itertools import islice
 from pathlib import Path
 
-from mottle.datasets.finding import child, files_in
+from mottle.datasets.finding import child, files_in, is_sog_folder, photos_under
+from mottle.datasets.source import MIN_PICTURES
 from mottle.datasets.text_files import beginning
 
 _AS_COLMAP = "Export its cameras as a COLMAP model"
@@ -47,16 +49,12 @@ def unread_cameras(path: Path) -> tuple[str, str] | None:
 
 
 def scene_kind(path: Path) -> str | None:
-    """What the folder or JSON file `path` is, if it is a trained scene. A SOG scene's textures look like photos."""
+    """What the folder or JSON file `path` is, if it is a trained scene."""
+    if path.is_dir() and next(path.glob("point_cloud/iteration_*/point_cloud.ply"), None):
+        return "the output of another Gaussian splatting trainer"
+    if path.is_dir() and len(list(islice(photos_under(path), MIN_PICTURES))) == MIN_PICTURES:
+        return None  # photos, among which a scene was saved
     folder, name = (path, None) if path.is_dir() else (path.parent, path.name.lower())
     if name in (None, "lod-meta.json") and child(folder, "lod-meta.json").is_file():
         return "a streamed SOG scene"
-    if (
-        name in (None, "meta.json")
-        and (meta := child(folder, "meta.json")).is_file()
-        and '"means"' in beginning(meta)
-    ):
-        return "a SOG scene"
-    if name is None and next(folder.glob("point_cloud/iteration_*/point_cloud.ply"), None):
-        return "the output of another Gaussian splatting trainer"
-    return None
+    return "a SOG scene" if name in (None, "meta.json") and is_sog_folder(folder) else None

@@ -39,6 +39,15 @@ def test_renders_are_photos_only_where_there_is_nothing_else(tmp_path):
     assert (list(photos_under(tmp_path, skipped)), skipped) == ([tmp_path / "a.jpg"], renders)
 
 
+def test_the_textures_of_a_sog_scene_are_no_photos(tmp_path):
+    for name in ("a.jpg", "b.jpg", "c.jpg", "means_l.webp"):
+        write_photo(tmp_path / name)
+    (tmp_path / "meta.json").write_text('{"version": 2, "means": {}}')
+    assert [path.name for path in photos_under(tmp_path)] == ["a.jpg", "b.jpg", "c.jpg"]
+    with pytest.raises(NoPosesError):
+        read_capture(tmp_path)
+
+
 def test_a_run_among_photos_leaves_them_photos(tmp_path):
     write_run(tmp_path)
     with pytest.raises(InputError, match="output of a training run"):

@@ -40,6 +40,7 @@ def test_the_lens_is_in_units_of_the_longer_side(tmp_path, header):
     [
         lambda text: text.replace(",", ";").replace("18.5", "18,5"),
         lambda text: text.replace(",", "\t"),
+        lambda text: text.replace("t2\n", "t2\n,m,m,m,deg,deg,deg,mm\n"),
         lambda text: "sep=;\n" + text.replace(",", ";"),
         lambda text: "Cameras of the north site, 3 May\n,,,\n\n" + text + "\nExported by RealityScan,,\n",
         lambda text: "#cameras 1\n" + text + text.splitlines()[0],
@@ -47,13 +48,22 @@ def test_the_lens_is_in_units_of_the_longer_side(tmp_path, header):
         lambda text: "\n".join('"' + line.replace(",", '","') + '"' for line in text.upper().splitlines()),
         lambda text: "\n".join(",".join(line.split(",")[::-1]) for line in text.splitlines()),
     ],
-    ids=["semicolons", "tabs", "sep", "titles", "joined", "spaced", "quoted", "reordered"],
+    ids=["semicolons", "tabs", "units", "sep", "titles", "joined", "spaced", "quoted", "reordered"],
 )
 def test_the_file_may_have_been_through_a_spreadsheet(tmp_path, change):
     path = write_csv(tmp_path) / "cameras.csv"
     path.write_text(change(path.read_text()))
     camera = read_capture(tmp_path).views[0].camera
     assert [camera.fx, *camera.position.tolist()] == pytest.approx([18.5 * 64 / 36, 1, 2, 3])
+
+
+@pytest.mark.parametrize("x", ["1,500,001.25", "1.500.001,25", "1\u00a0500\u00a0001,25", "1'500'001.25"])
+def test_digits_may_be_grouped_and_a_space_in_a_name_may_be_unbreakable(tmp_path, x):
+    write_csv(tmp_path, "a 1.png,0")
+    (tmp_path / "cameras.csv").write_text(
+        f"{SHORT.replace(',', ';')}\na\u00a01.png;{x};2;3;0;90;0;18", encoding="utf-8"
+    )
+    assert float(read_capture(tmp_path).views[0].camera.position[0]) == pytest.approx(1_500_001.25, abs=1e-6)
 
 
 def test_photos_are_found_in_any_folder_and_a_doubtful_lens_is_noted(tmp_path):
@@ -70,6 +80,8 @@ def test_photos_are_found_in_any_folder_and_a_doubtful_lens_is_noted(tmp_path):
         (SHORT, ["a.png,1,2,high,0,90,0,18"], "Line 2 of .* alt = 'high'"),
         (SHORT, ["a.png,1,2,3,0,90,0,0"], "camera of a.png .* positive"),
         ("#name,x,y,alt,pitch,f", ["a.png,1,2,3,0,18"], "lacks the columns heading, roll"),
+        (SHORT, ['a.png,"1,234",2.5,3,0,90,0,18'], "x = '1,234', but .* y = '2.5'"),
+        (SHORT[6:], ["a.png,2,3,0,90,0,18"], "lacks the columns name"),
         (SHORT + ",x", ["a.png,1,2,3,0,90,0,18,4"], "column x twice"),
     ],
 )

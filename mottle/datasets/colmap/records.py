@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from mottle.datasets.lens import Calibration
-from mottle.datasets.projections import Distortion, Division, FieldOfView, Fisheye, Projection, Unified
+from mottle.datasets.projections import Distortion, DivisionModel, FieldOfView, Fisheye, Projection, Unified
 from mottle.scene.rotations import matrix_from_quaternion
 
 # The parameters of each camera model, in the order of the models' ids.
@@ -51,7 +51,7 @@ def projection(model: str, values: Mapping[str, float]) -> Projection:
     if model == "FOV" and values.get("omega"):
         return FieldOfView(*take("omega"))
     if model.endswith("DIVISION") and values.get("k"):
-        return Division(*take("k"))
+        return DivisionModel(*take("k"))
     if model == "EUCM" and values.get("alpha"):
         return Unified(*take("alpha beta"))
     return Distortion(*take("k1 k2 p1 p2 k3 k4 k5 k6"))

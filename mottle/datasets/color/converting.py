@@ -13,7 +13,7 @@ from mottle.datasets.color.tones import tone_map
 ColorSpace = RgbSpace | bytes  # the latter is an ICC profile
 
 _MODES = {"RGB": "RGB", "GRAY": "L", "CMYK": "CMYK"}  # Pillow's, by a profile's kind of pixels
-_PROBE = np.stack(np.meshgrid(*3 * [np.arange(0, 256, 17, np.uint8)]), axis=-1).reshape(-1, 16, 3)
+_PROBE = np.stack(np.meshgrid(*3 * [np.arange(0, 256, 17, dtype=np.uint8)]), axis=-1).reshape(-1, 16, 3)
 
 
 @dataclass(frozen=True)

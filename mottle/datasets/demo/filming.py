@@ -68,7 +68,7 @@ def write_moving_demo_capture(
         for part in (train, test)
     ]
     write_cameras(folder, next(iter(train.values())), {"fps": RATE}, *entries)
-    record_capture(folder, [entry["file_path"] for part in entries for entry in part])
+    record_capture(folder, [str(entry["file_path"]) for part in entries for entry in part])
 
 
 def _photo(camera: str, frame: int) -> str:

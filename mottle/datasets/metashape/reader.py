@@ -19,7 +19,7 @@ from mottle.datasets.lens import Calibration
 from mottle.datasets.metashape.elements import REMEDY, is_off, numbers_in, parse, similarity_in
 from mottle.datasets.metashape.sensors import bands_of, calibration_of, has_rolling_shutter
 from mottle.datasets.notes import ROLLING_SHUTTER, counted, listed
-from mottle.datasets.pairing import Listing, find_listed_photos
+from mottle.datasets.pairing import ListedPhoto, find_listed_photos
 from mottle.datasets.points import points_beside
 from mottle.datasets.text_files import beginning
 from mottle.errors import InputError
@@ -157,7 +157,7 @@ def _georeference(
     return geodesy.Georeference(crs=crs, controls=np.array(controls) if is_usable else None)
 
 
-def _listing(camera: _Aligned, position: np.ndarray, place: geodesy.Georeference | None) -> Listing:
+def _listing(camera: _Aligned, position: np.ndarray, place: geodesy.Georeference | None) -> ListedPhoto:
     if place is None and (reference := _reference(camera)) is not None:
         position = (
             geodesy.geocentric(reference[None])[0] if geodesy.within_degrees(reference[None]) else reference
@@ -169,7 +169,7 @@ def _listing(camera: _Aligned, position: np.ndarray, place: geodesy.Georeference
     ]
     size = (round(sides[0]), round(sides[1])) if sides and np.isfinite(sides).all() else None
     labels = tuple(filter(None, (camera.group, camera.sensor.get("label"))))
-    return Listing(camera.name, labels, camera.sensor, size, position)
+    return ListedPhoto(camera.name, labels, camera.sensor, size, position)
 
 
 def _remarks(cameras: list[_Aligned]) -> Iterator[str]:

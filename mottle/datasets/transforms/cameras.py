@@ -7,7 +7,7 @@ import numpy as np
 
 from mottle.datasets.assembly import pose_from_axes
 from mottle.datasets.colmap.records import CAMERA_MODELS, projection
-from mottle.datasets.finding import PhotoFile
+from mottle.datasets.finding import PhotoHeader
 from mottle.datasets.json_files import Entry
 from mottle.datasets.lens import MAX_PARAMETER, Calibration
 from mottle.datasets.projections import Distortion, Fisheye, FTheta, Projection
@@ -40,7 +40,7 @@ def model_of(frame: Entry) -> str:
     return "OPENCV_FISHEYE" if frame.flag("is_fisheye") and not model.endswith("FISHEYE") else model
 
 
-def calibration_of(frame: Entry, photo: PhotoFile) -> Calibration:
+def calibration_of(frame: Entry, photo: PhotoHeader) -> Calibration:
     width, height = round(frame.number("w", photo.width)), round(frame.number("h", photo.height))
     model = model_of(frame)
     if model == "EQUIRECTANGULAR" or frame.flag("latlong") or frame.flag("equirectangular"):

@@ -8,7 +8,7 @@ from mottle.datasets.capture import Capture, Mask
 from mottle.datasets.depths import OWN_MAPS
 from mottle.datasets.finding import (
     PHOTO_FOLDERS,
-    PhotoFile,
+    PhotoHeader,
     child,
     find_photos,
     fullest_folder,
@@ -122,7 +122,7 @@ def _shots(
     ]
 
 
-def _photos(frames: list[Entry], notes: list[str], *, optional: bool) -> dict[str, PhotoFile]:
+def _photos(frames: list[Entry], notes: list[str], *, optional: bool) -> dict[str, PhotoHeader]:
     """nerfstudio names the photos in `images`, and people often keep only its smaller copies."""
     source, names = frames[0].source, [frame.name for frame in frames]
     if all(frame.name.startswith("images/") and "w" in frame.fields for frame in frames):
