@@ -10,7 +10,6 @@ from mottle.errors import InputError
 
 if TYPE_CHECKING:
     from mottle.datasets.capture import View
-    from mottle.scene.gaussians import Gaussians
     from mottle.training.run.folder import Run
 
 
@@ -39,14 +38,19 @@ def command(
         device: auto, cpu, cuda or cuda:N.
     """
     from mottle.cli.devices import choose_device
-    from mottle.cli.scenes import open_scene
+    from mottle.cli.scenes import capture_for, open_scene
+    from mottle.export.restoring import restore_location
     from mottle.scene.backgrounds import BACKGROUNDS
     from mottle.scene.playback import kept_for
     from mottle.viewer.server import Viewer
 
     target = choose_device(device)
     file, run = open_scene(scene)
-    views = _views(file.gaussians, run, data)
+    if data is not None:
+        capture = capture_for(file.gaussians, data, run)
+        file, views = restore_location(file, capture), capture.views
+    else:
+        views = _views_of(run) if run else []
     if views:
         file = replace(file, gaussians=file.in_capture_frame(), file_from_capture=None)
     file = replace(file, gaussians=kept_for(file.gaussians, target))
@@ -75,17 +79,12 @@ def command(
         viewer.wait()
 
 
-def _views(gaussians: "Gaussians", run: "Run | None", data: Path | None) -> list["View"]:
-    from mottle.cli.scenes import capture_for
+def _views_of(run: "Run") -> list["View"]:
+    from mottle.cli.scenes import read_run_capture
     from mottle.datasets.capture import View
-    from mottle.datasets.reading import read_capture
 
-    if data is not None:
-        return capture_for(gaussians, data).views
-    if run is None:
-        return []
     try:
-        views = read_capture(run.capture).views
+        views = read_run_capture(run, run.capture, masks=run.settings.get("masks", "auto")).views
         if {view.name for view in views} >= run.cameras.keys():
             return [view.at(run.cameras[view.name].time) for view in views if view.name in run.cameras]
     except InputError:

@@ -7,25 +7,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mottle.errors import InputError
-from mottle.scene.camera import Camera, Vector
-from mottle.scene.clearance import clearance
-from mottle.scene.gaussians import Gaussians
-from mottle.scene.paths import CameraPath, orbit
+from mottle.scene.camera import Camera
+from mottle.scene.paths import CameraPath
 from mottle.scene.playback import MAX_FRAMES, Stretch, key_frame_times
-from mottle.viewer.viewpoint import viewing_frame
+from mottle.viewer.orbiting import orbit_of as orbit_of
 
 ORBIT_SECONDS = 6
 
 NamedCameras = dict[str, Camera]  # by the name of the picture
-
-
-def orbit_of(
-    gaussians: Gaussians, cameras: Sequence[Camera], up: Vector | None, count: int, size: tuple[int, int]
-) -> list[Camera]:
-    frame = viewing_frame(gaussians, cameras, up)
-    views = orbit(frame, cameras, count=count, width=size[0], height=size[1])
-    near = clearance(frame, cameras) * float((views[0].position - frame.center).norm())
-    return [replace(view, near=max(view.near, near)) for view in views]
 
 
 @dataclass(frozen=True)

@@ -21,8 +21,7 @@ from mottle.training.progress import Progress
 from mottle.training.run.folder import Run
 from mottle.viewer.access import EVERY_ADDRESS, LOOPBACK
 from mottle.viewer.connection import PrivateServer, sendable
-from mottle.viewer.live import LiveTraining
-from mottle.viewer.live import PsnrProbe as Probe
+from mottle.viewer.live import LiveTraining, PsnrProbe
 from mottle.viewer.panels.cameras import CamerasPanel
 from mottle.viewer.panels.crop import add_crop_panel
 from mottle.viewer.panels.display import add_display_panel
@@ -93,7 +92,7 @@ class Viewer:
         gaussians, max_size = settled(kept_for(gaussians, device)), min(max_size or PHOTO_SIZE, MAX_SIDE)
         space = ViewerSpace(gaussians, [view.camera for view in views], up)
         self.state = ViewerState(EditedScene(gaussians, space, device, run=run), RenderSettings(exact, style))
-        self._probe = Probe(views, max_size, background)
+        self._probe = PsnrProbe(views, max_size, background)
         self._live: LiveTraining | None = None
         self._closed, self._earlier_losses = threading.Event(), list(losses)
 

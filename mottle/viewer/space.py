@@ -87,7 +87,7 @@ class ViewerSpace:
         """Around the same subject, with the unit vector `up` [3], in the world, as its z."""
         first, turned = self._first_frame, copy.copy(self)
         ahead = first.forward if abs(first.forward @ up) < 0.9 else first.up
-        turned._fit(replace(first, up=up, forward=normalize(ahead - (ahead @ up) * up, dim=0)))
+        turned._fit(replace(first, up=up, north=None, forward=normalize(ahead - (ahead @ up) * up, dim=0)))
         return turned
 
     def _fit(self, frame: Frame) -> None:

@@ -8,16 +8,13 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from mottle.scene.camera import Camera, Vector
-from mottle.scene.framing import SAMPLE_SIZE, Frame, estimate_frame
+from mottle.scene.framing import SAMPLE_SIZE, SURROUNDED_RATIO, Frame, estimate_frame
 from mottle.scene.gaussians import Gaussians
 from mottle.scene.rotations import matrix_from_quaternion
 from mottle.scene.similarity import as_float64
 
 SOLID_OPACITY = 0.2
 FEWEST_SOLID = 100
-# A scene has surroundings if its outskirts are this many times farther out than its median Gaussian.
-# The ratio is about 1.3 for a ball, 1.5 for a lone object and 4 for a garden.
-SURROUNDED_RATIO = 2.5
 SUBJECT_SHARE = 0.25  # of such a scene's Gaussians: those nearest to its centre
 GROUND_CONES = (50, 40, 30, 20, *[15] * 10)  # degrees; each is searched around the last one's mean normal
 GROUND_SHARE = 0.12  # of all flatness, in the last cone; normals that point anywhere give 0.034
@@ -36,7 +33,7 @@ def viewing_frame(gaussians: Gaussians, cameras: Sequence[Camera] = (), up: Vect
     inner, median, outer = distances.quantile(as_float64([SUBJECT_SHARE, 0.5, 0.98])).tolist()
     if inner == 0 or outer < SURROUNDED_RATIO * median:
         return frame
-    if up is None:
+    if up is None and gaussians.up is None and frame.north is None:
         frame = estimate_frame(gaussians, up=_ground_normal(sample, frame.up))
     return replace(frame, radius=inner)
 

@@ -6,10 +6,13 @@ import urllib.request
 
 import pytest
 
+from mottle import export_scene, read_scene
 from mottle.cli.main import main
-from mottle.viewer.pictures import Style, draw
+from mottle.scene.edits import transform, transform_camera
+from mottle.scene.similarity import Similarity
+from mottle.viewer.pictures import Style, draw, psnr
 from mottle.viewer.server import Viewer
-from tests.viewer.subjects import alike, ring, subject, write_capture, write_run
+from tests.viewer.subjects import alike, ring, subject, write_capture, write_photos, write_run
 
 
 @pytest.fixture
@@ -46,6 +49,24 @@ def test_a_run_opens_without_its_capture(run, tmp_path, monkeypatch, capsys):
 def test_an_upright_export_lines_up_with_its_capture(run, tmp_path, monkeypatch):
     main(["export", str(run), str(file := tmp_path / "upright.glb"), "--device", "cpu"])
     assert opens_at_the_first_photo(monkeypatch, file, "--data", tmp_path / "capture", background=(0, 0, 0))
+
+
+def test_a_shared_file_without_its_location_opens_alone_and_with_its_capture(tmp_path, monkeypatch):
+    far = Similarity.from_euler((0, 0, 0), (500_000, 5_000_000, 100))
+    scene, cameras = transform(subject(), far), [transform_camera(camera, far) for camera in ring()]
+    shots = {f"images/{number}.png": camera for number, camera in enumerate(cameras)}
+    write_photos(tmp_path / "capture", scene, shots, (0, 0, 0))
+    export_scene(scene, file := tmp_path / "shared.glb", cameras=cameras)
+    assert read_scene(file).withheld_location
+    scores = []
+
+    def score(viewer):
+        scores.append(psnr(*(draw(each, cameras[1], Style()) for each in (viewer.state.scene.shown, scene))))
+
+    monkeypatch.setattr(Viewer, "wait", score)
+    for flags in ([], ["--data", str(tmp_path / "capture")]):
+        main(["view", str(file), *flags, "--port", "0", "--device", "cpu"])
+    assert scores[0] < 20 and scores[1] > 45
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows cannot send Ctrl-C to one process")

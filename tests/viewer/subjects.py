@@ -44,7 +44,7 @@ def ring(count=6, *, arc=2 * math.pi, center=(0.0, 0.0, 0.0)):
 def write_capture(folder, gaussians, *, background=PHOTO_BLUE):
     """Returns its views, whose photos are images/0.png and so on."""
     named = {f"images/{number}.png": camera for number, camera in enumerate(ring())}
-    return _write_photos(folder, gaussians, named, background)
+    return write_photos(folder, gaussians, named, background)
 
 
 def write_moving_capture(folder, gaussians):
@@ -54,10 +54,10 @@ def write_moving_capture(folder, gaussians):
         for number, camera in enumerate(ring()[:3])
         for frame in (0, 5, 10)
     }
-    return _write_photos(folder, gaussians, named, PHOTO_BLUE)
+    return write_photos(folder, gaussians, named, PHOTO_BLUE)
 
 
-def _write_photos(folder, gaussians, named, background):
+def write_photos(folder, gaussians, named, background):
     frames = []
     for name, camera in named.items():
         write_image(folder / name, draw(gaussians, camera, Style(background=background)))

@@ -11,11 +11,13 @@ from viser._messages import GuiUpdateMessage
 
 from mottle import Camera
 from mottle.formats.reading import read_scene
+from mottle.scene.first_view import first_view
+from mottle.scene.framing import estimate_frame
 from mottle.scene.harmonics import base_colors, sh_from_colors
 from mottle.viewer import session
 from mottle.viewer.offline import write_offline_page
 from mottle.viewer.pictures import Style, draw
-from mottle.viewer.space import ClientCamera, ViewerSpace
+from mottle.viewer.space import ClientCamera
 from tests.browser import browser  # noqa: F401
 from tests.viewer.subjects import TIMEOUT, alike, decoded, mover, ring, subject, until
 
@@ -175,7 +177,7 @@ def test_two_clients_have_their_own_views_and_one_may_leave_mid_frame(
 def test_switching_modes_and_clicking_a_camera_to_see_its_photo(serve, new_page, views):
     name = "<img src=x onerror=alert(1)> **bold** {1+1}.png"
     views[3] = replace(views[3], name=name)
-    viewer = serve(plain(), views=views, title=name)
+    viewer = serve(plain(), views=views, title=name, host="0.0.0.0")  # so the page needs its token
     window = Window(new_page(), viewer)
     page, space = window.page, viewer.state.space
     window.choose("Mode", "Browser")
@@ -202,7 +204,7 @@ def test_switching_modes_and_clicking_a_camera_to_see_its_photo(serve, new_page,
     until(photo_left_scene_right)
     until(lambda: page.get_by_role("combobox", name="Photo").input_value() == name)
     page.get_by_text(name, exact=True).filter(visible=True).first.wait_for()
-    assert page.locator("img[src=x]").count() == 0
+    assert page.locator("img[src=x]").count() == 0 and page.title() == name
 
     window.click("checkbox", "Show cameras")
     window.orbit()
@@ -214,6 +216,10 @@ def test_training_is_plotted_paused_and_resumed(serve, new_page, views, train):
     window = Window(new_page(), viewer)
     training = train(viewer, scene=plain(1))
     until(lambda: window.shows(plain(1)) and window.page.locator(".uplot").count() == 2)
+    ranges = (
+        "Object.values(__viserTestpoints.uplots).map(({chart}) => [chart.scales.x.min, chart.scales.x.max])"
+    )
+    until(lambda: window.page.evaluate(ranges) == 2 * [[0, 10**6]])
     window.click("button", "Pause")
     window.page.get_by_text("Paused: step").wait_for()
     paused_at = training.step
@@ -246,14 +252,31 @@ def test_a_moving_scene_is_scrubbed_played_and_paused_in_both_modes(serve, new_p
     until(lambda: window.shows(scene.at(0.2 if paused > 0.5 else 0.8)))
 
 
-def test_the_offline_page_draws_the_scene_with_no_server(new_page, tmp_path):
-    write_offline_page(tmp_path / "page.html", plain(), ring(), background=(1.0, 1.0, 1.0))
-    page, space = new_page(), ViewerSpace(plain(), ring())
+def test_a_long_notice_is_shown_whole(serve, new_page):
+    window = Window(new_page(), viewer := serve(plain()))
+    viewer.server.get_clients()[window.id].add_notification("Exported", 80 * "x" + 12 * "\nA line.")
+    notice = window.page.get_by_role("alert").filter(has_text="Exported")
+    hidden = (
+        "box => [box, ...box.querySelectorAll('div')].some(each => each.scrollHeight > each.clientHeight + 1)"
+    )
+    until(lambda: notice.bounding_box()["height"] > 250)
+    assert not notice.evaluate(hidden)
+
+
+def test_the_offline_page_draws_the_scene_with_no_server_and_fits_a_phone(new_page, tmp_path):
+    write_offline_page(tmp_path / "a <b>.html", plain(), ring(), background=(1.0, 1.0, 1.0))
+    page, view = new_page(), first_view(plain(), ring(), estimate_frame(plain(), ring()))
     requests = []
     page.on("request", lambda request: requests.append(request.url))
-    page.goto((tmp_path / "page.html").as_uri())
-    camera = replace(space.first_view, width=800, height=480)
-    expected = draw(plain(), space.camera_of(camera), Style(background=(1, 1, 1)))
-    middle = np.s_[60:420, 220:580]  # clear of the page's own buttons
-    until(lambda: alike(screen(page)[middle].copy(), expected[middle].copy(), DECIBELS))
+    page.goto((tmp_path / "a <b>.html").as_uri())
+    for width, height in ((800, 480), (390, 760)):
+        page.set_viewport_size({"width": width, "height": height})
+        slope = np.tan(np.radians(view.fov_degrees) / 2) * max(1, view.aspect * height / width)
+        lens = {"width": width, "height": height, "fov_degrees": np.degrees(2 * np.arctan(slope))}
+        expected = draw(
+            plain(), Camera.look_at(view.position, view.target, **lens), Style(background=(1, 1, 1))
+        )
+        middle = np.s_[60:-80]  # clear of the page's own buttons
+        until(lambda: alike(screen(page)[middle].copy(), expected[middle].copy(), DECIBELS))  # noqa: B023
+    assert page.title() == "a <b>"
     assert not [url for url in requests if url.startswith(("http", "ws"))]

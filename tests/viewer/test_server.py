@@ -16,7 +16,7 @@ from mottle.scene.similarity import Similarity
 from mottle.viewer.frame_stream import FrameStream
 from mottle.viewer.pictures import Style, draw
 from tests.viewer.subjects import alike, decoded, subject, until
-from tests.viewer.wire import client_camera_of, download, has_text, notice, shows
+from tests.viewer.wire import client_camera_of, download, has_text, notice, shows, state_of
 
 
 def test_a_move_brings_a_small_draft_and_then_the_full_picture(serve, connect, monkeypatch):
@@ -128,6 +128,35 @@ def test_every_format_downloads(serve, connect, tmp_path, suffix):
     else:
         (file := tmp_path / f"copy{suffix}").write_bytes(content)
         assert len(read_scene(file).gaussians) == 300
+
+
+def test_a_page_has_the_viewers_background_and_may_be_one_that_works_offline(serve, connect):
+    viewer = serve(background=(1, 1, 1))
+    client = connect(viewer)
+    client.set("Format", ".html")
+    client.set("Download scene")
+    assert b'"background": [1.0, 1.0, 1.0]' in download(client, "subject.html")
+    client = connect(viewer)
+    until(
+        lambda: (
+            state_of(client, "Works offline")["visible"]
+            and not state_of(client, "Download scene")["disabled"]
+        )
+    )
+    client.set("Works offline", True)
+    client.set("Download scene")
+    page = download(client, "subject.html")
+    assert b"<title>subject</title>" in page and b"__VISER_EMBED_DATA__" in page
+
+
+def test_a_plain_ply_stays_in_its_frame_and_opens_the_right_way_up(serve, connect, views, tmp_path):
+    client = connect(serve(views=views))
+    client.set("Format", ".ply")
+    client.set("Download scene")
+    (tmp_path / "copy.ply").write_bytes(download(client, "subject.ply"))
+    copy = read_scene(tmp_path / "copy.ply").gaussians
+    assert torch.equal(copy.means, subject().means)
+    assert serve(copy).state.space.up.tolist() == pytest.approx([0, 0, 1], abs=1e-4)
 
 
 def test_a_web_format_stands_as_the_viewer_shows_it(serve, connect, tmp_path):

@@ -12,10 +12,12 @@ import viser
 from PIL import Image
 
 from mottle.errors import InputError
-from mottle.export.exporting import EXPORT_SUFFIXES, MOVING_SUFFIXES, export_scene
+from mottle.export.exporting import EXPORT_SUFFIXES, MOVING_SUFFIXES, Export
 from mottle.export.preparing import Edits
 from mottle.formats.scene_file import SceneFile
+from mottle.formats.table import formats
 from mottle.scene.camera import Camera
+from mottle.viewer.offline import offline_format
 from mottle.viewer.panels.inputs import as_text
 from mottle.viewer.panels.timeline import Timeline
 from mottle.viewer.pictures import draw
@@ -45,6 +47,17 @@ class DownloadsPanel:
             hint=f"In {' and '.join(MOVING_SUFFIXES)}. Any other file holds the frame that is shown.",
         )
         timeline.only_if_moving(self._motion)
+        self._offline = gui.add_checkbox(
+            "Works offline",
+            False,
+            visible=False,
+            hint="The page needs no network, but has no view-dependent colour.",
+        )
+
+        @self._format.on_update
+        async def _(_: viser.GuiEvent) -> None:
+            self._offline.visible = self._format.value == ".html"
+
         self._add_button(gui, "Download scene", self._export)
         gui.add_html(as_text("With the crop and the SH degree applied. All but plain PLY come out upright."))
         self._add_button(gui, "Screenshot", self._screenshot)
@@ -75,23 +88,24 @@ class DownloadsPanel:
         gaussians, name = self._state.scene.cropped(), self._stem + suffix
         if len(gaussians) == 0:
             raise InputError("There are no Gaussians to export. Move or enlarge the crop box.")
-        up = None if suffix == ".ply" else self._state.space.up
-        edits = Edits(sh_degree=self._state.settings.style.sh_degree, up=up)
-        moves, shown = gaussians.motion is not None, self._state.settings.time
-        time = shown if moves and not (self._motion.value and suffix in MOVING_SUFFIXES) else None
+        scene, style, shown = self._state.scene, self._state.settings.style, self._state.settings.time
+        background = style.background or (0.0, 0.0, 0.0)
+        offline = suffix == ".html" and self._offline.value
+        form = offline_format(background) if offline else formats(background)[suffix]
+        time = (
+            shown if gaussians.motion is not None and not (self._motion.value and form.keeps_motion) else None
+        )
+        file_scene = (
+            SceneFile(gaussians) if self._source is None else replace(self._source, gaussians=gaussians)
+        )
+        # A plain PLY stays in its frame, and only records which way is up.
+        edits = Edits(sh_degree=style.sh_degree, up=scene.space.up, upright=form.for_sharing)
         notice = client.add_notification("Exporting", name, loading=True)
         try:
             with tempfile.TemporaryDirectory(prefix="mottle-") as folder:
-                report = export_scene(
-                    gaussians,
-                    Path(folder, name),
-                    cameras=self._cameras,
-                    edits=edits,
-                    source=self._source,
-                    time=time,
-                    keep_neural=False,
-                    device=self._state.scene.device,
-                )
+                export, losses = Export(file_scene, form, self._cameras, edits, scene.device).baked()
+                report = export.write(Path(folder, name), time)
+                report.dropped[:0] = losses
                 for file in sorted(Path(folder).iterdir()):  # a .splat comes with a second file
                     client.send_file_download(file.name, file.read_bytes(), save_immediately=True)
         finally:
@@ -101,7 +115,7 @@ class DownloadsPanel:
         client.add_notification("Exported", str(replace(report, path=Path(name))), auto_close_seconds=15)
 
     def _screenshot(self, client: viser.ClientHandle) -> None:
-        camera, scene, settings = (ClientCamera.of(client.camera), self._state.scene, self._state.settings)
+        camera, scene, settings = ClientCamera.of(client.camera), self._state.scene, self._state.settings
         if camera is None:
             raise InputError("The window shows nothing. Reset the view.")
         frame = scene.cropped_and_scaled().at(settings.time).to(scene.device)

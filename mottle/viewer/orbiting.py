@@ -1,0 +1,106 @@
+"""The orbit that `mottle render` flies when it is given no cameras."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from mottle.errors import InputError
+from mottle.scene.camera import Camera, Vector
+from mottle.scene.clearance import clearance
+from mottle.scene.framing import Frame, cut_out
+from mottle.scene.gaussians import Gaussians
+from mottle.scene.paths import orbit, vertical_fov_degrees
+from mottle.scene.similarity import as_float64
+from mottle.viewer.viewpoint import SOLID_OPACITY, viewing_frame
+
+_SAMPLE_SIZE = 20_000
+_TRIAL_VIEWS = 16
+_STRAYS = 0.002  # the share of the Gaussians that may stay outside the picture
+_FILL = 0.9  # of the picture's width or height, by a subject that had to be fitted into it
+
+
+def orbit_of(
+    gaussians: Gaussians,
+    cameras: Sequence[Camera],
+    up: Vector | None,
+    count: int,
+    size: tuple[int, int],
+    *,
+    distance: float | None = None,
+    elevation: float | None = None,
+) -> list[Camera]:
+    """`orbit`, but far enough away to show all of a subject that has been cut out of its surroundings.
+
+    `distance` multiplies the distance from the subject, and `elevation` is in degrees above level.
+    """
+    if distance is not None and not 0.01 <= distance <= 100:
+        raise InputError(
+            f"--distance {distance} multiplies the usual distance. Give 0.01 to 100, such as 1.5."
+        )
+    if elevation is not None and not -89 <= elevation <= 89:
+        raise InputError(f"--elevation {elevation} is in degrees above level. Give -89 to 89, such as 20.")
+
+    def around(frame: Frame, count: int) -> list[Camera]:
+        views = orbit(frame, cameras, count=count, width=size[0], height=size[1])
+        return views if elevation is None else [_moved(view, frame, elevation=elevation) for view in views]
+
+    frame, factor = viewing_frame(gaussians, cameras, up), 1.0
+    points, ball = _solid_points(gaussians), cut_out(gaussians)
+    is_object = ball and len(points) and not _fills_the_photos(points, cameras)
+    if ball and is_object and _overflow(points, around(frame, _TRIAL_VIEWS), frame, 1.0) > 1:
+        frame = replace(frame, center=ball[0])
+        factor = max(_overflow(points, around(frame, _TRIAL_VIEWS), frame, _FILL), 1.0)
+    factor *= distance or 1.0
+    views = around(frame, count)
+    views = views if factor == 1 else [_moved(view, frame, factor=factor) for view in views]
+    near = clearance(frame, cameras) * float((views[0].position - frame.center).norm())
+    return [replace(view, near=max(view.near, near)) for view in views]
+
+
+def _moved(view: Camera, frame: Frame, *, factor: float = 1.0, elevation: float | None = None) -> Camera:
+    offset = factor * (as_float64(view.position) - frame.center)
+    if elevation is not None:
+        level, angle = normalize(offset - (offset @ frame.up) * frame.up, dim=0), math.radians(elevation)
+        offset = offset.norm() * (math.cos(angle) * level + math.sin(angle) * frame.up)
+    lens = {"width": view.width, "height": view.height, "fov_degrees": vertical_fov_degrees(view)}
+    return replace(Camera.look_at(frame.center + offset, frame.center, up=frame.up, **lens), near=view.near)
+
+
+def _solid_points(gaussians: Gaussians) -> Tensor:
+    """[S, 3] in the world."""
+    sample = gaussians[:: len(gaussians) // _SAMPLE_SIZE + 1]
+    sample = sample[sample.finite_rows() & (sample.opacities > SOLID_OPACITY)]
+    return as_float64(sample.centres()) + as_float64(sample.origin)
+
+
+def _seen_by(camera: Camera, points: Tensor) -> tuple[Tensor, Tensor]:
+    """Offsets [S, 2] from the axis, which at the picture's edges equal the depths [S]; and those depths."""
+    pose = as_float64(camera.camera_from_world)
+    local = points @ pose[:3, :3].T + pose[:3, 3]
+    return local[:, :2] * as_float64([2 * camera.fx / camera.width, 2 * camera.fy / camera.height]), local[
+        :, 2
+    ]
+
+
+def _fills_the_photos(points: Tensor, cameras: Sequence[Camera]) -> bool:
+    """Whether it reaches three edges of a typical photo, as a room, a facade or the ground does."""
+    edges = []
+    for camera in cameras[:: len(cameras) // _TRIAL_VIEWS + 1]:
+        offsets, depths = _seen_by(camera, points)
+        beyond = (torch.cat([offsets, -offsets], dim=1) > _FILL * depths[:, None]).double().mean(dim=0)
+        edges.append(int((beyond > _STRAYS).sum()))
+    return bool(edges) and sorted(edges)[len(edges) // 2] >= 3
+
+
+def _overflow(points: Tensor, views: Sequence[Camera], frame: Frame, fill: float) -> float:
+    """The factor on their distance at which all the views have the points within `fill` of the picture."""
+    factors = []
+    for view in views:
+        offsets, depths = _seen_by(view, points)
+        backward = (offsets.abs().amax(dim=1) / fill - depths).quantile(1 - _STRAYS)
+        factors.append(1 + float(backward / (as_float64(view.position) - frame.center).norm()))
+    return max(factors)
