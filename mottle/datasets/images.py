@@ -172,7 +172,7 @@ def turned_box(box: Box, size: tuple[int, int], exif_orientation: int) -> Box:
 def decode(image: Image.Image, *, turned: bool, managed: bool = True) -> Image.Image:
     """8-bit RGB, or RGBA if any pixel is not opaque; as stored, or upright if `turned`.
 
-    It is converted to sRGB, unless it holds other values than colours and is not to be `managed`.
+    It is converted to sRGB, unless it is not to be `managed`: a mask, say, holds no colours.
     """
     space = color_space_of(image) if managed else None
     facing, upright = orientation(image), image.format == "TIFF"

@@ -16,6 +16,8 @@ from PIL import Image
 
 from mottle.datasets import images
 from mottle.datasets.capture import View
+from mottle.datasets.color.converting import ColorSpace, to_srgb
+from mottle.datasets.color.tags import color_space_of
 from mottle.datasets.lens import Calibration
 from mottle.datasets.masks import decode_mask
 from mottle.datasets.pinholes import Pinhole, longest_side
@@ -124,9 +126,12 @@ def _load_photo(
             # A JPEG can be decoded at a half, a quarter or an eighth of its size, for that much less work.
             draft = file.draft(None, needed[::-1] if first.turned else needed)
             extent = draft and images.turned_box(draft[1], file.size, facing if first.turned else 1)
-            image = images.decode(file, turned=first.turned)
+            # Colours are converted once there are fewer pixels, unless a background in sRGB is mixed in before.
+            is_plain = file.mode == "RGB" and not file.has_transparency_data
+            space = color_space_of(file) if is_plain else None
+            image = images.decode(file, turned=first.turned, managed=not is_plain)
     else:
-        stored, facing, extent = still.size, 1, None
+        stored, facing, extent, space = still.size, 1, None, None
         _check_size(first, stored)
         image = still.picture(needed if first.lens else (cameras[0].width, cameras[0].height))
     # Compositing is linear, so doing it first equals resizing premultiplied colours.
@@ -142,7 +147,7 @@ def _load_photo(
         pinholes = tuple(_pinhole(view, limit) for view in views)
         sources = [layers.warped(warp) for warp in warps(first.lens, pinholes)]
     return [
-        (camera, source.resized((camera.width, camera.height)).photo(background))
+        (camera, source.resized((camera.width, camera.height)).photo(space, background))
         for camera, source in zip(cameras, sources, strict=True)
     ]
 
@@ -176,8 +181,11 @@ class _Layers:
             seen=None if warp.seen is None else Image.fromarray(warp.seen * np.uint8(255)),
         )
 
-    def photo(self, background: tuple[float, float, float]) -> Photo:
-        color, alpha = np.array(self.color), None if self.alpha is None else np.array(self.alpha)
+    def photo(self, space: ColorSpace | None, background: tuple[float, float, float]) -> Photo:
+        color, alpha = (
+            np.array(to_srgb(self.color, space)),
+            None if self.alpha is None else np.array(self.alpha),
+        )
         if self.seen is not None:  # only now, or resizing would mix the background into what is kept
             color[np.asarray(self.seen) < 255] = [round(255 * channel) for channel in background]
         kept = [np.asarray(layer) == 255 for layer in (self.keep, self.seen) if layer is not None]
