@@ -1,9 +1,8 @@
-"""Reads a capture, whatever its layout. No photo is decoded and nothing is written."""
+"""Reads a capture, whatever its layout. Nothing is written, and of photos only the headers are decoded."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import chain
 from pathlib import Path
 from typing import get_args
 
@@ -11,16 +10,12 @@ import numpy as np
 
 from mottle.datasets import inria, meshroom, nerfies, opensfm, panoptic
 from mottle.datasets.capture import Capture, View
-from mottle.datasets.colmap.reader import find_models, model_folders, read_colmap
+from mottle.datasets.colmap.reader import find_models, read_colmap
 from mottle.datasets.duplicates import without_copies
 from mottle.datasets.finding import (
-    RUN_FOLDERS,
-    VIDEO_SUFFIXES,
     MissingPhotosError,
     child,
     files_in,
-    photos_under,
-    videos_in,
 )
 from mottle.datasets.llff import POSES_FILE, read_llff
 from mottle.datasets.masks import MaskUse, with_masks
@@ -28,17 +23,18 @@ from mottle.datasets.metashape.reader import is_metashape, read_metashape
 from mottle.datasets.multiview import camera_videos, read_multiview
 from mottle.datasets.notes import listed
 from mottle.datasets.realityscan import is_realityscan, read_realityscan
-from mottle.datasets.recognising import PROJECT_SUFFIXES, scene_kind, unread_cameras
+from mottle.datasets.recognising import PROJECT_SUFFIXES, unread_cameras
+from mottle.datasets.refusals import NoPosesError, why_no_camera_file, why_no_capture
 from mottle.datasets.registration import in_one_system
 from mottle.datasets.sequence import as_sequence, check_unsolved
 from mottle.datasets.source import list_source
 from mottle.datasets.strays import warnings_about
 from mottle.datasets.transforms.reader import MAIN_FILES, read_transforms
 from mottle.errors import InputError
-from mottle.files import is_own_output, is_run, user_path
+from mottle.files import user_path
+from mottle.formats.recognition import describe_scene
 from mottle.scene.camera import Camera
 
-_EXPECTED = "a folder of photos, alone or with their cameras (a COLMAP model or a transforms.json, say)"
 _MOVING_FILES = (panoptic.TRAIN_FILE, POSES_FILE, nerfies.MAIN_FILE)
 _FILE_READERS = {
     ".json": read_transforms,
@@ -54,16 +50,6 @@ _JSON_READERS = {
     meshroom.is_meshroom: meshroom.read_meshroom,
 }
 CAMERA_FILE_SUFFIXES = frozenset(_FILE_READERS) | PROJECT_SUFFIXES
-
-
-class NoPosesError(InputError):
-    """Photos or video whose cameras have yet to be solved."""
-
-    def __init__(self, path: Path, what: str = "has photos but no camera poses") -> None:
-        super().__init__(
-            f"{path} {what}. Solve them with `mottle poses {path} --out DIR` and give DIR, "
-            "or let `mottle train` do so."
-        )
 
 
 def read_capture(
@@ -127,7 +113,7 @@ def _read_folder(path: Path, moved: Path | None) -> Capture:
             capture.notes.append(f"Using {name}, not {listed(others)}; give a camera file to choose it.")
         capture.notes.extend(map(str, failures))
         return capture
-    raise failures[0] if failures else _why_no_capture(path)
+    raise failures[0] if failures else why_no_capture(path, _looks_like_capture)
 
 
 def _sources(path: Path, moved: Path | None = None) -> Iterator[tuple[str, Callable[[], Capture]]]:
@@ -170,76 +156,10 @@ def _reader_of_moving(file: Path) -> Callable[[Path], Capture] | None:
 
 def _read_file(path: Path) -> Capture:
     suffix = path.suffix.lower()
-    if not path.exists():
-        raise InputError(f"{path} does not exist. Give {_EXPECTED}.")
-    if unread := unread_cameras(path):
-        raise InputError(f"{path} is {unread[0]}, which Mottle does not read. {unread[1]}.")
-    if suffix in _FILE_READERS and path.is_file():
-        _refuse_scene(path)
-        readers = (read for knows, read in _JSON_READERS.items() if suffix == ".json" and knows(path))
-        return (_reader_of_moving(path) or next(readers, _FILE_READERS[suffix]))(path)
-    if suffix in VIDEO_SUFFIXES:
-        raise NoPosesError(path, "is a video, which has no camera poses")
-    if suffix in (".zip", ".tar", ".gz", ".tgz", ".7z"):
-        raise InputError(f"{path} is an archive. Unpack it and give the folder.")
-    if path.stem.lower() in ("cameras", "images", "points3d"):
-        raise InputError(f"{path} is one file of a capture. Give its folder, {path.parent}.")
-    raise InputError(f"{path} is a file, not a capture. Give {_EXPECTED}.")
-
-
-def _refuse_scene(path: Path) -> None:
-    if kind := scene_kind(path):
-        raise InputError(f"{path} is {kind}, not a capture. Give the photos that it was trained from.")
-
-
-def _why_no_capture(path: Path) -> InputError:
-    entries = sorted(entry for entry in path.iterdir() if not entry.name.startswith("."))
-    names = {entry.name.lower() for entry in entries}
-    if not entries:
-        return InputError(f"{path} is empty. Give {_EXPECTED}.")
-    # A run may have been written into the folder of its photos.
-    has_footage = is_run(path) and not all(map(is_own_output, chain(photos_under(path), videos_in(path))))
-    if not has_footage and (is_run(path) or {"scene.ply", "previews"} <= names):
-        return InputError(
-            f"{path} is the output of a training run, not a capture. Give the folder it was trained from."
-        )
-    _refuse_scene(path)
-    for folder in model_folders(path):
-        for found in files_in(folder, ".bin") + files_in(folder, ".txt"):
-            if lacking := {"cameras": "images", "images": "cameras"}.get(found.stem.lower()):
-                return InputError(
-                    f"The COLMAP model in {folder} lacks {lacking}{found.suffix}. Copy or export all of it."
-                )
-    if names & {"transforms_test.json", "transforms_val.json"}:
-        return InputError(f"{path} has held-out frames but no {MAIN_FILES[0]}. Copy the whole capture.")
-    if panoptic.TEST_FILE in names:
-        return InputError(f"{path} has held-out frames but no {panoptic.TRAIN_FILE}. Copy the whole capture.")
-    if "rgb" in names and len(parts := names & {"camera", nerfies.MAIN_FILE}) == 1:
-        lacking = "camera" if nerfies.MAIN_FILE in parts else nerfies.MAIN_FILE
-        return InputError(f"{path} is laid out as for Nerfies, but has no {lacking}. Copy the whole capture.")
-    if odd := [name for name in sorted(names) if name.startswith("transforms") and ".json" in name]:
-        return InputError(f"{path} has {odd[0]} but no {MAIN_FILES[1]}. Rename it.")
-    ours = RUN_FOLDERS if has_footage else ()
-    if inner := [entry.name for entry in entries if entry.name not in ours and _looks_like_capture(entry)]:
-        return InputError(
-            f"{path} is not a capture itself, but holds {listed(inner)}. Give {path / inner[0]}, say."
-        )
-    if path.name.lower().startswith("images") and _looks_like_capture(path.parent):
-        return InputError(
-            f"{path} holds only the photos of a capture. Give the folder above it, {path.parent}."
-        )
-    unread, has_photos = unread_cameras(path), next(photos_under(path), None)
-    if unread and has_photos:
-        return NoPosesError(
-            path, f"has {unread[0]}, which Mottle does not read. {unread[1]}, or else start from the photos"
-        )
-    if unread:
-        return InputError(f"{path} has {unread[0]}, which Mottle does not read. {unread[1]}.")
-    if has_photos:
-        return NoPosesError(path)
-    if videos_in(path):
-        return NoPosesError(path, "has video but no camera poses")
-    return InputError(f"{path} has neither photos nor camera poses. Give {_EXPECTED}.")
+    if suffix not in _FILE_READERS or not path.is_file() or unread_cameras(path) or describe_scene(path):
+        raise why_no_camera_file(path)
+    readers = (read for knows, read in _JSON_READERS.items() if suffix == ".json" and knows(path))
+    return (_reader_of_moving(path) or next(readers, _FILE_READERS[suffix]))(path)
 
 
 def _looks_like_capture(path: Path) -> bool:

@@ -1,10 +1,8 @@
-"""Names what a folder or a file is when it is no capture that Mottle reads, with a remedy that can work."""
+"""Names the projects and camera files of other tools that Mottle does not read, each with a remedy."""
 
-from itertools import islice
 from pathlib import Path
 
-from mottle.datasets.finding import child, files_in, is_sog_folder, photos_under
-from mottle.datasets.source import MIN_PICTURES
+from mottle.datasets.finding import child, files_in
 from mottle.datasets.text_files import beginning
 
 _AS_COLMAP = "Export its cameras as a COLMAP model"
@@ -46,15 +44,3 @@ def unread_cameras(path: Path) -> tuple[str, str] | None:
     folders = [folder for folder in (path, child(path, "images")) if folder.is_dir()]
     sidecars = [file for folder in folders for file in files_in(folder, ".xmp")[:1]]
     return _SIDECARS if any("xcr:Rotation" in beginning(file) for file in sidecars) else None
-
-
-def scene_kind(path: Path) -> str | None:
-    """What the folder or JSON file `path` is, if it is a trained scene."""
-    if path.is_dir() and next(path.glob("point_cloud/iteration_*/point_cloud.ply"), None):
-        return "the output of another Gaussian splatting trainer"
-    if path.is_dir() and len(list(islice(photos_under(path), MIN_PICTURES))) == MIN_PICTURES:
-        return None  # photos, among which a scene was saved
-    folder, name = (path, None) if path.is_dir() else (path.parent, path.name.lower())
-    if name in (None, "lod-meta.json") and child(folder, "lod-meta.json").is_file():
-        return "a streamed SOG scene"
-    return "a SOG scene" if name in (None, "meta.json") and is_sog_folder(folder) else None

@@ -16,31 +16,23 @@ _FAR = 1e5  # metres or more, as between the origins of two systems for the Eart
 
 def in_one_system(capture: Capture) -> Capture:
     """`capture` with its points converted or left out if need be. Cameras that are placed in degrees are refused."""
-    cameras = np.stack(
-        [view.camera.position.numpy() for view in capture.views[:: len(capture.views) // 500 + 1]]
-    )
+    sample, views, cameras = _samples(capture.points, capture.views)
     width = np.ptp(cameras[:, :2], axis=0).max()
     if len(cameras) >= ENOUGH_CAMERAS and np.abs(cameras[0, :2]).max() > 1000 * width and _is_needle(cameras):
         raise InputError(
             f"The cameras of {capture.path} are placed by longitude and latitude, which are no lengths. "
             "Export them in a local or projected coordinate system, in metres."
         )
-    if len(sample := capture.points[:: len(capture.points) // 2000 + 1]) < ENOUGH_POINTS:
-        return capture
     # A solver's own points are trusted, unless they are plainly in another system.
-    if not (_is_needle(sample) or _is_far(sample, cameras)):
-        if len(sample) >= 100 and 50 * _in_view(
-            sample, capture.views[:: len(capture.views) // 500 + 1]
-        ).sum() <= len(sample):
-            capture.notes.append(
-                "The cameras see hardly any of the points. Are both in the same coordinate system?"
-            )
-        return capture
-    if (
-        points := registered(capture.points, capture.views, "the capture's point cloud", capture.notes)
-    ) is None:
-        return replace(capture, points=capture.points[:0], point_colors=capture.point_colors[:0])
-    return replace(capture, points=points)
+    if len(sample) >= ENOUGH_POINTS and (_is_needle(sample) or _is_far(sample, cameras)):
+        points = registered(capture.points, capture.views, "the capture's point cloud", capture.notes)
+        points = capture.points[:0] if points is None else points
+        return replace(capture, points=points, point_colors=capture.point_colors[: len(points)])
+    if len(sample) >= 100 and 50 * _in_view(sample, views).sum() <= len(sample):
+        capture.notes.append(
+            "The cameras see hardly any of the points. Are both in the same coordinate system?"
+        )
+    return capture
 
 
 def registered(
@@ -53,8 +45,7 @@ def registered(
     """The points of `name` as they are, or converted to suit the cameras, or None with a note that says why."""
     if not len(positions):
         return None
-    sample, views = positions[:: len(positions) // 2000 + 1], views[:: len(views) // 500 + 1]
-    cameras = np.stack([view.camera.position.numpy() for view in views])
+    sample, views, cameras = _samples(positions, views)
     if (cause := _mismatch(sample, views, cameras)) is None:
         return positions
     try:
@@ -73,6 +64,16 @@ def registered(
         f"Left out {name}, since {cause}. Export the points in the same coordinate system as the cameras."
     )
     return None
+
+
+def _samples(points: np.ndarray, views: Sequence[View]) -> tuple[np.ndarray, Sequence[View], np.ndarray]:
+    """Some of the points, some of the views, and the positions of those."""
+    views = views[:: len(views) // 500 + 1]
+    return (
+        points[:: len(points) // 2000 + 1],
+        views,
+        np.stack([view.camera.position.numpy() for view in views]),
+    )
 
 
 def _mismatch(points: np.ndarray, views: Sequence[View], cameras: np.ndarray) -> str | None:

@@ -225,16 +225,22 @@ def test_holdout_takes_every_kth_view_from_the_first(tmp_path):
     [
         ("lod-meta.json", ".", "streamed SOG scene"),
         ("lod-meta.json", "lod-meta.json", "streamed SOG scene"),
-        ("meta.json", ".", "is a SOG scene"),
-        ("point_cloud/iteration_30000/point_cloud.ply", ".", "another Gaussian splatting trainer"),
+        ("meta.json", ".", "finished splat scene"),
+        ("point_cloud/iteration_30000/point_cloud.ply", ".", "finished splat scene"),
+        ("ckpts/ckpt_6999.pt", ".", "PyTorch checkpoint"),
+        ("a.ksplat", "a.ksplat", "ksplat scene"),
         ("site.psx", "site.psx", "Metashape project.*Export Cameras"),
         ("sfm_data.json", "sfm_data.json", "openMVG"),
     ],
 )
 def test_a_scene_or_a_project_is_not_called_photos(tmp_path, file, given, kind):
     (tmp_path / file).parent.mkdir(parents=True, exist_ok=True)
-    (tmp_path / file).write_text('{"means": {}}')
-    write_photo(tmp_path / "0_0/means_l.webp")
+    starts = {".pt": b"PK\3\4 archive/data.pkl", ".ksplat": b"\0\1"}
+    (tmp_path / file).write_bytes(starts.get((tmp_path / file).suffix, b'{"means": {}}'))
+    for number in range(3):
+        write_photo(tmp_path / (f"renders/{number}.png" if "/" in file else f"{number}/means_l.webp"))
+        if "/" not in file:
+            (tmp_path / f"{number}/meta.json").write_text('{"means": {}}')
     with pytest.raises(InputError, match=kind) as caught:
         read_capture(tmp_path / given)
     assert not isinstance(caught.value, NoPosesError)

@@ -16,6 +16,7 @@ from mottle.datasets.finding import (
     child,
     find_photos,
     fullest_folder,
+    images_under,
     photos_under,
     portable,
     view_name,
@@ -105,7 +106,9 @@ def read_colmap(root: Path, models: list[Model], moved: Path | None = None) -> C
         for name, image in zip(names, model.images, strict=True)
         if name in photos
     ]
-    if folder != root and len(shots) < 0.9 * (present := sum(1 for _ in photos_under(folder))):
+    # Telling photos from renders takes a look into each file, so the files are merely counted first.
+    has_more = folder != root and len(shots) < 0.9 * sum(1 for _ in images_under(folder))
+    if has_more and len(shots) < 0.9 * (present := sum(1 for _ in photos_under(folder))):
         notes.append(f"The model has cameras for only {len(shots):,} of the {present:,} photos in {folder}.")
     views = views_from_photos(shots, model.folder, notes)
     points = read_points(model, notes)
