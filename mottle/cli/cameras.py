@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Literal
 from mottle.errors import InputError
 
 if TYPE_CHECKING:
+    from mottle.datasets.capture import Capture
     from mottle.scene.camera import Camera
     from mottle.scene.gaussians import Gaussians
     from mottle.training.run.folder import Run
@@ -14,22 +15,32 @@ Subset = Literal["all", "train", "held-out"]
 
 
 def capture_cameras(
-    gaussians: "Gaussians", run: "Run | None", data: Path | None, holdout: int | None
-) -> tuple[dict[str, "Camera"], set[str], Path | None]:
-    """The cameras by name, the names that are held out, and the folder of the photos."""
+    scene: Path, gaussians: "Gaussians", run: "Run | None", data: Path | None, holdout: int | None
+) -> tuple[dict[str, "Camera"], set[str], "Capture | None"]:
+    """The cameras by name, the names that are held out, and the capture if `data` gives one."""
     from mottle.cli.scenes import capture_for
 
     if holdout is not None and holdout < 2:
         raise InputError(f"--holdout {holdout} holds out every view or none. Use 2 or more, such as 8.")
-    if data is not None:
-        capture = capture_for(gaussians, data, run)
+    capture = None if data is None else capture_for(gaussians, data, run)
+    if capture is not None:
         cameras = {view.name: view.camera for view in capture.views}
-        held_out, folder = set(run.held_out if run else capture.test_names), capture.path
+        held_out = set(run.held_out if run else capture.test_names)
     elif run is not None:
-        cameras, held_out, folder = run.cameras, set(run.held_out), run.capture
+        cameras, held_out = run.cameras, set(run.held_out)
     else:
-        return {}, set(), None
-    return cameras, set(sorted(cameras)[::holdout]) if holdout else held_out, folder
+        cameras, held_out = _inria_cameras(scene), set()
+    return cameras, set(sorted(cameras)[::holdout]) if holdout else held_out, capture
+
+
+def _inria_cameras(scene: Path) -> dict[str, "Camera"]:
+    """Those of an output folder of Inria's trainer, if `scene` is one, or its point_cloud/iteration_N/*.ply."""
+    from mottle.datasets import inria
+
+    above = scene.absolute().parents
+    folder = above[2] if len(above) > 2 and above[1].name == "point_cloud" else scene
+    file = folder / inria.MAIN_FILE
+    return inria.inria_cameras(file) if file.is_file() and inria.is_inria(file) else {}
 
 
 def choose_cameras(

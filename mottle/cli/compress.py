@@ -17,6 +17,7 @@ def command(
     data: Path | None = None,
     compression: CompressSettings = CompressSettings(),
     masks: Masks | None = None,
+    keep_location: bool = False,
     overwrite: bool = False,
     device: str = "auto",
     json: bool = False,
@@ -29,14 +30,16 @@ def command(
             if it can hold the scene's motion.
         data: The capture; a run remembers its own. Without one, renders of the scene stand in for photos.
         masks: How to read the capture's masks. Auto ignores what is black in them, and inverted what is white.
+        keep_location: Keep a geo-referenced scene's place in the file. A plain PLY of Gaussians always has it.
         overwrite: Replace the file if it exists.
         device: auto, cpu, cuda or cuda:N.
         json: Print one JSON object.
     """
     from mottle.cli.devices import choose_device
-    from mottle.cli.scenes import capture_as_trained, files_written, lost_capture, open_scene, scene_files
+    from mottle.cli.scenes import capture_as_trained, lost_capture, open_scene, scene_files
     from mottle.cli.training_report import with_bar
     from mottle.export.compressing import compress_scene, is_native_path
+    from mottle.export.exporting import files_written
     from mottle.gpu.devices import device_name
 
     compression.check()
@@ -57,12 +60,14 @@ def command(
         file=sys.stderr,
     )
     report = compress_scene(
-        source.gaussians.to(chosen),
+        source.gaussians,
         out,
         compression,
         capture=capture,
         run=run,
         source=source,
+        keep_location=keep_location,
+        device=chosen,
         watch=lambda tuning, steps: with_bar(tuning, 0, steps) if steps else tuning,
     )
     print(dumps(report.to_json()) if json else report)

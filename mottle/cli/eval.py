@@ -42,6 +42,7 @@ def command(
     """
     from mottle.cli.devices import choose_device
     from mottle.cli.scenes import capture_as_trained, lost_capture, open_scene
+    from mottle.export.restoring import restore_location
     from mottle.metrics.evaluation import evaluate
     from mottle.metrics.perceptual import Lpips, missing
 
@@ -73,7 +74,7 @@ def command(
     lacking = missing(network, side) if lpips == "auto" else None
 
     scores = evaluate(
-        opened.in_capture_frame(),
+        restore_location(opened, capture).in_capture_frame(),
         capture,
         holdout=holdout or trained.get("holdout"),
         max_size=max_size,

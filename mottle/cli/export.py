@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from mottle.cli.progress import tracked
-from mottle.cli.scenes import files_written, open_scene, scene_files
+from mottle.cli.scenes import open_scene, scene_files
 from mottle.cli.times import Span, check_times, stretch_of
 from mottle.errors import InputError
 from mottle.files import check_outputs, staged
@@ -45,6 +45,7 @@ def command(
     input_axes: Literal["rub", "rdf"] | None = None,
     background: Background | None = None,
     offline: bool = False,
+    keep_location: bool = False,
     overwrite: bool = False,
     device: str = "auto",
 ) -> None:
@@ -63,9 +64,9 @@ def command(
         sh_degree: Drop the view-dependent colour above this degree.
         keep_neural: Keep a neural scene's decoder, in a PLY. Otherwise it is baked into harmonics.
         bake_steps: Steps of that baking; by default 3,000 on a GPU and 1,000 on a CPU.
-        upright: Level the scene and centre it. The default, but for plain PLY or your own transform.
+        upright: Level the scene and centre it. The default, but for plain PLY, --rotate or --translate.
         no_upright: Keep the frame of SCENE.
-        up: The direction that is up in SCENE, such as 0 0 1. By default a run's cameras tell; else -Y.
+        up: The direction that is up in SCENE, such as 0 0 1. By default the file or a run's cameras tell; else -Y.
         scale: Multiply all lengths by this.
         rotate: Then turn by so many degrees about the fixed x, y and z axes, in that order.
         translate: Then shift by this.
@@ -75,6 +76,7 @@ def command(
         input_axes: The axes of SCENE if that is an SPZ file; give rdf if it comes out upside down.
         background: The colour behind the scene in a page. By default the one that a run was trained on, else black.
         offline: Write a page that needs no internet connection, without view-dependent colour.
+        keep_location: Keep a geo-referenced scene's place in the file. A plain PLY of Gaussians always has it.
         overwrite: Replace files that exist.
         device: Where to compute: auto, cpu, cuda or cuda:N. A GPU matters for SOG.
     """
@@ -82,6 +84,7 @@ def command(
     from mottle.export.exporting import (
         Export,
         export_suffix,
+        files_written,
         format_of,
         numbered,
         require_room_for_a_decoder,
@@ -135,7 +138,7 @@ def command(
         form = offline_format(color)
     else:
         form = format_of(out, color, sog_quality, spz_version, spz_axes)
-    export = Export(source, form, cameras, edits, choose_device(device))
+    export = Export(source, form, cameras, edits, choose_device(device), keep_location)
     stretch = stretch_of(scene, source.gaussians, span, time=time, sequence=sequence or None)
     count = frames or round(stretch.frames) if stretch and sequence else 0
     files = numbered(out, count) if count else [out]

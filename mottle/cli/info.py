@@ -1,6 +1,7 @@
 """`mottle info`."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import asdict
 from json import dumps
 from pathlib import Path
@@ -42,13 +43,12 @@ def _image_facts(path: Path) -> dict[str, Any]:
 def _is_scene(path: Path) -> bool:
     from mottle.datasets.finding import VIDEO_SUFFIXES
     from mottle.datasets.reading import CAMERA_FILE_SUFFIXES
-    from mottle.formats.names import SCENE_FILE
-    from mottle.formats.sog import META_FILE
-    from mottle.training.run.folder import RUN_FILE
+    from mottle.files import is_run
+    from mottle.formats.recognition import holds_scene
 
     if path.is_file():
-        return path.name == META_FILE or path.suffix.lower() not in CAMERA_FILE_SUFFIXES | set(VIDEO_SUFFIXES)
-    return any((path / name).is_file() for name in (RUN_FILE, SCENE_FILE, META_FILE))
+        return holds_scene(path) or path.suffix.lower() not in CAMERA_FILE_SUFFIXES | set(VIDEO_SUFFIXES)
+    return is_run(path) or holds_scene(path)
 
 
 def _scene_facts(path: Path) -> dict[str, Any]:
@@ -64,6 +64,12 @@ def _scene_facts(path: Path) -> dict[str, Any]:
     if len(gaussians):
         centres = gaussians.centres()
         facts |= {"low": centres.amin(dim=0).tolist(), "high": centres.amax(dim=0).tolist()}
+    if gaussians.up is not None:
+        facts["up"] = list(gaussians.up)
+    if gaussians.antialiased:
+        facts["antialiased"] = True
+    if gaussians.attributes:
+        facts["attributes"] = list(gaussians.attributes)
     if gaussians.motion is not None:
         facts |= asdict(gaussians.clip) | {"basis": asdict(gaussians.basis)}
         facts |= {"still": int(gaussians.still_rows().sum()), "most_at_once": most_at_once(gaussians)}
@@ -94,9 +100,18 @@ def _capture_facts(path: Path, dynamic: bool) -> dict[str, Any]:
 
 def _as_text(value: Any) -> str:
     if isinstance(value, dict):
-        return ", ".join(f"{name}: {each}" for name, each in value.items())
+        return ", ".join(f"{name}: {each}" for name, each in _flattened(value))
     if isinstance(value, list):
-        return " ".join(f"{each:.8g}" for each in value)
+        return " ".join(each if isinstance(each, str) else f"{each:.8g}" for each in value)
     if isinstance(value, float):
         return f"{value:.6g}"
-    return f"{value:,}" if isinstance(value, int) else str(value)
+    return f"{value:,}" if type(value) is int else str(value)
+
+
+def _flattened(values: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    """Of a group of settings, such as the learning rates, only those that were set."""
+    for name, value in values.items():
+        if isinstance(value, dict):
+            yield from ((f"{name}.{inner}", each) for inner, each in value.items() if each is not None)
+        else:
+            yield name, value

@@ -26,6 +26,7 @@ def command(
     settings: MeshSettings = MeshSettings(),
     time: float | None = None,
     no_upright: bool = False,
+    keep_location: bool = False,
     overwrite: bool = False,
     device: str = "auto",
 ) -> None:
@@ -37,11 +38,13 @@ def command(
         data: The capture whose cameras look at the scene; a run remembers its own.
         time: Which instant of a moving scene, from 0 (first frame, the default) to 1 (last).
         no_upright: Keep a GLB file in the scene's frame, as PLY and OBJ files always are.
+        keep_location: Keep a geo-referenced scene's place in the file.
         overwrite: Replace the file if it exists.
         device: Where to render depth: auto, cpu, cuda or cuda:N.
     """
     from mottle.cli.devices import choose_device
     from mottle.export.exporting import size_in_words
+    from mottle.export.restoring import restore_location
     from mottle.gpu.memory import is_out_of_memory
     from mottle.meshing.extracting import extract_mesh
     from mottle.meshing.writing import mesh_suffix, write_mesh
@@ -58,10 +61,11 @@ def command(
     if stretch_of(scene, opened.gaussians, None, time=time) and time is None:
         print(f"{scene} moves, and this is its first frame. Choose another with --time.", file=sys.stderr)
     if data is not None:
-        cameras = [view.camera for view in capture_for(opened.gaussians, data, run).split(None)[0]]
+        capture = capture_for(opened.gaussians, data, run)
+        opened, cameras = restore_location(opened, capture), [view.camera for view in capture.split(None)[0]]
     elif not (cameras := training_cameras(run)):
         print(f"{scene} has no cameras, so some are placed around it. --data does better.", file=sys.stderr)
-    gaussians = opened.in_capture_frame() if cameras else opened.gaussians
+    gaussians, cameras = opened.gaussians, opened.cameras_in_file_frame(cameras) if cameras else []
 
     began = perf_counter()
     try:
@@ -83,12 +87,13 @@ def command(
             f"There is too little memory to mesh {scene} on {chosen}. Lower --resolution, or keep a part of the "
             f"scene with `mottle export --crop`{', or use --device cpu' * (chosen.type == 'cuda')}."
         ) from error
-    write_mesh(
-        mesh, out, upright=None if no_upright else estimate_frame(gaussians, cameras).upright_from_world
-    )
+    upright = None if no_upright else estimate_frame(gaussians, cameras).upright_from_world
+    notes = write_mesh(mesh, out, upright=upright, keep_location=keep_location)
     print(
         f"Wrote {out}: {len(mesh.triangles):,} triangles, {len(mesh.vertices):,} vertices, "
-        f"{size_in_words(out.stat().st_size)}, in {perf_counter() - began:.1f} s."
+        f"{size_in_words(out.stat().st_size)}, in {perf_counter() - began:.1f} s.",
+        *notes,
+        sep="\n  ",
     )
 
 

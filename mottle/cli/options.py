@@ -43,6 +43,7 @@ _OWN_PLACEHOLDERS = {
         "time": "T",
     },
     **{"device": "NAME", "host": "ADDRESS", "holdout": "K", "target_mb": "MB", "config": "FILE"},
+    **{"elevation": "DEGREES"},
 }
 
 

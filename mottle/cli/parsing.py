@@ -4,7 +4,7 @@ import argparse
 import inspect
 import re
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import is_dataclass, replace
+from dataclasses import replace
 from difflib import get_close_matches
 from functools import partial
 from importlib.metadata import PackageNotFoundError, version
@@ -152,7 +152,7 @@ def _call(command: Command, given: dict[str, Any]) -> Callable[[], None]:
 
 def _filled(default: Any, given: Any) -> Any:
     """`given`, or for a dataclass its default with the fields that were given."""
-    if isinstance(default, type) or not is_dataclass(default):
+    if not isinstance(given, dict):
         return given
     return replace(default, **{name: _filled(getattr(default, name), value) for name, value in given.items()})
 

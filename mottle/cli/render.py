@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Literal
 
@@ -44,6 +45,8 @@ def command(
     background: Literal["black", "white", "transparent"] | None = None,
     layer: Literal["color", "depth", "median-depth", "normal", "alpha"] = "color",
     up: tuple[float, float, float] | None = None,
+    distance: float | None = None,
+    elevation: float | None = None,
     overwrite: bool = False,
     device: str = "auto",
 ) -> None:
@@ -71,15 +74,19 @@ def command(
         background: By default the run's, or black. Transparent needs PNG.
         layer: What to draw.
         up: The direction that is up in an orbit, such as 0 0 1. By default the cameras tell; else about -Y.
+        distance: Orbit at this multiple of the usual distance.
+        elevation: Orbit at so many degrees above level. By default the cameras tell; else 20.
         overwrite: Replace pictures or a video that exist.
         device: auto, cpu, cuda or cuda:N.
     """
     from mottle.cli.devices import choose_device
     from mottle.cli.scenes import footage_of, open_scene
+    from mottle.export.restoring import restore_location
     from mottle.rasterizer.drawing import Drawer
     from mottle.scene.backgrounds import BACKGROUNDS
     from mottle.scene.paths import read_camera_path
-    from mottle.viewer.filming import Film, orbit_of
+    from mottle.viewer.filming import Film
+    from mottle.viewer.orbiting import orbit_of
     from mottle.viewer.pictures import Style, picture_of
     from mottle.viewer.video import check_fps, write_video
 
@@ -88,19 +95,28 @@ def command(
     check_times(time, span, frames)
     _check_playing(fixed, time, speed, frames)
     _check_options(out, kind, path, cameras, view, background)
+    if (path or cameras or view) and (distance, elevation) != (None, None):
+        raise InputError(
+            "--distance and --elevation shape an orbit. Leave them out with --path, --cameras or --view."
+        )
     _check_size(width, height)
     if kind != "folder":  # whose files depend on the cameras
         check_outputs([out], overwrite=overwrite)
     target = choose_device(device)
     route = None if path is None else read_camera_path(path)
     file, run = open_scene(scene)
-    known, held_out, photos = capture_cameras(file.gaussians, run, data, holdout)
+    known, held_out, capture = capture_cameras(scene, file.gaussians, run, data, holdout)
+    # With no capture, a path comes from the viewer on this same file, which showed it without its location.
+    file = restore_location(file, capture) if capture else replace(file, withheld_location=None)
     gaussians = file.in_capture_frame() if known or route else file.gaussians
     stretch = stretch_of(scene, gaussians, span, fixed=fixed or None, time=time, speed=speed)
     film = Film(stretch, fps, frames or (1 if kind == "still" else None), time, speed or 1.0)
 
     def orbiting(count: int) -> list["Camera"]:
-        return orbit_of(gaussians, list(known.values()), up, count, _size(*DEFAULT_SIZE, width, height))
+        size = _size(*DEFAULT_SIZE, width, height)
+        return orbit_of(
+            gaussians, list(known.values()), up, count, size, distance=distance, elevation=elevation
+        )
 
     chosen = choose_cameras(scene, known, held_out, cameras, view) if cameras or view else {}
     if stretch is not None and (fixed or (kind == "video" and len(chosen) == 1 and time is None)):
@@ -117,7 +133,11 @@ def command(
         raise InputError(f"{out} holds one picture, not {len(shots)}. Give --out a folder or a video.")
 
     files = _files(out, shots) if kind == "folder" else [out]
-    check_outputs(files, overwrite=overwrite, reads=footage_of(photos))
+    check_outputs(
+        files,
+        overwrite=overwrite,
+        reads=footage_of(capture.path if capture else run.capture if run else None),
+    )
 
     background = background or (run.settings.get("background", "black") if run else "black")
     style = Style(layer, BACKGROUNDS.get(background), antialiased=file.antialiased)

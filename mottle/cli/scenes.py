@@ -23,17 +23,19 @@ def open_scene(
 ) -> tuple["SceneFile", "Run | None"]:
     """Read a run folder or a scene file, and say on standard error what was assumed or left out.
 
-    A command that draws the scene with a capture's cameras takes `in_capture_frame()`, not `gaussians`.
+    A command that draws the scene with a capture's cameras takes `in_capture_frame()`, not `gaussians`, and first
+    passes the file through `restore_location`.
     """
     from mottle.datasets.finding import VIDEO_SUFFIXES
     from mottle.formats.reading import read_scene
+    from mottle.formats.recognition import holds_scene
     from mottle.training.run.folder import locate_scene
 
     file, run = locate_scene(path)
     try:
         scene = read_scene(file, spz_axes=spz_axes)
     except InputError as error:
-        if file.is_dir() or file.suffix.lower() in VIDEO_SUFFIXES:
+        if (file.is_dir() or file.suffix.lower() in VIDEO_SUFFIXES) and not holds_scene(file):
             raise InputError(f"{error} If it is a capture, first: mottle train {path} --out RUN") from error
         raise
     for note in scene.notes:
@@ -43,14 +45,9 @@ def open_scene(
 
 def scene_files(scene: Path) -> list[Path]:
     """What the SCENE argument may stand for, which no output may replace."""
-    from mottle.formats.names import SCENE_FILE
+    from mottle.formats.recognition import scene_file_in
 
-    return [scene, scene / SCENE_FILE]
-
-
-def files_written(path: Path) -> list[Path]:
-    """All that an export to `path` may write."""
-    return [path, path.with_name(f"{path.name}.json")] if path.suffix.lower() == ".splat" else [path]
+    return [(scene.is_dir() and scene_file_in(scene)) or scene]
 
 
 def read_run_capture(
@@ -122,7 +119,7 @@ def capture_as_trained(
     """The capture at `data`, or else the run's, with the masks and times of the training. Prints its notes."""
     from mottle.training.run.resuming import changed_cameras
 
-    trained, place = run.settings if run else {}, data or (run and run.capture)
+    trained, place = run.settings if run else {}, data or (run.capture if run else None)
     assert place is not None
     capture = read_run_capture(
         run, place, masks=masks or trained.get("masks", "auto"), dynamic=gaussians.motion is not None

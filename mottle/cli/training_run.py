@@ -16,7 +16,9 @@ from mottle.cli.signals import deferred_stop
 from mottle.cli.training_plan import Plan, plan_training
 from mottle.datasets.capture import Capture
 from mottle.datasets.reading import read_capture
+from mottle.datasets.recognising import unread_cameras
 from mottle.datasets.solved import OtherPosesError, is_solved, read_record
+from mottle.export.restoring import restore_location
 from mottle.files import write_bytes
 from mottle.formats.names import SCENE_FILE
 from mottle.training.distributed import launching
@@ -85,8 +87,9 @@ def _claimed(out: Path) -> Iterator[None]:
 
 def _begin(plan: Plan, out: Path, options: RunOptions, group: Group | None) -> tuple[Trainer, bool]:
     """The trainer, and whether it goes on from a checkpoint."""
-    settings, scene = plan.settings, plan.scene.in_capture_frame() if plan.scene else None
+    settings = plan.settings
     capture = plan.capture or _solve(plan.data, out, settings, options)
+    scene = restore_location(plan.scene, capture).in_capture_frame() if plan.scene else None
     if plan.capture and options.frames is not None and not plan.previous:
         print(f"{capture.path} has its poses already, so --frames changed nothing.", file=sys.stderr)
     for note in capture.notes:
@@ -115,6 +118,12 @@ def _remember_the_photos(photos: Path, solved: Path, out: Path) -> None:
 def _solve(data: Path, out: Path, settings: TrainSettings, options: RunOptions) -> Capture:
     from mottle.cli.poses import solve_with_progress
 
+    if unread := unread_cameras(data):
+        what, remedy = unread
+        print(
+            f"{data} has {what}, which Mottle does not read, so the poses are solved anew. {remedy} to use them.",
+            file=sys.stderr,
+        )
     solve = partial(
         solve_with_progress,
         data,

@@ -1,6 +1,6 @@
 """The one way to the user's files: every command and every writer goes through here. docs/files.md has the rules."""
 
-from mottle.files.marks import MARK, is_own_output, is_run, picture_mark
+from mottle.files.marks import MARK, is_own_output, is_run, is_training_folder, picture_mark
 from mottle.files.outputs import check_output, check_outputs
 from mottle.files.paths import cache_folder, user_path
 from mottle.files.protection import Protection, owning
@@ -15,6 +15,7 @@ __all__ = [
     "check_outputs",
     "is_own_output",
     "is_run",
+    "is_training_folder",
     "owning",
     "picture_mark",
     "recorded_files",

@@ -1,12 +1,14 @@
 """How Mottle knows its own pictures, videos and runs. The mark is inside the file, so it survives a move or a copy."""
 
 import json
+import zipfile
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 MARK = "Drawn by Mottle"  # the comment of a picture or a video
 RUN_FILE = "run.json"
+CHECKPOINT_FILE = "checkpoint.npz"
 PREVIEW_FOLDER = "previews"
 
 _MARKED = (".png", ".jpg", ".jpeg", ".mp4", ".mov", ".mkv", ".webm")
@@ -46,4 +48,13 @@ def is_run(folder: Path) -> bool:
             return (
                 isinstance(fields, dict) and {"version", "capture", "settings", "held_out"} <= fields.keys()
             )
+    return False
+
+
+def is_training_folder(folder: Path) -> bool:
+    """Whether training has written here. A checkpoint still shows that when run.json is lost or damaged."""
+    if is_run(folder):
+        return True
+    with suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(folder / CHECKPOINT_FILE) as archive:
+        return "header.json" in archive.namelist()  # which no archive that NumPy writes has
     return False

@@ -13,14 +13,14 @@ from itertools import islice
 from pathlib import Path
 
 from mottle.errors import InputError
-from mottle.files.marks import is_own_output, is_run
+from mottle.files.marks import is_own_output, is_training_folder
 
 _PICTURES = (".png", ".jpg", ".jpeg")  # Mottle writes no other kinds, so it cannot replace them
 _VIDEOS = (".mp4", ".mov", ".mkv", ".webm")
 _RUN_FILES = re.compile(r"scene\.ply|run\.json|metrics\.json|previews/[0-3]\.png")
 _CAMERA_FILES = re.compile(
     r"transforms(_\w+)?\.json|poses_bounds\.npy|(train|test)_meta\.json|reconstruction\.json|.*\.sfm"
-    r"|cameras\.(bin|txt)|photos_folder\.txt|meshroomcache"
+    r"|cameras\.(bin|txt)|photos_folder\.txt|cfg_args|meshroomcache"
 )
 _CAMERA_FOLDERS = {
     "sparse": ("cameras.*", "*/cameras.*"),
@@ -28,7 +28,7 @@ _CAMERA_FOLDERS = {
     "dense": ("sparse/cameras.*", "sparse/*/cameras.*", "*/sparse/cameras.*"),
     "opensfm": ("reconstruction.json",),
 }
-_PHOTO_FOLDERS = re.compile(r"((dense|colmap)/(\d+/)?)?(images|masks?|rgb|ims|depths?)(_\d+)?/.*")
+_PHOTO_FOLDERS = re.compile(r"((dense|colmap)/(\d+/)?)?(images|masks?|rgb|ims)(_\d+)?/.*")
 _DEEPEST = 4  # folders between a capture and its files, as in dense/0/images/left/1.jpg
 # So many pictures from one camera are taken for a capture: if they are numbered alike, and whatever their names.
 _NUMBERED_SERIES, _SERIES = 3, 8
@@ -50,7 +50,7 @@ class Protection:
     """Judges paths. It remembers the folders that it has looked at, so use one for one moment's questions."""
 
     def __init__(self) -> None:
-        self._is_run = cache(is_run)
+        self._is_run = cache(is_training_folder)
         self._camera_files = cache(_camera_files)
         self._text_of = cache(_text_of)
 

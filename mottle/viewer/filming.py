@@ -10,7 +10,6 @@ from mottle.errors import InputError
 from mottle.scene.camera import Camera
 from mottle.scene.paths import CameraPath
 from mottle.scene.playback import MAX_FRAMES, Stretch, key_frame_times
-from mottle.viewer.orbiting import orbit_of as orbit_of
 
 ORBIT_SECONDS = 6
 

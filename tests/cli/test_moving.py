@@ -92,9 +92,11 @@ def test_a_captures_cameras_see_their_own_times():
     ],
 )
 def test_the_times_of_a_video(film, options, times, places):
-    cameras, _ = film(f"run {options} --out a.mp4")
+    # The run's three cameras would make an orbit sway, and so pass each place twice.
+    scene = "run" if "--view" in options or "--cameras" in options else "scene.ply"
+    cameras, _ = film(f"{scene} {options} --out a.mp4")
     assert [camera.time for camera in cameras] == pytest.approx(times)
-    assert len({tuple(camera.position.tolist()) for camera in cameras}) == places
+    assert len({tuple(camera.position.round(decimals=6).tolist()) for camera in cameras}) == places
 
 
 @pytest.mark.parametrize(
@@ -170,7 +172,7 @@ def test_every_format_takes_a_time_and_a_sequence_and_says_if_it_lost_the_motion
 def test_a_page_gives_back_its_motion(basis, rows):
     scene = replace(mover(basis=basis)[rows], origin=(1e7, 0.0, 0.0))
     write_ply(Path("a.ply"), scene)
-    mottle("export a.ply a.html")
+    mottle("export a.ply a.html --keep-location")
     back = read_scene("a.html").in_capture_frame()
     assert (back.basis, back.clip, int(back.still_rows().sum())) == (basis, scene.clip, 60)
     for time in (0.1, 0.8):

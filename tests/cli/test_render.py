@@ -9,6 +9,7 @@ from mottle.cli.main import main
 from mottle.cli.render import _files
 from mottle.scene.framing import estimate_frame
 from mottle.scene.paths import CameraPath, orbit
+from mottle.viewer.orbiting import orbit_of
 from mottle.viewer.pictures import Style, draw
 from tests.viewer.subjects import alike, ring, subject, write_capture, write_run
 
@@ -79,6 +80,13 @@ def test_up_turns_an_orbit():
     assert not alike(upright, upside_down, 25)
 
 
+def test_distance_and_elevation_move_an_orbit():
+    render("run --out high.png --width 64 --height 48 --distance 2 --elevation 60")
+    [camera] = orbit_of(subject(), ring(), None, 1, (64, 48), distance=2, elevation=60)
+    assert alike(iio.imread("high.png"), draw(subject(), camera, WHITE), 50)
+    assert not is_view(iio.imread("high.png"), 0, decibels=25)
+
+
 def test_a_path_lasts_its_duration_and_fits_an_upright_export(tmp_path):
     main(["export", "run", "upright.glb", "--device", "cpu"])
     render("upright.glb --path path.json --fps 10 --out frames")
@@ -122,6 +130,8 @@ def test_view_names_stay_inside_the_folder_and_apart(tmp_path):
         ("scene.ply --out a --cameras all", "--data"),
         ("scene.ply --out a --data capture --cameras held-out", "no held-out views"),
         ("run --out a.png --up 0 0 0", "no direction"),
+        ("run --out a --cameras all --distance 2", "shape an orbit"),
+        ("run --out a.png --elevation 90", "--elevation 90"),
         ("nothing --out a.png", "does not exist"),
     ],
 )

@@ -89,8 +89,10 @@ def test_a_link_leads_to_no_photo_and_a_linked_photo_is_one(tmp_path):
             mottle.write_picture(PICTURE, tmp_path / name)
 
 
-def test_only_training_writes_a_runs_files(tmp_path):
+@pytest.mark.parametrize("lost", ["run.json", "checkpoint.npz"])
+def test_only_training_writes_a_runs_files(lost, tmp_path):
     run = shutil.copytree(RELEASE / "still", tmp_path / "run")
+    (run / lost).unlink()
     captures.write_photo(run / "previews" / "0.png")
     scene, capture, before = random_gaussians(3), mottle.read_capture(run / "capture"), contents(run)
     for write in (

@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from mottle.errors import DeviceError, InputError, MottleError
+from mottle.files import is_training_folder
 from mottle.formats.names import SCENE_FILE
 from mottle.training.progress import Progress
 from mottle.training.run.folder import CHECKPOINT_FILE, METRICS_FILE
 from mottle.training.run.logs import read_losses, write_losses
 from mottle.training.run.saving import (
-    is_training_folder,
     refuse_foreign_files,
     write_scene,
     write_scene_and_scores,

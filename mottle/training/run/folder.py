@@ -8,6 +8,7 @@ from typing import Any
 from mottle.datasets.few_views import RULE
 from mottle.errors import InputError
 from mottle.files import owning, write_json
+from mottle.files.marks import CHECKPOINT_FILE as CHECKPOINT_FILE
 from mottle.files.marks import PREVIEW_FOLDER as PREVIEW_FOLDER
 from mottle.files.marks import RUN_FILE as RUN_FILE
 from mottle.formats.names import SCENE_FILE
@@ -16,7 +17,6 @@ from mottle.scene.camera import Camera
 FORMAT_VERSION = 1
 
 METRICS_FILE = "metrics.json"
-CHECKPOINT_FILE = "checkpoint.npz"
 SHARD_FOLDER = "checkpoint.shards"
 CAPTURE_FOLDER = "capture"  # poses that the run solved itself
 EARLIER_CAPTURE_FOLDER = "earlier-capture"  # of a run that another is about to replace

@@ -4,7 +4,6 @@ import json
 import os
 import re
 import time
-import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import count
@@ -20,6 +19,7 @@ from mottle.files import (
     Protection,
     is_own_output,
     is_run,
+    is_training_folder,
     owning,
     remove_leftovers,
     remove_recorded,
@@ -86,15 +86,6 @@ def _taken(folder: Path) -> Iterator[Path]:
     refuse_foreign_files(folder)
     with claimed(folder):
         yield folder
-
-
-def is_training_folder(folder: Path) -> bool:
-    """Whether training has written here. A checkpoint still shows that when run.json is lost or damaged."""
-    if is_run(folder):
-        return True
-    with suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(folder / CHECKPOINT_FILE) as archive:
-        return {"header.json", "parameters.means.npy"} <= set(archive.namelist())
-    return False
 
 
 def refuse_foreign_files(folder: Path) -> None:
