@@ -75,6 +75,7 @@ def _are_parallel(directions: Tensor, degrees: float) -> bool:
 
 def _plane_normal(positions: Tensor) -> Tensor | None:
     """Of either sign. None if the positions are too few, or lie along a line, or fill a volume."""
+    positions = positions.unique(dim=0)  # a rig repeats its few cameras in every frame
     if len(positions) < _FEWEST_IN_A_PLANE:
         return None
     _, (length, width, thickness), axes = torch.linalg.svd(
