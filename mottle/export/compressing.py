@@ -24,10 +24,11 @@ from mottle.export.exporting import (
     without_attributes,
 )
 from mottle.export.location import KEPT, LEFT_OUT, Shareable, Site
+from mottle.export.preparing import Edits, placement
 from mottle.export.restoring import restore_location
 from mottle.export.task import Task, Watcher, check_size
 from mottle.files import check_output, write_bytes
-from mottle.formats import native
+from mottle.formats import native, splat
 from mottle.formats.reading import read_scene
 from mottle.formats.scene_file import SceneFile
 from mottle.scene.backgrounds import BACKGROUNDS
@@ -37,7 +38,7 @@ from mottle.scene.neighbours import drawing_order
 from mottle.scene.similarity import Similarity
 from mottle.training.run.folder import Run
 
-_WILDEST_COLOR = 1e3
+_LARGEST_COLOR = 1e3
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,6 +113,8 @@ def compress_scene(
             f"{path} cannot hold motion. End the name with {' or '.join((native.SUFFIX, *MOVING_SUFFIXES))}, "
             "or first freeze the scene: mottle export SCENE frame.ply --time 0.5."
         )
+    if path.suffix.lower() == ".splat":
+        splat.check_sidecar(path)
     chosen = torch.device(device or gaussians.device)
     with needing_memory(f"compress {len(gaussians):,} Gaussians", chosen):
         scene, notes = _sound(gaussians.to(chosen), source)
@@ -135,7 +138,10 @@ def _as_stored(
     scene, lost = without_attributes(scene)
     notes += lost
     cameras = [view.camera for view in capture.views] if capture else run.cameras.values() if run else []
-    site = Site.of(scene, scene.cameras_in_file_frame(cameras) if cameras else [])
+    placed = scene.cameras_in_file_frame(cameras) if cameras else []
+    up, _ = placement(scene, placed, Edits(upright=False), for_sharing=True)
+    scene = replace(scene, gaussians=replace(scene.gaussians, up=up))
+    site = Site.of(scene, placed)
     if keep_location:
         notes += [KEPT] * (is_native_path(path) and site.shows_in(scene))
         return Shareable(scene)
@@ -184,13 +190,13 @@ def _compress(
         )
         cameras = scene.cameras_in_file_frame(view.camera for view in capture.views)
         largest = settings.max_size or (None if run else reference_views.LARGEST_PHOTO)
-        shot = reference_views.from_renders(original, run, replace(settings, max_size=largest), cameras)
+        references = reference_views.from_renders(original, run, replace(settings, max_size=largest), cameras)
     elif capture:
-        shot = reference_views.from_capture(scene, capture, run, settings)
+        references = reference_views.from_capture(scene, capture, run, settings)
     else:
-        shot = reference_views.from_renders(original, run, settings)
-    with closing(shot):
-        task = Task(stored, shot, settings, watch or (lambda progress, _: progress))
+        references = reference_views.from_renders(original, run, settings)
+    with closing(references):
+        task = Task(stored, references, settings, watch or (lambda progress, _: progress))
         if is_native:
             data, coded, draft = task.code()
             parts = coded.spending(draft)
@@ -198,11 +204,11 @@ def _compress(
             write_bytes(path, data)
         else:
             notes += task.prune_into(
-                path, list(shot.audience.cameras) if capture or run else [], keep_location=keep_location
+                path, list(references.audience.cameras) if capture or run else [], keep_location=keep_location
             )
         written, size = located(read_scene(path)), path.stat().st_size
-        scores = shot.score(written) | (
-            {} if shot.rendered else {"psnr_before": shot.score(original)["psnr"]}
+        scores = references.score(written) | (
+            {} if references.rendered else {"psnr_before": references.score(original)["psnr"]}
         )
     if settings.target_mb and size < 0.95e6 * settings.target_mb:
         notes.append("The file is well under --target-mb, as the scene has no use for more.")
@@ -222,9 +228,9 @@ def is_native_path(path: Path) -> bool:
 def _sound(gaussians: Gaussians, source: SceneFile | None) -> tuple[SceneFile, list[str]]:
     """The scene without what cannot be drawn, and in the order in which it is drawn fastest: still rows first."""
     gaussians = gaussians.map(lambda column: column.detach().float())
-    kept = gaussians[gaussians.finite_rows() & (gaussians.sh.abs().amax(dim=(1, 2)) < _WILDEST_COLOR)]
+    kept = gaussians[gaussians.finite_rows() & (gaussians.sh.abs().amax(dim=(1, 2)) < _LARGEST_COLOR)]
     lost = len(gaussians) - len(kept)
-    notes = [f"Dropped {lost:,} Gaussians with non-finite or wild values."] if lost else []
+    notes = [f"Dropped {lost:,} Gaussians with non-finite values or absurd colours."] if lost else []
     kept = kept[drawing_order(kept)]
     if kept.motion is not None:  # `kept` is a copy
         kept.moves.log_lifetimes.copy_(

@@ -10,13 +10,14 @@ from mottle.formats.scene_file import SceneFile
 from mottle.rasterizer.rendering import render
 
 _VIEWS, _PHOTO_SIZE = 12, 160
-_SOLID, _CLEAR = 0.9, 0.1  # alphas
+_SOLID, _CLEAR = 0.9, 0.5  # alphas
 _LEAST_MISSING = 0.02  # of the pixels
+_LEAST_ERROR_RATIO = 1.5  # of the error over all to that where it is solid; 1.3 when training has just begun
 _MOST_ERROR = 0.04  # mean squared, where the scene is solid; about 14 dB
 
 
 def is_part_of(scene: SceneFile, capture: Capture, background: tuple[float, float, float]) -> bool:
-    """Whether it matches the photos where it is solid, and most of its error lies where it draws nothing.
+    """Whether it matches the photos where it is solid, and is far worse over all for what it leaves clear.
 
     Fitted to those photos, such a scene would smear itself over all that was cut away.
     """
@@ -41,6 +42,6 @@ def is_part_of(scene: SceneFile, capture: Capture, background: tuple[float, floa
         solid_errors.append(error[alpha > _SOLID].mean())
     error, clear = torch.cat(errors), torch.cat(alphas) < _CLEAR
     # The median, since what was cut away may hide the rest in some photos.
-    matches = torch.stack(solid_errors).nanmedian() < _MOST_ERROR
+    solid_error = torch.stack(solid_errors).nanmedian()
     missing = (clear & (error > 0.01)).float().mean() > _LEAST_MISSING
-    return bool(matches and missing and error[clear].sum() > error.sum() / 2)
+    return bool(missing and solid_error < min(_MOST_ERROR, error.mean() / _LEAST_ERROR_RATIO))

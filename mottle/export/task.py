@@ -40,47 +40,47 @@ class Task:
     """For a scene of one or more sound Gaussians, and settings that give the steps."""
 
     def __init__(
-        self, scene: SceneFile, footage: Footage, settings: CompressSettings, watch: Watcher
+        self, scene: SceneFile, references: Footage, settings: CompressSettings, watch: Watcher
     ) -> None:
-        self._scene, self._footage, self._settings, self._watch = scene, footage, settings, watch
-        self._steps, self._own_error = settings.steps or 0, footage.own_error(scene.gaussians)
+        self._scene, self._references, self._settings, self._watch = scene, references, settings, watch
+        self._steps, self._own_error = settings.steps or 0, references.own_error(scene.gaussians)
         if self._own_error > _MOST_ERROR:
             raise InputError(
                 f"The scene scores only {-10 * math.log10(self._own_error):.1f} dB on the capture's photos, so "
                 "they do not show it as it is placed. Check --data and --background, or compress without photos."
             )
         self._most = min(len(scene.gaussians), settings.max_gaussians or len(scene.gaussians))
-        self._mending = fine_tuning.mending(scene.gaussians, footage, self._steps)
+        self._recovery = fine_tuning.mending(scene.gaussians, references, self._steps)
         self._target = None if settings.target_mb is None else int(1e6 * settings.target_mb)
 
     def code(self) -> coding.Packed:
-        gaussians, audience = self._scene.gaussians, self._footage.jury
+        gaussians, views = self._scene.gaussians, self._references.jury
         if self._target is None:
-            ranking = Ranking(removal_errors(gaussians, audience), self._mending)
-            count, price = self._by_quality(ranking)
+            ranking = Ranking(removal_errors(gaussians, views), self._recovery)
+            count, lambda_ = self._by_quality(ranking)
         else:
-            measured = sensitivity(gaussians, audience)
-            ranking = Ranking(measured.removal, self._mending)
+            measured = sensitivity(gaussians, views)
+            ranking = Ranking(measured.removal, self._recovery)
             count = coding.count_for_size(gaussians, measured, ranking, self._target)
-            price = ranking.price_at(count)
+            lambda_ = ranking.price_at(count)
             del measured
-        tuner, pruning = self._prepare(ranking, count, price)
-        coder = coding.Coding(tuner, audience, price, self._target)
+        tuner, pruning = self._prepare(ranking, count, lambda_)
+        coder = coding.Coding(tuner, views, lambda_, self._target)
         self._run(tuner.run([*pruning, *coder.jobs], geometry_until=coding.GEOMETRY_UNTIL))
         return coder.finish(self._scene)
 
     def prune_into(self, path: Path, cameras: Sequence[Camera], *, keep_location: bool) -> list[str]:
-        """Returns what the format lost. `cameras`, of the audience, show it which way is up."""
-        gaussians, audience, target = self._scene.gaussians, self._footage.jury, self._target
+        """Returns what the format lost. `cameras`, which look at it, show it which way is up."""
+        gaussians, views, target = self._scene.gaussians, self._references.jury, self._target
         cameras = [camera.relative_to([-value for value in gaussians.origin]) for camera in cameras]
         export = partial(
             export_scene,
             cameras=cameras,
             source=self._scene,
-            background=audience.background,
+            background=views.background,
             keep_location=keep_location,
         )
-        ranking = Ranking(removal_errors(gaussians, audience), self._mending)
+        ranking = Ranking(removal_errors(gaussians, views), self._recovery)
         if target is None:
             return export(self._pruned(ranking, self._by_quality(ranking)[0]), path).dropped
 
@@ -97,7 +97,7 @@ class Task:
         count = round(fit(gaussians, ranking.errors, target / _GUESSED_BYTES, (1.0, 1.04)).setting)
         for _ in range(_ATTEMPTS):
             tuned = self._pruned(ranking, count)
-            trial = fit(tuned, removal_errors(tuned, audience), 0.97 * len(tuned), (0.96, 1.0))
+            trial = fit(tuned, removal_errors(tuned, views), 0.97 * len(tuned), (0.96, 1.0))
             if trial.size >= 0.95 * target or len(tuned) == self._most:
                 break
             count = math.ceil(1.03 * count * target / trial.size)
@@ -113,16 +113,20 @@ class Task:
 
     def _by_quality(self, ranking: Ranking) -> tuple[int, float]:
         settings = self._settings
-        count, price = ranking.for_quality(settings.quality or "medium", self._own_error)
-        return settings.max_gaussians if settings.max_gaussians and not settings.quality else count, price
+        count, lambda_ = ranking.for_quality(settings.quality or "medium", self._own_error)
+        return settings.max_gaussians if settings.max_gaussians and not settings.quality else count, lambda_
 
-    def _prepare(self, ranking: Ranking, count: int, price: float) -> tuple[Tuner, list[Job]]:
+    def _prepare(self, ranking: Ranking, count: int, lambda_: float) -> tuple[Tuner, list[Job]]:
         """A tuner, and the jobs that prune its scene."""
-        gaussians, footage, settings = self._scene.gaussians, self._footage, self._settings
+        gaussians, references, settings = self._scene.gaussians, self._references, self._settings
         count = min(count, self._most)
-        damage = ranking.added_error(max(price, ranking.price_at(count))) / self._own_error
-        tuner = Tuner(gaussians, footage, self._steps, settings.seed, fine_tuning.pace_for(footage, damage))
-        return tuner, pruning_rounds.rounds(tuner.state, footage.jury, settings.scorer, ranking.errors, count)
+        damage = ranking.added_error(max(lambda_, ranking.price_at(count))) / self._own_error
+        tuner = Tuner(
+            gaussians, references, self._steps, settings.seed, fine_tuning.pace_for(references, damage)
+        )
+        return tuner, pruning_rounds.rounds(
+            tuner.state, references.jury, settings.scorer, ranking.errors, count
+        )
 
     def _run(self, steps: Iterator[Progress]) -> None:
         for _ in self._watch(steps, self._steps):

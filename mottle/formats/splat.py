@@ -40,11 +40,8 @@ def write(path: Path, scene: SceneFile) -> list[str]:
     rows["rgba"] = to_steps(torch.cat([colors, gaussians.opacities[:, None]], dim=1)).cpu().numpy()
     rows["rotation"] = (normalize(gaussians.rotations, dim=1) * 128 + 128).round().clamp(0, 255).cpu().numpy()
     data = rows.tobytes()
-    record = scene.record()
-    if record and sidecar(path).exists() and not _is_record(sidecar(path)):
-        raise InputError(
-            f"{sidecar(path)} is not Mottle's, and {path.name} needs that name. Choose another name."
-        )
+    if record := scene.record():
+        check_sidecar(path)
     write_bytes(path, data)
 
     notes = ["Rounded rotations, colours and opacities to 8 bits.", *clipping_note(colors, 0, 1, "colour")]
@@ -83,6 +80,13 @@ def read(path: Path) -> SceneFile:
 
 def sidecar(path: Path) -> Path:
     return path.with_name(path.name + ".json")
+
+
+def check_sidecar(path: Path) -> None:
+    if sidecar(path).exists() and not _is_record(sidecar(path)):
+        raise InputError(
+            f"{sidecar(path)} is not Mottle's, and {path.name} needs that name. Choose another name."
+        )
 
 
 def _is_record(path: Path) -> bool:

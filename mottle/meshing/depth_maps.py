@@ -19,7 +19,7 @@ GRAZING = 0.1  # the cosine below which depth is more likely a step between two 
 BYTES_PER_PIXEL = 8
 
 
-class DepthMaps(NamedTuple):
+class RenderedDepths(NamedTuple):
     """The pixels of all views, row by row and view after view."""
 
     depths: np.ndarray  # [pixels] float32 camera z; infinite where the ray is empty, 0 where it tells nothing
@@ -29,10 +29,10 @@ class DepthMaps(NamedTuple):
 
 def render_depth_maps(
     scene: Gaussians, cameras: Sequence[Camera], shown: Iterable[Camera], antialiased: bool | None
-) -> DepthMaps:
+) -> RenderedDepths:
     """`shown` yields the same `cameras`, and may report progress as it does."""
     starts = np.cumsum([0, *(camera.width * camera.height for camera in cameras)], dtype=np.int64)
-    maps = DepthMaps(np.empty(starts[-1], np.float32), np.empty((starts[-1], 4), np.uint8), starts)
+    maps = RenderedDepths(np.empty(starts[-1], np.float32), np.empty((starts[-1], 4), np.uint8), starts)
     for index, camera in enumerate(shown):
         depth, look = depth_map(render(scene, camera, antialiased=antialiased, surface=True), camera)
         pixels = slice(starts[index], starts[index + 1])
@@ -41,7 +41,7 @@ def render_depth_maps(
 
 
 def depth_map(rendering: Rendering, camera: Camera) -> tuple[Tensor, Tensor]:
-    """[H, W] and [H, W, 4], as in `DepthMaps`."""
+    """[H, W] and [H, W, 4], as in `RenderedDepths`."""
     alpha = rendering.alpha
     depth = rendering.median_depth
     assert depth is not None

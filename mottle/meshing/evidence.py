@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mottle.meshing.depth_maps import DepthMaps
+from mottle.meshing.depth_maps import RenderedDepths
 from mottle.meshing.space import Space
 from mottle.rasterizer.cpu.compiling import inline, kernel
 from mottle.rasterizer.cpu.threads import Queue, claimed, job_count, run
@@ -35,7 +35,9 @@ class Evidence(NamedTuple):
 
 
 class Witnesses:
-    def __init__(self, maps: DepthMaps, cameras: Sequence[Camera], space: Space, sample: np.ndarray) -> None:
+    def __init__(
+        self, maps: RenderedDepths, cameras: Sequence[Camera], space: Space, sample: np.ndarray
+    ) -> None:
         """`sample` [P, 3] is some of the local points that the maps show."""
         self._maps, self._space = maps, space
         poses = np.stack([camera.camera_from_world.numpy()[:3] for camera in cameras])
@@ -103,7 +105,7 @@ def _ask(
     points: np.ndarray,
     bands: np.ndarray,
     views: np.ndarray,  # [V, 19] camera_from_local [3, 4], fx, fy, cx, cy, width, height, near
-    maps: DepthMaps,
+    maps: RenderedDepths,
     unit: float,  # of local positions, in those of the depths
     sums: np.ndarray,
 ) -> None:

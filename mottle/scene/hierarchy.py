@@ -1,4 +1,4 @@
-"""A temporal hierarchy (after Xu et al. 2024), so that a device holds only what a stretch of a clip can show.
+"""A temporal hierarchy (after Xu et al. 2024), so that a device holds only what a time window of a clip can show.
 
 Level l cuts the clip into 2^l segments. A Gaussian belongs to the segment that holds its time, on the finest
 level where it reaches no farther than four segments. Level 0 is one endless segment. As segments overlap

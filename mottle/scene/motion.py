@@ -51,8 +51,8 @@ class Motion(NamedTuple):
 
     times: Tensor  # [N]
     log_lifetimes: Tensor  # [N] of the standard deviation in time
-    travel: Tensor  # [N, K, 3]
-    turning: Tensor  # [N, R, 4]
+    travel: Tensor  # [N, K, 3] translation coefficients
+    turning: Tensor  # [N, R, 4] rotation coefficients
 
     def joined(self) -> Tensor:
         parts = (

@@ -40,6 +40,7 @@ def test_compressing_a_crop_with_its_capture_leaves_it_as_it_looks(tmp_path, tin
         for each in (part, read_scene(report.path).gaussians)
     )
     assert psnr(after, before) > 35
+    assert read_scene(report.path).gaussians.up == pytest.approx((0, 0, 1), abs=0.05)
 
 
 def test_the_frame_of_a_crop_is_around_what_is_left():

@@ -241,3 +241,10 @@ def test_gltf_nodes_place_their_primitives(tmp_path):
     # glTF's x and y are a PLY's, negated.
     assert_within(both[:30], transform(scene, Similarity(translation=(-1, 0, 0))), EXACT)
     assert_within(both[30:], transform(scene, Similarity.from_euler((0, -90, 0), (-1, 0, 0), 2)), EXACT)
+
+
+def test_a_file_that_has_the_name_of_a_splat_files_record_is_not_replaced(tmp_path):
+    (tmp_path / "a.splat.json").write_text('{"notes": "mine"}')
+    with pytest.raises(InputError, match="is not Mottle's"):
+        export_scene(in_range(20), tmp_path / "a.splat")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ['{"notes": "mine"}']

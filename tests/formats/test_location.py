@@ -199,6 +199,7 @@ def test_a_compressed_file_is_scored_with_or_without_its_location(tmp_path, tiny
     scene, capture, _ = moved(tiny_scene, capture, PLACES["geocentric"])
     settings = CompressSettings(steps=0, quality="high", background="white")
     report = mottle.compress_scene(scene, tmp_path / name, settings, capture=capture, keep_location=keep)
+    assert report.scores["scored_on"] != "renders"
     assert report.scores["psnr"] > report.scores["psnr_before"] - 0.5
     assert [note.startswith("The file keeps") for note in report.notes if "location" in note] == [keep]
     read = read_scene(report.path) if keep else assert_says_nothing(report.path, PLACES["geocentric"])

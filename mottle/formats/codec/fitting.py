@@ -12,7 +12,7 @@ SAMPLE_SIZE = 20_000
 _ROWS_PER_WEIGHT = 20  # with fewer, a weight costs more than it saves
 _RIDGE = 1e-4
 _SCORING_ROUNDS = 6
-_WILDEST = 20.0  # times its expected size; a larger value pulls no harder
+_LARGEST_RATIO = 20.0  # times its expected size; a larger value pulls no harder
 
 
 class _Design:
@@ -56,11 +56,11 @@ def fit_log(features: Sequence[Tensor], sizes: Tensor, power: float = 1.0) -> Mo
     inverse = design.inverse()
     middle, slopes = logs.mean(), inverse @ logs
     for _ in range(_SCORING_ROUNDS):
-        ratios = (logs - middle - slopes @ design.matrix).exp().clamp_max(_WILDEST)
+        ratios = (logs - middle - slopes @ design.matrix).exp().clamp_max(_LARGEST_RATIO)
         middle, slopes = middle + ratios.mean().log(), slopes + inverse @ (ratios / ratios.mean())
     return design.model(middle * power / math.log(2), slopes * power / math.log(2))
 
 
-def best_steps(sensitivities: Tensor, price: float, widest: Tensor | float) -> Tensor:
-    """Those at which one more bit would save just its `price`, eased into the `widest` that are allowed."""
-    return (sensitivities * (math.log(2) / (6 * price)) + widest**-2).rsqrt()
+def best_steps(sensitivities: Tensor, lambda_: float, widest: Tensor | float) -> Tensor:
+    """Those at which one more bit would save just `lambda_` in error, eased into the `widest` that are allowed."""
+    return (sensitivities * (math.log(2) / (6 * lambda_)) + widest**-2).rsqrt()

@@ -44,7 +44,7 @@ class Harmonics(NamedTuple):
     members: Weights
 
 
-class Rows(NamedTuple):
+class SparseRows(NamedTuple):
     """Weights as they are coded, without the zeros that end most rows."""
 
     scan: list[int]  # the entry that each place fills
@@ -54,21 +54,21 @@ class Rows(NamedTuple):
     log_steps: Tensor  # [n] in Morton order
 
     @staticmethod
-    def of(weights: Weights) -> "Rows":
+    def of(weights: Weights) -> "SparseRows":
         scan, lengths = _scan(weights.counts)
         order, _, reaching = _longest_first(lengths, len(scan))
         counts = weights.counts[order[: max(reaching, default=0)]].T[scan[: len(reaching)]]
-        return Rows(scan.tolist(), order, reaching, counts, weights.log_steps)
+        return SparseRows(scan.tolist(), order, reaching, counts, weights.log_steps)
 
 
 class Coded(NamedTuple):
     basis: Tensor
-    anchors: Rows
-    members: Rows
+    anchors: SparseRows
+    members: SparseRows
 
     @staticmethod
     def of(harmonics: Harmonics) -> "Coded":
-        return Coded(harmonics.basis, Rows.of(harmonics.anchors), Rows.of(harmonics.members))
+        return Coded(harmonics.basis, SparseRows.of(harmonics.anchors), SparseRows.of(harmonics.members))
 
 
 def anchor_log_steps(log_steps: Tensor, shift: int) -> Tensor:
@@ -124,7 +124,7 @@ def coefficients(flat: Tensor, coded: Coded | None) -> Tensor:
     return sh.view(len(flat), -1, 3)
 
 
-def _expanded(rows: Rows, matrix: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+def _expanded(rows: SparseRows, matrix: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
     """Batches of the rows that are not all zero, and their harmonics."""
     matrix, some, size = matrix[rows.scan], rows.order[: rows.counts.shape[1]], _BATCH[matrix.device.type]
     steps = fixed.exp2(rows.log_steps.index_select(0, some)).float() / (ONE * BASIS_UNIT * MIX_UNIT)
@@ -184,7 +184,7 @@ def _write_rows(
 
 def _read_rows(
     reader: Reader, name: str, width: int, hints: Tensor, log_steps: Tensor
-) -> tuple[Rows, Tensor]:
+) -> tuple[SparseRows, Tensor]:
     """With the sum of the sizes of each row's counts, longest row first."""
     if len(set(scan := reader.parameters(width, 0, width - 1))) < width:
         raise ValueError("an entry of its harmonics has two places")
@@ -201,4 +201,4 @@ def _read_rows(
         )
         counts[place, :rows] = values = fixed.unzigzag(symbols).clamp_(-LARGEST, LARGEST)
         sums[:rows] += values.abs_()
-    return Rows(scan, order, reaching, counts, log_steps), sums
+    return SparseRows(scan, order, reaching, counts, log_steps), sums
