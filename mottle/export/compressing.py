@@ -23,7 +23,7 @@ from mottle.export.exporting import (
     with_unit_rotations,
     without_attributes,
 )
-from mottle.export.location import KEPT, LEFT_OUT, Shareable, Site
+from mottle.export.location import KEPT, Shareable, Site
 from mottle.export.preparing import Edits, placement
 from mottle.export.restoring import restore_location
 from mottle.export.task import Task, Watcher, check_size
@@ -145,8 +145,9 @@ def _as_stored(
     if keep_location:
         notes += [KEPT] * (is_native_path(path) and site.shows_in(scene))
         return Shareable(scene)
-    notes += [LEFT_OUT] * site.shows_in(scene)
-    return site.withhold(scene)
+    shared = site.withhold(scene)
+    notes += shared.notes
+    return shared
 
 
 def _compress(

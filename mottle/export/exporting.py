@@ -12,7 +12,7 @@ import torch
 from mottle.errors import DeviceError, InputError
 from mottle.export.baking import bake_harmonics
 from mottle.export.frames import prepare_frames
-from mottle.export.location import KEPT, LEFT_OUT, Site
+from mottle.export.location import KEPT, Site
 from mottle.export.preparing import Edits, Prepared, prepare
 from mottle.files import check_output
 from mottle.formats import native, sog, splat, spz
@@ -133,11 +133,11 @@ class Export:
         scene, cameras, dropped = prepared
         recorded = scene.file_from_capture
         if self.format.for_sharing and not self.keep_location:
-            scene, move, _ = site.withhold(scene)
+            scene, move, _, notes = site.withhold(scene)
             if move is not None:
-                cameras = [transform_camera(camera, move) for camera in cameras]
+                cameras = [] if site.has_stray_cameras else [transform_camera(each, move) for each in cameras]
                 recorded = move @ (recorded or Similarity())
-                dropped.append(LEFT_OUT)
+                dropped += notes
         elif site.shows_in(scene):
             dropped.append(KEPT)
         if not self.format.keeps_attributes:

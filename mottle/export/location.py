@@ -18,7 +18,7 @@ from mottle.scene.camera import Camera
 from mottle.scene.earth import east_north_up, is_geocentric
 from mottle.scene.edits import transform
 from mottle.scene.framing import UP, estimate_frame
-from mottle.scene.gaussians import FAR_FROM_ZERO
+from mottle.scene.gaussians import FAR_FROM_ZERO, Gaussians
 from mottle.scene.levelling import Z_UP, within
 from mottle.scene.rotations import matrix_from_quaternion, quaternion_from_matrix
 from mottle.scene.similarity import Similarity, as_float64
@@ -65,6 +65,7 @@ class Shareable(NamedTuple):
     scene: SceneFile
     move: Similarity | None = None  # that it made; None if it had no location to lose
     local_from_capture: Similarity | None = None  # what was withheld. It is never written
+    notes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,13 +75,19 @@ class Site:
     center: Tensor
     radius: float
     cameras: Tensor | None  # [3] their mean position
+    has_stray_cameras: bool
 
     @staticmethod
     def of(scene: SceneFile, cameras: Sequence[Camera]) -> "Site":
         """`cameras` are in the frame of the scene's Gaussians."""
         frame, back = estimate_frame(scene.gaussians), (scene.file_from_capture or Similarity()).inverse()
-        middle = back(mean_position(cameras)) if cameras else None
-        return Site(back(frame.center), frame.radius * back.scale, middle)
+        center = back(frame.center)
+        # One that was left at zero for want of a position would show how far away zero is.
+        near = [
+            each for each in cameras if (back(as_float64(each.position)) - center).norm() < center.norm() / 2
+        ]
+        middle = back(mean_position(near)) if near else None
+        return Site(center, frame.radius * back.scale, middle, len(near) < len(cameras))
 
     def shows_in(self, scene: SceneFile) -> bool:
         """Whether the location can be read from `scene`, which is this one after any edits."""
@@ -110,7 +117,11 @@ class Site:
 
         up = estimate_frame(scene.gaussians).up
         known = scene.gaussians.up is not None or not torch.equal(up, as_float64(UP))
-        gaussians = transform(scene.gaussians, move)
+        kept = self._without_rows_at_zero(scene) if self._is_in_record(scene) else scene.gaussians
+        notes = [LEFT_OUT]
+        if strays := len(scene.gaussians) - len(kept):
+            notes.append(f"Dropped {strays:,} stray Gaussians at the zero of the capture's coordinates.")
+        gaussians = transform(kept, move)
         if known:  # rounded for the same reason as the rotation
             gaussians = replace(gaussians, up=tuple((move.rotation @ up).round(decimals=3).tolist()))
         moved = recorded.turns or recorded.shifts or recorded.scale != 1
@@ -120,7 +131,16 @@ class Site:
             file_from_capture=recorded if moved else None,
             withheld_location=withheld,
         )
-        return Shareable(shared, move, local if self._is_in_record(scene) else None)
+        return Shareable(shared, move, local if self._is_in_record(scene) else None, tuple(notes))
+
+    def _without_rows_at_zero(self, scene: SceneFile) -> Gaussians:
+        """Point clouds often hold failed points there, and the way from the scene to those is its location."""
+        gaussians, file_from_capture = scene.gaussians, scene.file_from_capture or Similarity()
+        zero = (file_from_capture.translation - as_float64(gaussians.origin)).to(gaussians.means)
+        stray = (gaussians.means - zero).norm(dim=1) < 1e-3 * float(
+            self.center.norm()
+        ) * file_from_capture.scale
+        return gaussians[~stray] if stray.any() else gaussians
 
     def _is_in_record(self, scene: SceneFile) -> bool:
         return scene.withheld_location is None and is_located(self.center, self.radius)

@@ -158,6 +158,19 @@ def test_a_place_that_an_edit_gives_is_withheld_too(tmp_path, scene, capture):
     torch.testing.assert_close(read.gaussians.means, scene.means, rtol=0, atol=1e-4)
 
 
+@pytest.mark.parametrize("upright", [None, False])
+def test_a_point_and_a_camera_that_were_left_at_zero_do_not_point_to_it(tmp_path, scene, capture, upright):
+    far, _, cameras = moved(scene, capture, PLACES["utm"])
+    means = far.means.clone()
+    means[0] = -torch.tensor(far.origin)
+    cameras[0] = capture.views[0].camera
+    report = export_scene(
+        replace(far, means=means), tmp_path / "a.html", cameras=cameras, edits=Edits(upright=upright)
+    )
+    assert len(assert_says_nothing(report.path, PLACES["utm"]).gaussians) == len(scene) - 1
+    assert stated_numbers(report.path).max() < 1000 and "1 stray Gaussians" in str(report)
+
+
 def test_a_scene_near_zero_is_left_alone(tmp_path, scene):
     report = export_scene(scene, tmp_path / "a.glb", edits=Edits(upright=False))
     assert report.dropped == [] and read_scene(report.path).record() == {}
