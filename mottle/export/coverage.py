@@ -44,4 +44,4 @@ def is_part_of(scene: SceneFile, capture: Capture, background: tuple[float, floa
     # The median, since what was cut away may hide the rest in some photos.
     solid_error = torch.stack(solid_errors).nanmedian()
     missing = (clear & (error > 0.01)).float().mean() > _LEAST_MISSING
-    return bool(missing and solid_error < min(_MOST_ERROR, error.mean() / _LEAST_ERROR_RATIO))
+    return bool(missing and solid_error < min(_MOST_ERROR, float(error.mean()) / _LEAST_ERROR_RATIO))
