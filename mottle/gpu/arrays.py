@@ -38,7 +38,7 @@ def _make_ready(name: str, pointer: int, stream: int | None, device: torch.devic
     """Check that torch's context can read the memory, and wait for the stream that fills it."""
     from cuda.bindings import driver
 
-    from mottle.gpu.driver import checked, primary_context
+    from mottle.gpu.driver_launcher import checked, primary_context
 
     attribute = driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_CONTEXT
     failed, context = driver.cuPointerGetAttribute(attribute, pointer)

@@ -33,16 +33,14 @@ class Setup(NamedTuple):
 
 
 class TorchBuild(NamedTuple):
-    index: str  # at download.pytorch.org
+    name: str  # of its package index
     cuda: int
     oldest_driver: int
     newest_generation: int  # the major compute capability of the last cards that it has code for
 
     @property
     def command(self) -> str:
-        return (
-            f"pip install --force-reinstall torch --index-url https://download.pytorch.org/whl/{self.index}"
-        )
+        return f"pip install --force-reinstall torch --index-url https://download.pytorch.org/whl/{self.name}"
 
 
 # The best first. cu128 ended with PyTorch 2.11, so it is only for the cards that cu126 lacks.

@@ -10,7 +10,7 @@ from cuda.bindings import driver
 
 from mottle.errors import DeviceError
 from mottle.gpu.compiler import compiled
-from mottle.gpu.driver import DriverLauncher, checked
+from mottle.gpu.driver_launcher import DriverLauncher, checked
 from mottle.gpu.launcher import Arguments, Blocks, Kernel
 from mottle.gpu.source import Source
 

@@ -56,7 +56,7 @@ def test_other_failures_are_not_taken_for_it(error):
 
 def test_the_drivers_own_shortage_is_understood():
     pytest.importorskip("cuda.bindings")
-    from mottle.gpu.driver import checked, driver
+    from mottle.gpu.driver_launcher import checked, driver
 
     with pytest.raises(DeviceError, match="too little memory free") as caught:
         checked((driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY,))

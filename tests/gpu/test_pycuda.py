@@ -29,7 +29,7 @@ def scene():
 
 @pytest.fixture(scope="module")
 def expected(scene):
-    from mottle.gpu.driver import DriverLauncher
+    from mottle.gpu.driver_launcher import DriverLauncher
 
     return mottle.render(scene, CAMERA, backend=CudaBackend(DriverLauncher(DEVICE))).color
 
@@ -88,7 +88,7 @@ def test_a_recorded_graph_replays_its_launches(scene, expected, launches):
 
 @pytest.mark.parametrize("launcher", ["driver", "pycuda"])
 def test_render_reads_pycuda_arrays_in_place(launcher, scene, expected, primary_context, monkeypatch):
-    from mottle.gpu.driver import DriverLauncher
+    from mottle.gpu.driver_launcher import DriverLauncher
 
     monkeypatch.setenv("MOTTLE_LAUNCHER", launcher)
     arrays = {name: gpuarray.to_gpu(column.cpu().numpy()) for name, column in scene.columns().items()}
