@@ -47,9 +47,7 @@ def takes_the_locales_encoding(call):
         return False
     keywords, name = {each.arg for each in call.keywords}, ast.unparse(call.func)
     modes = {each.value for each in call.args if isinstance(each, ast.Constant)}
-    opens_text = (
-        name.endswith("open") and modes & {"r", "w", "a"} and name not in ("archive.open", "iio.imopen")
-    )
+    opens_text = name.endswith("open") and modes & {"r", "w", "a"} and name not in ("archive.open", "av.open")
     piped = name.startswith("subprocess.") and "text" in keywords
     return "encoding" not in keywords and (
         opens_text or piped or name.endswith((".read_text", ".write_text"))
@@ -85,7 +83,7 @@ def test_a_run_is_trained_resumed_and_converted_under_the_rules_of_windows(tiny_
         ["info", run],
         ["export", run, "a.ply"],
         ["export", "a.ply", "a.spz"],
-        ["export", "a.spz", "a.ply"],
+        ["export", "a.spz", "a.ply", "--overwrite"],
     ]
     script = PACKAGE.parent / "tests" / "windows_rules.py"
     done = subprocess.run(

@@ -66,8 +66,11 @@ def _moved(view: Camera, frame: Frame, *, factor: float = 1.0, elevation: float 
     if elevation is not None:
         level, angle = normalize(offset - (offset @ frame.up) * frame.up, dim=0), math.radians(elevation)
         offset = offset.norm() * (math.cos(angle) * level + math.sin(angle) * frame.up)
-    lens = {"width": view.width, "height": view.height, "fov_degrees": vertical_fov_degrees(view)}
-    return replace(Camera.look_at(frame.center + offset, frame.center, up=frame.up, **lens), near=view.near)
+    position, fov = frame.center + offset, vertical_fov_degrees(view)
+    moved = Camera.look_at(
+        position, frame.center, up=frame.up, width=view.width, height=view.height, fov_degrees=fov
+    )
+    return replace(moved, near=view.near)
 
 
 def _solid_points(gaussians: Gaussians) -> Tensor:

@@ -133,5 +133,5 @@ class _Plot:
                 "x": uplot.Scale(time=False, range=(0, max(steps, 1))),
                 "y": uplot.Scale(range=(low, high)),
             }
-            self._handle.axes = (uplot.Axis(size=28, space=70), uplot.Axis(size=52, space=1, incrs=[step]))
+            self._handle.axes = (uplot.Axis(size=28, space=70), uplot.Axis(size=52, space=1, incrs=(step,)))
         self._title.visible = self._handle.visible = True
