@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -202,8 +203,9 @@ def _train(trainer: Trainer, out: Path, options: RunOptions, resumed: bool, stac
 def _noting_the_launcher(saver: Checkpointer, out: Path) -> Iterator[Progress]:
     """The run's progress. Once the folder is this run's, a restart by the same torchrun may resume it."""
     identity = launching.launcher_identity()
-    for progress in saver.run():
+    for progress in chain([None], saver.run()):  # a rank may fail before the first report
         if identity and saver.owns_folder:
             write_bytes(out / _LAUNCHER_FILE, identity.encode())
             identity = None
-        yield progress
+        if progress:
+            yield progress

@@ -228,7 +228,7 @@ def named_target(writer, out):
     return tuple((out / name).as_posix() for name in own.get(writer, [""]))
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(40))
 def test_random_pairs_of_commands_change_nothing_but_their_targets(shell, seed):
     choices, first = random.Random(seed), contents()
     precious = {
@@ -239,6 +239,9 @@ def test_random_pairs_of_commands_change_nothing_but_their_targets(shell, seed):
         writer, overwrite = choices.choice(sorted(WRITERS)), choices.random() < 0.7
         place = place if choices.random() < 0.6 else choices.choice(PLACES)  # the pair often meets
         out, before = Path(place, choices.choice(NAMES[writer])), contents()
+        taken = sorted(name for name in before if out.suffix and name.endswith(out.suffix))
+        if taken and choices.random() < 0.6:
+            out = Path(choices.choice(taken))
         line = WRITERS[writer].format(out) + " --overwrite" * overwrite
         status, _, error = shell(line)
         changed = changes(before, contents())
