@@ -29,7 +29,7 @@ def write_video(path: Path, frames: Iterable[np.ndarray], fps: float) -> None:
     codec, options = _ENCODERS[path.suffix.lower()]
     try:
         # FFmpeg would take the start of a relative path such as `take:2/a.mp4` for a protocol.
-        with replacing(path) as temporary, av.open(str(temporary.absolute()), "w") as video:
+        with replacing(path) as temporary, av.open(str(temporary.absolute()), mode="w") as video:
             video.metadata["comment"] = MARK
             stream = video.add_stream(codec, Fraction(fps).limit_denominator(1001), dict(options))
             assert isinstance(stream, av.VideoStream)
