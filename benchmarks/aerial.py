@@ -9,6 +9,7 @@ is then trained alone with the same flags, from the training views within `margi
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Annotated
 
 import numpy as np
 import tyro
@@ -42,7 +43,7 @@ def main(
     regions: int = 4,
     margin: float = 2.0,
     per_view: tuple[int, int] | None = None,
-    settings: tyro.conf.OmitArgPrefixes[TrainSettings] = TrainSettings(),
+    settings: Annotated[TrainSettings, tyro.conf.arg(name="")] = TrainSettings(),
 ) -> None:
     """
     Args:

@@ -7,6 +7,7 @@ gsplat gets every advantage that it offers: the faster of its packed and unpacke
 computed ahead for rendering, harmonics in one tensor, fused or visible-only Adam, and Mottle's fused loss.
 """
 
+import itertools
 import statistics
 import sys
 from collections.abc import Callable
@@ -102,7 +103,8 @@ def peer_step_milliseconds(work: Workload, *, packed: bool, visible_only: bool) 
 
 def compare_steps(work: Workload) -> None:
     step, views = work.step(launcher_for(work.gaussians.device)), len(work.cameras)
-    ours = milliseconds_each(lambda: step.advance(step.state.step + views), views)
+    ends = itertools.count(views, views)
+    ours = milliseconds_each(lambda: step.advance(next(ends)), views)
     fused = min(peer_step_milliseconds(work, packed=packed, visible_only=False) for packed in (False, True))
     report("step, gsplat with fused Adam", ours, fused)
     report(

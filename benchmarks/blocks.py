@@ -15,7 +15,7 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import torch
 import tyro
@@ -97,7 +97,7 @@ def main(
     effort: float = 1.0,
     every: int = 1,
     points_every: int = 1,
-    settings: tyro.conf.OmitArgPrefixes[TrainSettings] = TrainSettings(holdout=8),
+    settings: Annotated[TrainSettings, tyro.conf.arg(name="")] = TrainSettings(holdout=8),
 ) -> None:
     """
     Args:

@@ -10,7 +10,8 @@ import time
 
 from mottle.gpu.compiler import compiled
 from mottle.rasterizer.cuda import bin, blend, project
-from mottle.training.cuda import loss, step
+from mottle.rasterizer.stages import Options
+from mottle.training.cuda import kernels, loss
 
 SOURCES = [
     *(project.project_kernel(16, True, False, sparse=sparse).source for sparse in (False, True)),
@@ -18,7 +19,7 @@ SOURCES = [
     *(blend.blend_kernel("blend", 3, depth).source for depth in (False, True)),
     loss.loss_kernel(False).source,
     blend.blend_kernel("blend_grad", 3, False).source,
-    step.update_source(16),
+    kernels.update_source(16, Options(0)),
 ]
 
 if __name__ == "__main__":

@@ -64,16 +64,16 @@ def coded(run: Path, wanted: int, quality: Quality, device: torch.device) -> byt
     source, record = open_scene(run)
     scene = source.gaussians.to(device)
     shot = reference_views.from_capture(source, read_capture(record.capture), record, CompressSettings())
-    measured = sensitivity(scene, shot.audience)
-    count, price = Ranking(measured.removal, mending=1).for_quality(quality, shot.own_error(scene))
+    measured = sensitivity(scene, shot.view_set)
+    count, lambda_ = Ranking(measured.removal, recovery=1).for_quality(quality, shot.own_error(scene))
     places = torch.arange(wanted, device=device)
     rows = best_rows(measured.removal, count)[places % count]
     shifts = 1.01 * float(scene.means.amax() - scene.means.amin()) * (places // count)
     encoder = Encoder(replace(scene[rows], means=scene.means[rows] + shifts[:, None]), measured[rows])
     ordered = rows[encoder.morton_rows]  # each copy's colours are judged from where its own cameras would be
     encoder.sparse_fit = SparseFit(scene[ordered], measured[ordered], Tools())
-    shapes = encoder.geometry(price)
-    sections = shapes.writer.finish(), encoder.looks(shapes, price).writer.finish()
+    shapes = encoder.geometry(lambda_)
+    sections = shapes.writer.finish(), encoder.looks(shapes, lambda_).writer.finish()
     return native.pack(source, native.Coded(wanted, encoder.layout.cube, *sections))
 
 

@@ -21,7 +21,7 @@ import tyro
 from mottle import Camera, CompressSettings, Gaussians, compress_scene, read_capture, render
 from mottle.cli.scenes import open_scene
 from mottle.compression import coding, pruning_rounds, rate, reference_views
-from mottle.compression.importance import Audience, sensitivity
+from mottle.compression.importance import ViewSet, sensitivity
 from mottle.compression.parts import Parts
 from mottle.compression.sampling import spread
 from mottle.formats.codec.tools import Tools
@@ -43,11 +43,11 @@ def main(
     gaussians = source.gaussians.to(choose_device(device))
     capture = read_capture(record.capture, dynamic=gaussians.motion is not None)
     if codec:
-        audience = reference_views.from_capture(source, capture, record, CompressSettings()).jury
+        view_set = reference_views.from_capture(source, capture, record, CompressSettings()).importance_views
         held_out = [record.cameras[name] for name in record.held_out]
         codec_parts(
             gaussians[drawing_order(gaussians)],
-            audience,
+            view_set,
             [held_out[view] for view in spread(held_out, 24)],
             int(1e6 * target_mb),
         )
@@ -73,25 +73,25 @@ def main(
         )
 
 
-def codec_parts(gaussians: Gaussians, audience: Audience, cameras: list[Camera], target: int) -> None:
-    measured = sensitivity(gaussians, audience)
-    ranking = pruning_rounds.Ranking(measured.removal, mending=1)
+def codec_parts(gaussians: Gaussians, view_set: ViewSet, cameras: list[Camera], target: int) -> None:
+    measured = sensitivity(gaussians, view_set)
+    ranking = pruning_rounds.Ranking(measured.removal, recovery=1)
     count = coding.count_for_size(gaussians, measured, ranking, target)
-    kept, price = gaussians[pruning_rounds.best_rows(ranking.errors, count)], ranking.price_at(count)
-    measured = sensitivity(kept, audience)
+    kept, lambda_ = gaussians[pruning_rounds.best_rows(ranking.errors, count)], ranking.lambda_at(count)
+    measured = sensitivity(kept, view_set)
 
     def pictures(scene: Gaussians) -> list[torch.Tensor]:
-        return [render(scene, camera, background=audience.background).color.clamp(0, 1) for camera in cameras]
+        return [render(scene, camera, background=view_set.background).color.clamp(0, 1) for camera in cameras]
 
-    def trial(parts: Parts, price: float) -> tuple[float, Counter[str]]:
-        draft = parts.draft(price)
+    def trial(parts: Parts, lambda_: float) -> tuple[float, Counter[str]]:
+        draft = parts.draft(lambda_)
         sizes = sum(map(Counter, parts.spending(draft).values()), Counter())
         del sizes["gaussians"]
         pairs = zip(pictures(parts.decoded(draft)), wanted, strict=True)
         return float(np.mean([float(psnr(*pair)) for pair in pairs])), sizes
 
     wanted = pictures(kept)
-    score, sizes = trial(Parts(kept, measured), price)
+    score, sizes = trial(Parts(kept, measured), lambda_)
     print(
         f"{count:,} Gaussians, {sizes.total() / 1e6:.3f} MB, {score:.2f} dB from the pruned scene. Bits each:"
     )
@@ -100,7 +100,7 @@ def codec_parts(gaussians: Gaussians, audience: Audience, cameras: list[Camera],
         if kept.motion is None and name in ("slabs", "components"):
             continue
         without = Parts(kept, measured, Tools(**{name: False}))
-        trials, its_price = [trial(without, price)], price
+        trials, its_price = [trial(without, lambda_)], lambda_
         while (trials[-1][0] > score) == (trials[0][0] > score):  # until two trials lie on either side
             its_price *= 1.5 if trials[0][0] > score else 1 / 1.5
             trials.append(trial(without, its_price))

@@ -22,10 +22,11 @@ from mottle.datasets.photos import load_photos
 from mottle.datasets.reading import read_capture
 from mottle.rasterizer.cpu.backend import CpuBackend
 from mottle.rasterizer.rendering import render
-from mottle.training.corrections import initial_corrections
-from mottle.training.cpu import step as step_module
+from mottle.training.cpu.stages import CpuStages
+from mottle.training.optim.camera_optimization import initial_camera_parameters
 from mottle.training.optim.state import TrainingState
-from mottle.training.step import PLAN_ROW, PhotoList, Pixels, Problem
+from mottle.training.problem import SCHEDULE_ROW, PhotoList, Pixels, Problem
+from mottle.training.step import Step
 
 BLACK = (0.0, 0.0, 0.0)
 RATE = 1e-6  # every value is still written, but the scene stays the one that was asked for
@@ -55,19 +56,21 @@ def main(
 
     report("render", draw, steps, CpuBackend, ["project", "bin", "blend"])
 
-    plan = np.zeros(steps + 1, PLAN_ROW)
-    plan["view"], plan["sh_degree"] = np.arange(len(plan)) % len(photos), gaussians.sh_degree
-    for name in PLAN_ROW.names:
-        if name.endswith("_rate"):
-            plan[name] = RATE
+    schedule = np.zeros(steps + 1, SCHEDULE_ROW)
+    schedule["view"], schedule["sh_degree"] = np.arange(len(schedule)) % len(photos), gaussians.sh_degree
+    for name in SCHEDULE_ROW.names:
+        if name.endswith("_lr"):
+            schedule[name] = RATE
     cameras = [camera.relative_to(gaussians.origin) for camera, _ in photos]
-    problem = Problem(cameras, PhotoList(Pixels(torch.from_numpy(photo)) for _, photo in photos), BLACK, plan)
-    state = TrainingState.starting_from(
-        gaussians, len(gaussians), initial_corrections(cameras, gaussians.means)
+    problem = Problem(
+        cameras, PhotoList(Pixels(torch.from_numpy(photo)) for _, photo in photos), BLACK, schedule
     )
-    step = step_module.CpuStep(state, problem)
-    stages = ["project", "bin_splats", "blend", "loss_and_grad", "blend_grad", "update"]
-    report("training step", lambda call: step.advance(call + 1), steps, step_module, stages)
+    state = TrainingState.starting_from(
+        gaussians, len(gaussians), initial_camera_parameters(cameras, gaussians.means)
+    )
+    step = Step(state, problem)
+    stages = ["project", "blend", "photometric", "blend_grad", "project_grad"]
+    report("training step", lambda call: step.advance(call + 1), steps, CpuStages, stages)
 
     learned = gaussians.map(lambda column: column.clone().requires_grad_())
 

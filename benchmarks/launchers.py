@@ -9,6 +9,7 @@ do not give the very same PSNR either.
 import gc
 import os
 from pathlib import Path
+from typing import Annotated
 
 import tyro
 
@@ -23,7 +24,7 @@ from mottle.training.startup.self_test import self_test
 def main(
     data: Path,
     /,
-    settings: tyro.conf.OmitArgPrefixes[TrainSettings] = TrainSettings(
+    settings: Annotated[TrainSettings, tyro.conf.arg(name="")] = TrainSettings(
         preset="fast", holdout=8, device="cuda"
     ),
 ) -> None:

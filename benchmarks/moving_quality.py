@@ -19,7 +19,7 @@ from mottle import Renderer, Trainer, TrainSettings, read_capture
 from mottle.datasets.capture import Capture
 from mottle.datasets.photos import load_photos
 from mottle.metrics.images import psnr
-from mottle.training.rig.plates import differs
+from mottle.training.features.rig.backgrounds import differs
 
 
 def trained(capture: Capture, settings: TrainSettings) -> tuple[Trainer, str]:
@@ -57,7 +57,7 @@ class Judge:
 def main(
     data: Path,
     /,
-    settings: Annotated[TrainSettings, tyro.conf.OmitArgPrefixes],
+    settings: Annotated[TrainSettings, tyro.conf.arg(name="")],
     single_frames: int = 3,
     whole_static: bool = True,
     out: Path | None = None,

@@ -12,22 +12,23 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import torch
 import tyro
 
 from mottle import Trainer, TrainSettings, evaluate, read_capture
-from mottle.compression.importance import Audience, removal_errors
+from mottle.compression.importance import ViewSet, removal_errors
 from mottle.compression.pruning_rounds import best_rows
 from mottle.gpu.devices import device_name
-from mottle.training.lm.finishing import ADAM_SHARE, COLOR_ITERATIONS, Settled, lm_step
+from mottle.training.lm.finishing import ADAM_SHARE, COLOR_ITERATIONS, solver_for
 from mottle.training.loop import optimize
-from mottle.training.optim.schedule import bias_correction, view_order
+from mottle.training.optim.adam import PER_GAUSSIAN
+from mottle.training.optim.schedule import view_order
 from mottle.training.optim.state import TrainingState
-from mottle.training.step import PLAN_ROW
-from mottle.training.stepping import step_for
+from mottle.training.problem import SCHEDULE_ROW
+from mottle.training.step import Step
 
 TOLERANCE = 0.1  # dB under the finished Adam run that still counts as finished
 COLOR_RATES = (0.01, 0.03)  # for Adam's refit; it is given the one that scores better
@@ -73,9 +74,9 @@ class Race:
 
     def whole_run(self) -> tuple[dict[str, tuple[TrainingState, float]], float]:
         """Adam's states and times at three places, and its seconds a step after growth."""
-        trainer, steps, seconds = self.trainer, len(self.problem.plan), 0.0
+        trainer, steps, seconds = self.trainer, len(self.problem.schedule), 0.0
         due = {
-            "growth": trainer.strategy.schedule.stop * steps + 1,
+            "growth": trainer.method.strategy.schedule.stop * steps + 1,
             "hand-over": ADAM_SHARE * steps,
             "end": steps,
         }
@@ -91,7 +92,7 @@ class Race:
     def lm(self, start: TrainingState, iterations: int, **options: Any) -> list[Point]:
         state, settings = start.copy_to(self.device, start.count), replace(self.trainer.settings, **options)
         bounds, seconds, points = range(state.step, state.step + iterations + 1), 0.0, []
-        step = lm_step(state, self.problem, settings, bounds)
+        step = solver_for(state, self.problem, settings, bounds)
         for end in bounds[1:]:
             seconds += self.timed(partial(step.advance, end))
             outcome = step.outcomes[-1]
@@ -103,42 +104,49 @@ class Race:
         """Compile what has not run yet, on one view."""
         for only in ("all", "colors"):
             state = start.copy_to(self.device, start.count)
-            state.step, state.corrections = 0, state.corrections[:1]
+            state.step, state.camera_parameters = 0, state.camera_parameters[:1]
             problem = self.problem._replace(cameras=self.problem.cameras[:1])
-            lm_step(state, problem, replace(self.trainer.settings, lm_only=only), [0, 1]).advance(1)
+            solver_for(state, problem, replace(self.trainer.settings, lm_only=only), [0, 1]).advance(1)
 
-    def adam(self, start: TrainingState, plan: np.ndarray) -> Point:
+    def adam(self, start: TrainingState, schedule: np.ndarray) -> Point:
         state, random = start.copy_to(self.device, start.count), np.random.default_rng(1)
-        state.step, plan["view"] = 0, view_order(len(plan), len(self.problem.cameras), random)
-        problem = self.problem._replace(plan=plan)
-        seconds = self.timed(lambda: list(optimize(state, problem, step_for(state, problem), Settled())))
-        return self.point(f"  Adam, {len(plan):,} steps", state, seconds)
+        state.step, schedule["view"] = 0, view_order(len(schedule), len(self.problem.cameras), random)
+        problem = self.problem._replace(schedule=schedule)
+        seconds = self.timed(lambda: list(optimize(state, problem, Step(state, problem))))
+        return self.point(f"  Adam, {len(schedule):,} steps", state, seconds)
 
     def stretched(self, first: int, steps: int) -> np.ndarray:
         """The run's own decay from step `first` on, over another number of steps."""
-        plan = self.problem.plan[np.linspace(first, len(self.problem.plan) - 1, steps).round().astype(int)]
-        plan["backdrop"] = np.random.default_rng(2).random((steps, 3))
-        return plan
+        schedule = self.problem.schedule[
+            np.linspace(first, len(self.problem.schedule) - 1, steps).round().astype(int)
+        ]
+        schedule["backdrop"] = np.random.default_rng(2).random((steps, 3))
+        return schedule
 
     def recoloring(self, steps: int, rate: float) -> np.ndarray:
-        plan, taken = np.zeros(steps, PLAN_ROW), np.arange(1, steps + 1)
-        plan["sh_degree"], plan["backdrop"] = self.trainer.settings.sh_degree, self.problem.background
-        plan["base_color_rate"] = (
-            rate * np.interp(taken / steps, [0.3, 1], [1, 0.05]) * bias_correction(taken)
+        schedule, taken = np.zeros(steps, SCHEDULE_ROW), np.arange(1, steps + 1)
+        schedule["sh_degree"], schedule["backdrop"] = self.trainer.settings.sh_degree, self.problem.background
+        schedule["base_color_lr"] = (
+            rate * np.interp(taken / steps, [0.3, 1], [1, 0.05]) * PER_GAUSSIAN.bias_correction(taken)
         )
-        plan["harmonics_rate"] = plan["base_color_rate"] / 10
-        return plan
+        schedule["harmonics_lr"] = schedule["base_color_lr"] / 10
+        return schedule
 
     def pruned(self, start: TrainingState) -> TrainingState:
         """The half that matters more, with no history."""
         scene = start.gaussians.to(self.device)
-        errors = removal_errors(scene, Audience(self.problem.cameras, self.problem.background))
+        errors = removal_errors(scene, ViewSet(self.problem.cameras, self.problem.background))
         kept = scene[best_rows(errors, len(scene) // 2)].to(_CPU)
-        return TrainingState.starting_from(kept, len(kept), start.corrections)
+        return TrainingState.starting_from(kept, len(kept), start.camera_parameters)
 
 
 def measure(
-    data: Path, /, out: Path, training: TrainSettings, iterations: int = 3, refit: bool = True
+    data: Path,
+    /,
+    out: Path,
+    training: Annotated[TrainSettings, tyro.conf.arg(name="")],
+    iterations: int = 3,
+    refit: bool = True,
 ) -> None:
     """Race them on one capture.
 
@@ -160,7 +168,10 @@ def measure(
         state, began = stops[name]
         start = race.point(f"From step {state.step:,}", state, began)
         lm = race.lm(state, iterations)
-        counts = [len(race.problem.plan) - state.step, *(round(each["seconds"] / per_step) for each in lm)]
+        counts = [
+            len(race.problem.schedule) - state.step,
+            *(round(each["seconds"] / per_step) for each in lm),
+        ]
         adam = [race.adam(state, race.stretched(state.step, max(count, 1))) for count in sorted(counts)]
         races[name] = {"start": start, "LM": lm, "Adam": adam}
         finished = [began + each["seconds"] for each in lm if each["psnr"] >= end["psnr"] - TOLERANCE]
@@ -212,6 +223,4 @@ def plot(results: tuple[Path, ...], /, out: Path) -> None:
 
 
 if __name__ == "__main__":
-    tyro.extras.subcommand_cli_from_dict(
-        {"measure": measure, "plot": plot}, config=(tyro.conf.OmitArgPrefixes,)
-    )
+    tyro.extras.subcommand_cli_from_dict({"measure": measure, "plot": plot})

@@ -19,26 +19,28 @@ from timing import milliseconds_each
 
 from mottle import Trainer, TrainSettings, read_capture
 from mottle.formats.ply.vertices import read_ply
-from mottle.rasterizer.stages import Splats, pack_view
-from mottle.training.distributed import strips
+from mottle.rasterizer.backends import backend_for
+from mottle.rasterizer.stages import Columns, Options, Splats, pack_view
+from mottle.training.distributed import division
 from mottle.training.distributed.group import Group
 from mottle.training.distributed.launching import loopback
 from mottle.training.distributed.ranks import ALONE
 from mottle.training.run.folder import locate_scene
-from mottle.training.staged import parts_for
 from mottle.training.step import Step
-from mottle.training.stepping import adam_step
 
 _VIEWS, _STEPS = 24, 96
 
 
 def report_traffic(trainer: Trainer, size: int) -> None:
-    parts, traffic, drawn = parts_for(trainer.state), strips.Traffic(), []
+    scene, traffic, drawn = trainer.gaussians, division.Traffic(), []
     for camera in trainer.cameras[:: len(trainer.cameras) // _VIEWS + 1]:
-        splats, area = parts.project(pack_view(camera).numpy(), 0), (camera.width, camera.height)
+        view, area = pack_view(camera).to(scene.device), (camera.width, camera.height)
+        splats = backend_for(scene.device).project(Columns.of(scene), view, Options.of(scene, 0))
         shards = [Splats(*(column[rank::size] for column in splats)) for rank in range(size)]
-        tallies = [strips.tally_of(shard, strips.spans_of(shard, camera.height), *area) for shard in shards]
-        traffic.add(strips.divide(torch.stack(tallies).cpu().numpy(), *area), camera.width)
+        tallies = [
+            division.tally_of(shard, division.spans_of(shard, camera.height), *area) for shard in shards
+        ]
+        traffic.add(division.divide(torch.stack(tallies).cpu().numpy(), *area), camera.width)
         drawn.append(int((splats.radii > 0).sum()))
     per_step, imbalance = traffic.bytes / traffic.steps, traffic.imbalance / traffic.steps
     print(f"{size:>5}{per_step / 1e6:>11.1f}{per_step / np.mean(drawn):>15.0f}{imbalance:>18.2f}")
@@ -46,12 +48,12 @@ def report_traffic(trainer: Trainer, size: int) -> None:
 
 def report_times(trainer: Trainer, group: Group, profile: bool) -> None:
     state, problem, times = trainer.state, trainer.problem(), []
-    for name in problem.plan.dtype.names:
-        if name.endswith("_rate"):
-            problem.plan[name] *= 1e-9  # the work is the same, and so is the scene
+    for name in problem.schedule.dtype.names:
+        if name.endswith("_lr"):
+            problem.schedule[name] *= 1e-9  # the work is the same, and so is the scene
     ways = {"fused": (ALONE, 1), "--batch 4": (ALONE, 4), "packed and exchanged": (group, 1)}
     for name, (state.ranks, batch) in ways.items():
-        step = adam_step(state, problem, batch)
+        step = Step(state, problem, batch=batch)
 
         def one_pass(step: Step = step) -> None:
             state.step = 0

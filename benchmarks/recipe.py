@@ -1,35 +1,35 @@
 """What each ingredient of the recipe is worth, and the density strategies beside each other.
 
-python benchmarks/recipe.py DATA --holdout 8 [--seeds 3] [--only "no stereo seeds" mcmc] [any flag of `mottle train`]
+python benchmarks/recipe.py DATA --holdout 8 [--seeds 3] [--only "no stereo points" mcmc] [any flag of `mottle train`]
 """
 
 import statistics
 import time
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 import tyro
 
-from mottle import Trainer, TrainSettings, evaluate, read_capture
+from mottle import Feature, Trainer, TrainSettings, evaluate, read_capture
 from mottle.datasets.capture import Capture
 
 
 class Variant(NamedTuple):
-    """Fields to replace in the parts of a `Trainer` that have these names."""
+    """Fields to replace in the parts of a run."""
 
     settings: dict[str, Any] | None = None
-    sowing: dict[str, Any] | None = None
-    recipe: dict[str, Any] | None = None
+    point_settings: dict[str, Any] | None = None
+    hyperparameters: dict[str, Any] | None = None
     strategy: dict[str, Any] | None = None
 
 
 VARIANTS = {
     "whole recipe": Variant(),
-    "no stereo seeds": Variant(sowing={"stereo_share": 0}),
-    "faint, overlapping seeds": Variant(sowing={"opacity": 0.1, "size": 1}),
-    "no cooling": Variant(recipe={"final_share": 1}),
+    "no stereo points": Variant(point_settings={"stereo_share": 0}),
+    "faint, overlapping points": Variant(point_settings={"opacity": 0.1, "size": 1}),
+    "no learning-rate decay": Variant(hyperparameters={"final_share": 1}),
     "parents drawn evenly": Variant(strategy={"sharpness": 0}),
     "children far apart": Variant(strategy={"child_offset": 1.35, "child_opacity": 0.6}),
     "no pruning by blend weight": Variant(strategy={"least_weight": 0}),
@@ -41,7 +41,7 @@ VARIANTS = {
 def main(
     data: Path,
     /,
-    training: TrainSettings,
+    training: Annotated[TrainSettings, tyro.conf.arg(name="")],
     seeds: int = 3,
     only: tuple[str, ...] = (),
     points: int | None = None,
@@ -66,11 +66,11 @@ def main(
 
 def train(capture: Capture, settings: TrainSettings, variant: Variant) -> tuple[float, ...]:
     class Varied(Trainer):
-        sowing = replace(Trainer.sowing, **variant.sowing or {})
+        point_settings = replace(Trainer.point_settings, **variant.point_settings or {})
 
-    trainer = Varied(capture, replace(settings, **variant.settings or {}))
-    trainer.recipe = replace(trainer.recipe, **variant.recipe or {})
-    trainer.strategy = replace(trainer.strategy, **variant.strategy or {})
+    change = Feature("variant", hyperparameters=lambda usual: replace(usual, **variant.hyperparameters or {}))
+    trainer = Varied(capture, replace(settings, **variant.settings or {}), features=[change])
+    trainer.method.strategy = replace(trainer.method.strategy, **variant.strategy or {})
     began = time.process_time()
     for _ in trainer.run():
         pass
@@ -86,4 +86,4 @@ def train(capture: Capture, settings: TrainSettings, variant: Variant) -> tuple[
 
 
 if __name__ == "__main__":
-    tyro.cli(main, config=(tyro.conf.OmitArgPrefixes,))
+    tyro.cli(main)

@@ -20,7 +20,7 @@ import tyro
 from mottle.datasets.reading import read_capture
 from mottle.formats.ply.vertices import read_ply
 from mottle.training.densify.guided import Guided
-from mottle.training.densify.strategy import DensitySchedule
+from mottle.training.densify.strategy import DensificationSchedule
 from mottle.training.run.folder import locate_scene
 from mottle.training.settings import TrainSettings
 from mottle.training.trainer import Trainer
@@ -42,10 +42,13 @@ def measure(folder: Path, photos: int, photo_memory: float, steps: int, device: 
     if device != "cpu" and torch.cuda.is_available():
         torch.zeros(1, device="cuda")  # starting CUDA is no part of loading
     began = time.perf_counter()
-    trainer = Trainer(replace(capture, views=views, test_names=frozenset()), settings, start=scene)
+    capture, fixed = (
+        replace(capture, views=views, test_names=frozenset()),
+        Guided(DensificationSchedule(stop=0)),
+    )
+    trainer = Trainer(capture, settings, strategy=fixed, start=scene)
     loading = time.perf_counter() - began
 
-    trainer.strategy = Guided(DensitySchedule(stop=0))
     marks = [
         (progress.step, time.perf_counter(), psutil.Process().memory_info().rss) for progress in trainer.run()
     ]

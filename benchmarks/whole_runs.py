@@ -12,6 +12,7 @@ import gc
 import time
 from dataclasses import replace
 from pathlib import Path
+from typing import Annotated
 
 import torch
 import tyro
@@ -28,7 +29,7 @@ def report(name: str, trainer: Trainer) -> tuple[float, float]:
     """Returns the PSNR and the memory."""
     state, on_gpu = trainer.state, trainer.device.type == "cuda"
     if on_gpu:
-        rows = *state.parameters.columns().values(), *state.moments, state.statistics
+        rows = *state.parameters.columns().values(), *state.moments.values(), state.statistics
         others = torch.cuda.memory_allocated(trainer.device) - sum(column.nbytes for column in rows)
         torch.cuda.reset_peak_memory_stats(trainer.device)
     most, late = 0, [(0, time.perf_counter())]
@@ -62,7 +63,7 @@ def main(
     data: Path,
     /,
     gpus: int = 1,
-    settings: tyro.conf.OmitArgPrefixes[TrainSettings] = TrainSettings(holdout=8),
+    settings: Annotated[TrainSettings, tyro.conf.arg(name="")] = TrainSettings(holdout=8),
 ) -> None:
     """
     Args:

@@ -9,11 +9,11 @@ from mottle.datasets.photos import load_photos
 from mottle.datasets.reading import read_capture
 from mottle.formats.ply.vertices import read_ply
 from mottle.gpu.launcher import Launcher
-from mottle.training.corrections import initial_corrections
-from mottle.training.cuda.step import CudaStep
+from mottle.training.optim.camera_optimization import initial_camera_parameters
 from mottle.training.optim.state import TrainingState
+from mottle.training.problem import SCHEDULE_ROW, PhotoList, Pixels, Problem
 from mottle.training.run.folder import locate_scene
-from mottle.training.step import PLAN_ROW, PhotoList, Pixels, Problem
+from mottle.training.step import Step
 
 BLACK = (0.0, 0.0, 0.0)
 
@@ -31,12 +31,17 @@ class Workload:
         self.cameras = [camera.relative_to(self.gaussians.origin) for camera, _ in loaded]
         self.photos = PhotoList(Pixels(torch.from_numpy(photo).cuda()) for _, photo in loaded)
 
-    def step(self, launcher: Launcher, *, use_graph: bool = True) -> CudaStep:
-        """Steps that go round the views. All rates are zero: the work is the same, and so is the scene."""
-        plan = np.zeros(100 * len(self.cameras), PLAN_ROW)
-        plan["view"], plan["sh_degree"] = np.arange(len(plan)) % len(self.cameras), self.gaussians.sh_degree
-        plan["pose_rate"] = plan["gain_rate"] = 1e-12  # zero would skip their work
-        state = TrainingState.starting_from(
-            self.gaussians, len(self.gaussians), initial_corrections(self.cameras, self.gaussians.means)
+    def step(self, launcher: Launcher, *, use_graph: bool = True) -> Step:
+        """Steps that go round the views. All learning rates are zero: the work is the same, and so is the scene."""
+        schedule = np.zeros(100 * len(self.cameras), SCHEDULE_ROW)
+        schedule["view"], schedule["sh_degree"] = (
+            np.arange(len(schedule)) % len(self.cameras),
+            self.gaussians.sh_degree,
         )
-        return CudaStep(state, Problem(self.cameras, self.photos, BLACK, plan), launcher, use_graph=use_graph)
+        schedule["pose_lr"] = schedule["exposure_lr"] = 1e-12  # zero would skip their work
+        state = TrainingState.starting_from(
+            self.gaussians, len(self.gaussians), initial_camera_parameters(self.cameras, self.gaussians.means)
+        )
+        step = Step(state, Problem(self.cameras, self.photos, BLACK, schedule), launcher=launcher)
+        step.recorder.enabled = use_graph
+        return step

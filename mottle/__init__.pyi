@@ -32,6 +32,16 @@ from .metrics.evaluation import evaluate as evaluate
 from .metrics.images import psnr as psnr
 from .metrics.images import ssim as ssim
 
+# Extending training
+from .training.feature import Feature as Feature
+from .training.feature import Parameter as Parameter
+from .training.pipeline.context import StepContext as StepContext
+from .training.feature import Callback as Callback
+from .training.densify.strategy import Strategy as Strategy
+from .training.densify.strategy import Change as Change
+from .training.densify.strategy import Densification as Densification
+from .training.optim.state import TrainingState as TrainingState
+
 # More ways to draw
 from .rasterizer.renderer import Renderer as Renderer
 from .rasterizer.slabs import render_in_slabs as render_in_slabs
@@ -45,10 +55,12 @@ from .export.preparing import Edits as Edits
 from .export.compressing import compress_scene as compress_scene
 from .compression.settings import CompressSettings as CompressSettings
 from .export.baking import bake_harmonics as bake_harmonics
+from .export.restoring import restore_location as restore_location
 from .scene.clouds import splats_from_points as splats_from_points
 
 # Editing
 from .scene.edits import crop as crop
+from .scene.gaussians import concatenate as concatenate
 from .scene.edits import remove_floaters as remove_floaters
 from .scene.visibility import keep_most_visible as keep_most_visible
 from .scene.edits import lower_sh_degree as lower_sh_degree
@@ -65,9 +77,9 @@ from .scene.xyzt import to_xyzt as to_xyzt
 from .scene.xyzt import from_xyzt as from_xyzt
 
 # Surfaces and meshes
-from .training.surface.losses import normal_consistency as normal_consistency
-from .training.surface.losses import depth_distortion as depth_distortion
-from .training.surface.losses import color_variance as color_variance
+from .training.features.surface.losses import normal_consistency as normal_consistency
+from .training.features.surface.losses import depth_distortion as depth_distortion
+from .training.features.surface.losses import color_variance as color_variance
 from .meshing.field import opacity_at as opacity_at
 from .meshing.extracting import extract_mesh as extract_mesh
 from .meshing.settings import MeshSettings as MeshSettings

@@ -1,10 +1,15 @@
 """Each example achieves its aim, on a tiny capture and in few steps."""
 
+import json
 import runpy
+import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import imageio.v3 as imageio
+import numpy as np
 import pytest
+import torch
 
 import mottle
 
@@ -23,7 +28,7 @@ def example(number):
 
 
 def test_every_example_is_tested_here():
-    assert sorted(path.name[0] for path in EXAMPLES.glob("*.py")) == list("12345")
+    assert sorted(int(path.name.split("_")[0]) for path in EXAMPLES.glob("*.py")) == list(range(1, 11))
 
 
 def test_a_file_is_drawn_whole_in_each_view(capture):
@@ -56,3 +61,66 @@ def test_a_pose_is_found_again(capture):
 def test_a_network_learns_through_the_rasterizer(capture):
     before, after = example(5)["main"](capture, steps=150)
     assert after > before + 4
+
+
+def like(trainer, capture):
+    """The scene from the same settings, without the example's addition."""
+    return mottle.train(capture, trainer.settings)
+
+
+def repainted(capture, paint):
+    """A copy without transparency, whose photos are `paint(number, colours, alpha)`."""
+    folder = shutil.copytree(capture.path, Path("repainted"))
+    for number, view in enumerate(mottle.read_capture(folder).views):
+        pixels = imageio.imread(view.path) / 255
+        painted = paint(number, pixels[..., :3] * pixels[..., 3:], pixels[..., 3:])
+        imageio.imwrite(view.path, (255 * painted.clip(0, 1)).round().astype(np.uint8))
+    return mottle.read_capture(folder)
+
+
+def test_a_regulariser_keeps_needles_away(capture):
+    def needles(scene):
+        return float((scene.log_scales.amax(dim=1) - scene.log_scales.amin(dim=1) > 1.3).float().mean())
+
+    trainer = example(6)["main"](capture, steps=150)
+    assert needles(trainer.gaussians) < needles(like(trainer, capture)) / 4
+    assert json.loads(Path("run/run.json").read_text())["features"] == ["needles"]
+
+
+def test_an_attribute_is_learned_through_densification_and_saved(capture):
+    trainer = example(7)["main"](capture, steps=150)
+    scene = mottle.read_scene("run").gaussians
+    scene = scene[scene.opacities > 0.5]
+    red, green, blue = scene.sh[:, 0].unbind(dim=1)
+    redness, label = red - torch.maximum(green, blue), scene.attributes["red"]
+    assert label[redness > 0.3].mean() > 0.7 and label[redness < -0.3].mean() < 0.2
+    assert len(trainer.gaussians) > len(mottle.train(capture, replace(trainer.settings, steps=0)))
+
+
+def test_a_strategy_densifies_and_is_recorded(capture):
+    trainer = example(8)["main"](capture, steps=200)
+    assert len(trainer.gaussians) > 1.5 * len(mottle.train(capture, replace(trainer.settings, steps=0)))
+    assert json.loads(Path("run/metrics.json").read_text())["psnr"] > 22
+    assert json.loads(Path("run/run.json").read_text())["strategy"].startswith("Halving(")
+
+
+def test_a_learned_background_is_saved_as_gaussians_that_hide_any_other(capture):
+    sky = np.array([0.3, 0.6, 0.9])
+    capture = repainted(capture, lambda _, color, alpha: color + (1 - alpha) * sky)
+    trainer = example(9)["main"](capture, steps=200)
+    camera = trainer.held_out[0].camera
+    picture = mottle.render(mottle.read_scene("run").gaussians, camera, background=(1, 0, 1))
+    assert picture.alpha.min() > 0.99 and np.allclose(picture.color[0].mean(dim=0), sky, atol=0.03)
+    assert json.loads(Path("run/metrics.json").read_text())["psnr"] > 22
+
+
+def test_colour_matrices_absorb_what_the_cameras_mixed(capture):
+    changes = 0.12 * np.random.default_rng(0).standard_normal((len(capture.views), 3, 3))
+    changes -= changes.mean(axis=0)
+    mixed = repainted(capture, lambda number, color, _: color + color @ changes[number])
+    trainer = example(10)["main"](mixed, steps=300)
+    scores = [
+        mottle.evaluate(scene, capture, holdout=8)["psnr"]
+        for scene in (trainer.gaussians, like(trainer, mixed))
+    ]
+    assert scores[0] > scores[1] + 1

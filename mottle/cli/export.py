@@ -6,7 +6,7 @@ from typing import Literal
 
 from mottle.cli.progress import tracked
 from mottle.cli.scenes import open_scene, scene_files
-from mottle.cli.times import Span, check_times, stretch_of
+from mottle.cli.times import Span, check_times, window_of
 from mottle.errors import InputError
 from mottle.files import check_outputs, staged
 from mottle.scene.backgrounds import BACKGROUNDS
@@ -139,8 +139,8 @@ def command(
     else:
         form = format_of(out, color, sog_quality, spz_version, spz_axes)
     export = Export(source, form, cameras, edits, choose_device(device), keep_location)
-    stretch = stretch_of(scene, source.gaussians, span, time=time, sequence=sequence or None)
-    count = frames or round(stretch.frames) if stretch and sequence else 0
+    window = window_of(scene, source.gaussians, span, time=time, sequence=sequence or None)
+    count = frames or round(window.frames) if window and sequence else 0
     files = numbered(out, count) if count else [out]
     check(files)
     losses: list[str] = []
@@ -150,11 +150,11 @@ def command(
         export, losses = export.baked(
             run=run, steps=bake_steps, watch=lambda fit, steps: with_bar(fit, 0, steps) if steps else fit
         )
-    if stretch is None or not sequence:
+    if window is None or not sequence:
         print(export.write(out, time), *losses, sep="\n  ")
         return
     with staged(out.parent) as staging:
-        writing = export.write_frames([staging / file.name for file in files], stretch.spread(count))
+        writing = export.write_frames([staging / file.name for file in files], window.spread(count))
         reports = [
             replace(each, path=out.with_name(each.path.name)) for each in tracked(writing, count, "Exporting")
         ]

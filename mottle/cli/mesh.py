@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from mottle.cli.progress import tracked
 from mottle.cli.scenes import capture_for, open_scene, scene_files
-from mottle.cli.times import check_times, stretch_of
+from mottle.cli.times import check_times, window_of
 from mottle.errors import DeviceError, InputError
 from mottle.files import check_outputs
 from mottle.meshing.settings import MeshSettings
@@ -58,7 +58,7 @@ def command(
     import_open3d("`mottle mesh`")
     chosen = choose_device(device)
     opened, run = open_scene(scene)
-    if stretch_of(scene, opened.gaussians, None, time=time) and time is None:
+    if window_of(scene, opened.gaussians, None, time=time) and time is None:
         print(f"{scene} moves, and this is its first frame. Choose another with --time.", file=sys.stderr)
     if data is not None:
         capture = capture_for(opened.gaussians, data, run)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Literal
 
 from mottle.cli.cameras import Subset, capture_cameras, choose_cameras
 from mottle.cli.progress import tracked
-from mottle.cli.times import Span, check_times, stretch_of
+from mottle.cli.times import Span, check_times, window_of
 from mottle.errors import InputError
 from mottle.files import check_outputs, is_own_output, staged
 
@@ -109,8 +109,8 @@ def command(
     # With no capture, a path comes from the viewer on this same file, which showed it without its location.
     file = restore_location(file, capture) if capture else replace(file, withheld_location=None)
     gaussians = file.in_capture_frame() if known or route else file.gaussians
-    stretch = stretch_of(scene, gaussians, span, fixed=fixed or None, time=time, speed=speed)
-    film = Film(stretch, fps, frames or (1 if kind == "still" else None), time, speed or 1.0)
+    window = window_of(scene, gaussians, span, fixed=fixed or None, time=time, speed=speed)
+    film = Film(window, fps, frames or (1 if kind == "still" else None), time, speed or 1.0)
 
     def orbiting(count: int) -> list["Camera"]:
         size = _size(*DEFAULT_SIZE, width, height)
@@ -119,12 +119,12 @@ def command(
         )
 
     chosen = choose_cameras(scene, known, held_out, cameras, view) if cameras or view else {}
-    if stretch is not None and (fixed or (kind == "video" and len(chosen) == 1 and time is None)):
+    if window is not None and (fixed or (kind == "video" and len(chosen) == 1 and time is None)):
         candidates = list(chosen.values()) or (route.key_frames if route else orbiting(1))
         shots = film.fixed(candidates[0])
     elif not chosen:
         shots = film.orbit(orbiting) if route is None else film.along(route)
-    elif frames is not None or (stretch is not None and speed is not None):
+    elif frames is not None or (window is not None and speed is not None):
         given, extra = "--cameras" if cameras else "--view", "--speed" if frames is None else "--frames"
         raise InputError(f"{given} draws one frame per camera. Leave out {extra}.")
     else:
@@ -151,7 +151,7 @@ def command(
         write_video(out, pictures, fps)
     else:
         _write_stills(files, pictures)
-    print(_report(out, sized, "frame" if kind == "video" else "picture", moving=stretch is not None))
+    print(_report(out, sized, "frame" if kind == "video" else "picture", moving=window is not None))
     if kind == "folder" and (left := len({*filter(is_own_output, out.glob("*.png"))} - {*files})):
         print(
             f"  The folder also holds {left:,} from an earlier render, which a player may take for more frames."

@@ -8,7 +8,7 @@ from mottle.errors import InputError
 
 if TYPE_CHECKING:
     from mottle.scene.gaussians import Gaussians
-    from mottle.scene.playback import Stretch
+    from mottle.scene.playback import TimeWindow
 
 Span = tuple[float, float] | None
 
@@ -27,12 +27,12 @@ def check_times(time: float | None, span: Span, frames: int | None) -> None:
         raise InputError(f"--frames {frames} is out of range. Give 1 to {MAX_FRAMES:,}.")
 
 
-def stretch_of(scene: Path, gaussians: "Gaussians", span: Span, **options: object) -> "Stretch | None":
+def window_of(scene: Path, gaussians: "Gaussians", span: Span, **options: object) -> "TimeWindow | None":
     """What is to be played; None for a static scene, with a word on the `options` that it has no use for."""
-    from mottle.scene.playback import Stretch
+    from mottle.scene.playback import TimeWindow
 
     if gaussians.motion is not None:
-        return Stretch(gaussians.clip, *span or ())
+        return TimeWindow(gaussians.clip, *span or ())
     if given := [f"--{name}" for name, value in {"span": span, **options}.items() if value is not None]:
         print(f"{scene} does not move, so {' and '.join(given)} changed nothing.", file=sys.stderr)
     return None

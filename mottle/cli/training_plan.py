@@ -14,8 +14,8 @@ from mottle.errors import InputError
 from mottle.files import user_path
 from mottle.formats.scene_file import SceneFile
 from mottle.training.config import combinations
+from mottle.training.data.layout import is_rig
 from mottle.training.distributed import launching
-from mottle.training.rig.layout import is_rig
 from mottle.training.run import checkpointing, resuming
 from mottle.training.run.folder import RUN_FILE, Run, read_run
 from mottle.training.run.logs import TensorBoardLog

@@ -5,17 +5,20 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from mottle.compression.rate import RateStep
-from mottle.compression.reference_views import Footage
+from mottle.compression.rate import RateTerm
+from mottle.compression.reference_views import ReferenceViews
 from mottle.compression.sampling import presence
+from mottle.errors import MottleError
 from mottle.scene.gaussians import Gaussians
+from mottle.training.feature import Callback
 from mottle.training.loop import optimize
-from mottle.training.optim.schedule import bias_correction, view_order
+from mottle.training.optim.adam import PER_GAUSSIAN
+from mottle.training.optim.schedule import view_order
 from mottle.training.optim.state import TrainingState
+from mottle.training.problem import SCHEDULE_ROW, DivergedError, Problem
 from mottle.training.progress import Progress
 from mottle.training.settings import MOST_STEPS
-from mottle.training.step import PLAN_ROW, Problem
-from mottle.training.stepping import step_for
+from mottle.training.step import Step
 
 DEFAULT_STEPS = {"cuda": 6_000, "cpu": 1_000}
 # For a run of _SHORT_STEPS. Those of the means and of travel are in median scales.
@@ -28,7 +31,7 @@ RATES = {
     "harmonics": 1e-3,
 }
 # Waves are left alone. They come from motion that neighbours share, which rows on their own would lose.
-MOTION_RATES = {"times": 0.02, "lifetimes": 0.02, "travel": 0.04, "turning": 6e-3}
+MOTION_RATES = {"times": 0.02, "lifetimes": 0.02, "translation": 0.04, "rotation_terms": 6e-3}
 _GEOMETRY = ("means", "scales", "rotations", *MOTION_RATES)
 _SHORTEST_LIFE = 0.5  # frames; any shorter would leave gaps between them in slow motion
 _SHORT_STEPS = 600
@@ -42,22 +45,22 @@ Job = tuple[float, Callable[[], None]]  # due once this share of the steps is ta
 
 
 def default_steps(gaussians: Gaussians) -> int:
-    """The device's, or for a long clip so many that each stretch gets what a CPU would give a short one."""
+    """The device's, or for a long clip so many that each time window gets what a CPU would give a short one."""
     if (steps := DEFAULT_STEPS.get(gaussians.device.type)) is None:
         return 0
     return min(max(steps, round(DEFAULT_STEPS["cpu"] / _attention(gaussians))), MOST_STEPS)
 
 
-def mending(gaussians: Gaussians, footage: Footage, steps: int) -> float:
+def recovery(gaussians: Gaussians, references: ReferenceViews, steps: int) -> float:
     """From 0 to 1: how well so many steps fill the holes that pruning leaves."""
     return min(steps * _attention(gaussians) / _SHORT_STEPS, 1) ** 0.5 * (
-        _TRUST_IN_RENDERS if footage.rendered else 1
+        _TRUST_IN_RENDERS if references.rendered else 1
     )
 
 
-def pace_for(footage: Footage, damage: float) -> float:
-    """Scales the rates for the `damage` to be mended, a share of the scene's own error. Steps add noise too."""
-    return min(damage / _FULL_DAMAGE, 1) ** 0.5 * (_TRUST_IN_RENDERS if footage.rendered else 1)
+def pace_for(references: ReferenceViews, damage: float) -> float:
+    """Scales the rates for the `damage` to be repaired, a share of the scene's own error. Steps add noise too."""
+    return min(damage / _FULL_DAMAGE, 1) ** 0.5 * (_TRUST_IN_RENDERS if references.rendered else 1)
 
 
 def _attention(gaussians: Gaussians) -> float:
@@ -66,27 +69,48 @@ def _attention(gaussians: Gaussians) -> float:
 
 
 class Tuner:
-    def __init__(self, gaussians: Gaussians, footage: Footage, steps: int, seed: int, pace: float) -> None:
-        self.state = TrainingState.starting_from(gaussians, len(gaussians), footage.corrections(gaussians))
-        self.step: RateStep | None = None  # while it runs
-        self._footage, self._steps, self._seed, self._pace = footage, steps, seed, pace
+    def __init__(
+        self, gaussians: Gaussians, references: ReferenceViews, steps: int, seed: int, pace: float
+    ) -> None:
+        self.state = TrainingState.starting_from(
+            gaussians, len(gaussians), references.camera_parameters(gaussians)
+        )
+        self.rate: RateTerm | None = None  # while it takes steps
+        self._references, self._steps, self._seed, self._pace = references, steps, seed, pace
 
     def run(self, jobs: Sequence[Job], *, geometry_until: float = 1.0) -> Iterator[Progress]:
         """Take the steps, and do `jobs` in their order. With no steps, that is all."""
-        agenda = _Agenda(self.state, [(round(share * self._steps), job) for share, job in jobs])
+        state, references, geometry_steps = self.state, self._references, round(geometry_until * self._steps)
+        callbacks = [Callback([round(share * self._steps)], job) for share, job in jobs]
         if self._steps:
-            geometry_steps = round(geometry_until * self._steps)
-            audience, plan = self._footage.audience, self._plan(geometry_steps)
-            problem = Problem(audience.cameras, self._footage.photos, audience.background, plan)
-            self.step = RateStep(self.state, problem, step_for(self.state, problem))
-        agenda.adjust()
-        if self.step:
+            schedule = self._schedule(geometry_steps)
+            problem = Problem(
+                references.view_set.cameras,
+                references.photos,
+                references.view_set.background,
+                schedule,
+                references.ssim_weight,
+            )
+            self.rate = RateTerm(schedule, state.parameters.device)
+        for callback in callbacks:
+            if 0 in callback.steps:
+                callback.run()
+        if self.rate:
+            step = Step(
+                state,
+                problem,
+                [*references.features(state, geometry_until), self.rate.feature],
+                seed=self._seed,
+            )
             shortest = self._shortest_life()
-            for progress in optimize(self.state, problem, self.step, agenda):
-                if shortest is not None and progress.step < geometry_steps:
-                    self.state.gaussians.moves.log_lifetimes.clamp_(min=shortest)
-                yield progress
-        self.step = None
+            try:  # skipping a step would drop rows, which the entropy model is not told of
+                for progress in optimize(state, problem, step, callbacks, most_skipped=0):
+                    if shortest is not None and progress.step < geometry_steps:
+                        state.gaussians.moves.log_lifetimes.clamp_(min=shortest)
+                    yield progress
+            except DivergedError as error:
+                raise MottleError("Fine-tuning diverged. Compress without it: --steps 0.") from error
+        self.rate = None
 
     def _shortest_life(self) -> float | None:
         gaussians = self.state.gaussians
@@ -96,34 +120,22 @@ class Tuner:
             math.log(_SHORTEST_LIFE * gaussians.clip.interval), float(gaussians.moves.log_lifetimes.min())
         )
 
-    def _plan(self, geometry_steps: int) -> np.ndarray:
-        steps, views, gaussians = self._steps, len(self._footage.audience.cameras), self.state.gaussians
+    def _schedule(self, geometry_steps: int) -> np.ndarray:
+        steps, views, gaussians = self._steps, len(self._references.view_set.cameras), self.state.gaussians
         random, taken = np.random.default_rng(self._seed), np.arange(1, steps + 1)
-        plan = np.zeros(steps, PLAN_ROW)
-        plan["view"] = view_order(steps, views, random)
-        plan["sh_degree"], plan["backdrop"] = gaussians.sh_degree, random.random((steps, 3))
+        schedule = np.zeros(steps, SCHEDULE_ROW)
+        schedule["view"] = view_order(steps, views, random)
+        schedule["sh_degree"], schedule["backdrop"] = gaussians.sh_degree, random.random((steps, 3))
         # A brief Gaussian's moments build up only in the steps that draw it.
         met = taken * _attention(gaussians)
-        pace = bias_correction(met) * np.minimum(met / _WARM_UP, 1)
+        pace = PER_GAUSSIAN.bias_correction(met) * np.minimum(met / _WARM_UP, 1)
         pace *= self._pace * min(_SHORT_STEPS / float(met[-1]), 1) ** 0.25
         trains_motion = gaussians.motion is not None and gaussians.basis.kind == "polynomial"
         for name, rate in (RATES | MOTION_RATES if trains_motion else RATES).items():
             end = max(geometry_steps, 1) if name in _GEOMETRY else steps
-            plan[f"{name}_rate"][:end] = (rate * pace * FINAL_SHARE ** ((taken / end) ** 2).clip(max=1))[:end]
-        for name in ("means_rate", "travel_rate"):
-            plan[name] *= float(gaussians.log_scales.median(dim=1).values.median().exp())
-        return plan
-
-
-class _Agenda:
-    """The loop's `Density`."""
-
-    growing = False
-
-    def __init__(self, state: TrainingState, jobs: list[tuple[int, Callable[[], None]]]) -> None:
-        self._state, self._waiting = state, jobs
-        self.event_steps = sorted({step for step, _ in jobs})
-
-    def adjust(self) -> None:
-        while self._waiting and self._waiting[0][0] <= self._state.step:
-            self._waiting.pop(0)[1]()
+            schedule[f"{name}_lr"][:end] = (rate * pace * FINAL_SHARE ** ((taken / end) ** 2).clip(max=1))[
+                :end
+            ]
+        for name in ("means_lr", "translation_lr"):
+            schedule[name] *= float(gaussians.log_scales.median(dim=1).values.median().exp())
+        return schedule

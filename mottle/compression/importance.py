@@ -24,7 +24,7 @@ MOST_VIEWPOINTS = 48  # cameras are pooled into so many; harmonics cannot tell n
 _DEPTH = GEOMETRY.index("depth")
 
 
-class Audience(NamedTuple):
+class ViewSet(NamedTuple):
     """Who looks at the scene."""
 
     cameras: Sequence[Camera]  # relative to the scene's origin; of a moving scene, best in order of time
@@ -74,45 +74,45 @@ class _Sight(NamedTuple):
     share: float  # of one channel of one pixel in the mean
 
 
-def removal_errors(gaussians: Gaussians, audience: Audience, backend: Backend | None = None) -> Tensor:
+def removal_errors(gaussians: Gaussians, view_set: ViewSet, backend: Backend | None = None) -> Tensor:
     """[N] exactly how much the pictures change if each Gaussian alone is left out."""
     errors = torch.zeros_like(gaussians.opacity_logits)
-    for instant in _instants(gaussians, audience):
+    for instant in _instants(gaussians, view_set):
         theirs = errors[instant.rows]
-        for sight in _sights(instant, audience, backend or backend_for(gaussians.device)):
+        for sight in _sights(instant, view_set, backend or backend_for(gaussians.device)):
             theirs.add_(sight.statistics[:, 0], alpha=sight.share)
         errors[instant.rows] = theirs
     return errors
 
 
-def blend_weights(gaussians: Gaussians, audience: Audience) -> Iterator[tuple[Tensor | slice, Tensor]]:
+def blend_weights(gaussians: Gaussians, view_set: ViewSet) -> Iterator[tuple[Tensor | slice, Tensor]]:
     """For each view in turn, the rows that may show in it and how many pixels' worth of it each paints."""
-    for instant in _instants(gaussians, audience):
-        for sight in _sights(instant, audience, backend_for(gaussians.device)):
+    for instant in _instants(gaussians, view_set):
+        for sight in _sights(instant, view_set, backend_for(gaussians.device)):
             yield instant.rows, sight.statistics[:, 2]
 
 
-def sensitivity(gaussians: Gaussians, audience: Audience, backend: Backend | None = None) -> Sensitivity:
+def sensitivity(gaussians: Gaussians, view_set: ViewSet, backend: Backend | None = None) -> Sensitivity:
     """Removal and colour are exact. The rest is estimated without bias from one probe per view.
 
     A probe is an image of random signs, sent back through the renderer as a gradient. The expected square
     of what reaches a value is the sum of its squared derivatives over the pixels (Hutchinson's estimator).
     """
     backend, device = backend or backend_for(gaussians.device), gaussians.device
-    positions = torch.stack([camera.position for camera in audience.cameras]).float()
+    positions = torch.stack([camera.position for camera in view_set.cameras]).float()
     viewpoints, pools = kmeans(positions, torch.ones(len(positions)), MOST_VIEWPOINTS)
-    options = Options(0, antialiased=audience.antialiased)
+    options = Options(0, antialiased=view_set.antialiased, filter_variance=gaussians.filter_variance)
     generator = torch.Generator(device).manual_seed(0)
 
     removal, finest = torch.zeros_like(gaussians.opacity_logits), torch.zeros_like(gaussians.opacity_logits)
     squares, colors = removal.new_zeros(len(removal), 3, 3), removal.new_zeros(len(viewpoints), len(removal))
-    for instant in _instants(gaussians, audience):
+    for instant in _instants(gaussians, view_set):
         here, scene, _ = instant
         shapes = Columns.of(scene)._replace(sh=scene.sh[:, :0].contiguous())
         to_own_frame = _own_frames(gaussians.rotations[here], scene.rotations)
         its_removal, its_finest, its_squares = removal[here], finest[here], squares[here]
-        for sight in _sights(instant, audience, backend):
-            camera, pool = audience.cameras[sight.number], colors[int(pools[sight.number])]
+        for sight in _sights(instant, view_set, backend):
+            camera, pool = view_set.cameras[sight.number], colors[int(pools[sight.number])]
             splats, (color, alpha, _) = sight.splats, sight.layers
             errors, squared_weights, _ = sight.statistics.unbind(dim=1)
             its_removal.add_(errors, alpha=sight.share)
@@ -134,7 +134,7 @@ def sensitivity(gaussians: Gaussians, audience: Audience, backend: Backend | Non
     pixel_sizes = (colors.sum(dim=0) / finest).sqrt().nan_to_num(0, 0)
     shifts, stretches, turns = squares.nan_to_num(0).unbind(dim=1)
     return Sensitivity(
-        removal, shifts, stretches, turns, colors.T, viewpoints.to(device), pixel_sizes, audience.elsewhere
+        removal, shifts, stretches, turns, colors.T, viewpoints.to(device), pixel_sizes, view_set.elsewhere
     )
 
 
@@ -148,31 +148,34 @@ def _own_frames(stored: Tensor, present: Tensor) -> Tensor:
     return torch.cat([matrix_from_quaternion(stored), turned], dim=1)
 
 
-def _instants(gaussians: Gaussians, audience: Audience) -> Iterator[_Instant]:
+def _instants(gaussians: Gaussians, view_set: ViewSet) -> Iterator[_Instant]:
     """The views in their order, in runs that see the same scene."""
-    views = range(len(audience.cameras))
+    views = range(len(view_set.cameras))
     if gaussians.motion is None:
         yield _Instant(slice(None), gaussians, list(views))
         return
     times, reaches = gaussians.moves.times.contiguous(), REACH * gaussians.moves.log_lifetimes.exp()
-    for time, together in groupby(views, lambda view: audience.cameras[view].time or 0.0):
+    for time, together in groupby(views, lambda view: view_set.cameras[view].time or 0.0):
         rows = ((times - time).abs() <= reaches).nonzero()[:, 0]
         scene = gaussians if len(rows) == len(gaussians) else gaussians[rows]
         yield _Instant(rows, scene.sliced(time), list(together))
 
 
-def _sights(instant: _Instant, audience: Audience, backend: Backend) -> Iterator[_Sight]:
+def _sights(instant: _Instant, view_set: ViewSet, backend: Backend) -> Iterator[_Sight]:
     gaussians = instant.scene
-    columns, options = Columns.of(gaussians), Options(gaussians.sh_degree, antialiased=audience.antialiased)
+    columns, options = (
+        Columns.of(gaussians),
+        Options.of(gaussians, gaussians.sh_degree)._replace(antialiased=view_set.antialiased),
+    )
     for index in instant.views:
-        camera = audience.cameras[index]
-        background = columns.means.new_tensor(audience.behind(index))
+        camera = view_set.cameras[index]
+        background = columns.means.new_tensor(view_set.behind(index))
         view = pack_view(camera).to(gaussians.device)
         splats = backend.project(columns, view, options)
         tiles = backend.bin(splats, camera.width, camera.height)
         layers = backend.blend(splats.geometry, splats.colors, 3, tiles)
         picture = layers.color
-        if any(audience.behind(index)):
+        if any(view_set.behind(index)):
             picture = torch.addcmul(picture, 1 - layers.alpha[..., None], background)
         statistics = backend.blend_statistics(splats.geometry, splats.colors, tiles, picture).nan_to_num_(0)
         yield _Sight(
@@ -183,5 +186,5 @@ def _sights(instant: _Instant, audience: Audience, backend: Backend) -> Iterator
             layers,
             background,
             statistics,
-            1 / (picture.numel() * len(audience.cameras)),
+            1 / (picture.numel() * len(view_set.cameras)),
         )

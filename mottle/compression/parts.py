@@ -63,11 +63,11 @@ class Parts:
         for rows, encoder in zip(self.rows, self.encoders, strict=True):
             encoder.recolor(gaussians[rows])
 
-    def draft(self, price: float, shapes: list[Section] | None = None) -> Draft:
+    def draft(self, lambda_: float, shapes: list[Section] | None = None) -> Draft:
         """`shapes` are those of an earlier draft, to be kept."""
-        shapes = shapes or [encoder.geometry(price) for encoder in self.encoders]
+        shapes = shapes or [encoder.geometry(lambda_) for encoder in self.encoders]
         return Draft(
-            shapes, [each.looks(its, price) for each, its in zip(self.encoders, shapes, strict=True)]
+            shapes, [each.looks(its, lambda_) for each, its in zip(self.encoders, shapes, strict=True)]
         )
 
     def decoded(self, draft: Draft) -> Gaussians:

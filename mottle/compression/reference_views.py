@@ -1,15 +1,16 @@
 """What a compressed scene must go on looking like: a capture's photos, or renders of the scene as it was."""
 
 import math
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from mottle.compression.importance import Audience
+from mottle.compression.importance import ViewSet
 from mottle.compression.sampling import spread, views_needed
 from mottle.compression.settings import CompressSettings
 from mottle.compression.viewpoints import cameras_around
@@ -19,15 +20,22 @@ from mottle.errors import InputError
 from mottle.formats.scene_file import SceneFile
 from mottle.gpu.memory import free_bytes
 from mottle.metrics.evaluation import evaluate
-from mottle.metrics.images import psnr, ssim
+from mottle.metrics.images import SSIM_WEIGHT, psnr, ssim
 from mottle.rasterizer.rendering import render
 from mottle.scene.backgrounds import BACKGROUNDS
 from mottle.scene.camera import Camera
 from mottle.scene.edits import transform_camera
 from mottle.scene.gaussians import Gaussians
-from mottle.training import corrections
+from mottle.training.config import overrides
 from mottle.training.data.photo_store import PhotoStore
+from mottle.training.feature import Feature
+from mottle.training.features.depths import DepthMaps
+from mottle.training.features.sparse_views.feature import dropout_feature
+from mottle.training.features.surface.feature import surface_feature
+from mottle.training.optim import camera_optimization
+from mottle.training.optim.state import TrainingState
 from mottle.training.run.folder import Run
+from mottle.training.settings import TrainSettings
 
 LARGEST_PHOTO = 1600  # pixels, unless a run or the user says otherwise
 RENDERED_VIEWS = {"cpu": 160, "cuda": 320}
@@ -45,33 +53,61 @@ _UNKNOWN_ERROR = 1e-3  # 30 dB, a typical scene's distance from its photos
 
 
 @dataclass(frozen=True, eq=False)
-class Footage:
-    audience: Audience
-    jury: Audience  # those by whom importance is measured: all of them, unless the scene moves
+class ReferenceViews:
+    view_set: ViewSet
+    importance_views: ViewSet  # those by whom importance is measured: all of them, unless the scene moves
     device: torch.device
     pictures: Callable[[Sequence[int]], Iterable[Photo]]  # of some of the audience's cameras
     score: Callable[[SceneFile], dict[str, Any]]  # as `evaluate` does
-    log_gains: Tensor | None = None  # [V, 3] each view's exposure
+    log_exposures: Tensor | None = None  # [V, 3] each view's exposure
     rendered: bool = False
+    trained: TrainSettings = (
+        TrainSettings()
+    )  # those of the run that made the scene, as far as they shape the loss
+    depths: Callable[[], DepthMaps] | None = None
+
+    @property
+    def ssim_weight(self) -> float:
+        return overrides.chosen(self.trained.loss_weights.ssim, SSIM_WEIGHT)
+
+    def features(self, state: TrainingState, geometry_until: float) -> list[Feature]:
+        """The run's own regularisers, without which fine-tuning would undo their work."""
+        features = []
+        if self.trained.surface:
+            features.append(surface_feature(self.trained.loss_weights, flat_until=geometry_until))
+        if self.depths:
+            try:
+                maps = self.depths()
+                maps.choose_kind(state)
+                features.append(maps.feature)
+            except InputError as error:
+                warnings.warn(
+                    f"Fine-tuning without the run's depth maps. {error}", RuntimeWarning, stacklevel=2
+                )
+        if self.trained.views and not self.rendered:
+            features.append(dropout_feature(self.trained.views))
+        return features
 
     @cached_property
     def photos(self) -> PhotoStore:
-        cameras, budget = self.audience.cameras, int(_PHOTO_SHARE * free_bytes(self.device))
+        cameras, budget = self.view_set.cameras, int(_PHOTO_SHARE * free_bytes(self.device))
         return PhotoStore(cameras, self.pictures(range(len(cameras))), self.device, budget)
 
-    def corrections(self, gaussians: Gaussians) -> Tensor:
-        log_gains = None if self.log_gains is None else self.log_gains.numpy()
-        return corrections.initial_corrections(self.audience.cameras, gaussians.means, log_gains)
+    def camera_parameters(self, gaussians: Gaussians) -> Tensor:
+        log_exposures = None if self.log_exposures is None else self.log_exposures.numpy()
+        return camera_optimization.initial_camera_parameters(
+            self.view_set.cameras, gaussians.means, log_exposures
+        )
 
     def own_error(self, gaussians: Gaussians) -> float:
         """The mean squared error that the scene has before anything is lost; the median over a few views."""
         if self.rendered:
             return _UNKNOWN_ERROR
-        views = range(0, len(self.audience.cameras), math.ceil(len(self.audience.cameras) / _ERROR_VIEWS))
+        views = range(0, len(self.view_set.cameras), math.ceil(len(self.view_set.cameras) / _ERROR_VIEWS))
         errors = []
         for view, photo in zip(views, self.pictures(views), strict=True):
-            image = _draw(gaussians, self.audience.cameras[view], self.audience).cpu()
-            image = image if self.log_gains is None else image * self.log_gains[view].exp()
+            image = _draw(gaussians, self.view_set.cameras[view], self.view_set).cpu()
+            image = image if self.log_exposures is None else image * self.log_exposures[view].exp()
             keep = None if photo.keep is None else torch.from_numpy(photo.keep)
             errors.append(10 ** (-psnr(image, torch.from_numpy(photo.color) / 255, keep) / 10))
         return float(torch.stack(errors).nanmedian().nan_to_num(_UNKNOWN_ERROR))
@@ -81,13 +117,15 @@ class Footage:
             self.photos.close()
 
 
-def from_capture(scene: SceneFile, capture: Capture, run: Run | None, settings: CompressSettings) -> Footage:
+def from_capture(
+    scene: SceneFile, capture: Capture, run: Run | None, settings: CompressSettings
+) -> ReferenceViews:
     """The training photos. Those that `run` held out stay out, whatever `settings` say."""
     trained = run.settings if run else {}
     holdout, background = settings.holdout or trained.get("holdout"), _background(run, settings)
     max_size = settings.max_size or trained.get("max_size") or LARGEST_PHOTO
     withheld, refined, gains = (set(run.held_out), run.refined_cameras, run.gains) if run else (set(), {}, {})
-    capture = capture.with_few_views(trained.get("views"), trained.get("holdout"))
+    source = capture = capture.with_few_views(trained.get("views"), trained.get("holdout"))
     views = [view for view in capture.split(holdout)[0] if view.name not in withheld]
     if not views:
         raise InputError(
@@ -104,9 +142,9 @@ def from_capture(scene: SceneFile, capture: Capture, run: Run | None, settings: 
     ]
     color, device = BACKGROUNDS[background], scene.gaussians.device
     placed = _placed(scene, cameras, max_size)
-    used, jury = _chosen(scene.gaussians, placed, settings)
+    used, importance_views = _chosen(scene.gaussians, placed, settings)
     views = [views[index] for index in used]
-    audience = Audience([placed[index] for index in used], color, scene.antialiased)
+    view_set = ViewSet([placed[index] for index in used], color, scene.antialiased)
     if scene.gaussians.motion is not None:
         capture, holdout = _for_scoring(capture, holdout, JURY_VIEWS[device.type]), None
 
@@ -125,13 +163,25 @@ def from_capture(scene: SceneFile, capture: Capture, run: Run | None, settings: 
             refined=refined,
         )
 
-    log_gains = torch.tensor([gains.get(view.name, [1.0] * 3) for view in views]).log()
-    return Footage(audience, audience._replace(cameras=jury), device, pictures, score, log_gains)
+    log_exposures = torch.tensor([gains.get(view.name, [1.0] * 3) for view in views]).log()
+    own, depths = _loss_settings(run), None
+    if own.depths is not None:
+        depths = partial(DepthMaps, source, views, view_set.cameras, own, device)
+    return ReferenceViews(
+        view_set,
+        view_set._replace(cameras=importance_views),
+        device,
+        pictures,
+        score,
+        log_exposures,
+        trained=own,
+        depths=depths,
+    )
 
 
 def from_renders(
     scene: SceneFile, run: Run | None, settings: CompressSettings, given: Sequence[Camera] = ()
-) -> Footage:
+) -> ReferenceViews:
     """Renders from a run's training cameras, else from those `given` in the file's frame, else from all around."""
     gaussians, color = scene.gaussians, BACKGROUNDS[_background(run, settings)]
     if run and (gaussians.motion is None or all(each.time is not None for each in run.cameras.values())):
@@ -149,16 +199,16 @@ def from_renders(
     used, scored = (
         [each for each, out in zip(cameras, held, strict=True) if out == side] for side in (False, True)
     )
-    chosen, jury = _chosen(gaussians, used, settings)
+    chosen, importance_views = _chosen(gaussians, used, settings)
     scored, used = scored or used[::SCORED_EVERY], [used[index] for index in chosen]
     if gaussians.motion is not None:
         scored = [scored[index] for index in spread(scored, JURY_VIEWS[gaussians.device.type])]
-    audience = Audience(used, color, scene.antialiased, any_background=not (run or settings.background))
+    view_set = ViewSet(used, color, scene.antialiased, any_background=not (run or settings.background))
     if not run:
-        audience = audience._replace(elsewhere=_ELSEWHERE_IF_GUESSED)
+        view_set = view_set._replace(elsewhere=_ELSEWHERE_IF_GUESSED)
 
     def pictures(chosen: Sequence[int]) -> Iterator[Photo]:
-        return (_photograph(gaussians, used[index], audience) for index in chosen)
+        return (_photograph(gaussians, used[index], view_set) for index in chosen)
 
     def score(file: SceneFile) -> dict[str, Any]:
         other = file.in_capture_frame().to(gaussians.device)
@@ -168,27 +218,38 @@ def from_renders(
             if scene.file_from_capture is not None:
                 in_world = transform_camera(in_world, scene.file_from_capture.inverse())
             pair = (
-                _draw(other, in_world.relative_to(other.origin), audience),
-                _draw(gaussians, camera, audience),
+                _draw(other, in_world.relative_to(other.origin), view_set),
+                _draw(gaussians, camera, view_set),
             )
             scores.append((float(psnr(*pair)), float(ssim(*pair))))
         mean_psnr, mean_ssim = torch.tensor(scores, dtype=torch.float64).mean(dim=0).tolist()
         return {"psnr": mean_psnr, "ssim": mean_ssim, "scored_on": "renders", "views": len(scores)}
 
-    return Footage(
-        audience, audience._replace(cameras=jury), gaussians.device, pictures, score, rendered=True
+    return ReferenceViews(
+        view_set,
+        view_set._replace(cameras=importance_views),
+        gaussians.device,
+        pictures,
+        score,
+        rendered=True,
+        trained=_loss_settings(run),
     )
+
+
+def _loss_settings(run: Run | None) -> TrainSettings:
+    names = "surface", "views", "depths", "depth_kind", "depth_weight", "loss_weights"
+    return TrainSettings(**{name: run.settings[name] for name in names if run and name in run.settings})
 
 
 def _chosen(
     gaussians: Gaussians, cameras: list[Camera], settings: CompressSettings
 ) -> tuple[list[int], list[Camera]]:
-    """The views whose pictures fine-tuning needs, and the cameras of the jury."""
+    """The views whose pictures fine-tuning needs, and the cameras of the importance views."""
     if gaussians.motion is None:
         return list(range(len(cameras))), cameras
-    jury = spread(cameras, views_needed(gaussians, JURY_VIEWS[gaussians.device.type]))
+    importance_views = spread(cameras, views_needed(gaussians, JURY_VIEWS[gaussians.device.type]))
     visited = len(cameras) if settings.steps is None else max(settings.steps, _ERROR_VIEWS)
-    return sorted(spread(cameras, visited)), [cameras[index] for index in jury]
+    return sorted(spread(cameras, visited)), [cameras[index] for index in importance_views]
 
 
 def _for_scoring(capture: Capture, holdout: int | None, most: int) -> Capture:
@@ -213,20 +274,20 @@ def _placed(scene: SceneFile, cameras: Iterable[Camera], max_size: int | None) -
     return [camera.limited_to(max_size).relative_to(scene.gaussians.origin) for camera in cameras]
 
 
-def _draw(gaussians: Gaussians, camera: Camera, audience: Audience) -> Tensor:
+def _draw(gaussians: Gaussians, camera: Camera, view_set: ViewSet) -> Tensor:
     """`camera` is relative to the scene's origin."""
     drawn = render(
         replace(gaussians, origin=_NO_ORIGIN),
         camera,
-        background=audience.background,
-        antialiased=audience.antialiased,
+        background=view_set.background,
+        antialiased=view_set.antialiased,
     )
     return drawn.color.clamp(0, 1)
 
 
-def _photograph(gaussians: Gaussians, camera: Camera, audience: Audience) -> Photo:
+def _photograph(gaussians: Gaussians, camera: Camera, view_set: ViewSet) -> Photo:
     """With alpha, so that fine-tuning keeps the scene right over any background."""
-    drawn = render(replace(gaussians, origin=_NO_ORIGIN), camera, background=audience.background)
+    drawn = render(replace(gaussians, origin=_NO_ORIGIN), camera, background=view_set.background)
     color, alpha = (
         (255 * image.clamp(0, 1)).round().byte().cpu().numpy() for image in (drawn.color, drawn.alpha)
     )

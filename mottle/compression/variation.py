@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from mottle.compression.importance import Audience, blend_weights
+from mottle.compression.importance import ViewSet, blend_weights
 from mottle.compression.sampling import time_of
 from mottle.scene.gaussians import Gaussians
 
@@ -11,19 +11,19 @@ VOLUME_POWER = 0.1
 _FULL_VOLUME = 0.9  # the share of the Gaussians that are smaller than one that counts in full
 
 
-def summed_weights(gaussians: Gaussians, audience: Audience) -> Tensor:
+def summed_weights(gaussians: Gaussians, view_set: ViewSet) -> Tensor:
     """[N] the spatial score: how many pixels' worth each Gaussian paints in all views together."""
     sums = torch.zeros_like(gaussians.opacity_logits)
-    for rows, weights in blend_weights(gaussians, audience):
+    for rows, weights in blend_weights(gaussians, view_set):
         sums[rows] += weights
     return sums
 
 
-def variation_scores(gaussians: Gaussians, audience: Audience) -> Tensor:
+def variation_scores(gaussians: Gaussians, view_set: ViewSet) -> Tensor:
     """[N] the sum over the views of the spatial score times the steadiness, all times a share for the volume."""
     sums, (times, log_lifetimes, _, _) = torch.zeros_like(gaussians.opacity_logits), gaussians.moves
     seconds = gaussians.clip.seconds
-    for camera, (rows, weights) in zip(audience.cameras, blend_weights(gaussians, audience), strict=True):
+    for camera, (rows, weights) in zip(view_set.cameras, blend_weights(gaussians, view_set), strict=True):
         aways, lifetimes = time_of(camera) - times[rows], log_lifetimes[rows].exp()
         sums[rows] += weights * steadiness(seconds * aways, seconds * lifetimes)
     return sums * volume_shares(gaussians)

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mottle.compression.importance import Audience, blend_weights
+from mottle.compression.importance import ViewSet, blend_weights
 from mottle.compression.sampling import time_of
 from mottle.scene.camera import Camera
 from mottle.scene.framing import estimate_frame
@@ -24,7 +24,7 @@ NEAREST, FARTHEST = 0.3, 3.0  # from the centre, in radii of the subject
 FOV_DEGREES = 45.0
 TRIAL_SIZE = 240
 _SAMPLE_SIZE = 50_000
-_VIEWS_AT_ONCE = 80  # of a clip, which is taken stretch by stretch
+_VIEWS_AT_ONCE = 80  # of a clip, which is taken one time window after another
 
 
 def cameras_around(gaussians: Gaussians, count: int, size: int, seed: int) -> list[Camera]:
@@ -44,7 +44,7 @@ def cameras_around(gaussians: Gaussians, count: int, size: int, seed: int) -> li
 
 
 def _best(gaussians: Gaussians, candidates: list[Camera], count: int) -> list[Camera]:
-    trials = Audience([camera.limited_to(TRIAL_SIZE) for camera in candidates], (0.0, 0.0, 0.0))
+    trials = ViewSet([camera.limited_to(TRIAL_SIZE) for camera in candidates], (0.0, 0.0, 0.0))
     stride = len(gaussians) // _SAMPLE_SIZE + 1
     painted = torch.zeros_like(gaussians.opacity_logits)
     shown = painted.new_empty(len(candidates), len(painted[::stride]))

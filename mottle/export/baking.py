@@ -15,7 +15,7 @@ from mottle.scene.harmonics import MAX_DEGREE, at_degree
 from mottle.training.progress import Progress
 from mottle.training.run.folder import Run
 
-_GPU_SHARE = 0.2  # of a compression's steps, which has more to mend
+_GPU_SHARE = 0.2  # of a compression's steps, which has more to repair
 
 
 @dataclass(frozen=True, eq=False)

@@ -205,7 +205,7 @@ def _compress(
             write_bytes(path, data)
         else:
             notes += task.prune_into(
-                path, list(references.audience.cameras) if capture or run else [], keep_location=keep_location
+                path, list(references.view_set.cameras) if capture or run else [], keep_location=keep_location
             )
         written, size = located(read_scene(path)), path.stat().st_size
         scores = references.score(written) | (

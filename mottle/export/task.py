@@ -13,7 +13,7 @@ from mottle.compression import coding, fine_tuning, pruning_rounds
 from mottle.compression.fine_tuning import Job, Tuner
 from mottle.compression.importance import removal_errors, sensitivity
 from mottle.compression.pruning_rounds import Ranking, best_rows
-from mottle.compression.reference_views import Footage
+from mottle.compression.reference_views import ReferenceViews
 from mottle.compression.searching import Trial, search
 from mottle.compression.settings import CompressSettings
 from mottle.errors import InputError
@@ -40,7 +40,7 @@ class Task:
     """For a scene of one or more sound Gaussians, and settings that give the steps."""
 
     def __init__(
-        self, scene: SceneFile, references: Footage, settings: CompressSettings, watch: Watcher
+        self, scene: SceneFile, references: ReferenceViews, settings: CompressSettings, watch: Watcher
     ) -> None:
         self._scene, self._references, self._settings, self._watch = scene, references, settings, watch
         self._steps, self._own_error = settings.steps or 0, references.own_error(scene.gaussians)
@@ -50,11 +50,11 @@ class Task:
                 "they do not show it as it is placed. Check --data and --background, or compress without photos."
             )
         self._most = min(len(scene.gaussians), settings.max_gaussians or len(scene.gaussians))
-        self._recovery = fine_tuning.mending(scene.gaussians, references, self._steps)
+        self._recovery = fine_tuning.recovery(scene.gaussians, references, self._steps)
         self._target = None if settings.target_mb is None else int(1e6 * settings.target_mb)
 
     def code(self) -> coding.Packed:
-        gaussians, views = self._scene.gaussians, self._references.jury
+        gaussians, views = self._scene.gaussians, self._references.importance_views
         if self._target is None:
             ranking = Ranking(removal_errors(gaussians, views), self._recovery)
             count, lambda_ = self._by_quality(ranking)
@@ -62,7 +62,7 @@ class Task:
             measured = sensitivity(gaussians, views)
             ranking = Ranking(measured.removal, self._recovery)
             count = coding.count_for_size(gaussians, measured, ranking, self._target)
-            lambda_ = ranking.price_at(count)
+            lambda_ = ranking.lambda_at(count)
             del measured
         tuner, pruning = self._prepare(ranking, count, lambda_)
         coder = coding.Coding(tuner, views, lambda_, self._target)
@@ -71,7 +71,7 @@ class Task:
 
     def prune_into(self, path: Path, cameras: Sequence[Camera], *, keep_location: bool) -> list[str]:
         """Returns what the format lost. `cameras`, which look at it, show it which way is up."""
-        gaussians, views, target = self._scene.gaussians, self._references.jury, self._target
+        gaussians, views, target = self._scene.gaussians, self._references.importance_views, self._target
         cameras = [camera.relative_to([-value for value in gaussians.origin]) for camera in cameras]
         export = partial(
             export_scene,
@@ -120,12 +120,12 @@ class Task:
         """A tuner, and the jobs that prune its scene."""
         gaussians, references, settings = self._scene.gaussians, self._references, self._settings
         count = min(count, self._most)
-        damage = ranking.added_error(max(lambda_, ranking.price_at(count))) / self._own_error
+        damage = ranking.added_error(max(lambda_, ranking.lambda_at(count))) / self._own_error
         tuner = Tuner(
             gaussians, references, self._steps, settings.seed, fine_tuning.pace_for(references, damage)
         )
         return tuner, pruning_rounds.rounds(
-            tuner.state, references.jury, settings.scorer, ranking.errors, count
+            tuner.state, references.importance_views, settings.scorer, ranking.errors, count
         )
 
     def _run(self, steps: Iterator[Progress]) -> None:

@@ -24,7 +24,7 @@ class Card(NamedTuple):
     capability: int | None = None  # as 86 for compute capability 8.6; None if the driver does not say
 
 
-class Setup(NamedTuple):
+class Installation(NamedTuple):
     card: Card | None
     torch_cuda: int | None  # major version that torch was built for; None for a CPU-only build
     torch_sees_gpu: bool
@@ -60,17 +60,17 @@ def gpu_problem(index: int) -> str | None:
         warnings.simplefilter("ignore")  # torch warns of a driver or a card that it cannot use, and goes on
         if torch_cuda is None or not torch.cuda.is_available():
             hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
-            return explain(Setup(find_card(), torch_cuda, torch_sees_gpu=False, hidden=hidden))
+            return explain(Installation(find_card(), torch_cuda, torch_sees_gpu=False, hidden=hidden))
         major, minor = torch.cuda.get_device_capability(index)
     capability, architectures = 10 * major + minor, tuple(torch.cuda.get_arch_list())
     if capability >= OLDEST_ARCHITECTURE and _has_code_for(capability, architectures):
         return _compiler_problem(capability)
     listed = find_card()
     card = Card(torch.cuda.get_device_name(index), listed.driver if listed else None, capability)
-    return explain(Setup(card, torch_cuda, torch_sees_gpu=True, torch_architectures=architectures))
+    return explain(Installation(card, torch_cuda, torch_sees_gpu=True, torch_architectures=architectures))
 
 
-def explain(setup: Setup) -> str | None:
+def explain(setup: Installation) -> str | None:
     card, best = setup.card, _BUILDS[0]
     if card is None or setup.hidden:
         return None

@@ -11,7 +11,7 @@ from torch.nn.functional import pad
 from mottle.rasterizer.rendering import Rendering, render
 from mottle.scene.camera import Camera
 from mottle.scene.gaussians import Gaussians
-from mottle.training.surface.losses import plane_normals
+from mottle.training.features.surface.losses import plane_normals
 
 SOLID = 0.5  # a pixel with this much alpha shows a surface
 CLEAR = 0.2  # one with less shows that its whole ray is empty

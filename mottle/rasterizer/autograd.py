@@ -12,12 +12,12 @@ from mottle.rasterizer.stages import (
     MAX_CHANNELS,
     Backend,
     Columns,
-    FacetLayers,
-    Facets,
     Layers,
     Options,
+    PlanarLayers,
+    PlanarSplats,
     Splats,
-    project_facets_grad,
+    project_planar_grad,
 )
 
 
@@ -70,18 +70,18 @@ def blend_colors(draw: Callable[[Tensor, int], Sequence[Tensor]], colors: Tensor
     return torch.cat([images[0] for images in passes], dim=-1), *passes[0][1:]
 
 
-def project_facets(
+def project_planar(
     backend: Backend, columns: Columns, view: Tensor, options: Options
-) -> tuple[Splats, Facets]:
-    bounds, colors, radii, table = ProjectFacets.apply(backend, options, view, *columns)
-    return Splats(bounds, colors, radii), Facets(bounds, table, options.surfels)
+) -> tuple[Splats, PlanarSplats]:
+    bounds, colors, radii, table = ProjectPlanar.apply(backend, options, view, *columns)
+    return Splats(bounds, colors, radii), PlanarSplats(bounds, table, options.surfels)
 
 
-def blend_facets(
-    backend: Backend, facets: Facets, features: Tensor, channels: int, tiles: Any
+def blend_planar(
+    backend: Backend, planar: PlanarSplats, features: Tensor, channels: int, tiles: Any
 ) -> tuple[Tensor, ...]:
     """The fields of `Layers`, then the median depth, the normals [H, W, 3] and the distortion."""
-    color, shape = BlendFacets.apply(backend, tiles, channels, *facets, features)
+    color, shape = BlendPlanar.apply(backend, tiles, channels, *planar, features)
     *planes, normal = shape.split_with_sizes((1, 1, 1, 1, 3))
     alpha, depth_sum, median_depth, distortion = (plane.squeeze(0) for plane in planes)
     return color, alpha, depth_sum, median_depth, normal.permute(1, 2, 0), distortion
@@ -162,14 +162,14 @@ class Blend(torch.autograd.Function):
         return None, None, None, None, means2d_grad, geometry_grad, features_grad
 
 
-class ProjectFacets(torch.autograd.Function):
-    """Returns the fields of `Splats`, and the facets' table, whose gradient is in the terms of FACET."""
+class ProjectPlanar(torch.autograd.Function):
+    """Returns the fields of `Splats`, and the planar splats' table, whose gradient is in the terms of PLANAR."""
 
     @staticmethod
     def forward(
         ctx: Any, backend: Backend, options: Options, view: Tensor, *columns: Tensor
     ) -> tuple[Tensor, ...]:
-        splats, table = backend.project_facets(Columns(*columns), view, options)
+        splats, table = backend.project_planar(Columns(*columns), view, options)
         ctx.backend, ctx.options = backend, options
         ctx.save_for_backward(view, *splats, *columns)
         ctx.mark_non_differentiable(splats.geometry, splats.radii)
@@ -181,14 +181,14 @@ class ProjectFacets(torch.autograd.Function):
         view, bounds, colors, radii, *columns = ctx.saved_tensors
         _, colors_grad, _, table_grad = grads
         given = Columns(*columns), view, ctx.options, Splats(bounds, colors, radii)
-        columns_grad, view_grad = project_facets_grad(
+        columns_grad, view_grad = project_planar_grad(
             ctx.backend, *given, dense(table_grad), dense(colors_grad)
         )
         return None, None, view_grad, *columns_grad
 
 
-class BlendFacets(torch.autograd.Function):
-    """Returns the fields of `FacetLayers`."""
+class BlendPlanar(torch.autograd.Function):
+    """Returns the fields of `PlanarLayers`."""
 
     @staticmethod
     def forward(
@@ -201,7 +201,7 @@ class BlendFacets(torch.autograd.Function):
         surfels: bool,
         features: Tensor,
     ) -> tuple[Tensor, ...]:
-        layers = backend.blend_facets(Facets(bounds, table, surfels), features, channels, tiles)
+        layers = backend.blend_planar(PlanarSplats(bounds, table, surfels), features, channels, tiles)
         ctx.backend, ctx.tiles, ctx.surfels = backend, tiles, surfels
         ctx.save_for_backward(bounds, table, features, *layers)
         return tuple(layers)
@@ -210,8 +210,8 @@ class BlendFacets(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, *layers_grad: Tensor) -> tuple[Tensor | None, ...]:
         bounds, table, features, *layers = ctx.saved_tensors
-        images = FacetLayers(*layers), FacetLayers(*map(dense, layers_grad))
-        table_grad, features_grad = ctx.backend.blend_facets_grad(
-            Facets(bounds, table, ctx.surfels), features, ctx.tiles, *images
+        images = PlanarLayers(*layers), PlanarLayers(*map(dense, layers_grad))
+        table_grad, features_grad = ctx.backend.blend_planar_grad(
+            PlanarSplats(bounds, table, ctx.surfels), features, ctx.tiles, *images
         )
         return None, None, None, None, table_grad, None, features_grad

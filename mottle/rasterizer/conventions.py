@@ -8,5 +8,5 @@ MIN_TRANSMITTANCE = 1e-4  # a pixel takes no more splats once less light than th
 JACOBIAN_MARGIN = 0.15  # perspective is linearised at most this share of the image size outside the image
 MIN_QUATERNION_NORM2 = 1e-16  # a shorter quaternion has no direction, and its Gaussian is not drawn
 MEDIAN_TRANSMITTANCE = 0.5  # the median depth is where a pixel's light falls to this
-MIN_NEARNESS = 0.25  # a Gaussian's plane is followed no deeper than its centre's depth over this
+MIN_INVERSE_DEPTH = 0.25  # a Gaussian's plane is followed no deeper than its centre's depth over this
 SURFEL_FLOOR = 0.5  # px^2; a surfel covers at least a round splat of this variance, so that it shows edge-on

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from mottle.rasterizer.conventions import DILATION, MEDIAN_TRANSMITTANCE, MIN_NEARNESS, SURFEL_FLOOR
+from mottle.rasterizer.conventions import DILATION, MEDIAN_TRANSMITTANCE, MIN_INVERSE_DEPTH, SURFEL_FLOOR
 from mottle.scene.camera import Camera
 from mottle.scene.gaussians import Gaussians
 from mottle.scene.rotations import matrix_from_quaternion
@@ -22,7 +22,7 @@ def gaussian_planes(
     in_pixels = pose.new_tensor([[camera.fx], [camera.fy]]) * (spreads[:, :2] - rays[:, :2, None] * in_depth)
     dilated = in_pixels @ in_pixels.mT + DILATION * torch.eye(2, dtype=torch.float64)
     tilts = -torch.linalg.solve(dilated, in_pixels @ in_depth.mT)[..., 0]
-    depths = points[:, 2] / (1 + (offsets * tilts).sum(dim=-1)).clamp_min(MIN_NEARNESS)
+    depths = points[:, 2] / (1 + (offsets * tilts).sum(dim=-1)).clamp_min(MIN_INVERSE_DEPTH)
 
     facing = (axes.mT @ rays[..., None]) / gaussians.scales[..., None].square()
     return depths, -(axes @ facing)[..., 0] / facing.norm(dim=1)

@@ -16,10 +16,10 @@ from mottle.rasterizer.arguments import (
     read_table,
     timed,
 )
-from mottle.rasterizer.autograd import blend, blend_colors, blend_facets, project, project_facets
+from mottle.rasterizer.autograd import blend, blend_colors, blend_planar, project, project_planar
 from mottle.rasterizer.backends import backend_for
 from mottle.rasterizer.conventions import MIN_ALPHA
-from mottle.rasterizer.stages import Backend, Facets, Splats, pack_view
+from mottle.rasterizer.stages import Backend, PlanarSplats, Splats, pack_view
 from mottle.scene.camera import Camera
 from mottle.scene.decoder import with_features
 
@@ -84,7 +84,7 @@ def render(
         pack_view(each.relative_to(drawable.origin)).to(device, non_blocking=device.type == "cuda")
         for each in cameras
     ]
-    all_splats, all_facets, centers = zip(
+    all_splats, all_planar, centers = zip(
         *(_project(backend, drawable, view, surface or surfels) for view in views), strict=True
     )
     means2d = torch.stack(centers) if batched else centers[0].contiguous()
@@ -97,9 +97,9 @@ def render(
         return with_features(splats.colors, drawable.columns.sh) if decoder else drawable.colors
 
     pictures = [
-        _blend(backend, splats, facets, its_means2d, colors_of(splats), each)
-        for splats, facets, its_means2d, each in zip(
-            all_splats, all_facets, means2d if batched else [means2d], cameras, strict=True
+        _blend(backend, splats, planar, its_means2d, colors_of(splats), each)
+        for splats, planar, its_means2d, each in zip(
+            all_splats, all_planar, means2d if batched else [means2d], cameras, strict=True
         )
     ]
     if decoder:
@@ -117,10 +117,10 @@ def render(
 
 def _project(
     backend: Backend, drawable: Drawable, view: Tensor, surface: bool
-) -> tuple[Splats, Facets | None, Tensor]:
+) -> tuple[Splats, PlanarSplats | None, Tensor]:
     if surface:
-        splats, facets = project_facets(backend, drawable.columns, view, drawable.options)
-        return splats, facets, facets.table[:, :2]
+        splats, planar = project_planar(backend, drawable.columns, view, drawable.options)
+        return splats, planar, planar.table[:, :2]
     splats, means2d = project(backend, drawable.columns, view, drawable.options)
     return splats, None, means2d
 
@@ -128,18 +128,18 @@ def _project(
 def _blend(
     backend: Backend,
     splats: Splats,
-    facets: Facets | None,
+    planar: PlanarSplats | None,
     means2d: Tensor,
     colors: Tensor | None,
     camera: Camera,
 ) -> Images:
     tiles = backend.bin(splats, camera.width, camera.height)
-    if facets and means2d.requires_grad:
-        facets = facets._replace(table=torch.cat([means2d, facets.table[:, 2:]], dim=1))
+    if planar and means2d.requires_grad:
+        planar = planar._replace(table=torch.cat([means2d, planar.table[:, 2:]], dim=1))
 
     def draw(features: Tensor, channels: int) -> Images:
-        if facets:
-            return blend_facets(backend, facets, features, channels, tiles)
+        if planar:
+            return blend_planar(backend, planar, features, channels, tiles)
         return blend(backend, means2d, splats.geometry, features, channels, tiles)
 
     return draw(splats.colors, 3) if colors is None else blend_colors(draw, colors)

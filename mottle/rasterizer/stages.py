@@ -2,9 +2,9 @@
 
     project -> bin -> blend          project_grad <- blend_grad
 
-Surfaces are drawn from facets, which are splats that keep their plane in space. They share the binning:
+Surfaces are drawn from planar splats, which are splats that keep their plane in space. They share the binning:
 
-    project_facets -> bin -> blend_facets          project_facets_grad <- blend_facets_grad
+    project_planar -> bin -> blend_planar          project_planar_grad <- blend_planar_grad
 
 All tensors are contiguous float32 on the back end's device unless a comment says otherwise.
 """
@@ -40,14 +40,14 @@ GEOMETRY = ("x", "y", "u_dx", "u_dy", "v_dy", "opacity", "depth", "reach")
 # the one number that fills both off-diagonal entries of the dilated covariance.
 GEOMETRY_GRAD = ("x", "y", "cov_xx", "cov_xy", "cov_yy", "log_opacity", "depth", "unused")
 
-# Columns of a facet. Its plane lies at depth / nearness, where nearness = 1 + tilt_x * dx + tilt_y * dy.
-# A surfel's u and v are divided by the nearness too, which makes them exact in perspective.
-FACET = (*GEOMETRY, "tilt_x", "tilt_y", "pull", "weight", "normal_x", "normal_y", "normal_z", "unused")
-# Its gradient has GEOMETRY_GRAD in the place of GEOMETRY, and only there do `pull` and `weight` hold
+# Columns of a planar splat. Its plane lies at depth / w, where w = 1 + tilt_x * dx + tilt_y * dy.
+# A surfel's u and v are divided by w too, which makes them exact in perspective.
+PLANAR = (*GEOMETRY, "tilt_x", "tilt_y", "absgrad", "weight", "normal_x", "normal_y", "normal_z", "unused")
+# Its gradient has GEOMETRY_GRAD in the place of GEOMETRY, and only there do `absgrad` and `weight` hold
 # anything: the statistics of training/optim/state.py. For a surfel, which may be far thinner than a pixel, the three
 # sums for the covariance are taken along u and v in place of x and y: q u u / 2, q u v and q v v / 2.
 
-# Planes of `FacetLayers.shape`. With w a splat's blend weight and z the depth of its plane at the pixel:
+# Planes of `PlanarLayers.shape`. With w a splat's blend weight and z the depth of its plane at the pixel:
 #   depth_sum: the sum of w z                    median_depth: z where the light falls to a half, or else zero
 #   distortion: the sum over pairs of w w' (z - z')^2          normal: the sum of w times the unit normal
 SHAPE = ("alpha", "depth_sum", "median_depth", "distortion", "normal_x", "normal_y", "normal_z")
@@ -81,7 +81,9 @@ class Options(NamedTuple):
     encoded: bool = True
     antialiased: bool = False
     basis: Basis | None = None  # of a moving scene, which is sliced at the view's time
-    surfels: bool = False  # facets are discs along their first two axes, and the third scale has no effect
+    surfels: bool = (
+        False  # planar splats are discs along their first two axes, and the third scale has no effect
+    )
     filter_variance: float = MIP_FILTER_VARIANCE  # px^2; matters only if antialiased
 
     @staticmethod
@@ -120,16 +122,16 @@ class Layers(NamedTuple):
     depth_sum: Tensor  # [H, W] depths weighted like colours, not yet divided by alpha
 
 
-class FacetLayers(NamedTuple):
-    """What `blend_facets` draws, or a gradient in the same shapes."""
+class PlanarLayers(NamedTuple):
+    """What `blend_planar` draws, or a gradient in the same shapes."""
 
     color: Tensor  # [H, W, C] over black
     shape: Tensor  # [7, H, W], see SHAPE
 
 
-class Facets(NamedTuple):
-    bounds: Tensor  # [N, 8] GEOMETRY of an ellipse outside which the facet does not show
-    table: Tensor  # [N, 16], see FACET; zero in rows that are not drawn
+class PlanarSplats(NamedTuple):
+    bounds: Tensor  # [N, 8] GEOMETRY of an ellipse outside which the planar splat does not show
+    table: Tensor  # [N, 16], see PLANAR; zero in rows that are not drawn
     surfels: bool
 
 
@@ -179,16 +181,16 @@ class Backend(Protocol):
         The columns' is added to `into`, if that is given.
         """
 
-    def project_facets(self, columns: Columns, view: Tensor, options: Options) -> tuple[Splats, Tensor]:
-        """Splats whose geometry is that of `Facets.bounds`, and `Facets.table`."""
+    def project_planar(self, columns: Columns, view: Tensor, options: Options) -> tuple[Splats, Tensor]:
+        """Splats whose geometry is that of `PlanarSplats.bounds`, and `PlanarSplats.table`."""
 
-    def blend_facets(self, facets: Facets, features: Tensor, channels: int, tiles: Any) -> FacetLayers:
-        """As `blend`, with each facet at the depth where the pixel's ray meets it."""
+    def blend_planar(self, planar: PlanarSplats, features: Tensor, channels: int, tiles: Any) -> PlanarLayers:
+        """As `blend`, with each planar splat at the depth where the pixel's ray meets it."""
 
-    def blend_facets_grad(
-        self, facets: Facets, features: Tensor, tiles: Any, layers: FacetLayers, grad: FacetLayers
+    def blend_planar_grad(
+        self, planar: PlanarSplats, features: Tensor, tiles: Any, layers: PlanarLayers, grad: PlanarLayers
     ) -> tuple[Tensor, Tensor]:
-        """The gradient of the facets' table and of the features."""
+        """The gradient of the planar splats' table and of the features."""
 
     def planes_grad(
         self,
@@ -196,31 +198,31 @@ class Backend(Protocol):
         view: Tensor,
         options: Options,
         radii: Tensor,
-        facets_grad: Tensor,
+        planar_grad: Tensor,
         into: Columns,
     ) -> Tensor:
         """Add to `into` what comes from tilts, normals and surfels' covariances. Returns the same for `view`."""
 
 
-def project_facets_grad(
+def project_planar_grad(
     backend: Backend,
     columns: Columns,
     view: Tensor,
     options: Options,
     splats: Splats,
-    facets_grad: Tensor,
+    planar_grad: Tensor,
     colors_grad: Tensor,
     into: Columns | None = None,
 ) -> tuple[Columns, Tensor]:
     """The gradient of the columns and of `view`. Centres, opacities and colours take the usual way back."""
-    geometry_grad = facets_grad[:, : len(GEOMETRY_GRAD)].clone()
+    geometry_grad = planar_grad[:, : len(GEOMETRY_GRAD)].clone()
     if options.surfels:
         geometry_grad[:, GEOMETRY_GRAD.index("cov_xx") : GEOMETRY_GRAD.index("log_opacity")] = 0
     into, view_grad = backend.project_grad(
         columns, view, options, splats, geometry_grad, colors_grad, pose=True, into=into
     )
     assert view_grad is not None
-    return into, view_grad + backend.planes_grad(columns, view, options, splats.radii, facets_grad, into)
+    return into, view_grad + backend.planes_grad(columns, view, options, splats.radii, planar_grad, into)
 
 
 def pack_view(camera: Camera) -> Tensor:

@@ -19,21 +19,21 @@ from torch.nn.functional import conv2d, linear, normalize, pad, silu
 from mottle.errors import InputError
 
 FEATURES = 9
-_HIDDEN, _GATE_HIDDEN = 32, 64
+HIDDEN, _GATE_HIDDEN = 32, 64
 _OUTLOOK = 7  # a ray's direction, the camera's position, and the time
-_KNOTS = 12  # gates change slowly, so they are worked out on so many rays a side
-_FEATURE_GAIN, _ALPHA_GAIN = 3.0, 0.25  # bring the inputs to one size
+KNOTS = 12  # gates change slowly, so they are worked out on so many rays a side
+FEATURE_GAIN, ALPHA_GAIN = 3.0, 0.25  # bring the inputs to one size
 _PIXELS_AT_ONCE = {"cpu": 2**15, "cuda": 2**21}  # where no gradient is wanted
 
 # In the order of `Decoder.weights`.
 _SHAPES = {
-    "filters": (_HIDDEN, 3 + FEATURES + 1, 3, 3),
-    "middle": (_HIDDEN, _HIDDEN),
-    "output": (3, _HIDDEN),
+    "filters": (HIDDEN, 3 + FEATURES + 1, 3, 3),
+    "middle": (HIDDEN, HIDDEN),
+    "output": (3, HIDDEN),
     "gate_in": (_GATE_HIDDEN, _OUTLOOK),
     "gate_in_bias": (_GATE_HIDDEN,),
-    "gate_out": (_HIDDEN, _GATE_HIDDEN),
-    "gate_out_bias": (_HIDDEN,),
+    "gate_out": (HIDDEN, _GATE_HIDDEN),
+    "gate_out_bias": (HIDDEN,),
 }
 _SIZES = [math.prod(shape) for shape in _SHAPES.values()]
 WEIGHTS = sum(_SIZES)
@@ -81,20 +81,25 @@ class Decoder:
 
     def __call__(self, splatted: Tensor, alpha: Tensor, view: Tensor, time: float | None = None) -> Tensor:
         """[H, W, 3] over black, from `splatted` [H, W, 3 + FEATURES] and a camera as `pack_view` gives it."""
-        parts, (height, width), device = _parts(self.weights.to(splatted)), alpha.shape, alpha.device
-        outlook = self._outlook(view.to(splatted), self.time if time is None else time)
-        knots = silu(linear(outlook, parts["gate_in"], parts["gate_in_bias"]))
-        knots = linear(knots, parts["gate_out"], parts["gate_out_bias"])
+        color, features = splatted.split_with_sizes([3, FEATURES], dim=-1)
+        return color + self.change(color, features, alpha, view, time)
+
+    def change(
+        self, color: Tensor, features: Tensor, alpha: Tensor, view: Tensor, time: Tensor | float | None
+    ) -> Tensor:
+        """[H, W, 3] what it adds to the splatted `color`."""
+        parts, (height, width), device = _parts(self.weights.to(color)), alpha.shape, alpha.device
+        knots = self._gates(view.to(color), time)
         # Products, since the gradient of `interpolate` would add every pixel to a few knots atomically.
         gate_rows = (_between_knots(width, device).to(knots) @ knots).flatten(1)
         shares = _between_knots(height, device).to(knots)
 
-        given = torch.cat([splatted, alpha[..., None]], dim=-1)
+        given = torch.cat([color, features, alpha[..., None]], dim=-1)
         given = torch.cat([given[:1], given, given[-1:]])
         given = torch.cat([given[:, :1], given, given[:, -1:]], dim=1)
         color, features, cover = parts["filters"].split_with_sizes([3, FEATURES, 1], dim=1)
-        cover = _ALPHA_GAIN * cover - color.sum(dim=1, keepdim=True) / 2  # so that colours count from grey
-        filters = torch.cat([color, _FEATURE_GAIN * features, cover], dim=1)
+        cover = ALPHA_GAIN * cover - color.sum(dim=1, keepdim=True) / 2  # so that colours count from grey
+        filters = torch.cat([color, FEATURE_GAIN * features, cover], dim=1)
 
         def change(given: Tensor, shares: Tensor) -> Tensor:
             first = conv2d(given[None].permute(0, 3, 1, 2), filters)[0].permute(1, 2, 0)
@@ -103,23 +108,36 @@ class Decoder:
 
         rows = max(_PIXELS_AT_ONCE[device.type] // width, 1)
         if given.requires_grad or rows >= height:
-            return splatted[..., :3] + change(given, shares)
+            return change(given, shares)
         strips = [
             change(given[top : top + rows + 2], shares[top : top + rows]) for top in range(0, height, rows)
         ]
-        return splatted[..., :3] + torch.cat(strips)
+        return torch.cat(strips)
 
-    def _outlook(self, view: Tensor, time: float) -> Tensor:
-        """[_KNOTS, _KNOTS, _OUTLOOK] from the picture's first pixel to its last."""
+    def row_gates(self, view: Tensor, time: Tensor | float | None, height: int) -> Tensor:
+        """[height, KNOTS, HIDDEN] the gates of each row of pixels, at the knots across it."""
+        return (_between_knots(height, view.device) @ self._gates(view, time).flatten(1)).view(
+            height, KNOTS, HIDDEN
+        )
+
+    def _gates(self, view: Tensor, time: Tensor | float | None) -> Tensor:
+        """[KNOTS, KNOTS, HIDDEN]"""
+        parts, time = _parts(self.weights.to(view)), self.time if time is None else time
+        outlook = self._outlook(view, time if isinstance(time, Tensor) else view.new_full((), time))
+        hidden = silu(linear(outlook, parts["gate_in"], parts["gate_in_bias"]))
+        return linear(hidden, parts["gate_out"], parts["gate_out_bias"])
+
+    def _outlook(self, view: Tensor, time: Tensor) -> Tensor:
+        """[KNOTS, KNOTS, _OUTLOOK] from the picture's first pixel to its last."""
         placing, (focal, centre, size) = self.placing.to(view), view[15:21].view(3, 2)
-        steps = torch.linspace(0, 1, _KNOTS, dtype=view.dtype, device=view.device)
+        steps = torch.linspace(0, 1, KNOTS, dtype=view.dtype, device=view.device)
         pixels = 0.5 + torch.stack(torch.meshgrid(steps, steps, indexing="xy"), dim=-1) * (size - 1)
         rays = pad((pixels - centre) / focal, (0, 1), value=1.0)
         directions = normalize(rays @ (view[:9].view(3, 3) @ placing[:, :3].T), dim=-1)
         position = placing[:, :3] @ view[12:15] + placing[:, 3]
         position = position * (1 + position.square().sum() / 4).rsqrt()  # no far camera gets wild gates
-        moment = 2 * min(max(time, 0), 1) - 1
-        return pad(torch.cat([directions, position.expand_as(directions)], dim=-1), (0, 1), value=moment)
+        shared = torch.cat([position, 2 * time.clamp(0, 1)[None] - 1])
+        return torch.cat([directions, shared.expand(KNOTS, KNOTS, -1)], dim=-1)
 
 
 def _parts(weights: Tensor) -> dict[str, Tensor]:
@@ -129,7 +147,7 @@ def _parts(weights: Tensor) -> dict[str, Tensor]:
 
 @lru_cache(16)
 def _between_knots(pixels: int, device: torch.device) -> Tensor:
-    """[pixels, _KNOTS] the weights of linear interpolation."""
+    """[pixels, KNOTS] the weights of linear interpolation."""
     with torch.inference_mode(False):
-        places = torch.linspace(0, _KNOTS - 1, pixels)
-        return (1 - (places[:, None] - torch.arange(_KNOTS)).abs()).clamp_min(0).to(device)
+        places = torch.linspace(0, KNOTS - 1, pixels)
+        return (1 - (places[:, None] - torch.arange(KNOTS)).abs()).clamp_min(0).to(device)

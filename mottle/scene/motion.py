@@ -23,7 +23,9 @@ from mottle.errors import InputError
 MOST_TERMS = 32
 FOREVER = 16.0  # the log lifetime of a still Gaussian. Training leaves the motion of such a row alone
 LASTING = 8.0  # the log lifetime of one that moves and never fades
-HIGHER_POWER_PACE = 0.2  # each power of d learns at this share of the last one's rate; see training/step.py
+HIGHER_POWER_PACE = (
+    0.2  # each power of d learns at this share of the last one's rate; see training/problem.py
+)
 REACH = 3.33  # lifetimes; farther from its time, even an opaque Gaussian is fainter than 1/255
 
 

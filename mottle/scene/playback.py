@@ -21,7 +21,7 @@ Player = Callable[[float], Gaussians]
 
 
 @dataclass(frozen=True)
-class Stretch:
+class TimeWindow:
     """A clip from one time to a later one. As in a video, its last frame lasts as long as any other."""
 
     clip: Clip

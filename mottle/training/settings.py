@@ -8,8 +8,8 @@ from mottle.training.config.combinations import features_of, refuse_clashes
 from mottle.training.config.overrides import LearningRates, LossWeights
 from mottle.training.config.values import normalize_fields
 
-MOST_STEPS = 10_000_000  # the plan has a row for each
-MOST_BATCH = 32  # growth may come every 50 steps, and ends a batch
+MOST_STEPS = 10_000_000  # the schedule has a row for each
+MOST_BATCH = 32  # densification may come every 50 steps, and ends a batch
 MOST_BLOCKS = 1_024
 
 Appearance = Literal["harmonics", "neural", "compensated"]
@@ -34,7 +34,7 @@ class TrainSettings:
     steps: int | None = None
     """Optimisation steps, one photo each."""
     max_gaussians: int | None = None
-    """The most Gaussians that the scene may have. A long clip may have so many in any stretch of 64 frames."""
+    """The most Gaussians that the scene may have. A long clip may have so many in any time window of 64 frames."""
     max_size: int | None = None
     """Shrink photos to this longest side."""
     holdout: int | None = None
@@ -47,13 +47,14 @@ class TrainSettings:
     """A small network can decode the splatted picture: neural has it in place of the higher harmonics, and
     compensated beside them, to make up for hard pruning."""
     views: int | None = None
-    """Train on only so many well-spread photos, such as 3 or 9, seeded from them alone and with regularisers."""
+    """Train on only so many well-spread photos, such as 3 or 9, initialised from them alone and with regularisers."""
     surface: bool = False
     """Train flat Gaussians, for `mottle mesh`. They lie on the surfaces, and it is slower."""
     surfels: bool = False
     """With --surface, draw them as the discs of 2DGS in the middle of the run."""
     depths: str | None = None
-    """A folder of depth maps, named like the photos, that the scene should agree with."""
+    """A folder of depth maps, named like the photos, that the scene should agree with; or the word capture, for
+    those that the capture names."""
     depth_kind: DepthKind = "auto"
     """What they hold: depth in the capture's units, depth in any unit, or inverse depth. Auto finds the last two."""
     depth_weight: float = 1.0
@@ -99,15 +100,9 @@ class TrainSettings:
         normalize_fields(self)
 
     @property
-    def term_flag(self) -> str | None:
-        """A flag that is set and needs the general step of training/general.py."""
-        given = {
-            "--surface": self.surface,
-            "--depths": self.depths is not None,
-            f"--appearance {self.appearance}": self.appearance != "harmonics",
-            "--views": self.views is not None,
-        }
-        return next((flag for flag, is_set in given.items() if is_set), None)
+    def has_hooks(self) -> bool:
+        """Whether a flag is set that takes the step through autograd."""
+        return self.surface or self.depths is not None or self.appearance != "harmonics"
 
     def check(self) -> None:
         """Raise for a value that cannot be used."""

@@ -1,108 +1,194 @@
-"""The contract between the training loop and the code that takes its steps."""
+"""The one training step. `_take` is all of it; pipeline/ has its parts."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol, runtime_checkable
+from functools import partial
 
 import numpy as np
+import torch
 from torch import Tensor
+from torch.profiler import record_function as stage
 
-from mottle.errors import MottleError
-from mottle.scene.camera import Camera
+from mottle.gpu.launcher import Launcher
+from mottle.rasterizer import backends
+from mottle.training.distributed.ranks import ALONE
+from mottle.training.distributed.strips import Strips
+from mottle.training.feature import Feature
+from mottle.training.optim.state import TrainingState
+from mottle.training.pipeline.exchange import BuffersMovedError, Exchange
+from mottle.training.pipeline.hooks import Hooks
+from mottle.training.pipeline.inputs import StepInputs, Variant
+from mottle.training.pipeline.optimizer import Optimizer
+from mottle.training.pipeline.recorder import Recorder
+from mottle.training.pipeline.stages import Outputs, stages_for
+from mottle.training.problem import DivergedError, Problem
 
-BETA1 = 0.8  # a Gaussian changes faster in a short run than the usual 0.9 can follow
-BETA2 = 0.999
-EPSILON = 1e-15  # gradients of a mean over a million pixels are tiny, and the usual 1e-8 would damp them
-
-# One row per step, fixed before training starts, so that a GPU can run many steps without the host.
-# Adam moves a Gaussian's value by rate * m / (sqrt(v) + EPSILON): those rates include its bias correction.
-PLAN_ROW = np.dtype(
-    [
-        ("view", np.int32),
-        ("sh_degree", np.int32),
-        ("means_rate", np.float32),
-        ("scales_rate", np.float32),
-        ("rotations_rate", np.float32),
-        ("opacities_rate", np.float32),
-        ("base_color_rate", np.float32),  # the first spherical-harmonic coefficient
-        ("harmonics_rate", np.float32),  # all the others
-        ("opacity_penalty", np.float32),  # the loss gains this times the mean opacity
-        ("scale_penalty", np.float32),  # and this times the mean scale
-        ("pose_rate", np.float32),  # of the view's correction; see corrections.py
-        ("gain_rate", np.float32),
-        ("backdrop", np.float32, 3),  # replaces the background behind a photo that has alpha
-        # Of the parts of `motion`. Each is in units that the Gaussian's lifetime sets, so that brief and
-        # lasting ones learn alike: its time moves in lifetimes, and the others by their effect a lifetime away.
-        # Each higher power moves at HIGHER_POWER_PACE of that, or its noise would swamp the ends of the life.
-        ("times_rate", np.float32),
-        ("lifetimes_rate", np.float32),
-        ("travel_rate", np.float32),
-        ("turning_rate", np.float32),
-        ("to_leader", np.int32),  # the step uses and learns the correction of the view so much farther on
-    ]
-)
+_HOOKS = ("before", "channels", "after", "loss", "regularizer", "updated")
+_POOL_GROWTH = 1.5  # of the count; beyond it, the memory of earlier recordings fits few tensors of the next
 
 
-class Pixels(NamedTuple):
-    """A photo as uint8 tensors on the training device."""
+class Step:
+    """Adam changes only the Gaussians that a step draws. Between calls of `advance`, the state's rows may change."""
 
-    color: Tensor  # [H, W, 3] over the background
-    alpha: Tensor | None = None  # [H, W]; None if opaque
-    keep: Tensor | None = None  # [H, W], zero where the loss ignores the photo; None to keep all
-
-    def rows(self, first: int, end: int) -> "Pixels":
-        return Pixels._make(None if layer is None else layer[first:end] for layer in self)
-
-
-class PhotoSource(Protocol):
-    @property
-    def layered(self) -> bool:
-        """Whether any photo has alpha or a mask."""
-
-    def lend(self, order: np.ndarray, start: int, stop: int) -> Sequence[Pixels]:
-        """The photos of `order[start:stop]`, or of a nonempty first part of it. Valid until the next call."""
-
-
-@runtime_checkable
-class RowSource(Protocol):
-    def rows(self, view: int, first: int, end: int) -> Pixels:
-        """Some rows of one photo. No others are read or sent to the device."""
-
-
-class PhotoList(list[Pixels]):
-    """A `PhotoSource` of photos that are all on the device."""
-
-    @property
-    def layered(self) -> bool:
-        return any(photo.alpha is not None or photo.keep is not None for photo in self)
-
-    def lend(self, order: np.ndarray, start: int, stop: int) -> Sequence[Pixels]:
-        return [self[view] for view in order[start:stop].tolist()]
-
-    def rows(self, view: int, first: int, end: int) -> Pixels:
-        return self[view].rows(first, end)
-
-
-class Problem(NamedTuple):
-    cameras: Sequence[Camera]  # relative to the scene's origin
-    photos: PhotoSource
-    background: tuple[float, float, float]
-    plan: np.ndarray  # [steps] of PLAN_ROW
-
-
-class DivergedError(MottleError):
-    def __init__(self, step: int) -> None:
-        super().__init__(
-            f"The loss stopped being finite at step {step + 1}. "
-            "Check the capture's poses and points with `mottle info`, or try another --seed."
+    def __init__(
+        self,
+        state: TrainingState,
+        problem: Problem,
+        features: Sequence[Feature] = (),
+        *,
+        batch: int = 1,
+        seed: int = 0,
+        launcher: Launcher | None = None,
+    ) -> None:
+        """The state must have the features' parameters; see `declare_parameters`."""
+        self._state, self._problem, self._batch, device = state, problem, batch, state.parameters.device
+        self._features = [each for each in features if any(getattr(each, hook) for hook in _HOOKS)]
+        self._preparations = [each.prepare for each in features if each.prepare]
+        layers = any(each.after or each.loss for each in features)
+        outputs = Outputs(
+            layers,
+            layers and any(each.channels for each in features),
+            layers and any(each.depth for each in features),
         )
+        self.stages = stages = stages_for(state, problem, outputs, launcher or backends.launcher_on(device))
+        alone = state.ranks is ALONE
+        self.exchange = (
+            Exchange(stages, problem) if alone else Strips(stages, problem, state.ranks, whole=outputs.layers)
+        )
+        for prepare in self._preparations:
+            prepare(state)
+        self._optimizer = Optimizer(state, stages, self._features, batch)
+        learning_rates = self._optimizer.learning_rates(problem.schedule["view"])
+        self._inputs = StepInputs(
+            state, problem, self._features, learning_rates, pictures=outputs.layers, seed=seed
+        )
+        recordable = device.type == "cuda" and all(each.recordable for each in features)
+        self.recorder = Recorder(device, enabled=recordable, watching=bool(self._features))
+        self._loss_sums: dict[str, Tensor] = {}
+        self._follows_count = (
+            False  # whether a hook has read the Gaussians, and so depends on how many there are
+        )
+        self._sizes, self._pool_count, self._prepared = (0, 0, state.count), 0, True
 
+    def _take(self, variant: Variant) -> None:
+        stages, exchange, optimizer = self.stages, self.exchange, self._optimizer
+        stages.begin(variant.size)
+        step, learning_rates = self._inputs.context(stages, variant, optimizer.leaves())
+        hooks = Hooks(self._features, step)
+        with stage("before"), torch.enable_grad():
+            columns = hooks.before()
+        with stage("project"), torch.enable_grad():
+            splats = stages.project(columns, step.surfels)
+            arrived = exchange.scatter(hooks.channels(splats))
+        with stage("blend"):
+            layers, saved = stages.blend(arrived)
+        with stage("after"), torch.enable_grad():
+            image = hooks.after(exchange.assemble(layers))
+        with stage("photometric"):
+            image_grad = exchange.photometric(image)
+        with stage("after_grad"), torch.enable_grad():
+            layers_grad = exchange.crop(hooks.after_grad(image_grad, 1 / self._state.ranks.size))
+        with stage("blend_grad"), torch.enable_grad():
+            gradients = hooks.channels_grad(exchange.gather(stages.blend_grad(saved, layers_grad)))
+        with stage("project_grad"):
+            sink = optimizer.sink(hooks)
+            stages.project_grad(columns, splats, gradients, sink)
+        with stage("before_grad"), torch.enable_grad():
+            hooks.before_grad(sink.sums)
+        with stage("optimizer"):
+            exchange.add_up([leaf.grad for leaf in step.parameters.values() if leaf.grad is not None])
+            stages.end()
+            optimizer.step(hooks, learning_rates, variant.batch)
+            hooks.updated()
+            self._note(hooks)
 
-class Step(Protocol):
-    """Built from a `TrainingState` and a `Problem`. Between calls the state's rows may change."""
+    def advance(self, until: int) -> dict[str, float]:
+        """Take steps until `state.step == until`, where a batch ends early. Returns the mean of each loss by name.
 
-    def advance(self, until: int) -> float:
-        """Take steps until `state.step == until`, and return their mean photometric loss.
-
-        Adam touches only the Gaussians that a step draws. A step whose loss is not finite changes
-        nothing and raises `DivergedError`.
+        A step whose loss is not finite changes nothing, discards its batch and raises `DivergedError`.
         """
+        if until > len(self._problem.schedule):
+            raise ValueError(f"The schedule has {len(self._problem.schedule)} steps, not {until}.")
+        steps, photometric = range(self._state.step, until), 0.0
+        try:
+            # Autograd stays on this thread, so that a recording and `HostWaits` see all that it does.
+            with torch.no_grad(), torch.autograd.set_multithreading_enabled(False):
+                for sums in self._loss_sums.values():
+                    sums.zero_()
+                while self._state.step < until:
+                    photometric += self._queue_and_wait(steps)
+        except BaseException:
+            self._optimizer.discard_batch()
+            raise
+        sums_by_name = {"photometric": photometric} | {
+            name: float(each) for name, each in self._loss_sums.items()
+        }
+        return {name: total / max(len(steps), 1) for name, total in sums_by_name.items()}
+
+    def rows_moved(self) -> None:
+        """A callback has run, so the features must prepare again."""
+        self._prepared = False
+
+    def release(self) -> None:
+        """Give back all the memory that the next step can take again."""
+        self.recorder.forget(release=True)
+        self._optimizer.release()
+        self.stages.release()
+
+    def _queue_and_wait(self, steps: range) -> float:
+        """Queue as many of the remaining `steps` as there are photos for. Returns the sum of their photometric loss."""
+        state, stages, first = self._state, self.stages, self._state.step
+        photos = self.exchange.photos(first, min(steps.stop, first + stages.most_steps))
+        stages.start(self._schedule_for(first, len(photos)), photos)
+        self._refresh()
+        try:
+            for step, photo in enumerate(photos, first):
+                taken = (step - steps.start) % self._batch + 1
+                variant = self._inputs.load(step, photo, taken * (taken == self._batch or step == steps[-1]))
+                self.exchange.announce(step)
+                generators = [self._inputs.generator] if self._inputs.generator else []
+                self.recorder.run(variant, partial(self._take, variant), generators)
+        except BuffersMovedError:
+            stages.wait()
+            self.recorder.forget(release=True)
+        finally:
+            outcome = stages.wait()
+            state.step = outcome.step
+        if outcome.diverged:
+            raise DivergedError(state.step)
+        return outcome.loss_sum
+
+    def _schedule_for(self, first: int, count: int) -> np.ndarray:
+        state, rows = self._state, self._problem.schedule[first : first + count].copy()
+        if state.ranks.size > 1:  # the kernels take these means over the rank's own rows
+            share = state.count / max(state.total(), 1)
+            rows["opacity_penalty"] *= share
+            rows["scale_penalty"] *= share
+        return rows
+
+    def _refresh(self) -> None:
+        """Drop the recordings that no longer hold."""
+        state, stages = self._state, self.stages
+        stages.pair_capacity = max(
+            state.ranks.counts(stages.pair_capacity)
+        )  # or they would disagree on a fault
+        old, self._sizes = self._sizes, (state.capacity, stages.pair_capacity, state.count)
+        stale = self._follows_count and state.count != old[2]
+        if self._preparations and (not self._prepared or state.count != old[2]):
+            stale = True
+            for prepare in self._preparations:
+                prepare(state)
+        self._prepared = True
+        if state.capacity != old[0]:
+            self._optimizer.release()
+        if self._sizes[:2] != old[:2] or (stale and state.count > _POOL_GROWTH * self._pool_count):
+            self.recorder.forget(release=True)
+            self._pool_count = state.count
+        elif stale:
+            self.recorder.forget(release=False)
+
+    def _note(self, hooks: Hooks) -> None:
+        self._follows_count |= bool(hooks.leaves)
+        for name, loss in hooks.losses.items():
+            if name not in self._loss_sums:
+                self._loss_sums[name] = torch.zeros_like(loss)
+            self._loss_sums[name].add_(loss.where(hooks.step.succeeded, 0))

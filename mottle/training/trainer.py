@@ -1,6 +1,7 @@
 """Training in memory, from a capture to a scene, and saving the result."""
 
 import time
+import warnings
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, replace
@@ -15,39 +16,45 @@ from torch import Tensor
 from mottle.datasets.capture import Capture, View
 from mottle.datasets.photos import Photo, load_layers
 from mottle.errors import InputError
+from mottle.formats.reading import read_scene
 from mottle.gpu import memory
 from mottle.gpu.devices import choose_device
 from mottle.scene.backgrounds import BACKGROUNDS
 from mottle.scene.gaussians import Gaussians, Origin
-from mottle.training import corrections
+from mottle.training.build import Method, effective_settings
 from mottle.training.config.combinations import refuse_unsupported
 from mottle.training.config.limits import Budget, expected_seconds, plan_budget
-from mottle.training.courses import course_for
+from mottle.training.config.setup import Setup
 from mottle.training.data import frame
 from mottle.training.data.kinds import Kind, kind_of
 from mottle.training.data.photo_files import Filed
 from mottle.training.data.photo_store import PhotoStore
+from mottle.training.densify.strategy import Strategy
 from mottle.training.distributed.ranks import ALONE, Ranks
-from mottle.training.init.points import Sowing
+from mottle.training.feature import Feature, Initial, check_features
+from mottle.training.init.points import PointSettings
 from mottle.training.lm import finishing
 from mottle.training.loop import optimize
-from mottle.training.paging.blocks import ledger
+from mottle.training.optim import camera_optimization
+from mottle.training.paging.blocks import index
+from mottle.training.paging.blocks.schedule import least_sh_degree
+from mottle.training.problem import Problem
 from mottle.training.progress import Progress
-from mottle.training.run.checkpoint import Beginning, Checkpoint, write_checkpoint
+from mottle.training.run.checkpoint import Beginning, Checkpoint, read_checkpoint, write_checkpoint
 from mottle.training.run.folder import Run
 from mottle.training.run.saving import finish_run, save_run
 from mottle.training.settings import TrainSettings
-from mottle.training.startup.warm_up import start_rehearsal
-from mottle.training.step import Problem
+from mottle.training.startup.warm_up import start_warm_up
+from mottle.training.step import Step
 
 # With more photos than this, structure from motion has left training nothing to improve, and poses only drift.
 _MOST_PHOTOS_TO_REFINE = 100
 
 
 class Trainer:
-    """Loads the photos and seeds the scene. Iterate over `run()`, then call `finish()`."""
+    """Loads the photos and initialises the scene. Iterate over `run()`, then call `finish()`."""
 
-    sowing = Sowing()
+    point_settings = PointSettings()
     ranks: Ranks = ALONE
     _least_degree = 0
 
@@ -56,39 +63,51 @@ class Trainer:
         capture: Capture,
         settings: TrainSettings | None = None,
         *,
-        start: Gaussians | Checkpoint | None = None,
+        features: Sequence[Feature] = (),
+        strategy: Strategy | None = None,
+        start: Gaussians | Checkpoint | Path | str | None = None,
         earlier: Run | None = None,
         launched: float | None = None,
     ) -> None:
-        """`start` takes the place of seeds. `total_seconds` counts from `launched`, a `time.perf_counter()`.
-
-        `earlier` is the run that a scene in `start` comes from, whose refined poses and gains are taken over.
         """
-        self._earlier = earlier
+        Args:
+            features: Additions to training. They run after those that the settings ask for.
+            strategy: Adds and removes Gaussians, in place of the one that `settings.density` names.
+            start: A scene or a scene file in place of the initial points, or a run's `checkpoint.npz` to resume.
+            earlier: The run that a scene in `start` comes from, whose optimised poses and exposures are taken over.
+            launched: A `time.perf_counter()`, from which `total_seconds` counts.
+        """
         self._launched = time.perf_counter() if launched is None else launched
-        self.settings = settings or TrainSettings()
-        self.settings.check()
+        self.settings, self._earlier = settings or TrainSettings(), earlier
+        self._own_features, self._own_strategy = [*features], strategy
+        _check_arguments(capture, self.settings, self._own_features)
         self.device = choose_device(self.settings.device)
         self.background = BACKGROUNDS[self.settings.background]
-        checkpoint = start if isinstance(start, Checkpoint) else None
+        begun = _read_start(start)
+        checkpoint = begun if isinstance(begun, Checkpoint) else None
 
         kind = self._choose_views(capture, checkpoint)
-        budget_for = self._budgeting(kind, start)
+        budget_for, effective = self._budgeting(kind, begun), effective_settings(self.settings)
         budget = budget_for()
-        rehearsal = None if checkpoint else start_rehearsal(self.device, self.settings.sh_degree)
+        warm_up = None if checkpoint else start_warm_up(self.device, effective.sh_degree)
         origin = self._load_photos(budget, checkpoint)
         self.limits, _, self.notes = budget_for(solid=self.photos.solid_share)
 
-        given = self.capture, self.cameras, self.photos, origin, self.settings, self.limits, self.device
-        self.course = course_for(kind, self.settings)(*given, ranks=self.ranks)
-        self.strategy = self.course.strategy()
-        self.recipe = self.strategy.adapt(self.course.recipe())
-        if isinstance(start, Checkpoint):
-            self._resume(start)
+        inputs = self.capture, self.views, self.cameras, self.photos, origin, kind
+        setup = Setup(*inputs, effective, self.limits, self.device, self.point_settings, self.ranks)
+        self.method = Method(setup, self._own_features, strategy)
+        if isinstance(begun, Checkpoint):
+            self._resume(begun)
         else:
-            self._begin(start, kind.motion, rehearsal)
+            self._begin(begun, kind.motion, warm_up)
+        if self.method.depths:
+            self.notes.append(self.method.depths.choose_kind(self.state))
         if self._only_lm and "on" in (self.settings.exposure, self.settings.refine_poses):
             self.notes.append("Only Adam learns exposures and poses, and it takes no step in this run.")
+        if self._lm_settings != self.settings:
+            self.notes.append(
+                "Levenberg-Marquardt changes only the colours, since it would undo the regularisers' work."
+            )
 
     def _choose_views(self, capture: Capture, checkpoint: Checkpoint | None) -> Kind:
         """Sets `capture`, `views` and `held_out`, and refuses what cannot be trained on them."""
@@ -109,8 +128,10 @@ class Trainer:
     def _budgeting(self, kind: Kind, start: Gaussians | Checkpoint | None) -> Callable[..., Budget]:
         """`plan_budget` for the memory that is free now, before the photos take their part."""
         if isinstance(start, Checkpoint):
-            existing = ledger.resumed_count(start.state, self.settings.blocks)
-        elif start is None or (kind.long_clip and start.motion is not None):  # its rows wait on the shelf
+            existing = index.resumed_count(start.state, self.settings.blocks)
+        elif start is None or (
+            kind.long_clip and start.motion is not None
+        ):  # its rows wait in the host store
             existing = 0
         else:
             existing = len(start)
@@ -128,20 +149,22 @@ class Trainer:
         weakref.finalize(self, self.photos.close)
         return origin
 
-    def _begin(self, scene: Gaussians | None, motion: str, rehearsal: Thread | None) -> None:
+    def _begin(self, scene: Gaussians | None, motion: str, warm_up: Thread | None) -> None:
         began = time.perf_counter()
-        if rehearsal:
-            rehearsal.join()
-        seeds, rows, beginning = self._sow(scene, motion)
-        self.state = self.course.first_state(seeds, rows)
-        self._beginning = replace(beginning, seed_count=self.state.total() or beginning.seed_count)
+        if warm_up:
+            warm_up.join()
+        initial, camera_parameters, beginning = self._initialize(scene, motion)
+        self.state = self.method.first_state(initial, camera_parameters)
+        self._beginning = replace(beginning, initial_count=self.state.total() or beginning.initial_count)
         self._train_seconds = time.perf_counter() - began
 
     def _resume(self, checkpoint: Checkpoint) -> None:
-        capacity = max(self.course.capacity, *self.ranks.counts(checkpoint.state.count))
-        self.state = checkpoint.state.copy_to(self.device, capacity)
-        self.state.ranks = self.ranks
-        self._least_degree = self.course.least_degree(self.state)
+        """A longer schedule must not hide the harmonics that the run has learned."""
+        state = self.state = self.method.resumed_state(checkpoint.state)
+        in_blocks = self.settings.blocks > 1
+        self._least_degree = (
+            least_sh_degree(state, self.limits.steps) if in_blocks else state.learned_degree()
+        )
         self._beginning, self._train_seconds = checkpoint.beginning, checkpoint.train_seconds
 
     def _free_bytes(self) -> int:
@@ -150,22 +173,28 @@ class Trainer:
     def _load(self, views: Sequence[View], max_size: int) -> Iterable[Photo | Filed]:
         return (photo for _, photo in load_layers(views, max_size=max_size, background=self.background))
 
-    def _sow(self, scene: Gaussians | None, motion: str) -> tuple[Gaussians, Tensor, Beginning]:
-        """The seeds, and the views' first corrections."""
-        seeds, landmarks, log_gains = self.course.start(scene, self.sowing)
-        rows = corrections.initial_corrections(self.cameras, landmarks, log_gains)
-        uneven = log_gains is not None
+    def _initialize(self, scene: Gaussians | None, motion: str) -> tuple[Initial, Tensor, Beginning]:
+        """With the first pose and exposure parameters of the views."""
+        initial = self.method.initialize(scene)
+        gaussians, landmarks, log_exposures, _ = initial
+        rows = camera_optimization.initial_camera_parameters(self.cameras, landmarks, log_exposures)
+        uneven = log_exposures is not None
         if run := self._earlier:
             cameras = {view.name: run.cameras[view.name] for view in self.views}
-            corrections.restore(rows, cameras, run.refined_cameras, run.gains)
+            camera_optimization.restore(rows, cameras, run.refined_cameras, run.gains)
             uneven = uneven or bool(run.gains)
         names, extent = [view.name for view in self.views], frame.scene_extent(self.cameras, landmarks)
-        return seeds, rows, Beginning(names, extent, len(seeds), scene is not None, uneven, motion)
+        return initial, rows, Beginning(names, extent, len(gaussians), scene is not None, uneven, motion)
 
     @property
     def gaussians(self) -> Gaussians:
         """The scene as it stands, which later steps may change. That of a long clip or of blocks is on the CPU."""
-        return self.course.scene(self.state)
+        return self.method.scene(self.state)
+
+    @property
+    def parameters(self) -> dict[str, Tensor]:
+        """The features' per-view and global parameters as they stand. Those of a view are in the order of `views`."""
+        return {name: group.values for name, group in self.state.groups.items()}
 
     def shown(self) -> Gaussians:
         """The scene for the live viewer."""
@@ -179,7 +208,7 @@ class Trainer:
     def expected_seconds(self) -> float:
         pixels = float(np.mean([camera.width * camera.height for camera in self.cameras]))
         steps = finishing.adam_equivalent(self.lm_bounds, len(self.cameras), self.state.step)
-        steps *= 3 if self.settings.term_flag else 1  # they go through autograd
+        steps *= 2 if self.settings.has_hooks else 1
         return expected_seconds(steps, self.limits.max_gaussians, pixels, self.device)
 
     @property
@@ -188,7 +217,7 @@ class Trainer:
         if self.settings.optimizer == "adam":
             return [self.limits.steps]
         return finishing.iteration_bounds(
-            self.limits.steps, len(self.cameras), refining=self._only_lm, only=self.settings.lm_only
+            self.limits.steps, len(self.cameras), refining=self._only_lm, only=self._lm_settings.lm_only
         )
 
     @property
@@ -213,32 +242,40 @@ class Trainer:
 
     def run(self) -> Iterator[Progress]:
         """Train. Time that the caller spends between yields is not counted in `train_seconds`."""
-        began = time.perf_counter()
+        began, state = time.perf_counter(), self.state
         for progress in self._optimize():
             self._train_seconds += time.perf_counter() - began
-            yield replace(progress, steps=self.limits.steps, gaussians=self.course.shown(self.state))
+            self.notes += progress.notes
+            shown = self.method.baked(state.gaussians[state.frozen :], state)
+            yield replace(progress, steps=self.limits.steps, gaussians=shown)
             began = time.perf_counter()
 
     def problem(self) -> Problem:
-        recipe = self.recipe.for_a_trained_scene() if self._beginning.from_scene else self.recipe
+        usual = self.method.hyperparameters()
+        usual = usual.for_a_trained_scene() if self._beginning.from_scene else usual
         # A clip's frames are not all visited from the start.
-        visits = 0 if self.capture.clip else self.limits.steps / (len(self.cameras) * recipe.parts)
-        recipe = recipe.correcting(exposure=self.learns_exposure, poses=self.refines_poses, visits=visits)
-        plan = self.course.plan(recipe, self._beginning)
-        plan["sh_degree"] = plan["sh_degree"].clip(min=self._least_degree)
-        return Problem(self.cameras, self.photos, self.background, plan)
+        visits = 0 if self.capture.clip else self.limits.steps / (len(self.cameras) * usual.parts)
+        usual = usual.correcting(exposure=self.learns_exposure, poses=self.refines_poses, visits=visits)
+        usual = replace(usual, least_sh_degree=max(usual.least_sh_degree, self._least_degree))
+        return self.method.problem(usual, self.state, self._beginning)
 
     def _optimize(self) -> Iterator[Progress]:
-        course, state, beginning = self.course, self.state, self._beginning
-        problem, bounds = self.problem(), self.lm_bounds
-        if self.settings.optimizer == "adam" or state.step < bounds[0]:
-            density = course.density(self.strategy, state, problem, beginning)
-            for_adam = problem._replace(plan=problem.plan[: bounds[0]])
-            yield from optimize(
-                state, for_adam, course.step(state, for_adam, beginning), density, batch=self.settings.batch
-            )
-        if self.settings.optimizer == "lm":
-            yield from finishing.finish(state, problem, self.settings, bounds)
+        settings, state, problem, bounds = self.settings, self.state, self.problem(), self.lm_bounds
+        if state.step < bounds[0]:
+            stepped, callbacks = self.method.callbacks(state, problem, self._beginning)
+            step = Step(state, stepped, self.method.features, batch=settings.batch, seed=settings.seed)
+            yield from optimize(state, stepped, step, callbacks, until=bounds[0], batch=settings.batch)
+            del step  # its buffers make room for the next pass
+        if settings.optimizer == "lm":
+            yield from finishing.finish(state, problem, self._lm_settings, bounds)
+
+    @property
+    def _lm_settings(self) -> TrainSettings:
+        """Levenberg-Marquardt minimises the photometric loss alone, so it leaves what other losses have shaped."""
+        settings = self.settings
+        shaped = settings.surface or settings.depths or settings.views
+        shaped = shaped or any(each.loss or each.regularizer for each in self._own_features)
+        return replace(settings, lm_only="colors") if shaped and settings.optimizer == "lm" else settings
 
     def checkpoint(self) -> Checkpoint:
         """It shares memory with the live state."""
@@ -251,10 +288,19 @@ class Trainer:
         """What the run folder remembers."""
         cameras = {view.name: view.camera.limited_to(self.limits.max_size) for view in self.capture.views}
         trained = {view.name: cameras[view.name] for view in self.views}
-        refined, gains = corrections.learned(self.state.corrections, trained)
+        refined, gains = camera_optimization.learned(self.state.camera_parameters, trained)
         settings = asdict(self.settings) | self.limits._asdict()
         held_out = [view.name for view in self.held_out]
-        return Run(self.capture.path.resolve(), settings, cameras, held_out, refined, gains)
+        return Run(
+            self.capture.path.resolve(),
+            settings,
+            cameras,
+            held_out,
+            refined,
+            gains,
+            features=[each.name for each in self._own_features],
+            strategy=None if self._own_strategy is None else repr(self._own_strategy),
+        )
 
     def save(self, folder: Path | str) -> Path:
         """Write the scene as it stands, and what it was made from. Returns the scene file."""
@@ -265,9 +311,52 @@ class Trainer:
         return finish_run(self, folder, self._launched)
 
 
-def train(capture: Capture, settings: TrainSettings | None = None) -> Gaussians:
-    """A scene trained on `capture`. Nothing is printed or saved; `Trainer` gives progress, scores and a run folder."""
-    trainer = Trainer(capture, settings)
-    for _ in trainer.run():
-        pass
+def train(
+    capture: Capture,
+    settings: TrainSettings | None = None,
+    *,
+    features: Sequence[Feature] = (),
+    strategy: Strategy | None = None,
+) -> Gaussians:
+    """A scene trained on `capture`. Nothing is printed or saved; `Trainer` gives progress, scores and a run folder.
+
+    Whatever training had to recover from, such as memory that ran short, is a `RuntimeWarning`.
+    """
+    trainer = Trainer(capture, settings, features=features, strategy=strategy)
+    for progress in trainer.run():
+        for note in progress.notes:
+            warnings.warn(note, RuntimeWarning, stacklevel=2)
     return trainer.gaussians
+
+
+def _check_arguments(capture: Capture, settings: TrainSettings, features: Sequence[Feature]) -> None:
+    if not isinstance(capture, Capture):
+        raise InputError(
+            f"capture is a {type(capture).__name__}; read it first, with mottle.read_capture(path)."
+        )
+    if not isinstance(settings, TrainSettings):
+        raise InputError(f"settings is a {type(settings).__name__}; give a mottle.TrainSettings.")
+    settings.check()
+    check_features(features)
+    if features and settings.blocks > 1:
+        raise InputError(
+            "Features do not go with --blocks: they need the whole scene on the device. Leave out one of them."
+        )
+    if settings.optimizer == "lm" and (
+        names := [each.name for each in features if each.before or each.after]
+    ):
+        raise InputError(
+            f"--optimizer lm cannot finish a run with {names[0]}, which changes the picture in ways that its Jacobian "
+            "lacks. Train with Adam alone."
+        )
+
+
+def _read_start(start: Gaussians | Checkpoint | Path | str | None) -> Gaussians | Checkpoint | None:
+    if isinstance(start, Path | str):
+        path = Path(start).expanduser()
+        return read_checkpoint(path) if path.suffix == ".npz" else read_scene(path).in_capture_frame()
+    if start is not None and not isinstance(start, Gaussians | Checkpoint):
+        raise InputError(
+            f"start is a {type(start).__name__}; give Gaussians, or the path of a scene or a checkpoint."
+        )
+    return start

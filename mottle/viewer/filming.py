@@ -9,7 +9,7 @@ import numpy as np
 from mottle.errors import InputError
 from mottle.scene.camera import Camera
 from mottle.scene.paths import CameraPath
-from mottle.scene.playback import MAX_FRAMES, Stretch, key_frame_times
+from mottle.scene.playback import MAX_FRAMES, TimeWindow, key_frame_times
 
 ORBIT_SECONDS = 6
 
@@ -18,24 +18,24 @@ NamedCameras = dict[str, Camera]  # by the name of the picture
 
 @dataclass(frozen=True)
 class Film:
-    stretch: Stretch | None  # what plays; None for a static scene
+    window: TimeWindow | None  # what plays; None for a static scene
     fps: float
-    frames: int | None = None  # in place of a duration; the stretch then plays once
+    frames: int | None = None  # in place of a duration; the time window then plays once
     time: float | None = None  # at which the scene is frozen
     speed: float = 1.0
 
     def orbit(self, around: Callable[[int], list[Camera]]) -> NamedCameras:
         """`around` makes so many cameras. A short clip repeats a whole number of times, so the video loops."""
         seconds: float = ORBIT_SECONDS
-        if self.stretch is not None and self.time is None:
+        if self.window is not None and self.time is None:
             seconds = self._once * max(1, round(ORBIT_SECONDS / self._once))
         return self._numbered(around(self._count(seconds)))
 
     def along(self, path: CameraPath) -> NamedCameras:
-        """At the times of its key frames, if it has them and no other stretch or speed is asked for."""
+        """At the times of its key frames, if it has them and no other time window or speed is asked for."""
         count, times = self._count(path.seconds), None
         shares = np.linspace(0, 1, count, endpoint=not path.loop)
-        if self.stretch is not None and (self.stretch.start, self.stretch.end, self.speed) == (0, 1, 1):
+        if self.window is not None and (self.window.start, self.window.end, self.speed) == (0, 1, 1):
             times = key_frame_times(path, shares)
         keys = [camera.near for camera in (*path.key_frames, *path.key_frames[: path.loop])]
         nears = np.interp(shares, np.linspace(0, 1, len(keys)), keys).tolist()
@@ -46,10 +46,10 @@ class Film:
         return self._numbered([camera] * self._count(self._once))
 
     def of_photos(self, cameras: NamedCameras, *, in_order: bool) -> NamedCameras:
-        """Each at its own time, if that is in the stretch. `in_order` sorts each folder's by time."""
-        if self.stretch is None:
+        """Each at its own time, if that is in the time window. `in_order` sorts each folder's by time."""
+        if self.window is None:
             return cameras
-        start, end = self.stretch.start, self.stretch.end
+        start, end = self.window.start, self.window.end
         names = list(cameras)
         if in_order:
             names.sort(key=lambda name: (posixpath.dirname(name), cameras[name].time or 0.0))
@@ -65,20 +65,20 @@ class Film:
 
     @property
     def _once(self) -> float:
-        """The seconds that the stretch takes."""
-        return 0.0 if self.stretch is None else self.stretch.seconds / self.speed
+        """The seconds that the time window takes."""
+        return 0.0 if self.window is None else self.window.seconds / self.speed
 
     def _count(self, seconds: float) -> int:
         return self.frames or min(max(1, round(seconds * self.fps)), MAX_FRAMES)
 
     def _numbered(self, cameras: list[Camera], times: Sequence[float] | None = None) -> NamedCameras:
-        count, stretch = len(cameras), self.stretch
-        if stretch is not None:
+        count, window = len(cameras), self.window
+        if window is not None:
             if self.time is not None:
                 times = [self.time] * count
             elif times is None and self.frames:
-                times = stretch.spread(count)
+                times = window.spread(count)
             elif times is None:
-                times = [stretch.after(number / self.fps * self.speed) for number in range(count)]
+                times = [window.after(number / self.fps * self.speed) for number in range(count)]
             cameras = [replace(camera, time=time) for camera, time in zip(cameras, times, strict=True)]
         return {f"{number:0{max(4, len(str(count)))}}": camera for number, camera in enumerate(cameras)}

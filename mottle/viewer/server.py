@@ -101,7 +101,6 @@ class Viewer:
         self._summary = self.server.gui.add_html("")
         self._timeline = Timeline(self.server, self.state)
         self._render_thread = RenderThread(self.server, self.state, self._summarize)
-        self.exhibit, self._painter = self.state, self._render_thread
         self._add_panels(title, views, max_size, source)
 
     def _add_panels(self, title: str, views: Sequence[View], max_size: int, source: SceneFile | None) -> None:

@@ -118,8 +118,6 @@ class ViewerState:
         for callback in self.on_turn:
             callback(move)
 
-    piece = property(lambda self: self.scene)
-
     def change_scene(self, **fields: Any) -> None:
         with self._lock:
             if "whole" in fields or any(getattr(self.scene, name) != value for name, value in fields.items()):

@@ -61,7 +61,7 @@ def train(arguments, number, after_lines, watched, most_bytes):
 
 def in_child(*arguments, number=0, after_lines=-1, watched=WATCHED, most_bytes=0):
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["mottle.cli.training_run", "mottle.training.cpu.step", "scipy.spatial"])
+    context.set_forkserver_preload(["mottle.cli.training_run", "mottle.training.cpu.stages", "scipy.spatial"])
     child = context.Process(
         target=train, args=(["train", *map(str, arguments)], number, after_lines, watched, most_bytes)
     )
@@ -160,7 +160,7 @@ def test_a_run_of_format_version_1_opens_and_resumes(tiny_capture, tmp_path, cap
         read_checkpoint(folder / "checkpoint.npz").state,
         json.loads((folder / "metrics.json").read_text()),
     )
-    assert (state.step, state.count) == (100, 37) and state.corrections[:, :9].all()
+    assert (state.step, state.count) == (100, 37) and state.camera_parameters[:, :9].all()
     main(["eval", str(folder), "--json"])
     assert json.loads(capsys.readouterr().out)["psnr"] == pytest.approx(recorded["psnr"], abs=0.05)
     main(["train", "--out", str(folder), "--resume", "--steps", "200"])

@@ -12,7 +12,7 @@ from mottle.datasets.demo.lighting import spiral
 from mottle.datasets.demo.writing import frame_entry, write_cameras
 from mottle.datasets.photos import write_image
 from mottle.formats.ply.vertices import write_point_cloud
-from mottle.training.init.points import Sowing, gaussians_at
+from mottle.training.init.points import PointSettings, gaussians_at
 
 WIDTH, HEIGHT, PATCH = 48, 32, 12
 MAGENTA, GREEN = (255, 0, 255), (0, 255, 0)
@@ -30,7 +30,7 @@ def truth():
     ball = 0.4 * torch.from_numpy(spiral(60, -1, 1)).float() + torch.tensor([-0.2, 0, 0.6])
     mixing = torch.tensor([[3.0, -2, 4], [2, 4, -3], [1, 2, 3]])
     colors = torch.cat([0.3 + 0.2 * (floor @ mixing).sin(), 0.8 + 0.2 * (2 * ball @ mixing).sin()])
-    scene = gaussians_at(torch.cat([floor, ball]), colors, Sowing(opacity=0.95, size=0.7), 0, 5)
+    scene = gaussians_at(torch.cat([floor, ball]), colors, PointSettings(opacity=0.95, size=0.7), 0, 5)
     basis = Basis("polynomial", 1)
     scene = replace(scene, motion=basis.still(scene.means), basis=basis)
     scene.moves.travel[len(floor) :, 0, 0] = 0.4

@@ -38,11 +38,9 @@ RUNS = {
     for name, features in {
         "lm": {LM, BATCH},
         "blocks": {BLOCKS},
-        "terms": {SURFACE, SURFELS, DEPTHS, APPEARANCE, VIEWS, BATCH},
-        "rig-terms": {RIG, SURFACE, DEPTHS, APPEARANCE, BATCH},
-        "rig-ranks": {RIG, GPUS, BATCH},
-        "camera-terms": {ONE_CAMERA, SURFACE, DEPTHS, APPEARANCE},
-        "camera-ranks": {ONE_CAMERA, GPUS},
+        "static-all": {SURFACE, SURFELS, DEPTHS, APPEARANCE, VIEWS, BATCH, GPUS, LM},
+        "rig-all": {RIG, SURFACE, DEPTHS, APPEARANCE, BATCH, GPUS},
+        "camera-all": {ONE_CAMERA, SURFACE, DEPTHS, APPEARANCE, BATCH, GPUS},
     }.items()
 }
 
@@ -74,40 +72,42 @@ def test_a_run_trains_and_every_command_takes_it(engine_name, name, captures, tm
     trial.check_mesh()  # last, as it skips without Open3D
 
 
-@pytest.mark.parametrize("name", [name for name, features in RUNS.items() if GPUS not in features])
+@pytest.mark.parametrize("name", RUNS)
 def test_no_flag_is_ignored_among_the_others(name, captures, tmp_path):
-    def means(features, folder):
-        trial = Trial(features - {RESUME, VIEWER}, captures, tmp_path / folder, steps=10).train()
-        return read_scene(trial.out / "scene.ply").gaussians.means
+    def colors(features, folder):
+        trial = Trial(features - {GPUS, RESUME, VIEWER}, captures, tmp_path / folder, steps=10).train()
+        return read_scene(trial.out / "scene.ply").gaussians.sh
 
-    with_all = means(RUNS[name], "all")
-    for flag in sorted(RUNS[name] - {*KINDS, MASKS, RESUME, VIEWER}):
+    with_all = colors(RUNS[name], "all")
+    for flag in sorted(RUNS[name] - {*KINDS, GPUS, MASKS, RESUME, VIEWER}):
         without = RUNS[name] - {flag, *[SURFELS] * (flag == SURFACE)}
-        assert not torch.equal(means(without, flag), with_all), flag
+        assert not torch.equal(colors(without, flag), with_all), flag
 
 
 @pytest.mark.parametrize("name", RUNS)
 def test_the_emulated_kernels_train_what_the_cpu_does(name, captures, tmp_path, monkeypatch):
     """On one rank, as other processes have no emulator. tests/training/distributed emulates several."""
     trial = Trial(RUNS[name] - {GPUS, RESUME, VIEWER}, captures, tmp_path / "cpu", steps=4).train()
-    seeds = replace(trial, out=tmp_path / "seeds", steps=0).train()
+    initial = replace(trial, out=tmp_path / "initial", steps=0).train()
     launcher, asked = engine_named("emulated").launcher, []
     with monkeypatch.context() as patch:
         patch.setattr(backends, "launcher_on", lambda device: asked.append(device) or launcher)
         emulated = replace(trial, out=tmp_path / "emulated").train()
     assert asked
-    assert decibels(emulated.pictures(), trial.pictures()) > decibels(seeds.pictures(), trial.pictures()) + 15
+    assert (
+        decibels(emulated.pictures(), trial.pictures()) > decibels(initial.pictures(), trial.pictures()) + 15
+    )
 
 
 @pytest.mark.parametrize("pair", REFUSED, ids=lambda pair: " with ".join(pair).replace(GPUS, "ranks"))
 def test_a_refused_pair_is_refused_before_any_work(pair, captures, tmp_path, monkeypatch):
-    for slow in ("Trainer", "launching.joined", "keeping.claimed"):
+    for slow in ("Trainer", "launching.joined", "saving.claimed"):
         monkeypatch.setattr(f"mottle.cli.training_run.{slow}", None)
     out, err = mottle(*Trial(frozenset(pair), captures, tmp_path / "run").command(), status=2)
     assert REFUSED[pair] in err and pair[1] in err and (out, err.count("\n")) == ("", 1)
 
 
-@pytest.mark.parametrize("flags", ["--dynamic --batch 2", "--surface --gpus 2", "--depths nowhere"])
+@pytest.mark.parametrize("flags", ["--dynamic --optimizer lm", "--surface --blocks 2", "--depths nowhere"])
 def test_no_poses_are_solved_for_a_run_that_would_be_refused(flags, captures, tmp_path, monkeypatch):
     monkeypatch.setattr("mottle.cli.poses.solve_with_progress", None)
     photos = Trial(frozenset(), captures, tmp_path).capture / "images"

@@ -11,12 +11,14 @@ from unittest.mock import patch
 import imageio.v3 as iio
 import numpy as np
 import torch
+from scipy.spatial import KDTree
 
 from benchmarks.viewer_client import Client
 from mottle import render
 from mottle.cli.main import main
 from mottle.formats.reading import read_scene
 from mottle.training.config import combinations as names
+from mottle.training.features.sparse_views.matching import points_of
 from mottle.training.run.checkpointing import Checkpointer
 from mottle.viewer.server import Viewer
 from tests.combinations.scenery import MAGENTA, SHOTS, camera_at, truth, write_capture
@@ -59,6 +61,20 @@ def picture(scene, camera):
 
 def decibels(pictures, others):
     return -10 * float((pictures - others).square().mean().add(1e-12).log10())
+
+
+def surface_of(scene):
+    """[P, 3] what a ring of cameras sees at the first frame."""
+    points = []
+    for camera in (camera_at(turn / 12, None) for turn in range(12)):
+        seen = render(scene.at(0.0), camera, surface=True)
+        points.append(points_of(camera, 1 / seen.median_depth)[seen.alpha.flatten() > 0.9])
+    return torch.cat(points).numpy()
+
+
+def distance(points, others):
+    """The median, from each of `points` to the nearest of the `others`."""
+    return np.median(KDTree(others).query(points)[0])
 
 
 @dataclass
@@ -122,7 +138,7 @@ class Trial:
         assert metrics["ranks"] == 1 + (names.GPUS in self.features)
         assert (scene.motion is None) == (self.kind == "static")
         assert (scene.decoder is not None) == (names.APPEARANCE in self.features)
-        assert metrics["psnr"] > 18  # seeds score 13 at most
+        assert metrics["psnr"] > 18  # the initial points score 13 at most
         assert self.magenta(scene) < 0.04
 
     def magenta(self, scene):
@@ -162,7 +178,10 @@ class Trial:
         options = ["--resolution", 24, "--reach", 1, "--max-views", 6, "--device", self.device]
         mottle("mesh", self.out, "--out", file, *options)
         vertices = np.asarray(open3d.io.read_triangle_mesh(str(file)).vertices)
-        assert len(vertices) > 200 and np.median(np.abs(vertices[:, 2])) < 0.7  # mostly the floor, at 0
+        seen = surface_of(read_scene(self.out / "scene.ply").gaussians)
+        # A voxel is about 0.17 wide. The mesh lies on the trained surface, covers it, and is near the true one.
+        assert len(vertices) > 500 and distance(vertices, seen) < 0.06 and distance(seen, vertices) < 0.15
+        assert distance(vertices, surface_of(truth())) < 0.2
 
     def check_view(self):
         with ExitStack() as stack:
@@ -189,21 +208,21 @@ class _Watcher:
         follow, show = Viewer.follow, Viewer.show
 
         def following(viewer, progress, **options):
-            first, joins = viewer.exhibit.piece.whole, self._client is None
+            first, joins = viewer.state.scene.whole, self._client is None
             self._join(viewer)
             follow(viewer, progress, **options)
             if joins:
-                until(lambda: viewer.exhibit.piece.whole is not first)
+                until(lambda: viewer.state.scene.whole is not first)
 
-        def showing(viewer, gaussians):
-            show(viewer, gaussians)
+        def showing(viewer, gaussians, **options):
+            show(viewer, gaussians, **options)
             done = []
-            viewer._painter.submit(lambda: done.append(True))
+            viewer._render_thread.submit(lambda: done.append(True))
             until(lambda: done)
 
         def waiting(viewer):
             self._join(viewer)
-            self._last = viewer.exhibit.piece.whole.to("cpu")
+            self._last = viewer.state.scene.whole.to("cpu")
 
         for name, method in (("follow", following), ("show", showing), ("wait", waiting)):
             stack.enter_context(patch.object(Viewer, name, method))

@@ -8,7 +8,7 @@ from dataclasses import replace
 import torch
 
 from mottle import Camera, render
-from mottle.compression.importance import Audience, sensitivity
+from mottle.compression.importance import ViewSet, sensitivity
 from mottle.compression.parts import Parts
 from mottle.formats.scene_file import SceneFile
 from mottle.scene.motion import LASTING
@@ -23,7 +23,7 @@ FINEST = 1e-20  # as a price: every step is as small as the format allows
 def ring(count=8, size=64, height=2.0):
     angles = [2 * math.pi * index / count for index in range(count)]
     positions = [(3.5 * math.cos(angle), 3.5 * math.sin(angle), height) for angle in angles]
-    return Audience(
+    return ViewSet(
         [Camera.look_at(each, (0, 0, 0), width=size, height=size) for each in positions], (0, 0, 0)
     )
 
@@ -39,21 +39,21 @@ def landscape(count, *, degree=3, seed=0):
     return replace(gaussians, means=means, sh=smooth + 0.05 * gaussians.sh)
 
 
-def encode(gaussians, price, *, audience=None, tools=None):
+def encode(gaussians, lambda_, *, view_set=None, tools=None):
     """The file, the scene that the encoder expects of it, and the row of `gaussians` behind each of its rows."""
     order = torch.arange(len(gaussians)) if gaussians.motion is None else drawing_order(gaussians).cpu()
     gaussians = gaussians[order]
-    parts = Parts(gaussians, sensitivity(gaussians, audience or ring()), tools)
-    draft = parts.draft(price)
+    parts = Parts(gaussians, sensitivity(gaussians, view_set or ring()), tools)
+    draft = parts.draft(lambda_)
     return parts.pack(SceneFile(gaussians), draft), parts.decoded(draft), order[parts.file_rows.cpu()]
 
 
 def filming(count=48, size=48):
     """A ring whose views come one after another, in strides that take it around many times."""
-    audience = ring(count, size)
+    view_set = ring(count, size)
     times = [index / (count - 1) for index in range(count)]
-    return audience._replace(
-        cameras=[replace(audience.cameras[7 * at % count], time=time) for at, time in enumerate(times)]
+    return view_set._replace(
+        cameras=[replace(view_set.cameras[7 * at % count], time=time) for at, time in enumerate(times)]
     )
 
 
@@ -68,9 +68,9 @@ def swaying(count, basis, *, seed=0):
     return replace(still, motion=basis.split(motion)._replace(turning=turning).joined(), basis=basis)
 
 
-def fitted(first, second, audience):
+def fitted(first, second, view_set):
     """The PSNR of one scene against the other."""
-    return psnr(*(render(each, audience.cameras).color for each in (first, second)))
+    return psnr(*(render(each, view_set.cameras).color for each in (first, second)))
 
 
 def resealed(data):

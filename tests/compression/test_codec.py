@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import mottle
-from mottle.compression.importance import Audience
+from mottle.compression.importance import ViewSet
 from mottle.formats.codec import fixed, octree
 from mottle.formats.codec.entropy import Reader, Writer
 from mottle.formats.codec.neighbours import Neighbours
@@ -27,8 +27,8 @@ def assert_identical(first, second):
         assert torch.equal(column.cpu(), getattr(second, name).cpu()), name
 
 
-def pictures(gaussians, audience):
-    return mottle.render(gaussians, audience.cameras).color
+def pictures(gaussians, view_set):
+    return mottle.render(gaussians, view_set.cameras).color
 
 
 def test_logarithms_are_near_the_true_ones_and_invert():
@@ -140,7 +140,7 @@ def test_the_finest_steps_keep_every_value(gaussians, tmp_path):
 
 def test_a_higher_price_buys_a_smaller_and_rougher_file():
     gaussians = landscape(3000)
-    results = [encode(gaussians, price)[:2] for price in (1e-11, 1e-10, 1e-9)]
+    results = [encode(gaussians, lambda_)[:2] for lambda_ in (1e-11, 1e-10, 1e-9)]
     sizes = [len(data) for data, _ in results]
     scores = [psnr(pictures(decoded, ring()), pictures(gaussians, ring())) for _, decoded in results]
     assert sizes[0] > 1.15 * sizes[1] > 1.15**2 * sizes[2]
@@ -152,16 +152,16 @@ def test_a_bit_buys_about_its_price():
 
     It buys somewhat more, as a moved Gaussian may also change places with another in depth.
     """
-    gaussians, price = landscape(3000), 1e-10
+    gaussians, lambda_ = landscape(3000), 1e-10
     (fine, fine_scene, _), (rough, rough_scene, _) = (
-        encode(gaussians, price / 2),
-        encode(gaussians, price * 2),
+        encode(gaussians, lambda_ / 2),
+        encode(gaussians, lambda_ * 2),
     )
     errors = [
         (pictures(each, ring()) - pictures(gaussians, ring())).square().mean()
         for each in (fine_scene, rough_scene)
     ]
-    assert 0.5 < float(errors[1] - errors[0]) / (8 * (len(fine) - len(rough))) / price < 3
+    assert 0.5 < float(errors[1] - errors[0]) / (8 * (len(fine) - len(rough))) / lambda_ < 3
 
 
 def test_prediction_saves_only_where_neighbours_are_alike():
@@ -179,9 +179,9 @@ def test_prediction_saves_only_where_neighbours_are_alike():
 
 def test_harmonics_that_one_viewpoint_cannot_tell_apart_cost_little():
     gaussians = replace(landscape(2000), sh=random_gaussians(2000).sh)
-    one_side = Audience(ring().cameras[:1], (0, 0, 0))
-    data, decoded, _ = encode(gaussians, 1e-8, audience=one_side)
-    blind, blindly_decoded, _ = encode(gaussians, 1e-8, audience=one_side, tools=Tools(view_metric=False))
+    one_side = ViewSet(ring().cameras[:1], (0, 0, 0))
+    data, decoded, _ = encode(gaussians, 1e-8, view_set=one_side)
+    blind, blindly_decoded, _ = encode(gaussians, 1e-8, view_set=one_side, tools=Tools(view_metric=False))
     seen = pictures(gaussians, one_side)
     assert len(data) < 0.8 * len(blind)
     assert psnr(pictures(decoded, one_side), seen) > psnr(pictures(blindly_decoded, one_side), seen)

@@ -27,11 +27,17 @@ def trainer(capture):
 
 @pytest.fixture
 def compress(trainer, capture, tmp_path):
-    def compress(name="scene.mottle", *, scene=None, capture=capture, **settings):
+    def compress(name="scene.mottle", *, scene=None, capture=capture, keep_location=False, **settings):
         settings = CompressSettings(**{"steps": 0} | settings)
         gaussians = trainer.gaussians if scene is None else scene.gaussians
         return compress_scene(
-            gaussians, tmp_path / name, settings, capture=capture, run=trainer.record(), source=scene
+            gaussians,
+            tmp_path / name,
+            settings,
+            capture=capture,
+            run=trainer.record(),
+            source=scene,
+            keep_location=keep_location,
         )
 
     return compress
@@ -96,7 +102,9 @@ def test_the_score_is_that_of_the_decoded_file(compress, trainer, capture):
 def test_a_moved_scene_keeps_its_place_and_its_record(compress, trainer, capture, with_photos):
     move = Similarity.from_euler((20, 30, 40), (5e6, 2, 3), 2.0)
     scene = SceneFile(mottle.transform(trainer.gaussians, move), file_from_capture=move, antialiased=True)
-    report = compress(scene=scene, capture=capture if with_photos else None, quality="high", steps=10)
+    report = compress(
+        scene=scene, capture=capture if with_photos else None, quality="high", steps=10, keep_location=True
+    )
     written = read_scene(report.path)
     assert (written.gaussians.origin, written.antialiased) == (scene.gaussians.origin, True)
     assert torch.allclose(written.file_from_capture.matrix, move.matrix)
@@ -152,7 +160,7 @@ def test_awkward_scenes_come_back(name, steps, tmp_path):
 
 def test_an_empty_or_invisible_scene_comes_back(tmp_path):
     few = replace(random_gaussians(5, degree=2), origin=(1e7, 0.0, 0.0))
-    report = compress_scene(few[:0], tmp_path / "a.mottle")
+    report = compress_scene(few[:0], tmp_path / "a.mottle", keep_location=True)
     empty = read_scene(report.path).gaussians
     assert (len(empty), empty.sh_degree, empty.origin, report.gaussians) == (0, 2, few.origin, 0)
     clear = replace(few, opacity_logits=torch.full((5,), -30.0))

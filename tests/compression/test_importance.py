@@ -17,9 +17,9 @@ from tests.compression.coding import landscape, ring
 from tests.scenes import random_gaussians
 
 
-def error_between(first, second, audience):
+def error_between(first, second, view_set):
     pictures = (
-        mottle.render(each, audience.cameras, background=audience.background).color
+        mottle.render(each, view_set.cameras, background=view_set.background).color
         for each in (first, second)
     )
     return float(torch.sub(*pictures).square().mean())
@@ -28,16 +28,16 @@ def error_between(first, second, audience):
 def test_sensitivities_predict_the_error_of_a_small_change():
     gaussians = random_gaussians(12, degree=0, scale=0.3)  # all grey below, so that their order is moot
     gaussians = replace(gaussians, opacity_logits=gaussians.opacity_logits.clamp(0, 2), sh=0 * gaussians.sh)
-    audience = ring(150, size=24)._replace(background=(1.0, 0.5, 0.0))
-    measured, row, nudge = sensitivity(gaussians, audience), 3, 0.02
+    view_set = ring(150, size=24)._replace(background=(1.0, 0.5, 0.0))
+    measured, row, nudge = sensitivity(gaussians, view_set), 3, 0.02
 
     def changed(name, value):
         scene = gaussians.map(torch.clone)
         getattr(scene, name)[row] = value
-        return error_between(scene, gaussians, audience) / nudge**2
+        return error_between(scene, gaussians, view_set) / nudge**2
 
     one, unit = gaussians[row : row + 1], nudge * torch.eye(3)
-    assert error_between(gaussians[torch.arange(12) != row], gaussians, audience) == pytest.approx(
+    assert error_between(gaussians[torch.arange(12) != row], gaussians, view_set) == pytest.approx(
         float(measured.removal[row]), rel=1e-3
     )
     brighter = changed("sh", one.sh + unit[0] / 0.2820948)
@@ -56,9 +56,9 @@ def test_sensitivities_predict_the_error_of_a_small_change():
 
 
 def test_the_cuda_stages_measure_the_same(cuda_engine):
-    gaussians, audience = random_gaussians(40), ring(3, size=24)
-    expected = sensitivity(gaussians, audience)
-    measured = sensitivity(gaussians.to(cuda_engine.device), audience, CudaBackend(cuda_engine.launcher))
+    gaussians, view_set = random_gaussians(40), ring(3, size=24)
+    expected = sensitivity(gaussians, view_set)
+    measured = sensitivity(gaussians.to(cuda_engine.device), view_set, CudaBackend(cuda_engine.launcher))
     same_probes = ("shifts", "stretches", "turns") if cuda_engine.device.type == "cpu" else ()
     for name in ("removal", "colors", "pixel_sizes", *same_probes):
         torch.testing.assert_close(
@@ -67,10 +67,10 @@ def test_the_cuda_stages_measure_the_same(cuda_engine):
 
 
 def test_pruning_by_removal_error_beats_chance():
-    gaussians, audience = random_gaussians(1500, scale=0.05), ring()
-    best = gaussians[best_rows(removal_errors(gaussians, audience), 300)]
-    assert error_between(best, gaussians, audience) < 0.4 * error_between(
-        gaussians[:300], gaussians, audience
+    gaussians, view_set = random_gaussians(1500, scale=0.05), ring()
+    best = gaussians[best_rows(removal_errors(gaussians, view_set), 300)]
+    assert error_between(best, gaussians, view_set) < 0.4 * error_between(
+        gaussians[:300], gaussians, view_set
     )
 
 
@@ -89,7 +89,7 @@ def test_spectral_pruning_keeps_both_ends_of_the_spectrum():
 
 
 def test_gaussians_that_matter_alike_are_not_all_pruned():
-    ranking = Ranking(torch.full((1000,), 1e-7), mending=1)
+    ranking = Ranking(torch.full((1000,), 1e-7), recovery=1)
     counts = [ranking.for_quality(quality, 1e-3)[0] for quality in ("low", "medium", "high")]
     assert 500 < counts[0] <= counts[1] <= counts[2] == 1000
 

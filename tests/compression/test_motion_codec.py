@@ -38,7 +38,7 @@ def test_a_file_decodes_to_the_bit_as_its_encoder_expects(basis, decode):
     gaussians = replace(
         moving_gaussians(400, basis=basis, degree=1, scale=0.06), origin=(4e6 + 1 / 3, 0.0, 0.0)
     )
-    data, expected, rows = encode(gaussians, 1e-9, audience=filming())
+    data, expected, rows = encode(gaussians, 1e-9, view_set=filming())
     assert_identical(decode(data), expected)
     assert (expected.basis, expected.clip, expected.origin) == (basis, gaussians.clip, gaussians.origin)
     assert torch.equal(expected.still_rows(), gaussians.still_rows()[rows])
@@ -46,9 +46,9 @@ def test_a_file_decodes_to_the_bit_as_its_encoder_expects(basis, decode):
 
 def test_a_gpu_encodes_what_a_cpu_decodes(gpu, decode):
     gaussians = moving_gaussians(3000, basis=BASES["fourier"], scale=0.03)
-    data, expected, _ = encode(gaussians.to(gpu.device), 1e-9, audience=filming())
+    data, expected, _ = encode(gaussians.to(gpu.device), 1e-9, view_set=filming())
     assert_identical(decode(data), expected)
-    assert len(data) == pytest.approx(len(encode(gaussians, 1e-9, audience=filming())[0]), rel=0.03)
+    assert len(data) == pytest.approx(len(encode(gaussians, 1e-9, view_set=filming())[0]), rel=0.03)
 
 
 def with_a_runaway():
@@ -77,7 +77,7 @@ AWKWARD = {
 
 @pytest.mark.parametrize("gaussians", AWKWARD.values(), ids=AWKWARD)
 def test_the_finest_steps_keep_every_path(gaussians, decode):
-    data, _, rows = encode(gaussians, FINEST, audience=filming())
+    data, _, rows = encode(gaussians, FINEST, view_set=filming())
     decoded, source = decode(data), gaussians[rows]
     seen = sensitivity(source, filming()).stretches.amax(dim=1) > 1e-12
     ranges = 1 + source.moves.travel[:, 0].norm(dim=1) * source.moves.log_lifetimes.exp().clamp_max(1)
@@ -96,7 +96,7 @@ def test_a_clip_of_ten_minutes_keeps_its_times(decode):
     gaussians.moves.travel.mul_(2000)
     gaussians.moves.log_lifetimes[1::10] = LASTING
     gaussians.moves.travel[1::10] /= 2000
-    data, _, rows = encode(gaussians, FINEST, audience=filming(8))
+    data, _, rows = encode(gaussians, FINEST, view_set=filming(8))
     decoded, source = decode(data).moves, gaussians[rows].moves
     # No view shows most of them, so they get the widest steps: a lifetime, and half of that is the error.
     assert ((decoded.times - source.times).abs() / source.log_lifetimes.exp()).max() < 1
@@ -108,11 +108,11 @@ def test_still_rows_cost_what_they_do_in_a_static_scene(decode):
     passing = replace(moving_gaussians(2, degree=1)[1:], clip=standing.clip)
     passing.means[0] = 50.0  # hides nothing
     plain, plain_scene, _ = encode(
-        static[encode(standing, 1e-9, audience=filming(8))[2]], 1e-9, audience=filming(8)
+        static[encode(standing, 1e-9, view_set=filming(8))[2]], 1e-9, view_set=filming(8)
     )
     assert plain[8] == 1 and plain_scene.motion is None
     for scene, overhead in ((standing, 200), (concatenate([standing, passing]), 900)):
-        data = encode(scene, 1e-9, audience=filming(8))[0]
+        data = encode(scene, 1e-9, view_set=filming(8))[0]
         decoded = decode(data)
         assert data[8] == 2 and 0 < len(data) - len(plain) < overhead
         assert decoded.clip == standing.clip and decoded.still_rows().sum() == 600
@@ -127,21 +127,21 @@ def test_a_bit_of_motion_buys_about_its_price(basis):
     gaussians = moving_gaussians(1500, basis=basis, degree=0, scale=0.04)
     gaussians = replace(gaussians[~gaussians.still_rows()], sh=torch.zeros(1200, 1, 3))  # grey: order is moot
     gaussians.moves.travel.mul_(3.0 ** torch.arange(basis.terms)[:, None])
-    audience, price = filming(), 1e-10
-    _, decoded, rows = encode(gaussians, price, audience=audience)
+    view_set, lambda_ = filming(), 1e-10
+    _, decoded, rows = encode(gaussians, lambda_, view_set=view_set)
     for columns in (slice(0, 1), slice(1, 2), slice(2, 2 + 3 * basis.terms)):
         source = gaussians[rows]
         rounded = source.map(torch.clone)
         rounded.motion[:, columns] = decoded.motion[:, columns]
-        expected = rounded.motion[:, columns].numel() * price / (2 * math.log(2))
-        assert 0.4 < 10 ** (-fitted(rounded, source, audience) / 10) / expected < 2.5
+        expected = rounded.motion[:, columns].numel() * lambda_ / (2 * math.log(2))
+        assert 0.4 < 10 ** (-fitted(rounded, source, view_set) / 10) / expected < 2.5
 
 
 def test_smooth_motion_of_low_rank_costs_little():
-    gaussians, audience = swaying(3000, WAVES), filming(24)
-    data, decoded, _ = encode(gaussians, 1e-9, audience=audience)
+    gaussians, view_set = swaying(3000, WAVES), filming(24)
+    data, decoded, _ = encode(gaussians, 1e-9, view_set=view_set)
     frozen = gaussians.sliced(0.5)
-    static, static_scene, _ = encode(frozen, 1e-9, audience=audience)
+    static, static_scene, _ = encode(frozen, 1e-9, view_set=view_set)
     assert 8 * (len(data) - len(static)) / 3000 < 12  # bits, for 80 coefficients
-    assert fitted(decoded, gaussians, audience) > fitted(static_scene, frozen, audience) - 2
-    assert len(encode(gaussians, 1e-9, audience=audience, tools=Tools(components=False))[0]) > 1.3 * len(data)
+    assert fitted(decoded, gaussians, view_set) > fitted(static_scene, frozen, view_set) - 2
+    assert len(encode(gaussians, 1e-9, view_set=view_set, tools=Tools(components=False))[0]) > 1.3 * len(data)

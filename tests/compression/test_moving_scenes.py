@@ -49,26 +49,26 @@ def few_views(monkeypatch):
 
 
 def test_removal_errors_are_exact_over_time():
-    gaussians, audience = moving_gaussians(15, basis=BASES["fourier"], degree=0, scale=0.3), filming(12, 24)
-    errors = removal_errors(gaussians, audience)
+    gaussians, view_set = moving_gaussians(15, basis=BASES["fourier"], degree=0, scale=0.3), filming(12, 24)
+    errors = removal_errors(gaussians, view_set)
     for row in (0, 1, 2):
-        actual = 10 ** (-fitted(gaussians[torch.arange(15) != row], gaussians, audience) / 10)
+        actual = 10 ** (-fitted(gaussians[torch.arange(15) != row], gaussians, view_set) / 10)
         assert float(errors[row]) == pytest.approx(actual, rel=0.01)
 
 
 def test_the_cuda_stages_measure_the_same_over_time(cuda_engine):
-    gaussians, audience = moving_gaussians(10, lifetime=0.05)[1:5], filming(6, 24)
-    assert sorted({min(len(gaussians.at(camera.time)), 1) for camera in audience.cameras}) == [0, 1]
-    expected = sensitivity(gaussians, audience)
-    measured = sensitivity(gaussians.to(cuda_engine.device), audience, CudaBackend(cuda_engine.launcher))
+    gaussians, view_set = moving_gaussians(10, lifetime=0.05)[1:5], filming(6, 24)
+    assert sorted({min(len(gaussians.at(camera.time)), 1) for camera in view_set.cameras}) == [0, 1]
+    expected = sensitivity(gaussians, view_set)
+    measured = sensitivity(gaussians.to(cuda_engine.device), view_set, CudaBackend(cuda_engine.launcher))
     torch.testing.assert_close(measured.removal.cpu(), expected.removal, rtol=0.01, atol=1e-9)
     assert expected.removal.max() > 1e-6
 
 
 def test_spatial_scores_sum_to_the_alpha_of_all_pixels():
-    gaussians, audience = moving_gaussians(200, degree=0), filming(12, 24)
-    alpha = mottle.render(gaussians, audience.cameras).alpha
-    assert float(variation.summed_weights(gaussians, audience).sum()) == pytest.approx(
+    gaussians, view_set = moving_gaussians(200, degree=0), filming(12, 24)
+    alpha = mottle.render(gaussians, view_set.cameras).alpha
+    assert float(variation.summed_weights(gaussians, view_set).sum()) == pytest.approx(
         float(alpha.sum()), rel=1e-4
     )
 
@@ -88,14 +88,14 @@ def test_steadiness_follows_the_second_derivative_of_the_fade():
 
 
 def test_at_equal_weight_and_volume_the_longer_life_ranks_higher():
-    audience = filming(3, 32)
-    audience = audience._replace(cameras=audience.cameras[1:2])  # at time 0.5
+    view_set = filming(3, 32)
+    view_set = view_set._replace(cameras=view_set.cameras[1:2])  # at time 0.5
     one = moving_gaussians(2, degree=0, scale=0.2)[1:]
     scores = []
     for lifetime in (0.1, 1.0):  # alone in its scene, each has a full volume
         one.motion[0, :2] = torch.tensor([0.5, math.log(lifetime)])
         scores.append(
-            float(variation.variation_scores(one, audience) / variation.summed_weights(one, audience))
+            float(variation.variation_scores(one, view_set) / variation.summed_weights(one, view_set))
         )
     assert scores == pytest.approx([1, 2 / (math.tanh(1 / one.clip.seconds**2) + 1)])
 
@@ -132,12 +132,15 @@ def test_of_many_views_only_those_in_use_are_loaded(trainer, capture, monkeypatc
     shot = reference_views.from_capture(
         scene, replace(capture, views=copies, test_names=held_out), None, settings
     )
-    assert len(shot.audience.cameras) == 30 and len(shot.jury.cameras) <= 11 * sampling.VIEWS_PER_LIFETIME + 1
+    assert (
+        len(shot.view_set.cameras) == 30
+        and len(shot.importance_views.cameras) <= 11 * sampling.VIEWS_PER_LIFETIME + 1
+    )
     scores = shot.score(scene)
     assert (scores["views"], scores["scored_on"]) == (10, "holdout")
     positions = {tuple(view.camera.position.tolist()) for view in capture.split(None)[1]}
     assert not positions & {
-        tuple(each.position.tolist()) for each in (*shot.audience.cameras, *shot.jury.cameras)
+        tuple(each.position.tolist()) for each in (*shot.view_set.cameras, *shot.importance_views.cameras)
     }
 
 
@@ -151,7 +154,7 @@ def test_placed_cameras_see_nearly_every_gaussian_in_its_time():
 def test_a_target_is_met_and_fine_tuning_helps(compress, trainer, capture):
     plain, tuned = (compress(f"{steps}.mottle", target_mb=0.011, steps=steps) for steps in (0, 200))
     assert all(0.95 * 11_000 <= report.bytes <= 11_000 for report in (plain, tuned))
-    assert tuned.scores["psnr"] > plain.scores["psnr"] + 0.1
+    assert tuned.scores["psnr"] > plain.scores["psnr"] + 0.3
     decoded = read_scene(tuned.path).gaussians
     assert tuned.scores["psnr"] == mottle.evaluate(decoded, capture, background="white")["psnr"]
     assert (decoded.basis, decoded.clip) == (trainer.gaussians.basis, capture.clip)

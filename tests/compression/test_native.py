@@ -24,7 +24,7 @@ def data():
 
 @pytest.fixture(scope="module")
 def moving_data():
-    return encode(moving_gaussians(30, basis=Basis("fourier", 2, 1), degree=0), 1e-6, audience=filming(8))[0]
+    return encode(moving_gaussians(30, basis=Basis("fourier", 2, 1), degree=0), 1e-6, view_set=filming(8))[0]
 
 
 @pytest.fixture
@@ -140,17 +140,17 @@ def test_later_additions_are_skipped_or_refused_as_their_name_says(data, read):
         read(resealed(data[:8] + struct.pack("<I", 3) + data[12:]))
 
 
-@pytest.mark.parametrize(("count", "degree", "price"), [(1, 3, 1e-6), (70, 0, FINEST), (300, 2, 1e-8)])
-def test_files_are_as_specified(read, count, degree, price):
+@pytest.mark.parametrize(("count", "degree", "lambda_"), [(1, 3, 1e-6), (70, 0, FINEST), (300, 2, 1e-8)])
+def test_files_are_as_specified(read, count, degree, lambda_):
     gaussians = landscape(count, degree=degree)
     gaussians.means[5:8] = gaussians.means[0]
-    assert_as_specified(data := encode(gaussians, price)[0], read(data).gaussians)
+    assert_as_specified(data := encode(gaussians, lambda_)[0], read(data).gaussians)
 
 
 @pytest.mark.parametrize("basis", BASES.values(), ids=BASES)
 def test_moving_files_are_as_specified(read, basis):
     gaussians = moving_gaussians(45, basis=basis, degree=0, lifetime=0.06)
-    assert_as_specified(data := encode(gaussians, 1e-9, audience=filming(16))[0], read(data).gaussians)
+    assert_as_specified(data := encode(gaussians, 1e-9, view_set=filming(16))[0], read(data).gaussians)
 
 
 def digest(gaussians):

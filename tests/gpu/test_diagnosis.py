@@ -9,7 +9,7 @@ from mottle import DeviceError
 from mottle.cli import doctor
 from mottle.gpu import diagnosis
 from mottle.gpu.devices import choose_device
-from mottle.gpu.diagnosis import Card, Setup, explain
+from mottle.gpu.diagnosis import Card, Installation, explain
 from mottle.training.startup import self_test
 
 CU126 = ["sm_50", "sm_60", "sm_70", "sm_75", "sm_80", "sm_86", "sm_90"]
@@ -29,13 +29,13 @@ CU130 = ["sm_75", "sm_80", "sm_86", "sm_90", "sm_100", "sm_120"]
     ],
 )
 def test_an_unusable_card_gets_its_cause_and_fix(driver, torch_cuda, words):
-    text = explain(Setup(Card("GeForce RTX 3060", driver), torch_cuda, torch_sees_gpu=False))
+    text = explain(Installation(Card("GeForce RTX 3060", driver), torch_cuda, torch_sees_gpu=False))
     assert all(word in text for word in ["RTX 3060", *words]), text
 
 
 def test_nothing_is_wrong_without_a_card_or_with_one_hidden_on_purpose():
-    assert explain(Setup(None, None, False)) is None
-    assert explain(Setup(Card("A10", 585), 13, False, hidden=True)) is None
+    assert explain(Installation(None, None, False)) is None
+    assert explain(Installation(Card("A10", 585), 13, False, hidden=True)) is None
 
 
 @pytest.mark.parametrize("torch_cuda", [None, 13])
@@ -43,13 +43,13 @@ def test_nothing_is_wrong_without_a_card_or_with_one_hidden_on_purpose():
     ("capability", "driver", "build"), [(120, 575, "cu128"), (100, 570, "cu128"), (90, 575, "cu126")]
 )
 def test_the_advised_build_has_code_for_the_card(capability, driver, build, torch_cuda):
-    assert f"/whl/{build}`" in explain(Setup(Card("A card", driver, capability), torch_cuda, False))
+    assert f"/whl/{build}`" in explain(Installation(Card("A card", driver, capability), torch_cuda, False))
 
 
 @pytest.mark.parametrize("torch_cuda", [None, 12, 13])
 @pytest.mark.parametrize("driver", [470, 560, 580])
 def test_a_card_that_is_too_old_is_told_so_before_anything_is_installed(driver, torch_cuda):
-    text = explain(Setup(Card("GeForce GTX 1060", driver, 61), torch_cuda, False))
+    text = explain(Installation(Card("GeForce GTX 1060", driver, 61), torch_cuda, False))
     assert "GTX 1060 has compute capability 6.1" in text and "--device cpu" in text and "install" not in text
 
 

@@ -3,7 +3,7 @@
 import gc
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 import pytest
@@ -20,19 +20,21 @@ CUDA = torch.device("cuda", 0)
 def events(monkeypatch):
     events = []
 
-    @contextmanager
-    def capture(*_, **__):
-        events.append("begin")
-        yield
-        events.append("end")
-
+    recording = SimpleNamespace(
+        capture_begin=lambda *_, **__: events.append("begin"),
+        capture_end=lambda: events.append("end"),
+        replay=lambda: events.append("replay"),
+    )
+    stream = SimpleNamespace(wait_stream=lambda _: None)
+    monkeypatch.setattr(graph, "_recording_stream", lambda _: stream)
     answers = {
-        "graph": capture,
-        "CUDAGraph": lambda: SimpleNamespace(replay=None),
+        "CUDAGraph": lambda: recording,
+        "graph_pool_handle": lambda: None,
+        "current_stream": lambda _: stream,
         "synchronize": lambda _: events.append("synchronize"),
         "empty_cache": lambda: events.append("empty_cache"),
     }
-    for name in ("device", "stream", "Stream", "current_stream"):
+    for name in ("device", "stream"):
         answers[name] = nullcontext
     for name, answer in answers.items():
         monkeypatch.setattr(torch.cuda, name, answer)
@@ -42,7 +44,7 @@ def events(monkeypatch):
 @pytest.mark.parametrize(
     ("other", "expected"),
     [
-        (lambda: graph.record(lambda: None, CUDA), ["begin", "end"]),
+        (lambda: graph.record(lambda: None, CUDA), ["empty_cache", "begin", "end"]),
         (lambda: graph.synchronize(CUDA), ["synchronize"]),
         (graph.empty_cache, ["empty_cache"]),
     ],
@@ -51,7 +53,15 @@ def test_another_thread_waits_for_a_recording(other, expected, events):
     thread = threading.Thread(target=other)
     graph.record(lambda: (thread.start(), thread.join(0.1)), CUDA)
     thread.join()
-    assert events == ["begin", "end", *expected]
+    assert events == ["empty_cache", "begin", "end", *expected]
+
+
+def test_work_on_the_host_runs_between_two_graphs_at_each_replay(events):
+    replay = graph.record(lambda: graph.on_host(lambda: events.append("host")), CUDA)
+    assert events == ["empty_cache", "begin", "end", "begin", "end"]
+    events.clear()
+    replay()
+    assert events == ["replay", "host", "replay"]
 
 
 def test_no_garbage_is_collected_during_a_recording_and_a_failed_one_holds_nothing(events):

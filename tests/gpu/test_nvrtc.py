@@ -7,10 +7,13 @@ import pytest
 import mottle
 from mottle.gpu.compiler import compiled
 from mottle.rasterizer.additive import cuda as additive
-from mottle.rasterizer.cuda import bin, blend, blend_statistics, facets, jacobian, project
+from mottle.rasterizer.cuda import bin, blend, blend_statistics, jacobian, planar, project
+from mottle.rasterizer.stages import Options
 from mottle.scene.motion import CUBIC, LINEAR, Basis
-from mottle.training.cuda import batch, loss, parts, step
-from mottle.training.distributed.cuda_step import strips_source
+from mottle.training.cuda import kernels, loss
+from mottle.training.distributed.cuda_packing import strips_source
+from mottle.training.features.decoder import kernels as decoder
+from mottle.training.features.surface import kernels as surface
 
 pytest.importorskip("cuda.bindings")
 
@@ -20,18 +23,20 @@ SOURCES = [
     blend_statistics.statistics_kernel().source,
     loss.loss_kernel(False).source,
     loss.loss_kernel(True).source,
-    parts.ADAM.source,
+    kernels.ADAM.source,
+    decoder.SOURCE,
+    surface.SOURCE,
     additive.additive_kernel("add", 3).source,
-    facets.projection_source(4, True, True, LINEAR),
-    facets.blend_source(5, True),
-    batch.batch_kernel("accumulate", 4, LINEAR).source,
+    planar.projection_source(4, True, True, LINEAR),
+    planar.blend_source(5, True),
+    kernels.batch_kernel(4, Options(0, basis=LINEAR)).source,
     strips_source(),
-    step.update_source(16),
-    step.update_source(1),
-    step.update_source(4, LINEAR),
+    kernels.update_source(16, Options(0)),
+    kernels.update_source(1, Options(0, surfels=True), planar=True, open_sink=True),
+    kernels.update_source(4, Options(0, basis=LINEAR), open_sink=True),
     project.project_kernel(1, True, False, CUBIC).source,
     project.project_grad_kernel(1, True, False, False, Basis("fourier", 8, 4)).source,
-    step.split_sums_kernel().source,
+    kernels.split_sums_kernel(Options(0)).source,
     jacobian.projection_source(4, True),
     blend.blend_kernel("blend_tangent", 12, False).source,
     blend.blend_kernel("blend_curvature", 3, False).source,

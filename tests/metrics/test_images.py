@@ -4,7 +4,7 @@ import torch
 from mottle.metrics.images import SSIM_C1, photometric_loss, psnr, ssim
 from mottle.rasterizer.cuda.extent import Extent
 from mottle.training.cuda.loss import loss_gradient, wanted_for
-from mottle.training.step import Pixels
+from mottle.training.problem import Pixels
 
 
 def test_psnr_of_a_constant_error():

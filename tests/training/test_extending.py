@@ -14,7 +14,7 @@ from tests.training.captures import TINY, trained
 
 
 def degrees_ahead(trainer):
-    return trainer.problem().plan["sh_degree"][trainer.state.step :].tolist()
+    return trainer.problem().schedule["sh_degree"][trainer.state.step :].tolist()
 
 
 def extended(capture, trainer):
@@ -26,17 +26,17 @@ def test_a_finished_run_keeps_all_its_harmonics(tiny_capture):
     assert set(degrees_ahead(extended(capture, trained(capture)))) == {3}
 
 
-@pytest.mark.parametrize("shelved", [False, True])
+@pytest.mark.parametrize("on_host", [False, True])
 @pytest.mark.parametrize(("coefficient", "degree"), [(0, 0), (1, 1), (3, 1), (4, 2), (8, 2), (9, 3)])
-def test_the_schedule_goes_on_from_the_highest_degree_of_any_row(tiny_capture, coefficient, degree, shelved):
+def test_the_schedule_goes_on_from_the_highest_degree_of_any_row(tiny_capture, coefficient, degree, on_host):
     capture = read_capture(tiny_capture)
     trainer = Trainer(capture, TrainSettings(**TINY))
     rows = trainer.state.gaussians[:2]
-    if shelved:
+    if on_host:
         rows = rows.map(lambda column: column.clone())
     rows.sh[1, coefficient, 2] = -0.1
-    if shelved:
-        trainer.state.shelf.put(Rows.fresh(rows))
+    if on_host:
+        trainer.state.host_store.put(Rows.fresh(rows))
     assert set(degrees_ahead(extended(capture, trainer))) == set(range(degree, 4))
 
 
@@ -52,7 +52,7 @@ def test_blocks_keep_their_harmonics_only_once_the_schedule_has_changed(tiny_cap
     trainer = Trainer(capture, TrainSettings(**TINY | {"blocks": 2}))
     next(progress for progress in trainer.run() if trainer.state.learned_degree())
     learned = trainer.state.learned_degree()
-    assert np.array_equal(resumed(trainer, TINY["steps"]).problem().plan, trainer.problem().plan)
+    assert np.array_equal(resumed(trainer, TINY["steps"]).problem().schedule, trainer.problem().schedule)
 
     longer = resumed(trainer, 3000)
     next(longer.run())

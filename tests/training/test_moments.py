@@ -1,7 +1,6 @@
 import torch
 
-from mottle.training.optim.moments import pack, unpack
-from mottle.training.step import BETA1, BETA2
+from mottle.training.optim.moments import BETA1, BETA2, pack, unpack
 
 
 def test_moments_keep_their_bits_over_the_range_of_float32():

@@ -7,7 +7,7 @@ from torch.nn.functional import grid_sample
 
 from mottle import Camera
 from mottle.training.init import stereo
-from mottle.training.step import Pixels
+from mottle.training.problem import Pixels
 
 TEXTURE = torch.rand(1, 3, 40, 40, generator=torch.Generator().manual_seed(0))
 

@@ -1,5 +1,6 @@
 import json
 import shutil
+from contextlib import nullcontext
 from dataclasses import replace
 
 import imageio.v3 as imageio
@@ -7,19 +8,20 @@ import numpy as np
 import pytest
 import torch
 
-from mottle import InputError, render
+from mottle import Callback, DeviceError, Feature, InputError, read_scene, render, train
 from mottle.datasets.capture import Mask
 from mottle.datasets.demo import write_demo_capture
 from mottle.datasets.photos import load_layers
 from mottle.datasets.reading import read_capture
-from mottle.formats.ply.vertices import write_point_cloud
+from mottle.formats.ply.vertices import write_ply, write_point_cloud
 from mottle.gpu import memory
 from mottle.metrics.evaluation import evaluate
-from mottle.training.cpu.step import CpuStep
+from mottle.training.optim import state as optim_state
 from mottle.training.optim.state import TrainingState
+from mottle.training.problem import DivergedError
 from mottle.training.run.checkpoint import read_checkpoint, write_checkpoint
 from mottle.training.settings import TrainSettings
-from mottle.training.step import DivergedError
+from mottle.training.step import Step
 from mottle.training.trainer import Trainer
 from tests.training.captures import TINY, trained
 
@@ -79,13 +81,14 @@ def test_held_out_photos_feed_neither_seeding_nor_training(capture, points, tmp_
 @pytest.mark.parametrize("unit", [1e-4, 1e4])
 def test_the_unit_of_length_does_not_matter(tiny_capture, capture, plain, unit, tmp_path):
     folder = shutil.copytree(tiny_capture, tmp_path / "capture")
-    for path in folder.glob("*.json"):
+    for path in folder.glob("transforms*.json"):
         fields = json.loads(path.read_text())
         for frame in fields["frames"]:
             for row in frame["transform_matrix"][:3]:
                 row[3] *= unit
         path.write_text(json.dumps(fields))
-    write_point_cloud(next(folder.glob("*.ply")), capture.points * unit, capture.point_colors)
+    (cloud := next(folder.glob("*.ply"))).unlink()
+    write_point_cloud(cloud, capture.points * unit, capture.point_colors)
     scaled = read_capture(folder)
     assert psnr_of(trained(scaled).gaussians, scaled) == pytest.approx(
         psnr_of(plain.gaussians, capture), abs=0.3
@@ -129,7 +132,7 @@ def test_a_mask_keeps_an_intruder_out_of_the_scene_and_the_score(tiny_capture, p
     "lens", ["OPENCV_FISHEYE 96 96 28 28 48 48 0 0 0 0", "EQUIRECTANGULAR 128 64 128 64"]
 )
 def test_views_cut_from_wide_lenses_train(lens, tmp_path):
-    """A coloured sky with no points, so that stereo seeds it from views that share their positions."""
+    """A coloured sky with no points, so that stereo points it from views that share their positions."""
     width, height = map(int, lens.split()[1:3])
     sky = np.dstack(
         [
@@ -150,10 +153,10 @@ def test_views_cut_from_wide_lenses_train(lens, tmp_path):
     assert trainer.finish(tmp_path / "run")["psnr"] > 20
 
 
-def test_stereo_seeds_lie_on_the_surfaces(capture):
-    seeds = Trainer(replace(capture, points=np.zeros((0, 3))), TrainSettings(**TINY)).gaussians.means
-    distances = torch.cdist(seeds, torch.from_numpy(capture.points).float()).amin(dim=1)
-    assert len(seeds) > 300 and distances.median() < 0.08 * np.ptp(capture.points, axis=0).max()
+def test_stereo_initial_lie_on_the_surfaces(capture):
+    initial = Trainer(replace(capture, points=np.zeros((0, 3))), TrainSettings(**TINY)).gaussians.means
+    distances = torch.cdist(initial, torch.from_numpy(capture.points).float()).amin(dim=1)
+    assert len(initial) > 300 and distances.median() < 0.08 * np.ptp(capture.points, axis=0).max()
 
 
 def test_training_goes_on_from_a_scene_of_another_degree_and_origin(capture, plain):
@@ -192,23 +195,89 @@ def test_running_out_of_memory_stops_growth_and_not_the_run(capture, plain, monk
         write(state, rows, gaussians)
 
     monkeypatch.setattr(TrainingState, "write", scarce)
-    assert notes_of(trainer).count("growth stops") == 1
+    assert notes_of(trainer).count("densification stops") == 1
     assert 700 < trainer.state.count < 800 and psnr_of(trainer.gaussians, capture) > psnr_of(
         plain.gaussians, capture
     )
 
 
-def test_a_step_that_does_not_fit_sheds_the_faintest(capture, plain, monkeypatch):
-    trainer, advance = Trainer(capture, TrainSettings(**TINY)), CpuStep.advance
+def starve(monkeypatch, while_true):
+    advance = Step.advance
 
     def scarce(step, until):
-        if (trainer.gaussians.opacities > 1e-3).sum() > 700:
+        if while_true():
             raise MemoryError
         return advance(step, until)
 
-    monkeypatch.setattr(CpuStep, "advance", scarce)
-    assert "faintest" in notes_of(trainer)
-    assert psnr_of(trainer.gaussians, capture) > psnr_of(plain.gaussians, capture) - 1.5
+    monkeypatch.setattr(Step, "advance", scarce)
+
+
+def test_a_step_that_does_not_fit_sends_the_photos_to_disk_and_removes_no_gaussian(
+    capture, plain, monkeypatch, tmp_path
+):
+    trainer = Trainer(capture, TrainSettings(**TINY))
+    starve(monkeypatch, lambda: trainer.state.step >= 100 and not trainer.photos.streamed)
+    assert "photos now stream" in notes_of(trainer)
+    assert_same_scene(trainer, plain)
+    assert "photos now stream" in " ".join(trainer.finish(tmp_path)["notes"])
+
+
+def test_with_nothing_left_to_free_the_run_stops_with_its_scene_whole(capture, plain, monkeypatch):
+    trainer = Trainer(capture, TrainSettings(**TINY))
+    with monkeypatch.context() as patch:
+        starve(patch, lambda: trainer.state.step >= 100)
+        with pytest.raises(DeviceError, match=r"step 100.*--max-size"):
+            notes_of(trainer)
+    assert_same_scene(trained(capture, start=trainer.checkpoint()), plain)
+
+
+def test_train_warns_of_what_it_recovered_from(capture, monkeypatch):
+    starve(monkeypatch, iter([True, *[False] * 9]).__next__)
+    with pytest.warns(RuntimeWarning, match="Memory ran short"):
+        train(capture, TrainSettings(**TINY | {"steps": 20}))
+
+
+@pytest.mark.parametrize("failures", [1, 100])
+def test_a_callback_that_does_not_fit_is_run_again_or_ends_the_run_and_is_never_skipped(capture, failures):
+    left, done = iter(range(failures)), []
+
+    def job():
+        if next(left, None) is not None:
+            raise torch.OutOfMemoryError
+        done.append(True)
+
+    feature = Feature("job", callbacks=lambda state, problem: [Callback([5], job)])
+    with pytest.raises(DeviceError) if failures > 1 else nullcontext():
+        notes_of(Trainer(capture, TrainSettings(**TINY | {"steps": 10}), features=[feature]))
+    assert done == [True] * (failures == 1)
+
+
+def test_memory_follows_the_count_and_not_the_budget(capture, monkeypatch):
+    assert Trainer(capture, TrainSettings(**TINY | {"max_gaussians": 5_000_000})).state.capacity < 100_000
+    ample = trained(capture, steps=200, max_gaussians=2600)
+    monkeypatch.setitem(optim_state._LEAST_CAPACITY, "cpu", 1)
+    tight = Trainer(capture, ample.settings)
+    assert {tight.state.capacity for _ in tight.run()} == {650, 2600}
+    assert_same_scene(tight, ample)
+
+
+def test_arguments_of_the_wrong_kind_are_refused_at_once(capture, tiny_capture):
+    for arguments, options, message in (
+        ([str(tiny_capture)], {}, "read_capture"),
+        ([capture, {"steps": 1}], {}, "TrainSettings"),
+        ([capture], {"start": 3}, "start is a int"),
+        ([capture], {"features": [print]}, "mottle.Feature"),
+        ([capture], {"strategy": "mcmc"}, "mottle.Strategy"),
+        ([capture], {"features": 2 * [Feature("a")]}, "Two features"),
+    ):
+        with pytest.raises(InputError, match=message):
+            Trainer(*arguments, **options)
+
+
+def test_a_run_starts_from_the_path_of_a_scene_and_keeps_its_mark(capture, plain, tmp_path):
+    write_ply(tmp_path / "a.ply", replace(plain.gaussians, antialiased=True))
+    scene = trained(capture, start=str(tmp_path / "a.ply"), steps=0).gaussians
+    assert scene.antialiased and torch.equal(scene.means.unique(dim=0), plain.gaussians.means.unique(dim=0))
 
 
 def test_a_step_that_is_not_finite_is_contained(capture, plain, tmp_path):
@@ -222,8 +291,8 @@ def test_a_step_that_is_not_finite_is_contained(capture, plain, tmp_path):
 
 
 def test_a_loss_that_is_never_finite_ends_the_run(capture):
-    trainer = Trainer(capture, TrainSettings(**TINY))
-    trainer.background = (float("nan"),) * 3
+    wild = Feature("wild", regularizer=lambda step: step.progress * torch.nan)
+    trainer = Trainer(capture, TrainSettings(**TINY), features=[wild])
     with pytest.raises(DivergedError):
         notes_of(trainer)
 
@@ -245,12 +314,17 @@ def test_other_strategies_train_and_resume_bit_for_bit(capture, plain, density, 
 def test_stereo_tops_up_sparse_points_only_from_close_neighbours(views, counts, tmp_path):
     write_demo_capture(tmp_path, views=views, width=32, height=24, points=150)
     sparse = read_capture(tmp_path)
-    seeds = Trainer(sparse, TrainSettings(**TINY | {"max_gaussians": 4000})).gaussians.means
-    assert len(seeds) in counts
-    assert torch.cdist(torch.from_numpy(sparse.points), seeds.double()).amin(dim=1).max() < 1e-5
+    initial = Trainer(sparse, TrainSettings(**TINY | {"max_gaussians": 4000})).gaussians.means
+    assert len(initial) in counts
+    assert torch.cdist(torch.from_numpy(sparse.points), initial.double()).amin(dim=1).max() < 1e-5
 
 
 def test_the_default_budget_counts_only_solid_pixels(capture):
     trainer = Trainer(capture, TrainSettings(device="cpu"))
     solid = np.mean([(trainer.photos.photo(view).alpha > 0).float().mean() for view in range(14)])
     assert solid < 0.8 and trainer.limits.max_gaussians == pytest.approx(2 * 64 * 48 * solid, rel=0.05)
+
+
+def test_the_saved_scene_knows_which_way_is_up_away_from_its_run(plain, tmp_path):
+    copy = shutil.copy(plain.save(tmp_path / "run"), tmp_path / "copy.ply")
+    assert read_scene(copy).gaussians.up == pytest.approx((0, 0, 1), abs=0.05)

@@ -211,7 +211,7 @@ def test_training_is_shown_at_the_chosen_time(serve, connect, train, rig):
     assert probe.measure(SCENE) > 50 > 25 > probe.measure(SCENE.at(0.3))
 
 
-def test_a_long_clip_is_shown_whole_while_a_stretch_of_it_trains(serve, connect):
+def test_a_long_clip_is_shown_whole_while_a_window_of_it_trains(serve, connect):
     viewer = serve(mover(seed=3))
     client = connect(viewer, 480, 360)
     viewer.follow(Progress(1, 2, 0.1, SCENE[:10]), save=None, scene=lambda: SCENE)

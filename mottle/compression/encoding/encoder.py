@@ -1,7 +1,7 @@
-"""Turns Gaussians into the two sections of a file, for a given price of a bit.
+"""Turns Gaussians into the two sections of a file, for a given lambda, the distortion that one bit is worth.
 
-The price is the mean squared error that one bit must save. With it a value of sensitivity F is best
-rounded to steps of sqrt(6 price / (F ln 2)). Geometry and looks are coded apart, so that the looks can
+The lambda is the mean squared error that one bit must save. With it a value of sensitivity F is best
+rounded to steps of sqrt(6 lambda / (F ln 2)). Geometry and looks are coded apart, so that the looks can
 be trained further on the geometry as it decodes.
 """
 
@@ -35,7 +35,7 @@ WIDEST_OFFSET_STEP = 2.0  # standard deviations
 WIDEST_OPACITY_STEP = 0.7
 WIDEST_COLOR_STEP = 0.5
 # Dilation hides how thin a Gaussian is. So it is thickened to this many pixels, over the fourth root of
-# the bits that it is worth. The error of that is the same share of a bit at any price.
+# the bits that it is worth. The error of that is the same share of a bit at any lambda.
 THINNEST = 0.75
 ANCHOR_SHIFT = -3 * ONE  # an anchor's steps are an eighth of its members'
 
@@ -54,7 +54,7 @@ class Section(NamedTuple):
 
 
 class Encoder:
-    """For one or more finite Gaussians, either static or all moving. It holds what does not depend on the price."""
+    """For one or more finite Gaussians, either static or all moving. It holds what does not depend on the lambda."""
 
     def __init__(self, gaussians: Gaussians, sensitivity: Sensitivity, tools: Tools | None = None) -> None:
         self._tools, self._tree = tools or Tools(), Writer()
@@ -85,7 +85,7 @@ class Encoder:
         seen = replace(self.gaussians, means=self.gaussians.centres(), motion=None)
         return SparseFit(seen[self.morton_rows], self._sensitivity[self.morton_rows], self._tools)
 
-    def geometry(self, price: float) -> Section:
+    def geometry(self, lambda_: float) -> Section:
         rows, tools, cells, cube = self.rows, self._tools, self.layout.cells, self.layout.cube
         gaussians, sensitivity = self.gaussians, self._sensitivity
         section = Section(self._tree.copy(), self.layout.known(), {})
@@ -98,9 +98,9 @@ class Encoder:
             widest: Tensor | float,
             unit: Tensor | float = ONE,
         ) -> None:
-            section.write(column, targets, unit * best_steps(sensitivities, price, widest), tools)
+            section.write(column, targets, unit * best_steps(sensitivities, lambda_, widest), tools)
 
-        weights = (sensitivity.removal[rows] / price).clamp(16, 2**40).log2() / 2
+        weights = (sensitivity.removal[rows] / lambda_).clamp(16, 2**40).log2() / 2
         section.write(
             geometry.WEIGHT,
             ONE * weights * tools.sensitive_steps,
@@ -132,14 +132,14 @@ class Encoder:
         for column, targets, shift, extent in zip(geometry.OFFSETS, offsets, shifts, extents.T, strict=True):
             write(column, targets, shift, WIDEST_OFFSET_STEP * extent, unit)
         if self._motion_fit:
-            return section._replace(paths=self._motion_fit.write(section.writer, known, price))
+            return section._replace(paths=self._motion_fit.write(section.writer, known, lambda_))
         return section
 
-    def looks(self, shapes: Section, price: float) -> Section:
+    def looks(self, shapes: Section, lambda_: float) -> Section:
         """Opacity and colour, for the section that `geometry` made."""
         rows, tools, sensitivity = self.rows, self._tools, self._sensitivity
         section = Section(Writer(), shapes.known.copy(), {}, paths=shapes.paths)
-        steps = ONE * best_steps(sensitivity.removal[rows], price, WIDEST_OPACITY_STEP)
+        steps = ONE * best_steps(sensitivity.removal[rows], lambda_, WIDEST_OPACITY_STEP)
         section.write(
             colors.OPACITY, colors.opacity_column(self.gaussians.opacity_logits[rows]), steps, tools
         )
@@ -149,8 +149,8 @@ class Encoder:
         if self.gaussians.sh_degree == 0:
             base = self.gaussians.sh[rows, 0] @ colors.CHANNELS_FROM_RGB.T.to(rows.device)
         else:
-            section, base = self._with_harmonics(section, seen, price)
-        steps = ONE * best_steps(C0**2 * seen, price, WIDEST_COLOR_STEP)
+            section, base = self._with_harmonics(section, seen, lambda_)
+        steps = ONE * best_steps(C0**2 * seen, lambda_, WIDEST_COLOR_STEP)
         for column, targets in zip(colors.CHANNELS, base.T, strict=True):
             section.write(column, ONE * targets, steps, tools)
         return section
@@ -159,7 +159,7 @@ class Encoder:
         """What a decoder makes of the sections, in the order of `morton_rows`."""
         columns = (
             shape_columns(self.layout, looks.known, looks.paths),
-            look_columns(looks.known, looks.harmonics and harmonics.Coded.of(looks.harmonics)),
+            look_columns(looks.known, looks.harmonics and harmonics.CodedHarmonics.of(looks.harmonics)),
         )
         return replace(gaussians_of(*columns, self.gaussians.basis), origin=self.gaussians.origin)
 
@@ -168,16 +168,16 @@ class Encoder:
         logs = ONE / 2 * ratios.log2() if self._tools.hyperprior else torch.zeros_like(ratios)
         groups.write_hint(section.writer, section.known, name, logs)
 
-    def _with_harmonics(self, section: Section, seen: Tensor, price: float) -> tuple[Section, Tensor]:
+    def _with_harmonics(self, section: Section, seen: Tensor, lambda_: float) -> tuple[Section, Tensor]:
         fit, neighbours = self.sparse_fit, self.layout.neighbours
-        steps = ONE * best_steps(fit.stiffness[neighbours.morton_rows], price, WIDEST_COLOR_STEP)
+        steps = ONE * best_steps(fit.stiffness[neighbours.morton_rows], lambda_, WIDEST_COLOR_STEP)
         self._write_hint(section, harmonics.SWEEP, fit.stiffness[neighbours.morton_rows] / seen)
         features = section.known.features(harmonics.GIVEN)
         log_steps = neighbours.in_morton_order(
             columns.write_log_steps(section.writer, features, steps, self._tools)
         )
-        anchors = fit.anchors(harmonics.anchor_log_steps(log_steps, ANCHOR_SHIFT), price)
-        members, base = fit.members(anchors, log_steps, price)
+        anchors = fit.anchors(harmonics.anchor_log_steps(log_steps, ANCHOR_SHIFT), lambda_)
+        members, base = fit.members(anchors, log_steps, lambda_)
         coded = Harmonics(fit.basis, anchors, members)
         harmonics.write(section.writer, coded, ANCHOR_SHIFT, self._tools)
         return section._replace(harmonics=coded), base[neighbours.morton_rows]

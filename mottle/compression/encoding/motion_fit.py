@@ -94,7 +94,7 @@ class _TrackFit:
 
 
 class MotionFit:
-    """All that does not depend on the price of a bit. Rows are in coding order, and none is still."""
+    """All that does not depend on lambda. Rows are in coding order, and none is still."""
 
     def __init__(
         self, gaussians: Gaussians, sensitivity: Sensitivity, slabs: Slabs, of_rows: Tensor, tools: Tools
@@ -136,18 +136,18 @@ class MotionFit:
             self._by_time[rows] = (fading + moved * 4.0 ** self._briefness[rows]).nan_to_num(0)
             self._by_lifetime[rows] = removal * lives.mean(squares.square())
 
-    def write(self, writer: Writer, known: Known, price: float) -> Paths:
+    def write(self, writer: Writer, known: Known, lambda_: float) -> Paths:
         """Code the columns, and add what a decoder will make of them to `known`."""
-        steps = best_steps(self._by_lifetime, price, WIDEST_LIFETIME_STEP)
+        steps = best_steps(self._by_lifetime, lambda_, WIDEST_LIFETIME_STEP)
         columns.write(writer, known, motion.LIFETIME, ONE * self._log_lifetimes, ONE * steps, self._tools)
         motion.add_life(known, self._slabs)
         tracks = [
-            self._write_track(writer, known, column, track, price)
+            self._write_track(writer, known, column, track, lambda_)
             for track, (column, _, _) in enumerate(motion.kinds_of(self._basis))
         ]
         motion.add_speed(known, tracks[0])
         units = power_of_two(motion.briefness_of(known) + FRACTION_BITS)
-        steps = best_steps(self._by_time, price, WIDEST_TIME_STEP * self._log_lifetimes.clamp_max(-1).exp())
+        steps = best_steps(self._by_time, lambda_, WIDEST_TIME_STEP * self._log_lifetimes.clamp_max(-1).exp())
         columns.write(
             writer, known, motion.TIME, (units * self._waits).float(), (units * steps).float(), self._tools
         )
@@ -158,17 +158,17 @@ class MotionFit:
         stretches = motion.stretches(self._basis, briefness, coefficients.shape[1])
         return coefficients * power_of_two(-stretches)[..., None]
 
-    def _write_track(self, writer: Writer, known: Known, column: Column, track: int, price: float) -> Track:
+    def _write_track(self, writer: Writer, known: Known, column: Column, track: int, lambda_: float) -> Track:
         fit, tools, briefness = self._tracks[track], self._tools, motion.briefness_of(known)
         weights = (fit.analysis.T @ self._stretched(track, briefness).flatten(1).T) / 2.0**fit.log_unit
         gears = (weights.abs().amax(dim=0) / (0.9 * LARGEST)).log2().ceil().clamp(0, motion.MOST_GEAR).int()
         weights = (weights * power_of_two(-gears)).float()
-        grains = best_steps(fit.stiffness, price, fit.widest) / power_of_two(gears + fit.log_unit).float()
+        grains = best_steps(fit.stiffness, lambda_, fit.widest) / power_of_two(gears + fit.log_unit).float()
         steps = grains * fit.powers.T.rsqrt()
         if self._basis.kind == "polynomial" or fit.entries.shape[1] == 1:  # the decoded span may be another
             steps *= 2.0 ** (self._briefness - briefness)
 
-        # What a component mends, in bits' worth, must pay for its entries and its models.
+        # What a component repairs, in bits' worth, must pay for its entries and its models.
         worth = (weights / steps.clamp_min(1)).square().sum(dim=1) * (6 / math.log(2))
         kept = (worth > 8 * (_MODEL_BYTES + fit.entries[0].numel())).nonzero()[:, 0].tolist()
         writer.parameters([len(kept), *fit.exponents.tolist()])

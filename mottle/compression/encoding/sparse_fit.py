@@ -2,7 +2,7 @@
 
 A Gaussian that is seen from one side needs no harmonics, and one that is seen from a ring needs half of
 them. So each has its own metric, the covariance of the basis over its viewpoints, and weights are chosen
-one at a time to lower the error under that metric plus the price of their bits.
+one at a time to lower the error under that metric plus the lambda of their bits.
 """
 
 import math
@@ -41,7 +41,7 @@ class _Batch(NamedTuple):
 
 
 class SparseFit:
-    """All that does not depend on the price of a bit. Rows are in Morton order."""
+    """All that does not depend on lambda. Rows are in Morton order."""
 
     def __init__(self, gaussians: Gaussians, sensitivity: Sensitivity, tools: Tools) -> None:
         self._tools, self._degree = tools, gaussians.sh_degree
@@ -69,18 +69,18 @@ class SparseFit:
             _pooled(self._batches[first : first + GROUP]) for first in range(0, len(bases), GROUP)
         ]
 
-    def anchors(self, log_steps: Tensor, price: float) -> Weights:
+    def anchors(self, log_steps: Tensor, lambda_: float) -> Weights:
         parts = zip(self._shared, log_steps.split(self._size), strict=True)
-        counts = torch.cat([_descend(*shared, _steps(logs), price) for shared, logs in parts], dim=2)
+        counts = torch.cat([_descend(*shared, _steps(logs), lambda_) for shared, logs in parts], dim=2)
         return Weights(_as_rows(counts) * self._tools.sh_anchors, log_steps)
 
-    def members(self, anchors: Weights, log_steps: Tensor, price: float) -> tuple[Weights, Tensor]:
+    def members(self, anchors: Weights, log_steps: Tensor, lambda_: float) -> tuple[Weights, Tensor]:
         """The weights, and the base colours [N, 3] that make up for what they miss on average."""
         shared = weights_of(anchors).movedim(0, -1).split(self._size // GROUP, dim=2)
         counts, missed = [], []
         for batch, common, logs in zip(self._batches, shared, log_steps.split(self._size), strict=True):
             wanted = batch.wanted - common.repeat_interleave(GROUP, dim=2)[..., : len(logs)]
-            chosen = _descend(batch.metric, wanted, _steps(logs), price)
+            chosen = _descend(batch.metric, wanted, _steps(logs), lambda_)
             missed.append(((wanted - chosen * _steps(logs)) * batch.average[:, None]).sum(dim=0).T)
             counts.append(_as_rows(chosen))
         return Weights(torch.cat(counts), log_steps), self._base + torch.cat(missed)
@@ -148,13 +148,13 @@ def _apply(metric: Tensor, weights: Tensor) -> Tensor:
     return pulls
 
 
-def _descend(metric: Tensor, wanted: Tensor, steps: Tensor, price: float) -> Tensor:
+def _descend(metric: Tensor, wanted: Tensor, steps: Tensor, lambda_: float) -> Tensor:
     """[J, 3, n] whole numbers of steps, by coordinate descent.
 
     It starts from the few weights that are worth their bits whatever the others become.
     """
     stiffness, exact = metric.diagonal().T.clamp_min(1e-30), wanted / steps
-    bit = price / (stiffness * steps.square())  # what a bit is worth, in squared steps
+    bit = lambda_ / (stiffness * steps.square())  # what a bit is worth, in squared steps
     counts = exact.round().clamp_(-LARGEST, LARGEST).mul_(SURE_SHARE * exact.square() > bit[:, None])
     pulls = _apply(metric, exact - counts)
     chroma = wanted.new_tensor([0, CHROMA_BITS, CHROMA_BITS])[:, None]

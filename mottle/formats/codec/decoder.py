@@ -83,7 +83,7 @@ def shape_columns(layout: Layout, known: Known, paths: Paths | None) -> list[Ten
     return in_batches(make, layout.neighbours.morton_rows)
 
 
-def look_columns(known: Known, coded: harmonics.Coded | None) -> tuple[Tensor, Tensor]:
+def look_columns(known: Known, coded: harmonics.CodedHarmonics | None) -> tuple[Tensor, Tensor]:
     """Opacity logits and harmonics."""
 
     def make(rows: slice) -> list[Tensor]:

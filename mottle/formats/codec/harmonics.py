@@ -61,14 +61,16 @@ class SparseRows(NamedTuple):
         return SparseRows(scan.tolist(), order, reaching, counts, weights.log_steps)
 
 
-class Coded(NamedTuple):
+class CodedHarmonics(NamedTuple):
     basis: Tensor
     anchors: SparseRows
     members: SparseRows
 
     @staticmethod
-    def of(harmonics: Harmonics) -> "Coded":
-        return Coded(harmonics.basis, SparseRows.of(harmonics.anchors), SparseRows.of(harmonics.members))
+    def of(harmonics: Harmonics) -> "CodedHarmonics":
+        return CodedHarmonics(
+            harmonics.basis, SparseRows.of(harmonics.anchors), SparseRows.of(harmonics.members)
+        )
 
 
 def anchor_log_steps(log_steps: Tensor, shift: int) -> Tensor:
@@ -87,7 +89,7 @@ def write(writer: Writer, harmonics: Harmonics, anchor_shift: int, tools: Tools)
     _write_rows(writer, "sh", members.counts, scan, lengths, _length_contexts(activity, members.log_steps))
 
 
-def read(reader: Reader, known: Known, coefficients: int) -> Coded:
+def read(reader: Reader, known: Known, coefficients: int) -> CodedHarmonics:
     read_hint(reader, known, SWEEP)
     log_steps = known.neighbours.in_morton_order(read_log_steps(reader, known.features(GIVEN)))
     (shift,) = reader.parameters(1, -LARGEST_LOG_STEP, LARGEST_LOG_STEP)
@@ -97,7 +99,7 @@ def read(reader: Reader, known: Known, coefficients: int) -> Coded:
     busyness = torch.empty_like(sizes).scatter_(0, anchors.order, _octave(sizes))
     activity = reader.symbols("sh activity", busyness).clamp_max(_BUSIEST)
     members, _ = _read_rows(reader, "sh", width, _length_contexts(activity, log_steps), log_steps)
-    return Coded(basis.view(-1, coefficients), anchors, members)
+    return CodedHarmonics(basis.view(-1, coefficients), anchors, members)
 
 
 def flat_colors(base: Tensor) -> Tensor:
@@ -105,7 +107,7 @@ def flat_colors(base: Tensor) -> Tensor:
     return ((base.double() @ _MIXES.to(base.device)) / (ONE * MIX_UNIT)).float()
 
 
-def coefficients(flat: Tensor, coded: Coded | None) -> Tensor:
+def coefficients(flat: Tensor, coded: CodedHarmonics | None) -> Tensor:
     """[N, K, 3] from the `flat_colors`, in Morton order.
 
     The products are of integers that float64 holds exactly, so the order of a matrix product's sums is moot.

@@ -8,14 +8,22 @@ from torch import Tensor
 
 from mottle.rasterizer.cpu.binning import Tiles, bin_splats
 from mottle.rasterizer.cpu.blend import FEATURES_GRAD, PULL_XY, blend, blend_grad
-from mottle.rasterizer.cpu.blend_facets import blend_facets, blend_facets_grad
+from mottle.rasterizer.cpu.blend_planar import blend_planar, blend_planar_grad
 from mottle.rasterizer.cpu.blend_statistics import blend_statistics
 from mottle.rasterizer.cpu.project import SplatArrays, project, project_grad
-from mottle.rasterizer.cpu.project_facets import planes_grad, project_facets
+from mottle.rasterizer.cpu.project_planar import planes_grad, project_planar
 from mottle.rasterizer.cpu.projection import Table
 from mottle.rasterizer.cpu.tile import ALPHA_PLANE, DEPTH_PLANE, FEATURES, planes_shape
 from mottle.rasterizer.cpu.workspace import Workspace
-from mottle.rasterizer.stages import BLEND_STATISTICS, Columns, FacetLayers, Facets, Layers, Options, Splats
+from mottle.rasterizer.stages import (
+    BLEND_STATISTICS,
+    Columns,
+    Layers,
+    Options,
+    PlanarLayers,
+    PlanarSplats,
+    Splats,
+)
 
 
 def array_of(tensor: Tensor) -> np.ndarray:
@@ -102,19 +110,21 @@ class CpuBackend:
         )
         return Columns(*map(torch.from_numpy, table_grad)), torch.from_numpy(view_grad) if pose else None
 
-    def project_facets(self, columns: Columns, view: Tensor, options: Options) -> tuple[Splats, Tensor]:
-        splats, facets = project_facets(table_of(columns), array_of(view), options, Workspace())
-        return Splats(*map(torch.from_numpy, splats)), torch.from_numpy(facets)
+    def project_planar(self, columns: Columns, view: Tensor, options: Options) -> tuple[Splats, Tensor]:
+        splats, planar = project_planar(table_of(columns), array_of(view), options, Workspace())
+        return Splats(*map(torch.from_numpy, splats)), torch.from_numpy(planar)
 
-    def blend_facets(self, facets: Facets, features: Tensor, channels: int, tiles: Tiles) -> FacetLayers:
-        arrays = array_of(facets.bounds), array_of(facets.table), array_of(features)
-        return FacetLayers(*map(torch.from_numpy, blend_facets(*arrays, channels, tiles, facets.surfels)))
+    def blend_planar(
+        self, planar: PlanarSplats, features: Tensor, channels: int, tiles: Tiles
+    ) -> PlanarLayers:
+        arrays = array_of(planar.bounds), array_of(planar.table), array_of(features)
+        return PlanarLayers(*map(torch.from_numpy, blend_planar(*arrays, channels, tiles, planar.surfels)))
 
-    def blend_facets_grad(
-        self, facets: Facets, features: Tensor, tiles: Tiles, layers: FacetLayers, grad: FacetLayers
+    def blend_planar_grad(
+        self, planar: PlanarSplats, features: Tensor, tiles: Tiles, layers: PlanarLayers, grad: PlanarLayers
     ) -> tuple[Tensor, Tensor]:
         images = tuple(map(array_of, (*layers, *grad)))
-        sums = blend_facets_grad(array_of(facets.table), array_of(features), tiles, facets.surfels, images)
+        sums = blend_planar_grad(array_of(planar.table), array_of(features), tiles, planar.surfels, images)
         return torch.from_numpy(sums[0]), torch.from_numpy(sums[1, :, : features.shape[1]].copy())
 
     def planes_grad(
@@ -123,10 +133,10 @@ class CpuBackend:
         view: Tensor,
         options: Options,
         radii: Tensor,
-        facets_grad: Tensor,
+        planar_grad: Tensor,
         into: Columns,
     ) -> Tensor:
-        given = array_of(view), options, array_of(radii), array_of(facets_grad)
+        given = array_of(view), options, array_of(radii), array_of(planar_grad)
         return torch.from_numpy(planes_grad(table_of(columns), *given, table_of(into)))
 
 

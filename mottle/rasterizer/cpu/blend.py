@@ -53,7 +53,7 @@ from mottle.rasterizer.cpu.tile import (
 from mottle.rasterizer.cpu.workspace import Workspace
 
 # Columns of the sums that `blend_grad` returns. The first eight are GEOMETRY_GRAD.
-FEATURES_GRAD, PULL, WEIGHT, PULL_XY = 8, 12, 13, 14
+FEATURES_GRAD, ABSGRAD, WEIGHT, PULL_XY = 8, 12, 13, 14
 
 
 _PICKS = 512
@@ -208,7 +208,7 @@ def _blend_grad(
             # The inverse covariance times the pixel's offset is (slope_x, slope_y) = d log(alpha) / d centre.
             x_per_u, y_per_u, y_per_v = 2 * LN2 * splat[2], 2 * LN2 * splat[3], 2 * LN2 * splat[4]
             x = y = xx = xy = yy = log_opacity = depth = first = second = third = fourth = zero
-            pull_x = pull_y = weights = zero
+            absgrad_x = absgrad_y = weights = zero
             while blocks:
                 at = lowest_bit(blocks) * BLOCK_SIZE
                 blocks &= blocks - 1
@@ -224,7 +224,7 @@ def _blend_grad(
                 by_log_alpha = where(alpha < MAX_ALPHA, weight * worth - owed * (alpha / (1.0 - alpha)), zero)
                 slope_x, slope_y = x_per_u * u, y_per_u * u + y_per_v * v
                 by_x, by_y = by_log_alpha * slope_x, by_log_alpha * slope_y
-                x, y, pull_x, pull_y = x + by_x, y + by_y, pull_x + abs(by_x), pull_y + abs(by_y)
+                x, y, absgrad_x, absgrad_y = x + by_x, y + by_y, absgrad_x + abs(by_x), absgrad_y + abs(by_y)
                 xx, xy, yy = xx + by_x * slope_x, xy + by_x * slope_y, yy + by_y * slope_y
                 log_opacity, depth, weights = (
                     log_opacity + by_log_alpha,
@@ -246,10 +246,10 @@ def _blend_grad(
                 second,
                 third,
                 fourth,
-                pull_x + pull_y,
+                absgrad_x + absgrad_y,
                 weights,
-                pull_x,
-                pull_y,
+                absgrad_x,
+                absgrad_y,
             )
             store(shares, (share_starts[tile] + index) * WIDTH, totals(terms))
 

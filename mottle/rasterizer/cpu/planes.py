@@ -43,14 +43,14 @@ def plane_of(body: Body, lens: Lens, view: np.ndarray, surfels: bool) -> Plane:
     right, down = apply(body.axes, lens.rotation[0]), apply(body.axes, lens.rotation[1])
     forward = apply(body.axes, lens.rotation[2])
     across, below, depth = plus(apply(lens.rotation, body.mean), lens.translation)
-    nearness = 1.0 / depth
-    ray_x, ray_y = across * nearness, below * nearness
-    zoom_x, zoom_y = load_repeated(view, FX) * nearness, load_repeated(view, FY) * nearness
+    inverse_depth = 1.0 / depth
+    ray_x, ray_y = across * inverse_depth, below * inverse_depth
+    zoom_x, zoom_y = load_repeated(view, FX) * inverse_depth, load_repeated(view, FY) * inverse_depth
     scale = body.scale[0], body.scale[1], body.scale[2] * (0.0 if surfels else 1.0)
     steps = (
         mix(zoom_x, right, -zoom_x * ray_x, forward),
         mix(zoom_y, down, -zoom_y * ray_y, forward),
-        scaled(nearness, forward),
+        scaled(inverse_depth, forward),
     )
     x, y, z = times(steps[0], scale), times(steps[1], scale), times(steps[2], scale)
     area, dilation = cross(x, y), lanes(_EDGE_ON if surfels else DILATION)
@@ -102,7 +102,7 @@ def tilt_of(plane: Plane) -> tuple[Lanes, Lanes]:
 
 @inline
 def plane_grad(plane: Plane, grad: tuple[Lanes, ...], surfels: bool) -> tuple[Vector, Matrix, Vector]:
-    """From a facet's gradient: by the centre in the camera's frame, by `sides` and by the plain scales."""
+    """From a planar splat's gradient: by the centre in the camera's frame, by `sides` and by the plain scales."""
     (right, down, forward), (x, y, z), (ray_x, ray_y) = plane.sides, plane.spreads, plane.ray
     solid = lanes(0.0 if surfels else 1.0)
     (tilt_x, tilt_y), tilt_x_grad, tilt_y_grad = tilt_of(plane), grad[8], grad[9]
@@ -133,10 +133,10 @@ def plane_grad(plane: Plane, grad: tuple[Lanes, ...], surfels: bool) -> tuple[Ve
         solid * (scale_grad[2] - 2.0 * by_softness[2] / variances[2]),
     )
 
-    nearness = 1.0 / plane.depth
+    inverse_depth = 1.0 / plane.depth
     by_x = scaled(plane.zoom[0], times(x_grad, plane.scale))
     by_y = scaled(plane.zoom[1], times(y_grad, plane.scale))
-    by_z = plus(scaled(nearness, times(z_grad, plane.scale)), mix(-ray_x, by_x, -ray_y, by_y))
+    by_z = plus(scaled(inverse_depth, times(z_grad, plane.scale)), mix(-ray_x, by_x, -ray_y, by_y))
     sides_grad = (
         plus(by_x, mix(ray_x, ray_grad, -grad[12], facing)),
         plus(by_y, mix(ray_y, ray_grad, -grad[13], facing)),
@@ -145,5 +145,7 @@ def plane_grad(plane: Plane, grad: tuple[Lanes, ...], surfels: bool) -> tuple[Ve
     ray_x_grad = dot(ray_grad, right) - dot(by_x, forward)
     ray_y_grad = dot(ray_grad, down) - dot(by_y, forward)
     # The ray and all three spreads are proportional to 1 / depth.
-    by_nearness = ray_x_grad * ray_x + ray_y_grad * ray_y + dot(x_grad, x) + dot(y_grad, y) + dot(z_grad, z)
-    return scaled(nearness, (ray_x_grad, ray_y_grad, -by_nearness)), sides_grad, scale_grad
+    by_inverse_depth = (
+        ray_x_grad * ray_x + ray_y_grad * ray_y + dot(x_grad, x) + dot(y_grad, y) + dot(z_grad, z)
+    )
+    return scaled(inverse_depth, (ray_x_grad, ray_y_grad, -by_inverse_depth)), sides_grad, scale_grad

@@ -106,10 +106,10 @@ def _log_alpha_change(
 ) -> tuple[Lanes, ...]:
     """The coefficients of 1, u, v, u^2, u v and v^2, for a `change` of the eleven stored values."""
     across, below, depth = apply(lens.rotation, change[:3])
-    nearness, (real, imaginary) = 1.0 / footprint.depth, body.quaternion
+    inverse_depth, (real, imaginary) = 1.0 / footprint.depth, body.quaternion
     turn = plus(mix(real, change[7:10], -change[6], imaginary), cross(change[7:10], imaginary))
     turn = scaled(2.0 * body.inverse_length, turn)
-    forward, receding = scaled(nearness, apply(body.axes, lens.rotation[2])), depth * nearness
+    forward, receding = scaled(inverse_depth, apply(body.axes, lens.rotation[2])), depth * inverse_depth
     x, x_spread = _axis_change(footprint.x, across, receding, forward, turn, change[3:6], body)
     y, y_spread = _axis_change(footprint.y, below, receding, forward, turn, change[3:6], body)
 

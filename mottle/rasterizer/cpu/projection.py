@@ -149,9 +149,9 @@ def read_body(table: Table, moving: Moving | None, first: int, count: int, encod
 def footprint_of(body: Body, lens: Lens, view: np.ndarray, dilation: float = DILATION) -> Footprint:
     right, down, forward = lens.rotation
     across, below, depth = plus(apply(lens.rotation, body.mean), lens.translation)
-    nearness = 1.0 / depth
-    x = _image_axis(body, right, forward, across, nearness, view[FX:])
-    y = _image_axis(body, down, forward, below, nearness, view[FY:])
+    inverse_depth = 1.0 / depth
+    x = _image_axis(body, right, forward, across, inverse_depth, view[FX:])
+    y = _image_axis(body, down, forward, below, inverse_depth, view[FY:])
     area = cross(x.spread, y.spread)
     widening = lanes(dilation)
     added = widening * (dot(x.spread, x.spread) + dot(y.spread, y.spread) + widening)
@@ -160,14 +160,14 @@ def footprint_of(body: Body, lens: Lens, view: np.ndarray, dilation: float = DIL
 
 @inline
 def _image_axis(
-    body: Body, side: Vector, forward: Vector, across: Lanes, nearness: Lanes, intrinsics: np.ndarray
+    body: Body, side: Vector, forward: Vector, across: Lanes, inverse_depth: Lanes, intrinsics: np.ndarray
 ) -> ImageAxis:
     principal, size = load_repeated(intrinsics, CX - FX), load_repeated(intrinsics, IMAGE_WIDTH - FX)
-    zoom = load_repeated(intrinsics, 0) * nearness
+    zoom = load_repeated(intrinsics, 0) * inverse_depth
     offset = zoom * across
     center = offset + principal
     anchor = at_most(at_least(center, -JACOBIAN_MARGIN * size), (1 + JACOBIAN_MARGIN) * size)
-    lean = (principal - anchor) * nearness
+    lean = (principal - anchor) * inverse_depth
     in_world = mix(zoom, side, lean, forward)
     in_body = apply(body.axes, in_world)
     return ImageAxis(
@@ -211,16 +211,16 @@ def footprint_grad(
     i_grad, j_grad, k_grad = plus(scaled(real, torque), cross(imaginary, torque))
     rotation_grad = -dot(imaginary, torque), i_grad, j_grad, k_grad
 
-    forward, nearness = lens.rotation[2], 1.0 / footprint.depth
+    forward, inverse_depth = lens.rotation[2], 1.0 / footprint.depth
     x_world_grad = apply_transposed(body.axes, x_body_grad)
     y_world_grad = apply_transposed(body.axes, y_body_grad)
-    x_grad -= where(x.is_anchor, dot(x_world_grad, forward) * nearness, 0.0)
-    y_grad -= where(y.is_anchor, dot(y_world_grad, forward) * nearness, 0.0)
+    x_grad -= where(x.is_anchor, dot(x_world_grad, forward) * inverse_depth, 0.0)
+    y_grad -= where(y.is_anchor, dot(y_world_grad, forward) * inverse_depth, 0.0)
     # `offset` and `in_world` are proportional to 1 / depth.
-    by_nearness = (
+    by_inverse_depth = (
         x_grad * x.offset + y_grad * y.offset + dot(x_world_grad, x.in_world) + dot(y_world_grad, y.in_world)
     )
-    point_grad = x_grad * x.zoom, y_grad * y.zoom, depth_grad - by_nearness * nearness
+    point_grad = x_grad * x.zoom, y_grad * y.zoom, depth_grad - by_inverse_depth * inverse_depth
     mean_grad = apply_transposed(lens.rotation, point_grad)
     return (
         BodyGrad(mean_grad, scale_grad, rotation_grad, opacity_grad),

@@ -22,6 +22,11 @@ class Workspace:
             buffer = self._buffers[name] = buffer[-buffer.ctypes.data % _CACHE_LINE :]
         return buffer[:size].view(dtype).reshape(shape)
 
+    def holding(self, address: int, shape: tuple[int, ...]) -> np.ndarray | None:
+        """The float32 array of that shape which begins at `address`, if that is one of these."""
+        found = (name for name, buffer in self._buffers.items() if buffer.ctypes.data == address)
+        return next((self.empty(name, shape) for name in found), None)
+
     def zeros(self, name: str, shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> np.ndarray:
         array = self.empty(name, shape, dtype)
         array.fill(0)

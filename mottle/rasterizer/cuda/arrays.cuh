@@ -53,7 +53,7 @@ struct alignas(16) Geometry {
 
 struct alignas(16) GeometryGrad {
   float x, y, cov_xx, cov_xy, cov_yy, log_opacity;
-  float depth_or_pull;  // the gradient of depth when that is drawn, or else the statistic `pull`
+  float depth_or_absgrad;  // the gradient of depth when that is drawn, or else the statistic `absgrad`
   float weight;         // the statistic
 };
 

@@ -11,9 +11,9 @@ from mottle.rasterizer.cuda.bin import Tiles, count_tiles, list_tiles
 from mottle.rasterizer.cuda.blend import blend, blend_grad
 from mottle.rasterizer.cuda.blend_statistics import blend_statistics
 from mottle.rasterizer.cuda.extent import Extent
-from mottle.rasterizer.cuda.facets import blend_facets, blend_facets_grad, planes_grad, project_facets
+from mottle.rasterizer.cuda.planar import blend_planar, blend_planar_grad, planes_grad, project_planar
 from mottle.rasterizer.cuda.project import project, project_grad
-from mottle.rasterizer.stages import Columns, FacetLayers, Facets, Layers, Options, Splats
+from mottle.rasterizer.stages import Columns, Layers, Options, PlanarLayers, PlanarSplats, Splats
 
 
 class CudaBackend:
@@ -68,16 +68,18 @@ class CudaBackend:
             self.launcher, columns, view, options, splats, geometry_grad, colors_grad, pose=pose, into=into
         )
 
-    def project_facets(self, columns: Columns, view: Tensor, options: Options) -> tuple[Splats, Tensor]:
-        return project_facets(self.launcher, columns, view, options)
+    def project_planar(self, columns: Columns, view: Tensor, options: Options) -> tuple[Splats, Tensor]:
+        return project_planar(self.launcher, columns, view, options, Extent(None, len(columns.means)))
 
-    def blend_facets(self, facets: Facets, features: Tensor, channels: int, tiles: Tiles) -> FacetLayers:
-        return blend_facets(self.launcher, facets, features, channels, tiles)
+    def blend_planar(
+        self, planar: PlanarSplats, features: Tensor, channels: int, tiles: Tiles
+    ) -> PlanarLayers:
+        return blend_planar(self.launcher, planar, features, channels, tiles)
 
-    def blend_facets_grad(
-        self, facets: Facets, features: Tensor, tiles: Tiles, layers: FacetLayers, grad: FacetLayers
+    def blend_planar_grad(
+        self, planar: PlanarSplats, features: Tensor, tiles: Tiles, layers: PlanarLayers, grad: PlanarLayers
     ) -> tuple[Tensor, Tensor]:
-        return blend_facets_grad(self.launcher, facets, features, tiles, layers, grad)
+        return blend_planar_grad(self.launcher, planar, features, tiles, layers, grad)
 
     def planes_grad(
         self,
@@ -85,10 +87,10 @@ class CudaBackend:
         view: Tensor,
         options: Options,
         radii: Tensor,
-        facets_grad: Tensor,
+        planar_grad: Tensor,
         into: Columns,
     ) -> Tensor:
-        return planes_grad(self.launcher, columns, view, options, radii, facets_grad, into)
+        return planes_grad(self.launcher, columns, view, options, radii, planar_grad, into)
 
 
 def read_later(value: Tensor) -> Callable[[], int]:

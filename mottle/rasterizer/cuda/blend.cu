@@ -34,6 +34,7 @@ extern "C" __global__ void __launch_bounds__(kThreads) blend(const Geometry* __r
     for (int channel = 0; channel < kChannels; ++channel)
       out.color[pixel * kChannels + channel] =
           sums[side][channel] + (background ? transmittance[side] * background[channel] : 0);
-    if (kDepth) out.alpha[pixel] = 1 - transmittance[side], out.depth_sum[pixel] = sums[side][kValues - 1];
+    if (out.alpha) out.alpha[pixel] = 1 - transmittance[side];
+    if (kDepth) out.depth_sum[pixel] = sums[side][kValues - 1];
   }
 }

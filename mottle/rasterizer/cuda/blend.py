@@ -11,8 +11,8 @@ from mottle.rasterizer import conventions
 from mottle.rasterizer.cuda.bin import Tiles
 from mottle.rasterizer.cuda.extent import TILE
 
-# Colour, alpha and depth sum. Without the last two, the faster variant for training runs.
-Images = tuple[Tensor, Tensor, Tensor] | tuple[Tensor, None, None]
+# Colour, alpha and depth sum. Without the depth, the faster variant for training runs.
+Images = tuple[Tensor, Tensor | None, Tensor | None]
 
 # Shared memory limits the backward pass.
 _THREADS = {"blend": 128, "blend_half": 128, "blend_grad": 64, "blend_tangent": 128, "blend_curvature": 128}

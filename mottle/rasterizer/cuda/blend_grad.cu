@@ -10,7 +10,7 @@
 // through 16 splats and leaves q and w in shared memory. Then each splat gets two lanes, which add up half
 // the patch each. That leaves three vector atomics per splat and patch.
 //
-// Without kDepth, this also gathers the statistics `pull` and `weight`. With kAbsolute, it also sums
+// Without kDepth, this also gathers the statistics `absgrad` and `weight`. With kAbsolute, it also sums
 // |dL/dx| and |dL/dy| apart.
 #include "rasterizer/cuda/patch.cuh"
 
@@ -32,7 +32,7 @@ struct Pixels {  // the two of a lane
 };
 
 struct Sums {  // over pixels at offsets (x, y) from the middle of the patch
-  float q, qx, qy, qxx, qxy, qyy, pull, pull_x, pull_y, weight, values[kValues];
+  float q, qx, qy, qxx, qxy, qyy, absgrad, absgrad_x, absgrad_y, weight, values[kValues];
 };
 
 __device__ inline Pixels load_pixels(const Patch& patch, const Layers& drawn, const Layers& grad) {
@@ -47,10 +47,11 @@ __device__ inline Pixels load_pixels(const Patch& patch, const Layers& drawn, co
       pixels.grad[side][channel] = grad.color[pixel * kChannels + channel];
       pixels.behind[side] += pixels.grad[side][channel] * drawn.color[pixel * kChannels + channel];
     }
-    if (kDepth) {  // alpha is 1 - T, so its gradient acts like a background of the opposite sign
+    // Alpha is 1 - T, so its gradient acts like a background of the opposite sign.
+    if (grad.alpha) pixels.behind[side] -= grad.alpha[pixel] * (1 - drawn.alpha[pixel]);
+    if (kDepth) {
       pixels.grad[side][kValues - 1] = grad.depth_sum[pixel];
-      pixels.behind[side] +=
-          grad.depth_sum[pixel] * drawn.depth_sum[pixel] - grad.alpha[pixel] * (1 - drawn.alpha[pixel]);
+      pixels.behind[side] += grad.depth_sum[pixel] * drawn.depth_sum[pixel];
     }
   }
   return pixels;
@@ -108,10 +109,10 @@ __device__ inline Sums sum_half(const PatchSplat& splat, int index, int half, co
         for (int value = 0; value < kValues; ++value)
           sums.values[value] += shares.weight[side] * grads.at[column * kValues + value];
         sums.weight += shares.weight[side];
-        if (!kDepth) sums.pull += fabsf(shares.q[side]) * (fabsf(xx * x + slope_x) + fabsf(xy * x + slope_y));
+        if (!kDepth) sums.absgrad += fabsf(shares.q[side]) * (fabsf(xx * x + slope_x) + fabsf(xy * x + slope_y));
         if (kAbsolute) {
-          sums.pull_x += fabsf(shares.q[side] * (xx * x + slope_x));
-          sums.pull_y += fabsf(shares.q[side] * (xy * x + slope_y));
+          sums.absgrad_x += fabsf(shares.q[side] * (xx * x + slope_x));
+          sums.absgrad_y += fabsf(shares.q[side] * (xy * x + slope_y));
         }
       }
     }
@@ -124,8 +125,8 @@ __device__ inline Sums sum_half(const PatchSplat& splat, int index, int half, co
 __device__ inline void add_other_half(Sums& sums) {
   auto add = [](float& sum) { sum += __shfl_xor_sync(kAllLanes, sum, kBatch); };
   add(sums.q), add(sums.qx), add(sums.qy), add(sums.qxx), add(sums.qxy), add(sums.qyy), add(sums.weight);
-  if (!kDepth) add(sums.pull);
-  if (kAbsolute) add(sums.pull_x), add(sums.pull_y);
+  if (!kDepth) add(sums.absgrad);
+  if (kAbsolute) add(sums.absgrad_x), add(sums.absgrad_y);
 #pragma unroll
   for (int value = 0; value < kValues; ++value) add(sums.values[value]);
 }
@@ -141,7 +142,7 @@ __device__ inline void add_geometry_grad(const PatchSplat& splat, const Sums& s,
   a *= 2 * kLn2, b *= 2 * kLn2, c *= 2 * kLn2;
   atomic_add4(&to->x, a * qu, b * qu + c * qv, a * a * quu / 2, a * (b * quu + c * quv));
   atomic_add4(&to->cov_yy, (b * b * quu + c * c * qvv) / 2 + b * c * quv, s.q,
-              kDepth ? s.values[kValues - 1] : 2 * kLn2 * s.pull, s.weight);
+              kDepth ? s.values[kValues - 1] : 2 * kLn2 * s.absgrad, s.weight);
 }
 
 __device__ inline void add_features_grad(const Sums& sums, float* to) {
@@ -192,7 +193,7 @@ extern "C" __global__ void __launch_bounds__(kThreads) blend_grad(const Geometry
     if (sums.weight > 0 && half == 1)
       add_features_grad(sums, features_grad + i64(splat.row) * kFeatureStride);
     if (kAbsolute && sums.weight > 0)
-      atomicAdd(absolute + 2 * i64(splat.row) + half, 2 * kLn2 * (half ? sums.pull_y : sums.pull_x));
+      atomicAdd(absolute + 2 * i64(splat.row) + half, 2 * kLn2 * (half ? sums.absgrad_y : sums.absgrad_x));
     __syncwarp();  // before the queue and the shares are written again
     head = (head + kBatch) % kQueue, queued = max(queued - kBatch, 0);
   } while (any_pixel_open(pixels.transmittance));

@@ -10,6 +10,9 @@ struct RowGrad {  // what the blend passed back for one row
   GeometryGrad geometry;
   float depth;
   Vector color;  // zero in channels that were clamped
+  // Any further gradient by the Gaussian as it is at the view's time, and its part in the camera's torque.
+  Vector mean, scale, torque;
+  Floats<4> rotation;
 };
 
 struct PoseGrad {   // one row's share; a caller uses one of the two forms, and the compiler drops the other
@@ -103,6 +106,10 @@ __device__ inline PoseGrad project_grad_into(const Sink& sink, const Columns& co
       }
     }
     ProjectionGrad grad(projection, view, given.geometry, given.depth);
+    grad.mean = grad.mean + given.mean, grad.scale = grad.scale + given.scale;
+    grad.torque = grad.torque + given.torque;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) grad.rotation.at[i] += given.rotation.at[i];
     Vector mean = grad.mean + ray_grad;
     pose = {grad.camera, grad.translation, -1 * ray_grad, grad.torque, grad.mean};
     sink.template apply<kMeans, 3>(3 * row, 0, {{mean.x, mean.y, mean.z}});

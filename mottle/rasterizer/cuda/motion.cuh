@@ -11,7 +11,7 @@ enum MotionPart { kTime, kLifetime, kTravel, kTurning };
 
 struct Term {
   float value, slope;  // the slope is by the distance from the Gaussian's own time
-  float unit;          // of its coefficient's rate; see training/step.py
+  float unit;          // of its coefficient's rate; see training/problem.py
 };
 
 struct Slice {

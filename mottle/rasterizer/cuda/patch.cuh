@@ -20,7 +20,7 @@ struct Tiles {
   const int* order;   // in which blocks take the tiles
 };
 
-struct Layers {  // `alpha` and `depth_sum` are null unless kDepth
+struct Layers {  // `alpha` may be null, and `depth_sum` is unless kDepth
   float *color, *alpha, *depth_sum;
 };
 

@@ -1,7 +1,7 @@
 // A Gaussian's plane as a camera sees it, and the derivative of that. cpu/planes.py has the derivation.
 //
 // Settings: kSurfels, and those of projection.cuh.
-#include "rasterizer/cuda/facet.cuh"
+#include "rasterizer/cuda/planar_splat.cuh"
 #include "rasterizer/cuda/projection.cuh"
 
 constexpr float kPlaneDilation = kSurfels ? 1e-10f : kDilation;  // keeps an edge-on surfel invertible
@@ -15,7 +15,7 @@ __device__ inline Vector factored(float xy, float yy, float determinant) {
 // Vectors are along the Gaussian's own axes.
 struct Plane {
   Matrix sides;  // the camera's axes
-  float ray_x, ray_y, nearness, zoom_x, zoom_y;
+  float ray_x, ray_y, inverse_depth, zoom_x, zoom_y;
   Vector scale, variance;
   Matrix steps;    // X, Y and Z per unit of length
   Vector x, y, z;  // and per standard deviation
@@ -29,11 +29,11 @@ struct Plane {
   __device__ Plane(const Projection& p, const View& view) {
     sides = {p.rotation.transposed_times(p.camera.row0), p.rotation.transposed_times(p.camera.row1),
              p.rotation.transposed_times(p.camera.row2)};
-    nearness = 1 / p.point.z, ray_x = p.point.x * nearness, ray_y = p.point.y * nearness;
-    zoom_x = view.fx * nearness, zoom_y = view.fy * nearness;
+    inverse_depth = 1 / p.point.z, ray_x = p.point.x * inverse_depth, ray_y = p.point.y * inverse_depth;
+    zoom_x = view.fx * inverse_depth, zoom_y = view.fy * inverse_depth;
     scale = {p.scale.x, p.scale.y, kSurfels ? 0 : p.scale.z};
     steps = {zoom_x * (sides.row0 - ray_x * sides.row2), zoom_y * (sides.row1 - ray_y * sides.row2),
-             nearness * sides.row2};
+             inverse_depth * sides.row2};
     x = steps.row0 * scale, y = steps.row1 * scale, z = steps.row2 * scale;
 
     Vector area = cross(x, y);
@@ -57,7 +57,7 @@ struct PlaneGrad {
   Matrix sides;
   Vector scale;  // by the plain scales
 
-  __device__ PlaneGrad(const Plane& p, const FacetGrad& g) {
+  __device__ PlaneGrad(const Plane& p, const PlanarGrad& g) {
     Vector z = -g.tilt_x * p.inverse_x - g.tilt_y * p.inverse_y, x = p.tilt_x * z, y = p.tilt_y * z;
     Vector ray = {0, 0, 0};
     scale = {0, 0, 0};
@@ -78,12 +78,30 @@ struct PlaneGrad {
     if (kSurfels) scale.z = 0;
 
     Vector by_x = p.zoom_x * (x * p.scale), by_y = p.zoom_y * (y * p.scale);
-    Vector by_z = p.nearness * (z * p.scale) - p.ray_x * by_x - p.ray_y * by_y;
+    Vector by_z = p.inverse_depth * (z * p.scale) - p.ray_x * by_x - p.ray_y * by_y;
     sides = {by_x + p.ray_x * ray - g.normal.x * p.facing, by_y + p.ray_y * ray - g.normal.y * p.facing,
              by_z + ray - g.normal.z * p.facing};
     float ray_x = dot(ray, p.sides.row0) - dot(by_x, p.sides.row2);
     float ray_y = dot(ray, p.sides.row1) - dot(by_y, p.sides.row2);
-    float by_nearness = ray_x * p.ray_x + ray_y * p.ray_y + dot(x, p.x) + dot(y, p.y) + dot(z, p.z);
-    point = p.nearness * Vector{ray_x, ray_y, -by_nearness};
+    float by_inverse_depth = ray_x * p.ray_x + ray_y * p.ray_y + dot(x, p.x) + dot(y, p.y) + dot(z, p.z);
+    point = p.inverse_depth * Vector{ray_x, ray_y, -by_inverse_depth};
+  }
+};
+
+// `PlaneGrad`, carried on to the Gaussian's stored values.
+struct PlaneRowGrad {
+  Vector point, mean, scale;
+  Floats<4> rotation;
+  Matrix axes;  // by the rows of the camera's rotation, with the centre held in the camera's frame
+
+  __device__ PlaneRowGrad(const Projection& p, const View& view, const PlanarGrad& g) {
+    PlaneGrad grad(Plane(p, view), g);
+    const Matrix &c = p.camera, &sides = grad.sides;
+    point = grad.point, mean = c.transposed_times(point), scale = kEncoded ? grad.scale * p.scale : grad.scale;
+    rotation = rotation_of_grad(p.unit, p.inverse_length,
+                                {sides.transposed_times({c.row0.x, c.row1.x, c.row2.x}),
+                                 sides.transposed_times({c.row0.y, c.row1.y, c.row2.y}),
+                                 sides.transposed_times({c.row0.z, c.row1.z, c.row2.z})});
+    axes = {p.rotation.times(sides.row0), p.rotation.times(sides.row1), p.rotation.times(sides.row2)};
   }
 };

@@ -13,7 +13,7 @@ extern "C" __global__ void __launch_bounds__(kThreads) project_grad(
   RowGrad given = {};
   if (drawn) {
     given.geometry = geometry_grad[row];
-    given.depth = given.geometry.depth_or_pull;
+    given.depth = given.geometry.depth_or_absgrad;
     if (kCoefficients > 0)
       given.color = unclamped_part(load<4>(colors + 4 * row), load<4>(colors_grad + 4 * row));
   }

@@ -1,1 +1,1 @@
-"""Turns settings into what a run needs: presets, budgets, memory and refused combinations."""
+"""BlockSchedule settings into what a run needs: presets, budgets, memory and refused combinations."""

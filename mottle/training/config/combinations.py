@@ -14,18 +14,23 @@ GPUS, LM, BLOCKS, BATCH = "--gpus", "--optimizer lm", "--blocks", "--batch"
 SURFACE, SURFELS, DEPTHS, APPEARANCE, VIEWS = "--surface", "--surfels", "--depths", "--appearance", "--views"
 
 _MOVING = (RIG, ONE_CAMERA)
-_TERMS = (SURFACE, SURFELS, DEPTHS, APPEARANCE, VIEWS)  # they need the general step of training/general.py
+_FEATURES = (SURFACE, SURFELS, DEPTHS, APPEARANCE, VIEWS)
 _RULES = (
-    (_TERMS, (LM,), "it trains with Adam only"),
-    ((*_TERMS, LM), (BLOCKS,), "it needs the whole scene on the device"),
-    ((*_TERMS, LM, BLOCKS), (GPUS,), "it trains on one device"),
-    ((BATCH,), (BLOCKS, ONE_CAMERA), "that trains one photo at a time"),
-    ((LM, BLOCKS, SURFELS, VIEWS), _MOVING, "it is for static ones only"),
+    ((*_FEATURES, LM), (BLOCKS,), "it needs the whole scene on the device"),
+    ((BLOCKS,), (GPUS,), "it trains on one device"),
+    ((BATCH,), (BLOCKS,), "that trains one photo at a time"),
+    ((BLOCKS,), _MOVING, "it is for static ones only"),
+    ((LM,), _MOVING, "its Jacobian has no terms for motion"),
+    (
+        (SURFELS,),
+        _MOVING,
+        "a disc is laid flat by renaming its axes, which would change how it turns over time",
+    ),
+    ((VIEWS,), _MOVING, "stereo between a few photos needs a scene that stands still"),
 )
 REFUSED = {(flag, other): reason for flags, others, reason in _RULES for flag in flags for other in others}
 _WAYS_ROUND = {
-    (LM, GPUS): "Or train with Adam, then --resume with it on one device.",
-    (BLOCKS, RIG): "A long clip from a rig trains a stretch at a time by itself.",
+    (BLOCKS, RIG): "A long clip from a rig trains one time window after another by itself.",
 }
 
 

@@ -30,10 +30,10 @@ class Budget(NamedTuple):
 _USUAL_VIEWS = 160  # steps grow with the square root of any more
 _USUAL_PIXELS = {"cuda": 1_000_000, "cpu": 100_000}  # smaller photos have cheaper steps, and get more
 _SMALL_POWER = {"cuda": 0.15, "cpu": 0.25}  # a GPU gains less from their being small
-_MOST_VISITS = 300  # steps per photo; past it, a few photos are only learned by heart
+_MOST_VISITS = 300  # steps per photo; past it, a few photos are only overfitted
 _FEWEST_STEPS = 1_000  # or the preset's own, if that is less
 _GAUSSIANS_PER_PIXEL = 2  # of one photo; more have no detail left to fit
-_FEW_VIEWS_GAUSSIANS_PER_PIXEL = 0.6  # with more, a few photos are learned by heart
+_FEW_VIEWS_GAUSSIANS_PER_PIXEL = 0.6  # with more, a few photos are overfitted
 _LARGE_SITE_PIXELS = 200_000_000  # of all photos; beyond it, a GPU's budget grows in proportion
 _FEWEST_GAUSSIANS = 1_000
 _PHOTO_SHARE = 0.4  # of free memory, at most
@@ -97,8 +97,8 @@ def plan_budget(
     each = memory.bytes_per_gaussian(settings.sh_degree, settings.optimizer)
     if cameras[0].time is not None:
         each += _ONE_CAMERA_BYTES if kind.one_camera else _RIG_BYTES
-    if settings.batch > 1 or settings.term_flag:  # summed gradients, and with terms what autograd keeps
-        each += each // (2 if settings.term_flag else 3)
+    if settings.batch > 1 or settings.has_hooks:  # summed gradients, and with hooks what autograd keeps
+        each += each // (2 if settings.has_hooks else 3)
     fitting = ranks.size * (spare // each)
     if settings.blocks > 1:
         fitting = (spare - memory.turn_photo_bytes(max(pixels))) // each // 2 * settings.blocks

@@ -10,8 +10,15 @@ from mottle.rasterizer.cpu.compiling import inline, kernel
 from mottle.rasterizer.cpu.lanes import FLOATS, INTEGERS, LANES, WIDTH, Lanes, lanes, sqrt, where
 from mottle.rasterizer.cpu.memory import load_some, store_some
 from mottle.rasterizer.cpu.threads import Queue, claimed, job_count, run
-from mottle.training.optim.moments import SECOND_BITS, SECOND_MASK, SECOND_SHIFT
-from mottle.training.step import BETA1, BETA2, EPSILON
+from mottle.training.optim.moments import (
+    BETA1,
+    BETA2,
+    EPSILON,
+    SECOND_BITS,
+    SECOND_MASK,
+    SECOND_SHIFT,
+    moved_moments,
+)
 
 # Smaller values become zero before they can become denormal, which is slow. Beside EPSILON they move nothing.
 _TINY_FIRST = 1e-28
@@ -20,6 +27,7 @@ _TINY_GRADIENT = 1e-17  # for squaring
 _ROWS_PER_JOB = 4096
 
 Column = tuple[np.ndarray, np.ndarray]  # values, and their moments' words viewed as float32
+_moved_moments = inline(moved_moments)
 
 
 @inline
@@ -29,7 +37,7 @@ def adam(column: Column, at: int, count: int, grad: Lanes, rate: Lanes, chosen: 
 
 
 def adam_table(*arrays: np.ndarray) -> None:
-    """As `Parts.adam`."""
+    """As `adam` of optim/adam.py, on tables [N, K]."""
     run(_adam_table, job_count(len(arrays[0]), _ROWS_PER_JOB), *arrays)
 
 
@@ -50,7 +58,16 @@ def _adam_table(
                 at, count = row * width + first, width - first
                 rate = load_some(rates, at if len(rates) > 1 else first, count)
                 mean = numbers[3] * load_some(grad, at, count)
-                _adam((values, words), at, count, mean, rate, rate, (numbers[0], numbers[1], numbers[2]))
+                mean = where(abs(mean) < np.inf, mean, 0.0)
+                _adam(
+                    (values, words),
+                    at,
+                    count,
+                    mean,
+                    numbers[4] * rate,
+                    rate,
+                    (numbers[0], numbers[1], numbers[2]),
+                )
                 store_some(grad, at, count, lanes(0.0))
 
 
@@ -63,8 +80,7 @@ def _adam(
     value, words = load_some(values, at, count), load_some(moments, at, count)
     first, second = _unpack(words)
     squarable = where(abs(grad) > _TINY_GRADIENT, grad, 0.0)
-    first = beta1 * first + (1 - beta1) * grad
-    second = beta2 * second + (1 - beta2) * (squarable * squarable)
+    first, second = _moved_moments(first, second, grad, squarable * squarable, beta1, beta2)
     first, second = where(abs(first) > _TINY_FIRST, first, 0.0), where(second > _TINY_SECOND, second, 0.0)
     moves = chosen > 0.0
     store_some(values, at, count, where(moves, value - rate * first / (sqrt(second) + epsilon), value))

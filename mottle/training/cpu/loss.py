@@ -15,7 +15,7 @@ from mottle.rasterizer.cpu.lanes import WIDTH, Lanes, lane_numbers, lanes, where
 from mottle.rasterizer.cpu.memory import load, load_repeated, store
 from mottle.rasterizer.cpu.threads import Queue, claimed, run
 from mottle.rasterizer.cpu.workspace import Workspace
-from mottle.training.step import Pixels
+from mottle.training.problem import Pixels
 
 _CHANNELS = 3
 _WINDOW = np.array(WINDOW, np.float32)
@@ -23,7 +23,11 @@ _TAPS = len(WINDOW)
 
 
 def loss_and_grad(
-    planes: np.ndarray, photo: Pixels, space: Workspace, background_change: Sequence[float] = (0.0, 0.0, 0.0)
+    planes: np.ndarray,
+    photo: Pixels,
+    space: Workspace,
+    background_change: Sequence[float] = (0.0, 0.0, 0.0),
+    ssim_weight: float = SSIM_WEIGHT,
 ) -> tuple[float, np.ndarray]:
     """Compare `blend`'s planes with `photo`. The gradient has the shape of `planes`.
 
@@ -37,7 +41,7 @@ def loss_and_grad(
     if photo.alpha is not None:
         wanted += (255 - photo.alpha.numpy()) * (np.array(background_change, np.float32)[:, None, None] / 255)
 
-    # As `losses.comparable`.
+    # As `comparable` of metrics/images.py.
     image = space.empty("comparable", target.shape)
     image[:] = planes[:_CHANNELS]
     settled = (target >= 1) & (image > 1)
@@ -52,8 +56,8 @@ def loss_and_grad(
     slopes = space.empty("slopes", (3, *target.shape))
     losses = space.empty("losses", (jobs, WIDTH))
     planes_grad = space.zeros("planes grad", planes.shape)
-    run(_compare, jobs, image, target, width, height, lines, slopes, losses)
-    run(_spread, jobs, image, target, width, height, lines, slopes, planes_grad)
+    run(_compare, jobs, image, target, width, height, float(ssim_weight), lines, slopes, losses)
+    run(_spread, jobs, image, target, width, height, float(ssim_weight), lines, slopes, planes_grad)
     planes_grad[:_CHANNELS][settled] = 0
     return float(losses.sum(dtype=np.float64)) / wanted.size, planes_grad
 
@@ -73,6 +77,7 @@ def _compare(
     target: np.ndarray,
     width: int,
     height: int,
+    ssim_weight: float,
     lines: np.ndarray,
     slopes: np.ndarray,  # of each pixel's SSIM, by the window's mean of a, a^2 and a b (a: image, b: target)
     losses: np.ndarray,
@@ -114,7 +119,7 @@ def _compare(
                 store(slopes, target.size + start + x, where(inside, by_squares, 0.0))
                 store(slopes, 2 * target.size + start + x, where(inside, by_product, 0.0))
                 distance = abs(load(image, start + x) - load(target, start + x))
-                loss += where(inside, (1 - SSIM_WEIGHT) * distance + SSIM_WEIGHT * (1.0 - similarity), 0.0)
+                loss += where(inside, (1 - ssim_weight) * distance + ssim_weight * (1.0 - similarity), 0.0)
         store(losses, job * WIDTH, loss)
 
 
@@ -125,14 +130,15 @@ def _spread(
     target: np.ndarray,
     width: int,
     height: int,
+    ssim_weight: float,
     lines: np.ndarray,
     slopes: np.ndarray,
     image_grad: np.ndarray,
 ) -> None:
     """The window is symmetric, so the gradient of a blur is the same blur."""
     _, padded_height, stride = target.shape
-    l1_share = lanes((1 - SSIM_WEIGHT) / (_CHANNELS * width * height))
-    ssim_share = lanes(SSIM_WEIGHT / (_CHANNELS * width * height))
+    l1_share = lanes((1 - ssim_weight) / (_CHANNELS * width * height))
+    ssim_share = lanes(ssim_weight / (_CHANNELS * width * height))
     for job in claimed(queue):
         channel, top = job * TILE // padded_height, job * TILE % padded_height
         of_mean, of_squares, of_product = lines[job, 0], lines[job, 1], lines[job, 2]

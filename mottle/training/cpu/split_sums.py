@@ -7,7 +7,6 @@ again. The footprint's `spread` carries it to the Gaussian's own axes.
 
 import numpy as np
 
-from mottle.rasterizer.conventions import DILATION
 from mottle.rasterizer.cpu.blend import WEIGHT
 from mottle.rasterizer.cpu.compiling import kernel
 from mottle.rasterizer.cpu.lanes import WIDTH, bits, sqrt, where
@@ -27,10 +26,15 @@ from mottle.rasterizer.cpu.threads import Queue, claimed, job_count, run
 
 
 def add_split_sums(
-    table: Table, moving: Moving | None, view: np.ndarray, sums: np.ndarray, split_sums: np.ndarray
+    table: Table,
+    moving: Moving | None,
+    view: np.ndarray,
+    sums: np.ndarray,
+    split_sums: np.ndarray,
+    dilation: float,
 ) -> None:
     """`sums` are `blend_grad`'s. Call it before the update moves the Gaussians."""
-    run(_add, job_count(len(sums), ROWS_PER_JOB), table, moving, view, sums, split_sums)
+    run(_add, job_count(len(sums), ROWS_PER_JOB), table, moving, view, sums, split_sums, dilation)
 
 
 @kernel
@@ -41,6 +45,7 @@ def _add(
     view: np.ndarray,
     sums: np.ndarray,
     split_sums: np.ndarray,
+    dilation: float,
 ) -> None:
     lens, encoded = read_lens(view), np.bool_(True)
     for job in claimed(queue):
@@ -51,13 +56,13 @@ def _add(
             shown = summed[WEIGHT] > 0.0
             if not bits(shown):
                 continue
-            footprint = footprint_of(read_body(table, moving, first, count, encoded), lens, view)
+            footprint = footprint_of(read_body(table, moving, first, count, encoded), lens, view, dilation)
             x, y = footprint.x.spread, footprint.y.spread
             x_grad, y_grad, xx_grad, xy_grad, yy_grad, log_opacity_grad = summed[:6]
 
             by_conic = log_opacity_grad / (footprint.area2 + footprint.added)
-            xx = 2.0 * xx_grad - by_conic * (dot(y, y) + DILATION)
-            yy = 2.0 * yy_grad - by_conic * (dot(x, x) + DILATION)
+            xx = 2.0 * xx_grad - by_conic * (dot(y, y) + footprint.dilation)
+            yy = 2.0 * yy_grad - by_conic * (dot(x, x) + footprint.dilation)
             xy = xy_grad + by_conic * dot(x, y)
             a, b = mix(xx, x, xy, y), mix(xy, x, yy, y)
             top, middle = only(shown, mix(x[0], a, y[0], b)), only(shown, mix(x[1], a, y[1], b))

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mottle.rasterizer.cpu.blend import FEATURES_GRAD, PULL, WEIGHT
+from mottle.rasterizer.cpu.blend import ABSGRAD, FEATURES_GRAD, WEIGHT
 from mottle.rasterizer.cpu.compiling import inline, kernel
 from mottle.rasterizer.cpu.harmonics import (
     BASIS_SIZE,
@@ -49,14 +49,15 @@ from mottle.rasterizer.cpu.projection import (
 )
 from mottle.rasterizer.cpu.shuffles import interleave, totals
 from mottle.rasterizer.cpu.threads import Queue, claimed, job_count, run
+from mottle.rasterizer.stages import Options
 from mottle.training.cpu.adam import Column, adam
 
 _ROWS_AHEAD = 2 * WIDTH  # the kernel reads more streams than a processor follows by itself
 _COLORS_END = FEATURES_GRAD + 3
 
 
-class Rates(NamedTuple):
-    """From a row of the plan. The penalties are per value."""
+class StepSizes(NamedTuple):
+    """From a row of the schedule. The penalties are per value."""
 
     means: float
     scales: float
@@ -66,8 +67,8 @@ class Rates(NamedTuple):
     harmonics: float
     times: float
     lifetimes: float
-    travel: float
-    turning: float
+    translation: float
+    rotation_terms: float
     opacity_penalty: float
     scale_penalty: float
 
@@ -77,23 +78,44 @@ def update(
     moving: Moving | None,
     statistics: np.ndarray,
     view: np.ndarray,
-    planned: np.void,
+    scheduled: np.void,
     splats: SplatArrays,
     sums: np.ndarray,
+    options: Options,
+    frozen: int,
 ) -> np.ndarray:
-    """Change the drawn rows of `tables` (values and moments), given `blend_grad`'s sums.
+    """Change the drawn rows of `tables` (values and moments) after the first `frozen`, given `blend_grad`'s sums.
 
-    Returns the sums from which `corrections.learn` corrects the view.
+    Returns the sums from which `camera_optimization.learn` optimises the view.
     """
     count = len(sums)
-    rates = Rates(
-        **{name: float(planned[f"{name}_rate"]) for name in Rates._fields if not name.endswith("_penalty")},
-        opacity_penalty=float(planned["opacity_penalty"]) / max(count, 1),
-        scale_penalty=float(planned["scale_penalty"]) / max(3 * count, 1),
+    rates = StepSizes(
+        **{
+            name: float(scheduled[f"{name}_lr"])
+            for name in StepSizes._fields
+            if not name.endswith("_penalty")
+        },
+        opacity_penalty=float(scheduled["opacity_penalty"]) / max(count, 1),
+        scale_penalty=float(scheduled["scale_penalty"]) / max(3 * count, 1),
     )
-    active = active_coefficients(tables[0], planned["sh_degree"])
+    active = active_coefficients(tables[0], scheduled["sh_degree"])
     view_sums = np.zeros((job_count(count, ROWS_PER_JOB), WIDTH), np.float32)
-    run(_update, len(view_sums), *tables, moving, statistics, view, active, rates, splats, sums, view_sums)
+    run(
+        _update,
+        len(view_sums),
+        *tables,
+        moving,
+        statistics,
+        view,
+        active,
+        rates,
+        splats,
+        sums,
+        view_sums,
+        bool(options.antialiased),
+        options.dilation,
+        frozen,
+    )
     return view_sums.sum(axis=0, dtype=np.float64)
 
 
@@ -117,7 +139,7 @@ def _adam_rows(
 
 @inline
 def _adam_motion(
-    column: Column, moving: Moving, first: int, count: int, drawn: Mask, grad: SlicedGrad, rates: Rates
+    column: Column, moving: Moving, first: int, count: int, drawn: Mask, grad: SlicedGrad, rates: StepSizes
 ) -> None:
     grads, paces, width = local_floats(BLOCK_SIZE), local_floats(BLOCK_SIZE), column[0].shape[1]
     write_motion_grad(column[0], moving, first, count, drawn, grad, grads, paces)
@@ -125,17 +147,17 @@ def _adam_motion(
         paces[at] *= rates.times
         paces[at + 1] *= rates.lifetimes
         for index in range(2, width):
-            paces[at + index] *= rates.travel if index < 2 + 3 * moving.terms else rates.turning
+            paces[at + index] *= rates.translation if index < 2 + 3 * moving.terms else rates.rotation_terms
     for at in range(0, count * width, WIDTH):
         pace = load(paces, at)
         adam(column, first * width + at, count * width - at, load(grads, at), pace, pace)
 
 
 @inline
-def _add_statistics(statistics: np.ndarray, first: int, count: int, pull: Lanes, weight: Lanes) -> None:
-    pulls, weights, views, unused = load_rows(statistics, first, count, 4)
+def _add_statistics(statistics: np.ndarray, first: int, count: int, absgrad: Lanes, weight: Lanes) -> None:
+    absgrads, weights, views, unused = load_rows(statistics, first, count, 4)
     views += where(weight > 0.0, 1.0, 0.0)
-    store_rows(statistics, first, count, (pulls + pull, weights + weight, views, unused))
+    store_rows(statistics, first, count, (absgrads + absgrad, weights + weight, views, unused))
 
 
 @kernel
@@ -147,13 +169,16 @@ def _update(
     statistics: np.ndarray,
     view: np.ndarray,
     active: int,
-    rates: Rates,
+    rates: StepSizes,
     splats: SplatArrays,
     sums: np.ndarray,
     view_sums: np.ndarray,  # [jobs, 16] zero on entry
+    antialiased: bool,
+    dilation: float,
+    frozen: int,
 ) -> None:
     lens, one = read_lens(view), lanes(1.0)
-    encoded, antialiased = np.bool_(True), np.bool_(False)
+    encoded = np.bool_(True)
     basis, unclamped_grad = local_floats(BASIS_SIZE), local_floats(COLORS_SIZE)
     coming_rows = local_integers(COMING_SIZE)
     means, scales = (table.means, moments.means), (table.scales, moments.scales)
@@ -172,10 +197,10 @@ def _update(
             for row in range(first + _ROWS_AHEAD, first + _ROWS_AHEAD + WIDTH):
                 prefetch(sums, row * WIDTH)
             summed = load_rows(sums, first, count, WIDTH)
-            _add_statistics(statistics, first, count, summed[PULL], summed[WEIGHT])
+            _add_statistics(statistics, first, count, summed[ABSGRAD], summed[WEIGHT])
 
             body = read_body(table, moving, first, count, encoded)
-            footprint = footprint_of(body, lens, view)
+            footprint = footprint_of(body, lens, view, dilation)
             grad, _, x_grad, y_grad = footprint_grad(
                 body, lens, footprint, summed[:FEATURES_GRAD], encoded, antialiased
             )
@@ -192,6 +217,10 @@ def _update(
             added = totals(only(shown, torque) + only(shown, grad.mean) + only(shown, log_gain_grad))
             store(view_sums, job * WIDTH, load(view_sums, job * WIDTH) + added)
 
+            if first < frozen:
+                radii = where(lane_numbers() >= lanes(float(frozen - first)), radii, 0.0)
+                shown = radii > 0.0
+                drawn = bits(shown)
             mean_grad = grad.mean
             if active > 1:
                 by_direction = direction_grad(table.sh, first, drawn, active, direction, unclamped_grad)

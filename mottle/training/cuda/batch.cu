@@ -1,25 +1,12 @@
-// `--batch`: gradients add up over views, and Adam then steps on their mean. training/batch.py has the rules.
+// Adam on the mean of gradients that were summed over a batch of views. training/optim/adam.py has the rules.
 //
 // Settings: those of update.cuh.
 #include "training/cuda/update.cuh"
 
 struct Batch {  // all zero between batches
-  Columns sums;
-  int* views;  // that drew each row
+  Columns sums;  // null for a column that Adam has taken already
+  int* views;    // that drew each row
 };
-
-// In place of `update`.
-extern "C" __global__ void __launch_bounds__(kThreads) accumulate(
-    Columns values, Batch batch, float* __restrict__ statistics, const Control* __restrict__ control,
-    float* correction_sums, const i64* pairs, i64 capacity, const int* __restrict__ radii,
-    const float* __restrict__ colors, GeometryGrad* __restrict__ geometry_grad,
-    float* __restrict__ colors_grad) {
-  if (control->fault_after(*pairs, capacity)) return;
-  auto sums = [&] { return Accumulate{batch.sums}; };
-  if (pass_back(sums, values, statistics, control, correction_sums, radii, colors, geometry_grad,
-                colors_grad))
-    batch.views[i64(blockIdx.x) * kThreads + threadIdx.x] += 1;
-}
 
 // Hands Adam the means, and clears the sums.
 struct AdamOnMeans {
@@ -29,6 +16,7 @@ struct AdamOnMeans {
 
   template <Column kColumn, int N>
   __device__ void apply(i64 row_start, int first) const {
+    if (!sums.of[kColumn]) return;
     Floats<N> mean = load<N>(sums.of[kColumn] + row_start + first);
 #pragma unroll
     for (float& value : mean.at) value *= per_view;
@@ -37,6 +25,7 @@ struct AdamOnMeans {
   }
 
   __device__ void apply_motion(i64 at, MotionPart part, float, float unit) const {
+    if (!sums.of[kMotion]) return;
     adam.apply_motion(at, part, per_view * sums.of[kMotion][at], unit);
     sums.of[kMotion][at] = 0;
   }
@@ -55,13 +44,13 @@ extern "C" __global__ void __launch_bounds__(kThreads) apply_batch(Columns value
 
   // Each view that drew the row adds the penalties once.
   float root = sqrtf(size), per_view = 1.f / size;
-  Adam adam = {values, moments, control->plan, views * per_view / control->rows, 1, 1, kEpsilon / root};
+  Adam adam = {values, moments, control->schedule, views * per_view / control->rows, 1, 1, kEpsilon / root};
   for (int view = 0; view < size; ++view) adam.beta1 *= kBeta1, adam.beta2 *= kBeta2;
 #pragma unroll
-  for (float& rate : adam.plan.rates) rate *= root;
+  for (float& rate : adam.schedule.rates) rate *= root;
 #pragma unroll
-  for (float& rate : adam.plan.motion_rates) rate *= root;
-  adam.plan.harmonics_rate *= root;
+  for (float& rate : adam.schedule.motion_rates) rate *= root;
+  adam.schedule.harmonics_lr *= root;
   const AdamOnMeans sink = {adam, batch.sums, per_view};
 
   if (views > 0) {
@@ -72,7 +61,7 @@ extern "C" __global__ void __launch_bounds__(kThreads) apply_batch(Columns value
       Slice(values, row, 0).pass_back(sink, row, {}, {}, 0);  // for the units of the rates
   }
   constexpr int kPieces = kShValues / kShPiece;
-  int active_values = 3 * (adam.plan.sh_degree + 1) * (adam.plan.sh_degree + 1);
+  int active_values = 3 * (adam.schedule.sh_degree + 1) * (adam.schedule.sh_degree + 1);
   for (int piece = lane_index(); piece < kWarp * kPieces; piece += kWarp) {
     int lane = piece / kPieces, first = piece % kPieces * kShPiece;
     if (drawn_lanes >> lane & 1 && first < active_values)

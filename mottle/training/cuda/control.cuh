@@ -2,10 +2,10 @@
 #include "rasterizer/cuda/arrays.cuh"
 #include "training/cuda/photo.cuh"
 
-struct PlanRow {  // training/step.py describes it
+struct ScheduleRow {  // training/problem.py describes it
   int view, sh_degree;
   float rates[kHarmonics + 1];  // of the harmonics, only the first coefficient
-  float harmonics_rate, opacity_penalty, scale_penalty, pose_rate, gain_rate, backdrop[3];
+  float harmonics_lr, opacity_penalty, scale_penalty, pose_lr, exposure_lr, backdrop[3];
   float motion_rates[4];  // by MotionPart
   int to_leader;
 };
@@ -14,14 +14,15 @@ enum Fault { kNoFault, kTooManyPairs, kLossNotFinite };
 
 struct Control {
   View view;  // from here to `loss`, all is of the step under way
-  float correction_sums[12];
+  float view_gradient[12];
   Wanted wanted;
   int rows, width, height;
-  PlanRow plan;
+  ScheduleRow schedule;
   float background[3];
   float loss;
 
-  int first_step;  // the step that the first lent photo is for
+  int frozen;      // the first so many rows do not change
+  int begun;  // of the lent photos and rows of the schedule; a step that is held back takes its own too
   int step;        // steps completed
   int fault;       // stays until the host clears it; meanwhile steps change nothing and are not counted
   float loss_sum;  // since the host last cleared it

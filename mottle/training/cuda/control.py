@@ -8,26 +8,32 @@ import torch
 from torch import Tensor
 
 from mottle.rasterizer.stages import VIEW_SIZE
-from mottle.training.step import PLAN_ROW, Pixels
+from mottle.training.optim.state import TrainingState
+from mottle.training.problem import SCHEDULE_ROW, Pixels
 
-MOST_PHOTOS = 256  # lent to the GPU at once
+MOST_STEPS = 256  # whose photos and rows of the schedule are lent to the GPU at once
 
 _CONTROL = np.dtype(
     [
         ("view", np.float32, VIEW_SIZE),
-        ("correction_sums", np.float32, 12),
-        ("wanted", np.uint8, 40),
+        ("view_gradient", np.float32, 12),
+        ("pixels", np.int64, 3),
+        ("background_change", np.float32, 3),
+        ("ssim_weight", np.float32),
         ("rows", np.int32),
         ("size", np.int32, 2),
-        ("plan", PLAN_ROW),
+        ("scheduled", SCHEDULE_ROW),
         ("background", np.float32, 3),
         ("loss", np.float32),
-        ("first_step", np.int32),
+        ("frozen", np.int32),
+        ("begun", np.int32),
         ("step", np.int32),
         ("fault", np.int32),
         ("loss_sum", np.float32),
         ("most_pairs", np.int64),
-        ("photos", np.int64, (MOST_PHOTOS, 3)),  # not in the struct; here to travel in the same copy
+        # These two are not in the struct, and are here to travel in the same copy.
+        ("photos", np.int64, (MOST_STEPS, 3)),
+        ("schedule", SCHEDULE_ROW, MOST_STEPS),
     ],
     align=True,
 )
@@ -44,40 +50,38 @@ class Control:
 
     def __init__(self, device: torch.device) -> None:
         self.memory = torch.zeros(_CONTROL.itemsize, dtype=torch.uint8, device=device)
-        self.view = self._from("view").view(torch.float32)
-        self.correction_sums = self._from("correction_sums")
-        self.wanted = self._from("wanted")
-        self.live = self._from("rows")
-        self.sh_degree = self._from("plan")[_offset(PLAN_ROW, "sh_degree") :]
-        self.background = self._from("background")
-        self.loss = self._from("loss")
-        self.photos = self._from("photos")
+        self.view, self.view_gradient = self._field("view"), self._field("view_gradient")[:9]
+        self.background, self.loss = self._field("background"), self._field("loss")
+        self.step, self.fault = self._field("step", torch.int32), self._field("fault", torch.int32)
+        self.live, self.wanted = self._field("rows", torch.int32), self._field("pixels", torch.int64)
+        self.loss_settings = self.memory[_offset("background_change") : _offset("rows")].view(torch.int64)
+        self.view_index, self.sh_degree = self._field("scheduled", torch.int32)[:2].split(1)
+        self.photos, self.schedule = self._field("photos"), self._field("schedule")
 
-    def start(self, step: int, rows: int, photos: Sequence[Pixels]) -> None:
-        """Set the step, the count and the coming steps' photos, and clear the fault and the sums."""
+    def start(
+        self, state: TrainingState, ssim_weight: float, schedule: np.ndarray, photos: Sequence[Pixels]
+    ) -> None:
+        """Set the step, the count and the coming steps' inputs, and clear the fault and the sums."""
         fields = np.zeros(1, _CONTROL)
-        fields["first_step"], fields["step"], fields["rows"] = step, step, rows
+        fields["step"], fields["rows"] = state.step, state.count
+        fields["frozen"], fields["ssim_weight"] = state.frozen, ssim_weight
         fields["photos"][0, : len(photos)] = [addresses(photo) for photo in photos]
+        fields["schedule"][0, : len(schedule)] = schedule
         self.memory.copy_(torch.from_numpy(fields.view(np.uint8)))
-
-    def set_step(self, view: np.ndarray, planned: np.void, rows: int) -> None:
-        """In place of the kernel that begins a step, for a caller that has drawn and scored it itself."""
-        fields = np.zeros(1, _CONTROL)
-        fields["view"], fields["plan"], fields["rows"] = view, planned, rows
-        self.memory.copy_(torch.from_numpy(fields.view(np.uint8)), non_blocking=True)
 
     def read(self) -> np.void:
         """Wait for the queued steps, and return the struct."""
         return self.memory.cpu().numpy().copy().view(_CONTROL)[0]
 
-    def _from(self, field: str) -> Tensor:
-        return self.memory[_offset(_CONTROL, field) :]
+    def _field(self, name: str, dtype: torch.dtype = torch.float32) -> Tensor:
+        """Autograd does not take a write to one field for a change of another, since each counts its own."""
+        return self.memory[_offset(name) :][: _CONTROL[name].itemsize].view(dtype).data
 
 
 def addresses(photo: Pixels) -> list[int]:
     return [0 if layer is None else layer.data_ptr() for layer in photo]
 
 
-def _offset(struct: np.dtype, field: str) -> int:
-    assert struct.fields is not None
-    return struct.fields[field][1]
+def _offset(field: str) -> int:
+    assert _CONTROL.fields is not None
+    return _CONTROL.fields[field][1]

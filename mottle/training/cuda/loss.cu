@@ -7,8 +7,7 @@
 //
 // In each, a thread slides along a run of outputs, so that it loads an input once for up to 11 products.
 //
-// Settings: kThreads, kLayered (photos may have alpha and masks), kSide, kRadius, kWindow(i), kSsimWeight,
-// kC1, kC2.
+// Settings: kThreads, kLayered (photos may have alpha and masks), kSide, kRadius, kWindow(i), kC1, kC2.
 #include "rasterizer/cuda/arrays.cuh"
 #include "training/cuda/photo.cuh"
 
@@ -49,7 +48,7 @@ __device__ inline Similarity similarity(const float (&means)[4]) {
           2 * a * over_c * over_d};
 }
 
-// One value of the image and of the photo, as `comparable` in losses.py makes them.
+// One value of the image and of the photo, as `comparable` in metrics/images.py makes them.
 struct Sample {
   float drawn, wanted;
   bool has_gradient;
@@ -85,7 +84,7 @@ extern "C" __global__ void __launch_bounds__(kThreads) photometric_loss(const fl
   const int channel = blockIdx.x % 3, left = blockIdx.x / 3 * kSide, top = blockIdx.y * kSide;
   if (left >= width || top >= height) return;
   const Pixels photo = target->pixels;
-  const float background_change = target->background_change[channel];
+  const float background_change = target->background_change[channel], ssim_weight = target->ssim_weight;
   auto inside = [=](int x, int y) { return u32(x) < u32(width) && u32(y) < u32(height); };
   auto sample = [&](int x, int y) {
     return Sample(image, photo, background_change, inside(x, y), i64(y) * width + x, channel);
@@ -127,7 +126,7 @@ extern "C" __global__ void __launch_bounds__(kThreads) photometric_loss(const fl
       bool counted = inside(left + column - kRadius, top + row - kRadius);
       Similarity s = counted ? similarity(run.at[i]) : Similarity{};
       if (counted && u32(column - kRadius) < kSide && u32(row - kRadius) < kSide)
-        sum += kSsimWeight * (1 - s.ssim);
+        sum += ssim_weight * (1 - s.ssim);
       auto& to = shared.later.derivatives;
       to[0][row][column] = s.by_mean, to[1][row][column] = s.by_squares, to[2][row][column] = s.by_product;
     }
@@ -162,10 +161,10 @@ extern "C" __global__ void __launch_bounds__(kThreads) photometric_loss(const fl
     if (!inside(left + column, top + first + i)) continue;
     Sample s = sample(left + column, top + first + i);
     float by_ssim = run.at[i][0] + 2 * s.drawn * run.at[i][1] + s.wanted * run.at[i][2];
-    float slope = (1 - kSsimWeight) * ((s.drawn > s.wanted) - (s.drawn < s.wanted)) - kSsimWeight * by_ssim;
+    float slope = (1 - ssim_weight) * ((s.drawn > s.wanted) - (s.drawn < s.wanted)) - ssim_weight * by_ssim;
     gradient[(i64(top + first + i) * width + left + column) * 3 + channel] =
         s.has_gradient ? per_value * slope : 0;
-    sum += (1 - kSsimWeight) * fabsf(s.drawn - s.wanted);
+    sum += (1 - ssim_weight) * fabsf(s.drawn - s.wanted);
   }
   sum = block_sum<kThreads>(sum);
   if (threadIdx.x == 0) atomicAdd(loss, sum * per_value);

@@ -11,7 +11,7 @@ from mottle.gpu.source import Source
 from mottle.metrics import images
 from mottle.rasterizer.cuda.extent import Extent
 from mottle.training.cuda.control import addresses
-from mottle.training.step import Pixels
+from mottle.training.problem import Pixels
 
 _THREADS, _SIDE = 256, 32
 
@@ -25,16 +25,19 @@ def loss_kernel(layered: bool) -> Kernel:
         kSide=_SIDE,
         kRadius=images.WINDOW_RADIUS,
         kWindow=images.WINDOW,
-        kSsimWeight=images.SSIM_WEIGHT,
         kC1=images.SSIM_C1,
         kC2=images.SSIM_C2,
     )
     return Kernel(source, "photometric_loss", _THREADS)
 
 
-def wanted_for(photo: Pixels, background_change: Sequence[float] = (0.0, 0.0, 0.0)) -> Tensor:
+def wanted_for(
+    photo: Pixels,
+    background_change: Sequence[float] = (0.0, 0.0, 0.0),
+    ssim_weight: float = images.SSIM_WEIGHT,
+) -> Tensor:
     """A `Wanted` of photo.cuh. The photo must outlive it."""
-    change = torch.tensor([*background_change, 0], dtype=torch.float32).view(torch.int64)
+    change = torch.tensor([*background_change, ssim_weight], dtype=torch.float32).view(torch.int64)
     return torch.cat([torch.tensor(addresses(photo)), change]).to(photo.color.device, non_blocking=True)
 
 

@@ -1,7 +1,8 @@
-// The backward pass of projection as training takes it, and the sink that applies Adam at once.
+// The sinks of the backward pass of projection, and what that pass reads of the backward blend.
 //
-// Settings: kThreads, and those of adam.cuh and rasterizer/cuda/project.cu.
+// Settings: kThreads, kPlanar (the splats have planes), and those of adam.cuh, rasterizer/cuda/project.cu and plane.cuh.
 #include "rasterizer/cuda/gradient_sink.cuh"
+#include "rasterizer/cuda/plane.cuh"
 #include "training/cuda/adam.cuh"
 #include "training/cuda/control.cuh"
 
@@ -16,7 +17,7 @@ __device__ inline void add_over_warp(float* sums, Vector a, Vector b, Vector c) 
 
 struct Adam {
   Columns values, moments;
-  PlanRow plan;
+  ScheduleRow schedule;
   float per_row;  // the penalties are on means over all rows
   float beta1 = kBeta1, beta2 = kBeta2, epsilon = kEpsilon;
 
@@ -27,10 +28,10 @@ struct Adam {
 #pragma unroll
     for (int i = 0; i < N; ++i) {
       float g = gradient.at[i];
-      if (kColumn == kScales) g += plan.scale_penalty * per_row / 3 * expf(value.at[i]);
+      if (kColumn == kScales) g += schedule.scale_penalty * per_row / 3 * expf(value.at[i]);
       if (kColumn == kOpacities)
-        g += plan.opacity_penalty * per_row * sigmoid(value.at[i]) * sigmoid(-value.at[i]);
-      float rate = kColumn == kHarmonics && first + i >= 3 ? plan.harmonics_rate : plan.rates[kColumn];
+        g += schedule.opacity_penalty * per_row * sigmoid(value.at[i]) * sigmoid(-value.at[i]);
+      float rate = kColumn == kHarmonics && first + i >= 3 ? schedule.harmonics_lr : schedule.rates[kColumn];
       value.at[i] -= rate * adam_move(words.at[i], g, beta1, beta2, epsilon);
     }
     store<N>(values.of[kColumn] + at, value);
@@ -39,40 +40,69 @@ struct Adam {
 
   __device__ void apply_motion(i64 at, MotionPart part, float gradient, float unit) const {
     if (unit > 0)
-      values.of[kMotion][at] -= plan.motion_rates[part] * unit *
+      values.of[kMotion][at] -= schedule.motion_rates[part] * unit *
                                 adam_move(moments.of[kMotion][at], gradient, beta1, beta2, epsilon);
   }
 };
 
-// One thread per Gaussian. Only drawn rows are touched, and their gradients are cleared for the next step.
-// Returns whether the thread's own was drawn.
-template <class MakeSink>
-__device__ inline bool pass_back(MakeSink make_sink, const Columns& values, float* __restrict__ statistics,
-                                 const Control* __restrict__ control, float* correction_sums,
-                                 const int* __restrict__ radii, const float* __restrict__ colors,
-                                 GeometryGrad* __restrict__ geometry_grad, float* __restrict__ colors_grad) {
-  i64 row = i64(blockIdx.x) * kThreads + threadIdx.x;
-  bool drawn = row < control->rows && radii[row] > 0;
-  if (!__any_sync(kAllLanes, drawn)) return false;
-  RowGrad given = {};
-  Vector log_gain_grad = {};
-  if (drawn) {
-    given.geometry = geometry_grad[row];
-    Floats<4> color = load<4>(colors + 4 * row);
-    given.color = unclamped_part(color, load<4>(colors_grad + 4 * row));
-    log_gain_grad = given.color * vector_at(color.at);
-    Floats<4> sums = load<4>(statistics + 4 * row);
-    if (given.geometry.weight > 0) {
-      geometry_grad[row] = {};
-      store<4>(colors_grad + 4 * row, {});
-      store<4>(statistics + 4 * row, {{sums.at[0] + given.geometry.depth_or_pull,
-                                       sums.at[1] + given.geometry.weight, sums.at[2] + 1, 0}});
+struct Destinations {  // `Sink` of pipeline/stages.py; any pointer may be null
+  Columns sums, extra;
+  int* views;
+};
+
+// Chooses for each column between Adam and a sum, and adds the hooks' gradient first.
+struct OpenSink {
+  Adam adam;
+  Destinations to;
+  i64 frozen;
+
+  template <Column kColumn, int N>
+  __device__ void apply(i64 row_start, int first, Floats<N> gradient) const {
+    if (row_start < frozen * (kColumn == kHarmonics ? kShValues : N)) return;
+    if (to.extra.of[kColumn]) {
+      Floats<N> extra = load<N>(to.extra.of[kColumn] + row_start + first);
+#pragma unroll
+      for (int i = 0; i < N; ++i) gradient.at[i] += finite_or_zero(extra.at[i]);
     }
+    if (to.sums.of[kColumn])
+      Accumulate{to.sums}.apply<kColumn, N>(row_start, first, gradient);
+    else
+      adam.apply<kColumn, N>(row_start, first, gradient);
   }
-  const PlanRow& plan = control->plan;
-  PoseGrad pose =
-      project_grad_into<kThreads>(make_sink(), values, control->view, plan.sh_degree, row, drawn, given);
-  if (plan.pose_rate > 0 || plan.gain_rate > 0)
-    add_over_warp(correction_sums, pose.torque, pose.force, log_gain_grad);
-  return drawn;
+
+  __device__ void apply_motion(i64 at, MotionPart part, float gradient, float unit) const {
+    if (at < frozen * kMotionValues) return;
+    if (to.extra.of[kMotion]) gradient += finite_or_zero(to.extra.of[kMotion][at]);
+    if (to.sums.of[kMotion])
+      to.sums.of[kMotion][at] += gradient;
+    else
+      adam.apply_motion(at, part, gradient, unit);
+  }
+};
+
+// What the backward blend sums for each splat.
+template <bool kIsPlanar>
+struct SumsOfBlend {
+  using Type = GeometryGrad;
+};
+template <>
+struct SumsOfBlend<true> {
+  using Type = PlanarGrad;
+};
+using SplatGrad = SumsOfBlend<kPlanar>::Type;
+
+__device__ inline void read_gradient(const GeometryGrad& g, const Columns&, i64, const View&, RowGrad& given) {
+  given.geometry = g;
+}
+
+// A surfel's covariance has its gradient by way of its plane.
+__device__ inline void read_gradient(const PlanarGrad g, const Columns& values, i64 row, const View& view,
+                                     RowGrad& given) {
+  given.geometry = {g.x, g.y, kSurfels ? 0 : g.xx, kSurfels ? 0 : g.xy, kSurfels ? 0 : g.yy, g.log_opacity, g.absgrad, g.weight};
+  given.depth = g.depth;
+  Projection p(values, row, view);
+  PlaneRowGrad plane(p, view, g);
+  given.mean = plane.mean, given.scale = plane.scale, given.rotation = plane.rotation;
+  given.torque = cross(p.mean - vector_at(view.position), plane.mean) + cross(plane.axes.row0, p.camera.row0) +
+                 cross(plane.axes.row1, p.camera.row1) + cross(plane.axes.row2, p.camera.row2);
 }

@@ -6,15 +6,15 @@ from typing import NamedTuple
 from mottle.datasets.capture import Capture
 from mottle.errors import InputError
 from mottle.scene.camera import Camera
+from mottle.training.data.layout import is_rig
 from mottle.training.paging.blocks.partition import blocks_per_view
-from mottle.training.rig.layout import is_rig
-from mottle.training.rig.stretches import stretch_count
+from mottle.training.paging.time_windows import window_count
 from mottle.training.settings import TrainSettings
 
 
 class Kind(NamedTuple):
     motion: str = "none"  # as in the settings, but never "auto"
-    long_clip: bool = False  # only a stretch of it is on the device at a time
+    long_clip: bool = False  # only a time window of it is on the device at a time
     one_camera: bool = False  # that moves, in a moving scene
     blocks_per_view: float = 1.0  # with --blocks; each needs steps of its own
 
@@ -35,5 +35,5 @@ def kind_of(capture: Capture, cameras: Sequence[Camera], motion: str, settings: 
         return Kind(blocks_per_view=blocks_per_view(cameras, capture.points, settings.blocks))
     if is_rig(cameras):
         frames = len({camera.time for camera in cameras})
-        return Kind("linear" if motion == "auto" else motion, long_clip=stretch_count(frames) > 1)
+        return Kind("linear" if motion == "auto" else motion, long_clip=window_count(frames) > 1)
     return Kind("fourier" if motion == "auto" else motion, one_camera=True)

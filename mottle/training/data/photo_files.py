@@ -11,18 +11,18 @@ from torch import Tensor
 from mottle.datasets.photos import Photo
 from mottle.errors import InputError
 from mottle.files import cache_folder
-from mottle.training.step import Pixels
+from mottle.training.problem import Pixels
 
 
-class Shape(NamedTuple):
+class PhotoShape(NamedTuple):
     height: int
     width: int
     alpha: bool
     keep: bool
 
     @staticmethod
-    def of(photo: Photo) -> "Shape":
-        return Shape(
+    def of(photo: Photo) -> "PhotoShape":
+        return PhotoShape(
             photo.color.shape[0], photo.color.shape[1], photo.alpha is not None, photo.keep is not None
         )
 
@@ -48,7 +48,7 @@ def solid_share_of(photo: Photo) -> float:
 
 
 class Filed(NamedTuple):
-    shape: Shape
+    shape: PhotoShape
     solid_share: float
     file: "PhotoFile"
     offset: int
@@ -60,7 +60,7 @@ class PhotoFile:
 
     def append(self, photo: Photo) -> Filed:
         """Before anything is read."""
-        filed = Filed(Shape.of(photo), solid_share_of(photo), self, self._size)
+        filed = Filed(PhotoShape.of(photo), solid_share_of(photo), self, self._size)
         with writing_cache():
             self._file.write(packed(photo).data)
             self._file.flush()

@@ -10,9 +10,17 @@ import torch
 
 from mottle.datasets.photos import Photo
 from mottle.files import cache_folder
+from mottle.gpu import graph
 from mottle.scene.camera import Camera
-from mottle.training.data.photo_files import Filed, PhotoFile, Shape, packed, solid_share_of, writing_cache
-from mottle.training.step import Pixels
+from mottle.training.data.photo_files import (
+    Filed,
+    PhotoFile,
+    PhotoShape,
+    packed,
+    solid_share_of,
+    writing_cache,
+)
+from mottle.training.problem import Pixels
 
 _READERS = 8  # one thread cannot read as fast as a GPU trains
 _MOST_PER_BATCH = 48
@@ -30,7 +38,7 @@ class PhotoStore:
         The store takes over the files of photos that are on disk already.
         """
         self._device = device
-        self._shapes: list[Shape] = []
+        self._shapes: list[PhotoShape] = []
         self._resident: dict[int, Pixels] = {}
         self._filed: dict[int, Filed] = {}
         self._files: dict[int, PhotoFile] = {}  # its own, one for each reader
@@ -41,7 +49,7 @@ class PhotoStore:
         room = budget - for_slots
         self.solid_share = 0.0  # the photos' mean share that is neither transparent nor masked out
         for view, photo in enumerate(photos):
-            shape = photo.shape if isinstance(photo, Filed) else Shape.of(photo)
+            shape = photo.shape if isinstance(photo, Filed) else PhotoShape.of(photo)
             self._shapes.append(shape)
             self.solid_share += photo.solid_share if isinstance(photo, Filed) else solid_share_of(photo)
             fits = shape.size <= room
@@ -56,8 +64,34 @@ class PhotoStore:
                 self._filed[view] = self._file_for(view).append(photo)
         self.solid_share /= len(cameras)
         if self.streamed:
-            slot_size = max(self._shapes[view].size for view in self._filed.keys() - self._resident)
-            self._stream = _Stream(min(for_slots // (2 * slot_size), _MOST_PER_BATCH), slot_size, device)
+            self._start_stream(for_slots)
+
+    def evict(self) -> bool:
+        """Keep only room for two photos on the device. Returns whether that freed any memory."""
+        sizes = [shape.size for shape in self._shapes]
+        held = sum(sizes[view] for view in self._resident) + (
+            self._stream.slots.numel() if self._stream else 0
+        )
+        if held <= 2 * max(sizes):
+            return False
+        self._stop_stream()
+        for view, pixels in [*self._resident.items()]:
+            if view not in self._filed:
+                photo = Photo._make(None if layer is None else layer.cpu().numpy() for layer in pixels)
+                self._filed[view] = self._file_for(view).append(photo)
+            del self._resident[view]
+        self._start_stream(2 * max(sizes))
+        return True
+
+    def _start_stream(self, room: int) -> None:
+        slot_size = max(self._shapes[view].size for view in self._filed.keys() - self._resident)
+        self._stream = _Stream(min(room // (2 * slot_size), _MOST_PER_BATCH), slot_size, self._device)
+
+    def _stop_stream(self) -> None:
+        if self._stream:
+            self._stream.loader.shutdown()
+            self._stream.readers.shutdown()
+        self._stream = None
 
     @property
     def streamed(self) -> int:
@@ -99,9 +133,7 @@ class PhotoStore:
         return photos[first : first + stop - start]
 
     def close(self) -> None:
-        if self._stream:
-            self._stream.loader.shutdown()
-            self._stream.readers.shutdown()
+        self._stop_stream()
         for file in {filed.file for filed in self._filed.values()}:
             file.close()
 
@@ -158,7 +190,7 @@ class _Stream:
             self.pinned = torch.empty(batch, slot_size, dtype=torch.uint8, pin_memory=True)
             # A priority of its own keeps it apart from the pooled streams on which graphs are recorded.
             self.copies = torch.cuda.Stream(device, priority=-1)
-            torch.cuda.synchronize(device)  # earlier work may have used the slots' memory
+            graph.synchronize(device)  # earlier work may have used the slots' memory
 
     def copying(self) -> AbstractContextManager[object]:
         return nullcontext() if self.copies is None else torch.cuda.stream(self.copies)

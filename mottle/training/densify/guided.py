@@ -9,12 +9,12 @@ from torch import Tensor
 
 from mottle.scene.gaussians import Gaussians
 from mottle.scene.rotations import matrix_from_quaternion
-from mottle.training.densify.strategy import Change, Event, Strategy, best, in_world, living
+from mottle.training.densify.strategy import Change, Densification, Strategy, best, in_world, living
 from mottle.training.optim.schedule import MIDDLE_STEPS, SHORT_STEPS
 from mottle.training.optim.state import TrainingState
 
 _MOST_DISTANCES = 500_000  # from a Gaussian to a camera, in one event
-_PATIENT = {  # the children are those of Improved-GS (Deng et al. 2025)
+_LONG_SCHEDULE = {  # the children are those of Improved-GS (Deng et al. 2025)
     "child_offset": 1.35,
     "child_length": 0.55,
     "child_width": 0.89,
@@ -25,7 +25,7 @@ _PATIENT = {  # the children are those of Improved-GS (Deng et al. 2025)
 
 @dataclass(frozen=True)
 class Guided(Strategy):
-    # A Gaussian's chance to split is (pull / views^view_power)^sharpness. The plain sum over views
+    # A Gaussian's chance to split is (absgrad / views^view_power)^sharpness. The plain sum over views
     # starves what few photos see, and the mean overfits it.
     view_power: float = 0.5
     sharpness: float = 4.0
@@ -43,8 +43,8 @@ class Guided(Strategy):
     child_width: float = 0.83
     child_opacity: float = 0.85
 
-    def paced(self, steps: int, patience: float) -> "Guided":
-        """Longer runs grow later and less often. Patient ones make fainter children, farther apart."""
+    def paced(self, steps: int, long_schedule: float) -> "Guided":
+        """Longer runs densify later and less often. A long schedule makes fainter children, farther apart."""
         length = float(np.interp(math.log(max(steps, 1)), np.log([SHORT_STEPS, MIDDLE_STEPS]), [0, 1]))
         schedule = replace(
             self.schedule,
@@ -53,15 +53,15 @@ class Guided(Strategy):
             shortest_interval=max(self.schedule.shortest_interval, round(1.3 * math.sqrt(steps))),
         )
         changes = {
-            name: getattr(self, name) + patience * (value - getattr(self, name))
-            for name, value in _PATIENT.items()
+            name: getattr(self, name) + long_schedule * (value - getattr(self, name))
+            for name, value in _LONG_SCHEDULE.items()
         }
         return replace(self, schedule=schedule, **changes)
 
-    def change(self, state: TrainingState, event: Event) -> Change:
+    def change(self, state: TrainingState, event: Densification) -> Change:
         kept = living(state.gaussians)
         kept[self._too_light(state)] = False
-        kept[self._too_close(state, kept, event.survey.viewpoints)] = False
+        kept[self._too_close(state, kept, event.scene.viewpoints)] = False
         parents = self._choose_parents(state, kept, event)
         kept[parents] = False
         return Change(kept, self.split(state.gaussians[parents]))
@@ -86,13 +86,16 @@ class Guided(Strategy):
         offsets = ((viewpoints - gaussians.means[rows, None])[..., None] * axes[:, None]).sum(dim=2)
         return rows[offsets.norm(dim=2).amin(dim=1) < self.least_clearance]
 
-    def _choose_parents(self, state: TrainingState, kept: Tensor, event: Event) -> Tensor:
+    def _choose_parents(self, state: TrainingState, kept: Tensor, event: Densification) -> Tensor:
         """Rows drawn without replacement."""
-        scores = state.statistic("pull") / state.statistic("views").clamp_min(1) ** self.view_power
+        scores = state.statistic("absgrad") / state.statistic("views").clamp_min(1) ** self.view_power
         noise = torch.empty_like(scores).exponential_(generator=event.generator).clamp_min(1e-20)
         eligible = kept & (scores > 0) & scores.isfinite()
         return best(
-            self.sharpness * scores.log() - noise.log(), eligible, event.most - state.total(kept), state.ranks
+            self.sharpness * scores.log() - noise.log(),
+            eligible,
+            event.budget - state.total(kept),
+            state.ranks,
         )
 
     def split(self, parents: Gaussians) -> tuple[Gaussians, Gaussians]:

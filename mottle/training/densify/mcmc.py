@@ -11,14 +11,14 @@ from mottle.scene.gaussians import Gaussians
 from mottle.training.densify.strategy import (
     MIN_OPACITY,
     Change,
-    DensitySchedule,
-    Event,
+    Densification,
+    DensificationSchedule,
     Strategy,
     in_world,
     living,
     normal_like,
 )
-from mottle.training.optim.schedule import Recipe
+from mottle.training.optim.schedule import Hyperparameters
 from mottle.training.optim.state import TrainingState
 
 _SAMPLE_SPACING, _SAMPLES = 0.5, 11  # standard deviations; the trapezoid rule is near exact for a bell
@@ -26,19 +26,19 @@ _SAMPLE_SPACING, _SAMPLES = 0.5, 11  # standard deviations; the trapezoid rule i
 
 @dataclass(frozen=True)
 class Mcmc(Strategy):
-    schedule: DensitySchedule = DensitySchedule(stop=0.8)
+    schedule: DensificationSchedule = DensificationSchedule(stop=0.8)
     stir_every: ClassVar[int] = 10  # the paper adds noise at every step, which would touch every row
     penalty: float = 0.01  # on the mean opacity, and on the mean scale
     noise: float = 80.0  # per step, times the covariance over the extent
     final_noise_share: float = 0.01
 
-    def adapt(self, recipe: Recipe) -> Recipe:
-        return replace(recipe, opacity_penalty=self.penalty, scale_penalty=self.penalty)
+    def adapt(self, hyperparameters: Hyperparameters) -> Hyperparameters:
+        return replace(hyperparameters, opacity_penalty=self.penalty, scale_penalty=self.penalty)
 
-    def change(self, state: TrainingState, event: Event) -> Change:
+    def change(self, state: TrainingState, event: Densification) -> Change:
         kept = living(state.gaussians)
         chances = state.gaussians.opacities.where(kept, 0).double().clamp_min(1e-30 * kept)
-        wanted = state.ranks.share_of(event.most - state.total(kept), chances.sum())
+        wanted = state.ranks.share_of(event.budget - state.total(kept), chances.sum())
         if wanted <= 0:
             return Change(kept)
         chances = chances.cumsum(dim=0)
@@ -48,9 +48,9 @@ class Mcmc(Strategy):
         kept[sources] = False
         return Change(kept, (copies, copies[torch.repeat_interleave(extra)]))
 
-    def stir(self, gaussians: Gaussians, event: Event) -> None:
+    def stir(self, gaussians: Gaussians, event: Densification) -> None:
         """Nearly faded Gaussians wander, mostly along their long axes."""
-        size = self.noise * self.final_noise_share**event.done * math.sqrt(event.steps) / event.survey.extent
+        size = self.noise * self.final_noise_share**event.done * math.sqrt(event.steps) / event.scene.extent
         gate = (100 * (MIN_OPACITY - gaussians.opacities)).sigmoid()
         offsets = in_world(gaussians, gaussians.scales * normal_like(gaussians.means, event))
         gaussians.means.add_(size * gate[:, None] * offsets)

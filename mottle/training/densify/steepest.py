@@ -12,7 +12,7 @@ from torch import Tensor
 
 from mottle.scene.gaussians import Gaussians
 from mottle.training.densify.classic import SHRINKING, Classic
-from mottle.training.densify.strategy import Event, in_world
+from mottle.training.densify.strategy import Densification, in_world
 
 
 @dataclass(frozen=True)
@@ -20,11 +20,11 @@ class Steepest(Classic):
     least_gain: float = 1.5e-4  # over the photos' size; in that form it keeps step with `least_slope`
     child_offset: float = 0.7  # standard deviations
 
-    def worth_splitting(self, split_means: Tensor, event: Event) -> Tensor:
-        return lowest_eigenpair(split_means[:, 1:7])[0] < -self.least_gain / event.survey.size
+    def worth_splitting(self, split_means: Tensor, event: Densification) -> Tensor:
+        return lowest_eigenpair(split_means[:, 1:7])[0] < -self.least_gain / event.scene.size
 
     def split(
-        self, parents: Gaussians, large: Tensor, split_means: Tensor, event: Event
+        self, parents: Gaussians, large: Tensor, split_means: Tensor, event: Densification
     ) -> tuple[Gaussians, Gaussians]:
         offsets = in_world(parents, self.child_offset * lowest_eigenpair(split_means[:, 1:7])[1])
         halved = (1 - (1 - parents.opacities).sqrt()).logit(eps=1e-6)  # two of these blend to the parent's

@@ -1,4 +1,4 @@
-"""The interface between density control and its strategies."""
+"""The interface of a densification strategy, which adds and removes Gaussians."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -11,14 +11,14 @@ from torch import Tensor
 from mottle.scene.gaussians import Gaussians
 from mottle.scene.rotations import matrix_from_quaternion
 from mottle.training.distributed.ranks import ALONE, Ranks
-from mottle.training.optim.schedule import Recipe
+from mottle.training.optim.schedule import Hyperparameters
 from mottle.training.optim.state import TrainingState
 
 MIN_OPACITY = 0.005  # fainter Gaussians have faded for good
 
 
 @dataclass(frozen=True)
-class DensitySchedule:
+class DensificationSchedule:
     """Times are shares of the run."""
 
     start: float = 0.02
@@ -29,7 +29,7 @@ class DensitySchedule:
     most_growth: float = 0.3  # of the count, in one event
 
 
-class Survey(NamedTuple):
+class SceneInfo(NamedTuple):
     """What stays the same throughout a run."""
 
     extent: float  # of the scene
@@ -37,40 +37,47 @@ class Survey(NamedTuple):
     size: int  # the photos' longest side, in pixels
 
 
-class Event(NamedTuple):
-    most: int  # Gaussians that all ranks may have afterwards; a strategy need not prune to get down to it
+class Densification(NamedTuple):
+    """What a strategy is told each time that it runs."""
+
+    budget: int  # Gaussians that all ranks may have afterwards; a strategy need not prune to get down to it
     steps: int  # since the last event
     done: float  # share of the run
-    survey: Survey
+    scene: SceneInfo
     generator: torch.Generator  # on the state's device, keyed by the seed and the step
 
 
 class Change(NamedTuple):
+    """What a strategy decides. New Gaussians that are made from old ones inherit their attributes."""
+
     kept: Tensor  # [count] bool: the rows that stay, with their moments
     born: Sequence[Gaussians] = ()  # start with no history
 
 
 @dataclass(frozen=True)
 class Strategy(ABC):
-    """It holds no state of its own, so a resumed run needs only the checkpoint."""
+    """Decides which Gaussians go, and where new ones appear.
 
-    schedule: DensitySchedule = DensitySchedule()
+    It holds no state of its own, so a resumed run needs only the checkpoint.
+    """
+
+    schedule: DensificationSchedule = DensificationSchedule()
     needs_split_sums: ClassVar[bool] = False
     stir_every: ClassVar[int] = 0  # steps; zero for never
 
     @abstractmethod
-    def change(self, state: TrainingState, event: Event) -> Change:
+    def change(self, state: TrainingState, event: Densification) -> Change:
         """Decide from the statistics gathered since the last event. Rows must not move."""
 
-    def adapt(self, recipe: Recipe) -> Recipe:
-        """The recipe with the penalties that this strategy relies on."""
-        return recipe
+    def adapt(self, hyperparameters: Hyperparameters) -> Hyperparameters:
+        """The hyperparameters with the penalties that this strategy relies on."""
+        return hyperparameters
 
-    def paced(self, steps: int, patience: float) -> "Strategy":
-        """Fitted to the length of a static scene's run; see `Course.patience`."""
+    def paced(self, steps: int, long_schedule: float) -> "Strategy":
+        """Fitted to the length of a static scene's run; see `Setup.long_schedule`."""
         return self
 
-    def stir(self, gaussians: Gaussians, event: Event) -> None:  # noqa: B027
+    def stir(self, gaussians: Gaussians, event: Densification) -> None:  # noqa: B027
         """Change values in place, between events."""
 
 
@@ -97,5 +104,5 @@ def in_world(gaussians: Gaussians, offsets: Tensor) -> Tensor:
     return (matrix_from_quaternion(gaussians.rotations) * (gaussians.scales * offsets)[:, None, :]).sum(dim=2)
 
 
-def normal_like(values: Tensor, event: Event) -> Tensor:
+def normal_like(values: Tensor, event: Densification) -> Tensor:
     return torch.empty_like(values).normal_(generator=event.generator)

@@ -14,7 +14,7 @@ from mottle.datasets.capture import View
 from mottle.datasets.photos import Photo
 from mottle.errors import InputError
 from mottle.files import cache_folder
-from mottle.training.data.photo_files import Filed, PhotoFile, Shape, writing_cache
+from mottle.training.data.photo_files import Filed, PhotoFile, PhotoShape, writing_cache
 from mottle.training.distributed.ranks import Ranks
 
 # Windows cannot remove an open file, but it does so itself once all who opened it in this way have ended.
@@ -42,7 +42,7 @@ def filed_together(
         view, rank, offset, height, width, alpha, keep = map(int, numbers)
         if rank in files:
             filed[view] = Filed(
-                Shape(height, width, bool(alpha), bool(keep)), solid_share, files[rank], offset
+                PhotoShape(height, width, bool(alpha), bool(keep)), solid_share, files[rank], offset
             )
     if len(filed) == len(views):
         return [filed[view] for view in range(len(views))]

@@ -1,10 +1,8 @@
-// Divides a picture among ranks, and moves splats and pixels to and from the buffers that they exchange.
-// strips.py defines the division, and cuda_step.py launches these in order. A band is one row of tiles.
+// Divides a picture among ranks, and moves splats to and from the buffers that they exchange. division.py
+// defines the division, and cuda_packing.py launches these in order. A band is one row of tiles.
 //
-// Settings: kThreads, kItems (per thread), kTile, kHalo, kTileWork, kMostRanks, kMostBands.
-#include "training/cuda/control.cuh"
-
-static_assert(kHalo <= kTile, "only the last strip is thinner than a band, so a halo comes from one rank");
+// Settings: kThreads, kItems (per thread), kTile, kTileWork, kMostRanks, kMostBands.
+#include "rasterizer/cuda/arrays.cuh"
 
 enum Tally { kBegun, kEnded, kBegunWork, kEndedWork, kTallies };  // a rank's is [kTallies][bands]
 
@@ -16,37 +14,21 @@ struct LiveExtent {
   int rows, width, height;
 };
 
-struct Division {                  // as one rank sees it; cuda_step.py mirrors it
-  LiveExtent strip, padded, seam;  // without and with the halo, and what the strip above scores too
-  float padded_loss, seam_loss;
-  int above, below;  // rows of halo
-  int fault, sent;
+struct Division {  // as one rank sees it; cuda_packing.py mirrors it
+  LiveExtent strip;
+  int height, sent;
+  int most_coming;           // to any rank
   int cuts[kMostRanks + 1];  // in bands
   int sending[kMostRanks], coming[kMostRanks];
   int next[kMostRanks];  // the first free place of each rank's run, among the splats sent
 };
 
-struct Report {
-  i64 pairs, rows;
-  double loss;
-};
+// Each exchange costs the host a tenth of a step, so a splat's rows of all these travel side by side.
+struct Tables {
+  float* of[3];
+  i64 widths[3];  // multiples of four; zero for a table that is not there
 
-// A splat as it travels, or its gradient. Each exchange costs the host a tenth of a step, so it is in one
-// piece.
-template <class Shape>
-struct Parcel {
-  Shape shape;
-  Floats<4> color;
-};
-
-struct Splats {
-  Geometry* geometry;
-  float* colors;
-};
-
-struct Gradients {
-  GeometryGrad* geometry;
-  float* colors;
+  __device__ i64 width() const { return widths[0] + widths[1] + widths[2]; }
 };
 
 // Calls visit(index) for the indices below `count` that are this thread's.
@@ -60,7 +42,7 @@ __device__ inline void for_each_item(i64 count, Visit visit) {
 }
 
 // `tally` must be zero at the start.
-extern "C" __global__ void __launch_bounds__(kThreads) tally_splats(const Control* __restrict__ control,
+extern "C" __global__ void __launch_bounds__(kThreads) tally_splats(Extent extent,
                                                                     const Geometry* __restrict__ geometry,
                                                                     const int* __restrict__ radii,
                                                                     Bands* __restrict__ spans, u64* tally,
@@ -68,13 +50,13 @@ extern "C" __global__ void __launch_bounds__(kThreads) tally_splats(const Contro
   __shared__ u32 sums[kTallies * kMostBands];
   for (int i = threadIdx.x; i < kTallies * bands; i += kThreads) sums[i] = 0;
   __syncthreads();
-  for_each_item(control->rows, [&](i64 row) {
+  for_each_item(extent.rows(), [&](i64 row) {
     if (radii[row] <= 0) return;
     const Geometry g = geometry[row];
-    auto band_of = [&](float y) { return (unsigned short)(int(clamp(y, 0, control->height - 1)) / kTile); };
+    auto band_of = [&](float y) { return (unsigned short)(int(clamp(y, 0, extent.height() - 1)) / kTile); };
     float half_height = sqrtf(g.reach) / g.v_dy + 0.5f;
     Bands span = spans[row] = {band_of(g.y - half_height), band_of(g.y + half_height)};
-    u32 width = min(radii[row] / (kTile / 2) + 1, control->width / kTile);
+    u32 width = min(radii[row] / (kTile / 2) + 1, extent.width() / kTile);
     atomicAdd(sums + kBegun * bands + span.first, 1u),
         atomicAdd(sums + kBegunWork * bands + span.first, width);
     atomicAdd(sums + kEnded * bands + span.last, 1u), atomicAdd(sums + kEndedWork * bands + span.last, width);
@@ -94,11 +76,12 @@ __device__ inline int reaching(const i64* __restrict__ tally, int bands, int top
 }
 
 // One block. `tallies` are those of all ranks.
-extern "C" __global__ void __launch_bounds__(kThreads) divide(const Control* __restrict__ control,
+extern "C" __global__ void __launch_bounds__(kThreads) divide(Extent extent,
                                                               const i64* __restrict__ tallies, int bands,
                                                               int rank, int ranks, Division* division) {
   __shared__ double done[kMostBands + 1];  // the work above each band; at first, how it changes from the last
-  const int width = control->width, height = control->height, live = (height + kTile - 1) / kTile;
+  __shared__ int arriving[kMostRanks];
+  const int width = extent.width(), height = extent.height(), live = (height + kTile - 1) / kTile;
   auto tally_of = [=](int other) { return tallies + other * kTallies * bands; };
   for (int band = threadIdx.x; band < live; band += kThreads) {
     i64 change = 0;
@@ -125,36 +108,33 @@ extern "C" __global__ void __launch_bounds__(kThreads) divide(const Control* __r
     int sending = reaching(tally_of(rank), bands, cuts[other], cuts[other + 1]);
     int coming = reaching(tally_of(other), bands, cuts[rank], cuts[rank + 1]);
     division->sending[other] = sending, division->coming[other] = coming;
+    arriving[other] = 0;
+    for (int from = 0; from < ranks; ++from) arriving[other] += reaching(tally_of(from), bands, cuts[other], cuts[other + 1]);
   }
   __syncthreads();
   if (threadIdx.x > 0) return;
 
-  int sent = 0, come = 0;
-  for (int other = 0; other < ranks; ++other)
-    division->next[other] = sent, sent += division->sending[other], come += division->coming[other];
-  int top = min(kTile * cuts[rank], height), bottom = min(kTile * cuts[rank + 1], height);
-  int above = top < bottom ? min(top, kHalo) : 0, below = top < bottom ? min(height - bottom, kHalo) : 0;
-  division->strip = {come, width, bottom - top};
-  division->padded = {0, width, above + bottom - top + below};
-  division->seam = {0, width, above > 0 ? above + min(height - top, kHalo) : 0};
-  division->padded_loss = division->seam_loss = 0;
-  division->above = above, division->below = below, division->fault = control->fault, division->sent = sent;
+  int sent = 0, come = arriving[rank], most_coming = 0;
+  for (int other = 0; other < ranks; ++other) {
+    division->next[other] = sent, sent += division->sending[other];
+    most_coming = max(most_coming, arriving[other]);
+  }
+  division->strip = {come, width, min(kTile * cuts[rank + 1], height) - min(kTile * cuts[rank], height)};
+  division->height = height, division->sent = sent, division->most_coming = most_coming;
 }
 
 // One thread per Gaussian. A block reserves a place in each rank's run, which keeps neighbours together.
 // Splats arrive measured from the top of their strip. If they outnumber `capacity`, none is packed.
 extern "C" __global__ void __launch_bounds__(kThreads) pack_splats(
-    const Control* __restrict__ control, Splats splats, const int* __restrict__ radii,
-    const Bands* __restrict__ spans, Division* division, int ranks, Parcel<Geometry>* __restrict__ packed,
+    Extent extent, Tables splats, const int* __restrict__ radii,
+    const Bands* __restrict__ spans, Division* division, int ranks, float* __restrict__ packed,
     int* __restrict__ packed_rows, int capacity) {
   __shared__ int cuts[kMostRanks + 1], places[kMostRanks];
   i64 row = i64(blockIdx.x) * kThreads + threadIdx.x;
   if (division->sent > capacity) return;
-  bool drawn = row < control->rows && radii[row] > 0;
+  bool drawn = row < extent.rows() && radii[row] > 0;
   Bands span = {};
-  Geometry g = {};
-  Floats<4> color = {};
-  if (drawn) span = spans[row], g = splats.geometry[row], color = load<4>(splats.colors + 4 * row);
+  if (drawn) span = spans[row];
   for (int rank = threadIdx.x; rank <= ranks; rank += kThreads) cuts[rank] = division->cuts[rank];
   for (int rank = threadIdx.x; rank < ranks; rank += kThreads) places[rank] = 0;
   __syncthreads();
@@ -169,70 +149,30 @@ extern "C" __global__ void __launch_bounds__(kThreads) pack_splats(
   __syncthreads();
   for_each_reached([&](int rank) {
     i64 place = atomicAdd(places + rank, 1);
-    Geometry moved = g;
-    moved.y -= kTile * cuts[rank];
-    packed[place] = {moved, color}, packed_rows[place] = int(row);
+    float* to = packed + place * splats.width();
+    packed_rows[place] = int(row);
+#pragma unroll
+    for (int table = 0; table < 3; ++table)
+      for (int at = 0; at < splats.widths[table]; at += 4, to += 4) {
+        Floats<4> values = load<4>(splats.of[table] + row * splats.widths[table] + at);
+        if (at == 0 && table != 1) values.at[1] -= kTile * cuts[rank];  // the centre's y
+        store<4>(to, values);
+      }
   });
 }
 
-// The rows that the strip above needs, and then those for the one below.
-extern "C" __global__ void __launch_bounds__(kThreads) take_edges(const Division* __restrict__ division,
-                                                                  const float* __restrict__ image,
-                                                                  float* __restrict__ edges) {
-  const i64 row = 3 * division->strip.width, height = division->strip.height;
-  const i64 up = division->above ? min(kHalo, int(height)) * row : 0,
-            down = division->below ? kHalo * row : 0;
-  for_each_item(up + down, [&](i64 i) { edges[i] = image[i < up ? i : height * row - down + i - up]; });
-}
-
-extern "C" __global__ void __launch_bounds__(kThreads) pad_strip(const Division* __restrict__ division,
-                                                                 const float* __restrict__ image,
-                                                                 const float* __restrict__ halo,
-                                                                 float* __restrict__ padded) {
-  const i64 row = 3 * division->strip.width, above = division->above * row,
-            own = division->strip.height * row;
-  for_each_item(division->padded.height * row, [&](i64 i) {
-    padded[i] = i < above ? halo[i] : i < above + own ? image[i - above] : halo[i - own];
+// Adds each of the `count` returned gradients to its splat's row.
+extern "C" __global__ void __launch_bounds__(kThreads) add_back(const float* __restrict__ returned,
+                                                                const int* __restrict__ packed_rows, int count,
+                                                                Tables sums) {
+  for_each_item(count, [&](i64 place) {
+    const float* from = returned + place * sums.width();
+#pragma unroll
+    for (int table = 0; table < 3; ++table)
+      for (int at = 0; at < sums.widths[table]; at += 4, from += 4) {
+        const Floats<4> g = load<4>(from);
+        if (g.at[0] != 0 || g.at[1] != 0 || g.at[2] != 0 || g.at[3] != 0)
+          atomic_add4(sums.of[table] + packed_rows[place] * sums.widths[table] + at, g.at[0], g.at[1], g.at[2], g.at[3]);
+      }
   });
-}
-
-// The strip's own part of the gradient and of the loss, as means over the whole picture.
-extern "C" __global__ void __launch_bounds__(kThreads) crop_strip(const Control* __restrict__ control,
-                                                                  const Division* __restrict__ division,
-                                                                  const float* __restrict__ padded_grad,
-                                                                  float* __restrict__ image_grad,
-                                                                  const i64* pairs, Report* report) {
-  const i64 row = 3 * division->strip.width, above = division->above * row;
-  const float share = float(division->padded.height) / control->height;
-  for_each_item(division->strip.height * row, [&](i64 i) { image_grad[i] = share * padded_grad[above + i]; });
-  if (blockIdx.x > 0 || threadIdx.x > 0) return;
-  float seam_share = float(division->seam.height) / control->height;
-  *report = {*pairs, control->rows, share * division->padded_loss - seam_share * division->seam_loss};
-}
-
-// Adds each returned gradient to its splat's row. The first thread makes one step of all ranks' `reports`, so
-// that they all take it or all hold.
-extern "C" __global__ void __launch_bounds__(kThreads) add_back(
-    Control* control, const Division* __restrict__ division,
-    const Parcel<GeometryGrad>* __restrict__ returned, const int* __restrict__ packed_rows, Gradients sums,
-    const Report* reports, int ranks, i64* most_pairs) {
-  for_each_item(division->sent, [&](i64 place) {
-    const GeometryGrad g = returned[place].shape;
-    if (!(g.weight > 0)) return;
-    const Floats<4> color = returned[place].color;
-    i64 row = packed_rows[place];
-    atomic_add4(&sums.geometry[row].x, g.x, g.y, g.cov_xx, g.cov_xy);
-    atomic_add4(&sums.geometry[row].cov_yy, g.cov_yy, g.log_opacity, g.depth_or_pull, g.weight);
-    atomic_add4(sums.colors + 4 * row, color.at[0], color.at[1], color.at[2], 0);
-  });
-  if (blockIdx.x > 0 || threadIdx.x > 0) return;
-  Report all = {};
-  for (int rank = 0; rank < ranks; ++rank) {
-    if (reports[rank].pairs > all.pairs) all.pairs = reports[rank].pairs;
-    all.rows += reports[rank].rows, all.loss += reports[rank].loss;
-  }
-  *most_pairs = all.pairs, control->loss = float(all.loss);
-  float own_share =
-      all.rows ? float(control->rows) / all.rows : 0;  // the update takes means over its own rows
-  control->plan.opacity_penalty *= own_share, control->plan.scale_penalty *= own_share;
 }

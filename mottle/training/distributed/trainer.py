@@ -16,12 +16,12 @@ from mottle.datasets.reading import read_capture
 from mottle.errors import InputError, MottleError
 from mottle.gpu import memory
 from mottle.scene.gaussians import Gaussians
-from mottle.scene.harmonics import coefficient_count
-from mottle.scene.motion import Basis
 from mottle.training.data.photo_files import Filed
-from mottle.training.distributed.dealing import collected, scattered
+from mottle.training.densify.strategy import Strategy
 from mottle.training.distributed.group import Group
 from mottle.training.distributed.photos import filed_together
+from mottle.training.distributed.sharding import collected, scattered
+from mottle.training.feature import Feature, Initial
 from mottle.training.progress import Progress
 from mottle.training.run.checkpoint import (
     Beginning,
@@ -31,6 +31,7 @@ from mottle.training.run.checkpoint import (
     write_checkpoint,
 )
 from mottle.training.run.folder import Run
+from mottle.training.run.layout import empty_scene, layout_of
 from mottle.training.settings import TrainSettings
 from mottle.training.trainer import Trainer
 
@@ -44,6 +45,8 @@ class ShardedTrainer(Trainer):
         capture: Capture,
         settings: TrainSettings,
         *,
+        features: Sequence[Feature] = (),
+        strategy: Strategy | None = None,
         start: Gaussians | Checkpoint | None = None,
         checkpoint_file: Path | None = None,
         earlier: Run | None = None,
@@ -59,6 +62,8 @@ class ShardedTrainer(Trainer):
             super().__init__(
                 capture,
                 replace(settings, device=str(group.device)),
+                features=features,
+                strategy=strategy,
                 start=start,
                 earlier=earlier,
                 launched=launched,
@@ -82,29 +87,23 @@ class ShardedTrainer(Trainer):
 
         return filed_together(self.ranks, views, decoded)
 
-    def _sow(self, scene: Gaussians | None, motion: str) -> tuple[Gaussians, Tensor, Beginning]:
-        """The leader sows alone, and deals the seeds out."""
+    def _initialize(self, scene: Gaussians | None, motion: str) -> tuple[Initial, Tensor, Beginning]:
+        """The leader initialises alone, and shards the Gaussians."""
         group = self._group
         if group.rank == 0:
             group.release()
-            seeds, rows, beginning = super()._sow(scene, motion)
-            basis = None if seeds.motion is None else asdict(seeds.basis)
-            group.tell(["sown", {"rows": rows.tolist(), "beginning": asdict(beginning), "basis": basis}])
+            initial, rows, beginning = super()._initialize(scene, motion)
+            values = {name: value.tolist() for name, value in initial.values.items()}
+            told = {"rows": rows.tolist(), "beginning": asdict(beginning), "values": values}
+            group.tell(["initialized", told | {"layout": layout_of(initial.gaussians)}])
         else:
-            order, sown = group.listen()
+            order, told = group.listen()
             if order == "end":
-                raise SystemExit(sown["status"])
-            rows, beginning = torch.tensor(sown["rows"]), Beginning(**sown["beginning"])
-            seeds = self._no_seeds(sown["basis"] and Basis(**sown["basis"]))
-        return scattered(group, seeds), rows, beginning
-
-    def _no_seeds(self, basis: Basis | None) -> Gaussians:
-        shapes = (3,), (3,), (4,), (), (coefficient_count(self.settings.sh_degree), 3)
-        means, log_scales, rotations, logits, sh = (torch.empty(0, *shape) for shape in shapes)
-        seeds = Gaussians(means, log_scales, rotations, logits, sh, self.course.origin)
-        if basis and self.capture.clip:
-            return replace(seeds, motion=basis.still(means), basis=basis, clip=self.capture.clip)
-        return seeds
+                raise SystemExit(told["status"])
+            rows, beginning = torch.tensor(told["rows"]), Beginning(**told["beginning"])
+            tensors = {name: torch.tensor(value) for name, value in told["values"].items()}
+            initial = Initial(empty_scene(told["layout"]), torch.empty(0, 3), None, tensors)
+        return initial._replace(gaussians=scattered(group, initial.gaussians)), rows, beginning
 
     def run(self) -> Iterator[Progress]:
         while progress := self.advance():
@@ -125,7 +124,7 @@ class ShardedTrainer(Trainer):
 
     def gather(self, most: int | None = None) -> Gaussians:
         with self._together("gather", most=most):
-            own = self.course.scene(self.state)
+            own = super().gaussians
             if most and len(own) > most // self.ranks.size:
                 own = own[(own.opacities * own.scales.amax(dim=1)).topk(most // self.ranks.size).indices]
             return collected(self.ranks, own)
@@ -154,13 +153,20 @@ class ShardedTrainer(Trainer):
             return self.ranks.counts(failed)
 
 
-def follow(group: Group) -> int:
-    """Do as the leader says. Returns the exit status that it ends with."""
+def follow(group: Group, features: Sequence[Feature] = (), strategy: Strategy | None = None) -> int:
+    """Do as the leader says, with the same `features` and `strategy`. Returns the exit status that it ends with."""
     order, arguments = group.listen()
     if order == "train":
         settings, file = TrainSettings(**arguments["settings"]), arguments["checkpoint"]
         capture = read_capture(Path(arguments["capture"]), masks=settings.masks, dynamic=settings.dynamic)
-        trainer = ShardedTrainer(group, capture, settings, start=file and read_checkpoint(Path(file), group))
+        trainer = ShardedTrainer(
+            group,
+            capture,
+            settings,
+            features=features,
+            strategy=strategy,
+            start=file and read_checkpoint(Path(file), group),
+        )
         actions: dict[str, Any] = {
             "advance": trainer.advance,
             "gather": trainer.gather,

@@ -1,4 +1,4 @@
-"""Estimates each photo's exposure and white balance before training, from the colours of the seeds."""
+"""Estimates each photo's exposure and white balance before training, from the colours of the initial points."""
 
 from collections.abc import Callable, Sequence
 
@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from mottle.scene.camera import Camera
-from mottle.training.step import Pixels
+from mottle.training.problem import Pixels
 
-# Root mean square of the log gains. Smaller differences follow the viewing direction as often as not,
-# and spherical harmonics then predict new views better than per-photo gains do.
+# Root mean square of the log exposures. Smaller differences follow the viewing direction as often as not,
+# and spherical harmonics then predict new views better than per-photo exposures do.
 _UNEVEN = 0.05
 _TRUSTED = 0.8  # the same over the points' own scatter; below it, shadows and occlusion can be the cause
 
@@ -20,7 +20,7 @@ _CELLS = 24  # across a photo; a point much deeper than the nearest in its cell 
 _FEWEST_SAMPLES = 20
 
 
-def uneven_log_gains(
+def uneven_log_exposures(
     cameras: Sequence[Camera], photo_of: Callable[[int], Pixels], points: Tensor
 ) -> np.ndarray | None:
     """[V, 3] how much brighter each photo shows the points than photos usually do; None if they hardly differ."""
@@ -33,7 +33,7 @@ def uneven_log_gains(
         return None
     known, gains = np.isfinite(logs), np.zeros((len(logs), 1, 3), np.float32)
     sums, counts = logs.sum(axis=0, where=known), known.sum(axis=0, dtype=np.float32)
-    for _ in range(4):  # the photos that see a point have gains of their own
+    for _ in range(4):  # the photos that see a point have exposures of their own
         usual = (sums - (known * gains).sum(axis=0)) / counts
         gains = np.stack([_typical(each - usual) for each in logs])[:, None]
     spread, scatter = np.sqrt(gains.var(axis=0).mean()), np.median(abs(logs - usual - gains)[known])

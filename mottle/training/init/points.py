@@ -23,31 +23,31 @@ from mottle.training.settings import TrainSettings
 FEWEST_POINTS = 100  # fewer say nothing of the scene's depth, and are left out
 _MOST_STEREO_POINTS = {"cuda": 2_000_000, "cpu": 40_000}
 _STEREO_VIEWS = {"cuda": 48, "cpu": 24}  # or every sixth, if that is more
-# Over the nearest depth. Beyond it most matches are false, and such seeds stay as haze: worse than few seeds.
+# Over the nearest depth. Beyond it most matches are false, and such points stay as haze, which is worse than few.
 _WIDEST_SURE_BASELINE = 0.6
 _STEREO_SIDE = 640  # pixels at which photos are compared
 
 
 @dataclass(frozen=True)
-class Sowing:
+class PointSettings:
     most_share: float = 0.7  # of the budget, so that some is left for where the photos ask for it
-    stereo_share: float = 0.35  # stereo tops the seeds up to this
-    # Small, solid seeds cost fewer pixels than the usual faint overlapping ones, and sharpen sooner.
+    stereo_share: float = 0.35  # stereo tops the initial points up to this
+    # Small, solid initial points cost fewer pixels than the usual faint overlapping ones, and sharpen sooner.
     opacity: float = 0.25
     size: float = 0.45  # times the distance to their neighbours
     beside_points: float = 1.0  # times `stereo_share`, if the capture has points of its own
 
-    def paced(self, patience: float) -> "Sowing":
-        """A long run has the time to find its surfaces, and does better from few, faint seeds."""
+    def paced(self, long_schedule: float) -> "PointSettings":
+        """A long run has the time to find its surfaces, and does better from few, faint initial points."""
         return replace(
             self,
-            opacity=self.opacity + patience * (0.1 - self.opacity),
-            size=self.size + patience * (1 - self.size),
-            beside_points=self.beside_points * (1 - patience),
+            opacity=self.opacity + long_schedule * (0.1 - self.opacity),
+            size=self.size + long_schedule * (1 - self.size),
+            beside_points=self.beside_points * (1 - long_schedule),
         )
 
 
-class Seeder:
+class Initializer:
     def __init__(
         self,
         capture: Capture,
@@ -61,12 +61,14 @@ class Seeder:
         self._sh_degree, self._device = settings.sh_degree, photos.photo(0).color.device
         self._generator = torch.Generator(self._device).manual_seed(settings.seed)
 
-    def sow(self, budget: int, sowing: Sowing, home: torch.device | None = None) -> tuple[Gaussians, Tensor]:
-        """The seeds, on `home` or the photos' device, and [P, 3] the surest of their positions, on the CPU."""
-        points, colors = self.known_points(max(1, int(sowing.most_share * budget)))
+    def initial_gaussians(
+        self, budget: int, point_settings: PointSettings, home: torch.device | None = None
+    ) -> tuple[Gaussians, Tensor]:
+        """The initial points, on `home` or the photos' device, and [P, 3] the surest of their positions, on the CPU."""
+        points, colors = self.known_points(max(1, int(point_settings.most_share * budget)))
         known = points.cpu()
 
-        share = sowing.stereo_share * (sowing.beside_points if len(known) else 1)
+        share = point_settings.stereo_share * (point_settings.beside_points if len(known) else 1)
         wanted = min(math.ceil(share * budget) - len(known), _MOST_STEREO_POINTS[self._device.type])
         if wanted > len(known) // 4:
             found, found_colors = self._stereo_points(wanted, known)
@@ -78,8 +80,8 @@ class Seeder:
         points, colors = points.to(home), colors.to(home)
         landmarks, order = known if len(known) else points.cpu(), morton_order(points)
         extent = scene_extent(self._cameras, landmarks)
-        seeds = gaussians_at(points[order], colors[order], sowing, self._sh_degree, extent)
-        return replace(seeds, origin=self._origin), landmarks
+        initial = gaussians_at(points[order], colors[order], point_settings, self._sh_degree, extent)
+        return replace(initial, origin=self._origin), landmarks
 
     def known_points(self, most: int) -> tuple[Tensor, Tensor]:
         """Positions and colours [P, 3] of the capture's own points, shuffled, on the photos' device."""
@@ -151,12 +153,14 @@ def _depths_in_view(camera: Camera, points: Tensor) -> tuple[float, float] | Non
     return 0.8 * near, 2 * far
 
 
-def gaussians_at(points: Tensor, colors: Tensor, sowing: Sowing, sh_degree: int, extent: float) -> Gaussians:
-    scales = sowing.size * neighbour_spacing(points).clamp(1e-4 * extent, 0.5 * extent)
+def gaussians_at(
+    points: Tensor, colors: Tensor, point_settings: PointSettings, sh_degree: int, extent: float
+) -> Gaussians:
+    scales = point_settings.size * neighbour_spacing(points).clamp(1e-4 * extent, 0.5 * extent)
     return Gaussians(
         means=points,
         log_scales=scales.log()[:, None].repeat(1, 3),
         rotations=points.new_tensor([1, 0, 0, 0]).repeat(len(points), 1),
-        opacity_logits=points.new_full((len(points),), sowing.opacity).logit(),
+        opacity_logits=points.new_full((len(points),), point_settings.opacity).logit(),
         sh=sh_from_colors(colors.clamp_min(0.02), sh_degree),  # a channel clamped at zero gets no gradient
     )

@@ -10,7 +10,7 @@ from torch.nn.functional import avg_pool2d, grid_sample, interpolate, pad
 
 from mottle.gpu.devices import sent
 from mottle.scene.camera import Camera
-from mottle.training.step import Pixels
+from mottle.training.problem import Pixels
 
 NEIGHBOURS = 4
 KEPT_SHARE = 0.8  # of the rays: those whose best depth stands out most. Fewer would leave plain walls bare
@@ -92,10 +92,10 @@ def sweep(
     farthest, stride = 1 / depths[1], (1 / depths[0] - 1 / depths[1]) / (_PLANES - 1)
 
     if neighbours and len(pixels):
-        nearness = farthest + stride * torch.arange(_PLANES, device=device)
+        inverse_depth = farthest + stride * torch.arange(_PLANES, device=device)
         matchers = [Matcher(camera, other, rays, looks) for other in neighbours]
         parts = range(0, len(pixels), size := _RAYS_AT_ONCE[device.type])
-        found = [_best_planes(matchers, slice(first, first + size), nearness) for first in parts]
+        found = [_best_planes(matchers, slice(first, first + size), inverse_depth) for first in parts]
         best, doubt = map(torch.cat, zip(*found, strict=True))
         planes = (best + jitter - 0.5).clamp(0, _PLANES - 1)
     else:
@@ -120,9 +120,9 @@ class Matcher:
         roll = round(math.atan2(relative[1, 0], relative[0, 0]) / (math.pi / 4))
         self._looks = torch.cat([looks[:3], looks[3:].roll(roll, dims=0)])
 
-    def costs(self, part: slice, nearness: Tensor, unseen: float = _UNSEEN_COST) -> Tensor:
+    def costs(self, part: slice, inverse_depth: Tensor, unseen: float = _UNSEEN_COST) -> Tensor:
         """[rays, planes] how badly the neighbour matches."""
-        x, y, z = self._at_infinity[part].T[..., None] + self._parallax[:, None, None] * nearness
+        x, y, z = self._at_infinity[part].T[..., None] + self._parallax[:, None, None] * inverse_depth
         seen = x.abs().maximum(y.abs()) < z
         z = z.where(seen, torch.inf)
         grid = torch.stack([x / z, y / z], dim=-1)[None]
@@ -130,11 +130,11 @@ class Matcher:
         return theirs.sub_(self._looks[:, part, None]).abs_().mean(dim=0).where(seen, unseen)
 
 
-def _best_planes(matchers: Sequence[Matcher], part: slice, nearness: Tensor) -> tuple[Tensor, Tensor]:
+def _best_planes(matchers: Sequence[Matcher], part: slice, inverse_depth: Tensor) -> tuple[Tensor, Tensor]:
     """Each ray's plane and its doubt. Only the best two neighbours count: the others may be occluded."""
-    lowest = second = matchers[0].costs(part, nearness)
+    lowest = second = matchers[0].costs(part, inverse_depth)
     for index, matcher in enumerate(matchers[1:]):
-        costs = matcher.costs(part, nearness)
+        costs = matcher.costs(part, inverse_depth)
         higher = lowest.maximum(costs)
         lowest, second = lowest.minimum(costs), second.minimum(higher) if index else higher
     costs = lowest + second

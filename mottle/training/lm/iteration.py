@@ -22,7 +22,7 @@ Work = Generator[int, None, Result]  # yields how many passes over a view it has
 _ON_FAILURE, _ON_SUCCESS = 8, 1 / 3  # factors on the damping; a run has few iterations to find it in
 
 
-class Outcome(NamedTuple):
+class IterationResult(NamedTuple):
     before: float  # mean loss of all views
     after: float  # the same as before, unless the step was accepted
     gain_ratio: float  # the searched views' decrease over what the model foretold
@@ -54,7 +54,7 @@ class Iteration:
         """The mean of the views linearised so far."""
         return _total(self._losses) / len(self._losses)
 
-    def run(self) -> Work[Outcome]:
+    def run(self) -> Work[IterationResult]:
         change = yield from self.direction()
         length, gain_ratio = yield from self._search(change)
         before, tuning = self.loss, self._tuning
@@ -66,7 +66,7 @@ class Iteration:
         else:
             after, factor = before, _ON_FAILURE
         damping = min(max(factor * self._damping, tuning.least_damping), tuning.most_damping)
-        return Outcome(before, after, gain_ratio, damping)
+        return IterationResult(before, after, gain_ratio, damping)
 
     def direction(self) -> Work[Tensor]:
         """The mean of the subsets' solutions, each value weighted by its diagonal, and held within reach."""

@@ -16,12 +16,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d, interpolate
 
-from mottle.metrics.images import SSIM_C2, SSIM_WEIGHT, comparable
+from mottle.metrics.images import SSIM_C2, comparable
 from mottle.rasterizer.cuda.jacobian import CudaJacobian
 from mottle.rasterizer.jacobian import Jacobian, Sight
-from mottle.training.cuda.control import addresses
-from mottle.training.cuda.loss import loss_gradient
-from mottle.training.step import Pixels
+from mottle.training.cuda.loss import loss_gradient, wanted_for
+from mottle.training.problem import Pixels
 
 _LEAST_ERROR = 0.01  # L1's weight stops growing below it
 _BLOCK = 4  # pixels a side over which variances are taken; about SSIM's window
@@ -30,6 +29,8 @@ _BLOCK = 4  # pixels a side over which variances are taken; about SSIM's window
 class Target(NamedTuple):
     photo: Pixels
     background_change: np.ndarray  # [3] float32, the picture's background minus the photo's
+    ssim_weight: float
+    picture: Tensor  # what is compared with the photo, in the Jacobian's layout
 
 
 class Residuals(Protocol):
@@ -47,7 +48,7 @@ class SquaredResiduals:
 
     def compare(self, sight: Sight, target: Target) -> tuple[Tensor, Tensor]:
         picture, photo = _pair(self._jacobian, sight, target)
-        errors, unclipped = picture - photo, picture == self._jacobian.pixels(sight, sight.picture)
+        errors, unclipped = picture - photo, picture == self._jacobian.pixels(sight, target.picture)
         return errors.square().mean(), _per_value(self._jacobian, sight, target, 2 * errors * unclipped)
 
     def weights(self, sight: Sight, target: Target) -> Tensor:
@@ -70,18 +71,18 @@ class PhotometricResiduals:
             from mottle.training.cpu.loss import loss_and_grad
 
             change = target.background_change.tolist()
-            value, gradient = loss_and_grad(sight.picture[:3].numpy(), target.photo, self._space, change)
+            value, gradient = loss_and_grad(
+                target.picture[:3].numpy(), target.photo, self._space, change, target.ssim_weight
+            )
             return torch.tensor(value), torch.from_numpy(gradient)
 
-        # A `Wanted` of photo.cuh.
-        packed = np.append(target.background_change, np.float32(0)).view(np.int64).tolist()
-        wanted = torch.tensor([*addresses(target.photo), *packed], device=sight.view.device)
+        wanted = wanted_for(target.photo, target.background_change.tolist(), target.ssim_weight)
         loss, layered = (
             sight.view.new_zeros(1),
             target.photo.alpha is not None or target.photo.keep is not None,
         )
         image = loss_gradient(
-            self._launcher, sight.picture, wanted, sight.tiles.extent, loss, layered=layered
+            self._launcher, target.picture, wanted, sight.tiles.extent, loss, layered=layered
         )
         return loss[0], image
 
@@ -90,15 +91,15 @@ class PhotometricResiduals:
         means = [avg_pool2d(each, _BLOCK, ceil_mode=True) for each in (picture, photo)]
         squares = avg_pool2d(picture.square().addcmul_(photo, photo), _BLOCK, ceil_mode=True)
         variances = (squares - means[0].square() - means[1].square()).clamp_min_(0)
-        of_ssim = interpolate(SSIM_WEIGHT / (variances + SSIM_C2), scale_factor=_BLOCK)
-        of_l1 = (1 - SSIM_WEIGHT) / (picture - photo).abs_().clamp_min_(_LEAST_ERROR)
+        of_ssim = interpolate(target.ssim_weight / (variances + SSIM_C2), scale_factor=_BLOCK)
+        of_l1 = (1 - target.ssim_weight) / (picture - photo).abs_().clamp_min_(_LEAST_ERROR)
         weights = of_l1.add_(of_ssim[..., : sight.height, : sight.width])
         return _per_value(self._jacobian, sight, target, weights[0].permute(1, 2, 0))
 
 
 def _pair(jacobian: Jacobian, sight: Sight, target: Target) -> tuple[Tensor, Tensor]:
     """[H, W, 3] the picture and the photo, as the loss sees them."""
-    picture, (color, alpha, keep) = jacobian.pixels(sight, sight.picture), target.photo
+    picture, (color, alpha, keep) = jacobian.pixels(sight, target.picture), target.photo
     photo = torch.empty_like(picture).copy_(color).div_(255)  # in the picture's order in memory
     if alpha is not None:
         photo.addcmul_((255 - alpha[..., None]).to(photo), photo.new_tensor(target.background_change / 255))

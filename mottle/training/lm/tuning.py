@@ -44,6 +44,6 @@ def tuning_for(settings: TrainSettings, views: int) -> Tuning:
     if settings.lm_only != "colors":
         return tuning
     # The picture is linear in a colour until it is clamped at zero, which a solution must not count on passing.
-    # What else limits the harmonics is that they would learn a few photos by heart.
+    # What else limits the harmonics is that they would overfit a few photos.
     reach = tuning.reach._replace(base_color=10.0, harmonics=0.0025 * views, brightness=0.7)
     return replace(tuning, reach=reach, first_damping=1e-3, least_damping=3e-4)

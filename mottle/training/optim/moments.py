@@ -8,14 +8,25 @@ so the second moment still falls when rounded to nearest; in bfloat16 it would f
 needed, and a checkpoint holds the values exactly. cpu/adam.py and cuda/adam.cuh mirror this.
 """
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
-from mottle.training.step import BETA2
+BETA1 = 0.8  # a Gaussian changes faster in a short run than the usual 0.9 can follow
+BETA2 = 0.999
+EPSILON = 1e-15  # gradients of a mean over a million pixels are tiny, and the usual 1e-8 would damp them
 
 SECOND_BITS = 18
 SECOND_MASK = 2**SECOND_BITS - 1
 SECOND_SHIFT = 31 - SECOND_BITS  # from its place in the word to its place in a float32
+
+
+def moved_moments(
+    first: Any, second: Any, gradient: Any, square: Any, beta1: float, beta2: float
+) -> tuple[Any, Any]:
+    """After one more gradient and its square. It serves NumPy's arrays and the CPU kernels' lanes."""
+    return beta1 * first + (1 - beta1) * gradient, beta2 * second + (1 - beta2) * square
 
 
 def pack(first: Tensor, second: Tensor) -> Tensor:

@@ -1,22 +1,27 @@
-"""What training changes: the Gaussians, Adam's moments and the statistics, in rows that move together."""
+"""What training changes: named groups of parameters with Adam's moments, and the densification statistics.
 
+A group has a value for each Gaussian, for each view, or one for the whole scene. Those of the Gaussians are the columns
+of one table, attributes included, and whatever moves a row moves it in all of them.
+"""
+
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from mottle.rasterizer.stages import Columns
 from mottle.scene.gaussians import Gaussians
 from mottle.scene.harmonics import coefficient_count
 from mottle.training.distributed.ranks import ALONE, Ranks
-from mottle.training.paging.host_store import Rows, Shelf
+from mottle.training.paging.host_store import HostStore, Rows
 
-# Columns of the running per-Gaussian sums that guide density control.
-#   pull: sum over pixels of |dL/dx| + |dL/dy| for the splat's centre, in pixels
+# Columns of the running per-Gaussian sums that guide densification.
+#   absgrad: sum over pixels of |dL/dx| + |dL/dy| for the splat's centre, in pixels
 #   weight: sum over pixels of its blend weight
 #   views: the number of steps in which it reached a pixel
-STATISTICS = ("pull", "weight", "views", "unused")
+STATISTICS = ("absgrad", "weight", "views", "unused")
 
 # Further sums, which a step gathers only if the state has room for them.
 #   slope: the length of dL/d(centre), with the image spanning -1 to 1
@@ -25,58 +30,105 @@ STATISTICS = ("pull", "weight", "views", "unused")
 SPLIT_SUMS = ("slope", "xx", "xy", "xz", "yy", "yz", "zz", "unused")
 
 _MOVED_AT_ONCE = 12  # values of a row; bounds the memory that reordering borrows
+# Room for so many rows is taken at once. A GPU's covers the presets, since growing it records the step anew.
+_LEAST_CAPACITY = {"cuda": 2**21, "cpu": 2**16}
+_GROWTH = 4  # of the capacity; the old buffers then add a quarter to the peak of memory
+
+
+class ParameterGroup(NamedTuple):
+    """Parameters for each view [V, ...], or for the whole scene."""
+
+    values: Tensor
+    moments: Tensor  # int32, see moments.py
+
+    @staticmethod
+    def fresh(values: Tensor) -> "ParameterGroup":
+        return ParameterGroup(values, torch.zeros_like(values, dtype=torch.int32))
 
 
 @dataclass(eq=False)
 class TrainingState:
-    """Buffers of fixed capacity and address, of which the first `count` rows are in use."""
+    """The Gaussians lie in buffers of which the first `count` rows are in use. Only `reserve` moves those buffers."""
 
     parameters: Gaussians
-    moments: Columns  # int32 in the parameters' shapes, see moments.py
-    statistics: Tensor  # [capacity, 4], see STATISTICS; density control clears it
-    corrections: Tensor  # one row per view, see corrections.py
+    moments: dict[str, Tensor]  # int32, for each column of the parameters; see moments.py
+    statistics: Tensor  # [capacity, 4], see STATISTICS; densification clears it
+    camera_parameters: Tensor  # one row per view, see camera_optimization.py
     count: int
+    budget: int = 0  # the most rows that this device may come to hold
     step: int = 0  # steps completed
     split_sums: Tensor | None = None  # [capacity, 8], see SPLIT_SUMS; cleared with the statistics
-    # float32 of any shape, that a Step needs to resume.
-    extras: dict[str, Tensor] = field(default_factory=dict)
-    shelf: Shelf = field(default_factory=Shelf)  # further rows, of a long clip or of blocks
+    groups: dict[str, ParameterGroup] = field(
+        default_factory=dict
+    )  # the features' per-view and global parameters
+    buffers: dict[str, Tensor] = field(
+        default_factory=dict
+    )  # float32 that a run needs to resume, and does not learn
+    records: dict[str, Any] = field(default_factory=dict)  # the same, for whatever JSON can hold
+    host_store: HostStore = field(default_factory=HostStore)  # further rows, of a long clip or of blocks
+    frozen: int = 0  # the first so many rows are drawn, and do not change
     ranks: Ranks = ALONE  # that hold the scene's other rows
+    growing: bool = True  # until memory runs short
+    defaults: dict[str, Tensor] = field(default_factory=dict)  # of the attributes, for a new row without them
 
     @staticmethod
-    def starting_from(seeds: Gaussians, capacity: int, corrections: Tensor) -> "TrainingState":
-        parameters = seeds.plain().map(lambda column: column.new_zeros(capacity, *column.shape[1:]))
-        moments = Rows.fresh(parameters).moments
-        statistics = seeds.means.new_zeros(capacity, len(STATISTICS))
-        state = TrainingState(parameters, moments, statistics, corrections.to(seeds.device), len(seeds))
-        state.write(torch.arange(len(seeds), device=seeds.device), seeds)
+    def starting_from(gaussians: Gaussians, budget: int, camera_parameters: Tensor) -> "TrainingState":
+        empty = Rows.fresh(gaussians.plain()[:0])
+        statistics = gaussians.means.new_zeros(0, len(STATISTICS))
+        state = TrainingState(*empty, statistics, camera_parameters.to(gaussians.device), 0, budget)
+        state.reserve(max(len(gaussians), 1))
+        state.write(slice(len(gaussians)), gaussians)
+        state.count = len(gaussians)
         return state
 
-    def copy_to(self, device: torch.device, capacity: int) -> "TrainingState":
-        def grown(column: Tensor) -> Tensor:
-            buffer = torch.zeros(capacity, *column.shape[1:], dtype=column.dtype, device=device)
-            buffer[: self.count] = column[: self.count]
+    def copy_to(self, device: torch.device, budget: int) -> "TrainingState":
+        def copied(tensor: Tensor) -> Tensor:
+            return tensor.to(device, copy=True)
+
+        state = replace(
+            self,
+            camera_parameters=copied(self.camera_parameters),
+            budget=budget,
+            groups={name: ParameterGroup(*map(copied, group)) for name, group in self.groups.items()},
+            buffers={name: copied(buffer) for name, buffer in self.buffers.items()},
+            records=copy.deepcopy(self.records),
+            host_store=HostStore(self.host_store.parts()),
+        )
+        state._reallocate(self.count, device)
+        return state
+
+    def reserve(self, rows: int) -> None:
+        """Make room for so many rows. Memory follows use, and not the budget. If it runs out, nothing has changed."""
+        if rows > self.capacity:
+            self._reallocate(rows, self.parameters.device)
+
+    def _reallocate(self, rows: int, device: torch.device) -> None:
+        capacity = max(self.budget, rows)
+        while capacity // _GROWTH >= max(rows, _LEAST_CAPACITY[device.type]):
+            capacity //= _GROWTH
+
+        def grown(table: Tensor) -> Tensor:
+            buffer = torch.zeros(capacity, *table.shape[1:], dtype=table.dtype, device=device)
+            buffer[: self.count] = table[: self.count]
             return buffer
 
-        return TrainingState(
-            self.parameters.map(grown),
-            Columns(*map(grown, self.moments)),
-            grown(self.statistics),
-            self.corrections.to(device, copy=True),
-            self.count,
-            self.step,
-            None if self.split_sums is None else grown(self.split_sums),
-            {name: extra.to(device, copy=True) for name, extra in self.extras.items()},
-            Shelf(self.shelf.parts()),
-            self.ranks,
-        )
+        (parameters, moments), sums = self.rows.map(grown), [*map(grown, self._sums())]
+        self.parameters, self.moments, self.statistics = parameters, moments, sums[0]
+        self.split_sums = sums[1] if sums[1:] else None
 
-    def only(self, rows: Tensor) -> "TrainingState":
-        """A copy of `rows`, with an empty shelf and no room to spare."""
-        parameters, moments = self.rows.only(rows)
-        split_sums = None if self.split_sums is None else self.split_sums[rows]
-        sums = self.statistics[rows], self.corrections, len(rows), self.step, split_sums
-        return TrainingState(parameters, moments, *sums, self.extras)
+    def only(self, rows: Tensor | slice) -> "TrainingState":
+        """`rows` alone, with an empty host store and no room to spare. A slice shares their memory."""
+        parameters, moments = Rows(self.parameters, self.moments).only(rows)
+        return replace(
+            self,
+            parameters=parameters,
+            moments=moments,
+            statistics=self.statistics[rows],
+            split_sums=None if self.split_sums is None else self.split_sums[rows],
+            count=len(parameters),
+            budget=len(parameters),
+            host_store=HostStore(),
+        )
 
     @staticmethod
     def joined(parts: Sequence["TrainingState"]) -> "TrainingState":
@@ -90,7 +142,7 @@ class TrainingState:
             statistics=statistics,
             count=len(parameters),
             split_sums=split_sums[0] if split_sums else None,
-            shelf=Shelf([rows for part in parts for rows in part.shelf.parts()]),
+            host_store=HostStore([rows for part in parts for rows in part.host_store.parts()]),
         )
 
     @property
@@ -112,8 +164,8 @@ class TrainingState:
         return Rows(self.parameters, self.moments).only(slice(self.count))
 
     def learned_degree(self) -> int:
-        """The highest degree of harmonics that is not all zeros, on any rank's device or shelf."""
-        parts = [self.gaussians.sh, *(rows.gaussians.sh for rows in self.shelf.parts())]
+        """The highest degree of harmonics that is not all zeros, on any rank's device or in its host store."""
+        parts = [self.gaussians.sh, *(rows.gaussians.sh for rows in self.host_store.parts())]
         degrees = range(self.parameters.sh_degree)
         exceeded = sum(any(sh[:, coefficient_count(degree) :].any() for sh in parts) for degree in degrees)
         return max(self.ranks.counts(exceeded))
@@ -130,19 +182,43 @@ class TrainingState:
         for sums in self._sums():
             sums.zero_()
 
-    def write(self, rows: Tensor, gaussians: Gaussians) -> None:
+    def add_attribute(self, name: str, default: Tensor) -> None:
+        """Give every row, in the host store too, this attribute with the value `default`, unless it has one."""
+
+        def extended(rows: Rows) -> Rows:
+            column = default.to(rows.gaussians.device).expand(len(rows.gaussians), *default.shape).clone()
+            moments = rows.moments | {name: torch.zeros_like(column, dtype=torch.int32)}
+            return Rows(rows.gaussians.with_columns({name: column}), moments)
+
+        self.defaults[name] = default
+        if name not in self.moments:
+            self.parameters, self.moments = extended(Rows(self.parameters, self.moments))
+            self.host_store = HostStore([*map(extended, self.host_store.parts())])
+
+    def completed(self, gaussians: Gaussians) -> Gaussians:
+        """With the attributes of this state. One that they lack has its default, or else is zero."""
+        attributes = {}
+        for name, column in self.parameters.attributes.items():
+            default = self.defaults.get(name, torch.zeros(())).to(gaussians.means)
+            attributes[name] = gaussians.attributes.get(
+                name, default.expand(len(gaussians), *column.shape[1:])
+            )
+        return replace(gaussians, attributes=attributes)
+
+    def write(self, rows: Tensor | slice, gaussians: Gaussians) -> None:
         """Put new Gaussians in `rows`, with no history."""
+        given = self.completed(gaussians).columns()
         for name, column in self.parameters.columns().items():
-            column[rows] = getattr(gaussians, name)
-        for column in (*self.moments, *self._sums()):
-            column[rows] = 0
+            column[rows] = given[name]
+        for table in (*self.moments.values(), *self._sums()):
+            table[rows] = 0
 
     def append(self, rows: Rows) -> None:
         """Add rows from any device, with their moments."""
-        places = slice(self.count, self.count + len(rows.gaussians))
-        sources = *Columns.of(rows.gaussians), *rows.moments
-        for column, source in zip((*Columns.of(self.parameters), *self.moments), sources, strict=True):
-            column[places].copy_(source)
+        places, given = slice(self.count, self.count + len(rows.gaussians)), rows.tables()
+        self.reserve(places.stop)
+        for key, table in Rows(self.parameters, self.moments).tables().items():
+            table[places].copy_(given[key])
         for sums in self._sums():
             sums[places] = 0
         self.count = places.stop
@@ -150,7 +226,8 @@ class TrainingState:
     def keep(self, rows: Tensor) -> None:
         """Keep only `rows`, in that order. If memory runs out, nothing has moved."""
         scratch = self.statistics.new_empty(len(rows) * _MOVED_AT_ONCE)
-        for column in filter(Tensor.numel, (*Columns.of(self.parameters), *self.moments, *self._sums())):
+        tables = *Rows(self.parameters, self.moments).tables().values(), *self._sums()
+        for column in filter(Tensor.numel, tables):
             for part in column.unsqueeze(1).flatten(1).split(_MOVED_AT_ONCE, dim=1):
                 if part.shape[1] % 4 == part.stride(0) % 4 == 0:
                     part = part.view(torch.complex128)  # four values move as one

@@ -1,38 +1,47 @@
 """Rows that wait in host memory with their moments: blocks, or a long clip by segment of the temporal hierarchy."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from mottle.rasterizer.stages import Columns
 from mottle.scene.gaussians import Gaussians, concatenate
 from mottle.scene.hierarchy import ENDLESS_SEGMENT, active_during, segments_of
 
 
 class Rows(NamedTuple):
     gaussians: Gaussians
-    moments: Columns
+    moments: dict[str, Tensor]  # for each of their columns; see optim/moments.py
 
     @staticmethod
     def fresh(gaussians: Gaussians) -> "Rows":
-        zeros = (torch.zeros_like(column, dtype=torch.int32) for column in Columns.of(gaussians))
-        return Rows(gaussians, Columns(*zeros))
+        columns = gaussians.columns()
+        return Rows(gaussians, {name: torch.zeros_like(columns[name], dtype=torch.int32) for name in columns})
 
     @staticmethod
     def joined(parts: Sequence["Rows"]) -> "Rows":
-        moments = map(torch.cat, zip(*(part.moments for part in parts), strict=True))
-        return Rows(concatenate([part.gaussians for part in parts]), Columns(*moments))
+        moments = {name: torch.cat([part.moments[name] for part in parts]) for name in parts[0].moments}
+        return Rows(concatenate([part.gaussians for part in parts]), moments)
+
+    def map(self, function: Callable[[Tensor], Tensor]) -> "Rows":
+        return Rows(
+            self.gaussians.map(function), {name: function(words) for name, words in self.moments.items()}
+        )
 
     def only(self, rows: Tensor | slice) -> "Rows":
-        return Rows(self.gaussians[rows], Columns(*(words[rows] for words in self.moments)))
+        return self.map(lambda table: table[rows])
 
     def to(self, device: torch.device | str) -> "Rows":
-        return Rows(self.gaussians.to(device), Columns(*(words.to(device) for words in self.moments)))
+        return self.map(lambda table: table.to(device))
+
+    def tables(self) -> dict[tuple[str, str], Tensor]:
+        """Every tensor, by its kind and its column."""
+        kinds = {"values": self.gaussians.columns(), "moments": self.moments}
+        return {(kind, name): table for kind, tables in kinds.items() for name, table in tables.items()}
 
 
-class Shelf:
+class HostStore:
     """Putting and taking cost what is moved, however long the clip is."""
 
     def __init__(self, parts: Sequence[Rows] = ()) -> None:
@@ -41,11 +50,11 @@ class Shelf:
             self.put(part)
 
     @staticmethod
-    def of_static(parts: Sequence[Rows]) -> "Shelf":
+    def of_static(parts: Sequence[Rows]) -> "HostStore":
         """Static rows share one segment, so they need no sorting. They are on the CPU, and are not copied."""
-        shelf = Shelf()
-        shelf._segments[ENDLESS_SEGMENT] = [*parts]
-        return shelf
+        host_store = HostStore()
+        host_store._segments[ENDLESS_SEGMENT] = [*parts]
+        return host_store
 
     def __len__(self) -> int:
         return sum(len(rows.gaussians) for rows in self.parts())

@@ -9,8 +9,10 @@ import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
+from urllib.parse import quote, unquote
 
 import numpy as np
 import torch
@@ -18,16 +20,15 @@ from torch import Tensor
 
 from mottle.errors import InputError
 from mottle.files import replacing
-from mottle.rasterizer.stages import Columns
-from mottle.scene.gaussians import COLUMNS, Gaussians
-from mottle.scene.motion import Basis, Clip
-from mottle.training.corrections import CORRECTION
 from mottle.training.distributed.ranks import ALONE, Ranks
 from mottle.training.optim import moments
-from mottle.training.optim.state import SPLIT_SUMS, STATISTICS, TrainingState
-from mottle.training.paging.host_store import Rows, Shelf
+from mottle.training.optim.camera_optimization import CAMERA_ROW
+from mottle.training.optim.state import SPLIT_SUMS, STATISTICS, ParameterGroup, TrainingState
+from mottle.training.paging.host_store import HostStore, Rows
+from mottle.training.run.layout import empty_scene, layout_of
+from mottle.training.run.migration import migrate
 
-FORMAT_VERSION = 3  # 2 has no shards, and 1 neither motion nor extras; the oldest that suffices is written
+FORMAT_VERSION = 4  # migration.py reads the earlier ones
 _VALUES_AT_ONCE = 2**20
 
 Decode = Callable[[Tensor], Tensor]  # to float32
@@ -39,10 +40,10 @@ class Beginning:
 
     views: list[str]  # names of the training views
     extent: float
-    seed_count: int
+    initial_count: int
     from_scene: bool
     uneven_exposure: bool
-    motion: str = "none"  # as in TrainSettings, but never "auto"
+    motion: str  # as in TrainSettings, but never "auto"
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,28 +61,24 @@ def shard_path(path: Path, name: str, rank: int) -> Path:
 def write_checkpoint(path: Path, checkpoint: Checkpoint, shards: tuple[str, int] | None = None) -> None:
     """`shards` are the name of the other ranks' files, which must exist by now, and the number of ranks."""
     state = checkpoint.state
-    plain = checkpoint.beginning.motion == "none" and not state.extras
     header: dict[str, Any] = {
-        "version": 3 if shards else 1 if plain else 2,
+        "version": FORMAT_VERSION,
         "step": state.step,
-        "origin": state.parameters.origin,
         "train_seconds": checkpoint.train_seconds,
         "beginning": asdict(checkpoint.beginning),
+        "scene": layout_of(state.parameters),
+        "groups": [*state.groups],
+        "records": state.records,
+        "frozen": state.frozen,
+        "on_host": len(state.host_store),
     }
     if shards:
         header["shards"] = shards
-    if plain:
-        del header["beginning"]["motion"]
-    if state.parameters.motion is not None:
-        basis, clip = state.parameters.basis, state.parameters.clip
-        header |= {"basis": asdict(basis), "clip": asdict(clip)}
-    if not plain:
-        header["shelved"] = len(state.shelf)
     with replacing(path) as temporary, temporary.open("wb") as file:
         with zipfile.ZipFile(file, "w") as archive:
             archive.writestr("header.json", json.dumps(header))
             for name, parts, decode in _arrays(state):
-                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                with archive.open(f"{quote(name, safe='')}.npy", "w", force_zip64=True) as member:
                     _write_array(member, parts, decode)
         file.flush()
         os.fsync(file.fileno())  # after a power cut, the new name must not point at unwritten data
@@ -94,18 +91,24 @@ def write_checkpoint(path: Path, checkpoint: Checkpoint, shards: tuple[str, int]
 
 
 def _arrays(state: TrainingState) -> Iterator[tuple[str, list[Tensor], Decode]]:
-    """Each in parts: the shelf's rows follow those on the device, which alone have statistics."""
-    parts = [state.rows, *state.shelf.parts()]
-    for index, name in enumerate(state.parameters.columns()):
-        yield f"parameters.{name}", [getattr(part.gaussians, name) for part in parts], Tensor.float
-        yield f"first_moments.{name}", [part.moments[index] for part in parts], moments.first_of
-        yield f"second_moments.{name}", [part.moments[index] for part in parts], moments.second_of
+    """Each in parts: the host store's rows follow those on the device, which alone have statistics."""
+    parts = [state.rows, *state.host_store.parts()]
+    columns = [part.gaussians.columns() for part in parts]
+    tables = {
+        name: ([each[name] for each in columns], [part.moments[name] for part in parts])
+        for name in state.moments
+    }
+    tables |= {name: ([group.values], [group.moments]) for name, group in state.groups.items()}
+    for name, (values, words) in tables.items():
+        yield f"parameters.{name}", values, Tensor.float
+        yield f"first_moments.{name}", words, moments.first_of
+        yield f"second_moments.{name}", words, moments.second_of
     yield "statistics", [state.statistics[: state.count]], Tensor.float
     if state.split_sums is not None:
         yield "split_sums", [state.split_sums[: state.count]], Tensor.float
-    yield "corrections", [state.corrections], Tensor.float
-    for name, extra in state.extras.items():
-        yield f"extras.{name}", [extra], Tensor.float
+    yield "corrections", [state.camera_parameters], Tensor.float
+    for name, buffer in state.buffers.items():
+        yield f"buffers.{name}", [buffer], Tensor.float
 
 
 def _write_array(member: IO[bytes], parts: Sequence[Tensor], decode: Decode) -> None:
@@ -127,8 +130,8 @@ def read_checkpoint(path: Path, ranks: Ranks = ALONE) -> Checkpoint:
     for file in files:
         state = (first if file == path else _read_file(file)[0]).state
         parts.append(state.only(torch.arange(state.count)[(ranks.rank - passed) % ranks.size :: ranks.size]))
-        for rows in state.shelf.parts():
-            parts[-1].shelf.put(rows.only(slice(ranks.rank, None, ranks.size)))
+        for rows in state.host_store.parts():
+            parts[-1].host_store.put(rows.only(slice(ranks.rank, None, ranks.size)))
         passed += state.count
     return replace(first, state=TrainingState.joined(parts))
 
@@ -162,39 +165,53 @@ def _read_file(path: Path) -> tuple[Checkpoint, tuple[str, int] | None]:
     )
 
 
-def _read(archive: zipfile.ZipFile, header: dict) -> Checkpoint:
-    def array(name: str) -> Tensor:
-        with archive.open(f"{name}.npy") as member:
-            return torch.from_numpy(np.lib.format.read_array(member, allow_pickle=False)).float()
+def _read(archive: zipfile.ZipFile, header: dict[str, Any]) -> Checkpoint:
+    def load(member: str) -> Tensor:
+        with archive.open(member) as stream:
+            return torch.from_numpy(np.lib.format.read_array(stream, allow_pickle=False)).float()
 
-    def words(name: str) -> Tensor:
-        first, second = array(f"first_moments.{name}"), array(f"second_moments.{name}")
-        if not first.shape == second.shape == getattr(parameters, name).shape:
+    # Each array is read when it is needed, so that only one column's moments are ever unpacked.
+    arrays: dict[str, Callable[[], Tensor]] = {
+        unquote(member.removesuffix(".npy")): partial(load, member) for member in archive.namelist()
+    }
+    if header["version"] < FORMAT_VERSION:
+        header, arrays = migrate(header, arrays)
+
+    def group(name: str) -> ParameterGroup:
+        values, first, second = (
+            arrays[f"{kind}.{name}"]() for kind in ("parameters", "first_moments", "second_moments")
+        )
+        if not first.shape == second.shape == values.shape:
             raise ValueError("its arrays differ in length")
-        return moments.pack(first, second)
+        return ParameterGroup(values, moments.pack(first, second))
 
-    x, y, z = map(float, header["origin"])
-    columns: dict[str, Any] = {name: array(f"parameters.{name}") for name in COLUMNS}
-    parameters = Gaussians(**columns, origin=(x, y, z))
-    if "basis" in header:
-        basis, clip = Basis(**header["basis"]), Clip(**header["clip"])
-        parameters = replace(parameters, motion=array("parameters.motion"), basis=basis, clip=clip)
-    beginning, count = Beginning(**header["beginning"]), len(parameters) - header.get("shelved", 0)
-    statistics, corrections = array("statistics"), array("corrections")
-    split_sums = array("split_sums") if "split_sums.npy" in archive.namelist() else None
+    columns = {name: group(name) for name in header["scene"]["columns"]}
+    scene = empty_scene(header["scene"]).with_columns({name: each.values for name, each in columns.items()})
+    rows = Rows(scene, {name: each.moments for name, each in columns.items()})
+    beginning, count = Beginning(**header["beginning"]), len(scene) - header["on_host"]
+    statistics, camera_parameters = arrays["statistics"](), arrays["corrections"]()
+    split_sums = arrays["split_sums"]() if "split_sums" in arrays else None
     if (
         statistics.shape != (count, len(STATISTICS))
         or (split_sums is not None and split_sums.shape != (count, len(SPLIT_SUMS)))
-        or corrections.shape != (len(beginning.views), CORRECTION.itemsize // 4)
+        or camera_parameters.shape != (len(beginning.views), CAMERA_ROW.itemsize // 4)
     ):
         raise ValueError("its arrays differ in length")
-    motion = (
-        torch.empty(len(parameters), 0, dtype=torch.int32) if parameters.motion is None else words("motion")
+    state = TrainingState(
+        *rows.only(slice(count)),
+        statistics,
+        camera_parameters,
+        count,
+        step=int(header["step"]),
+        split_sums=split_sums,
+        groups={name: group(name) for name in header["groups"]},
+        buffers={
+            name.removeprefix("buffers."): read()
+            for name, read in arrays.items()
+            if name.startswith("buffers.")
+        },
+        records=dict(header["records"]),
+        host_store=HostStore([rows.only(slice(count, None))]),
+        frozen=int(header["frozen"]),
     )
-    rows = Rows(parameters, Columns._make([*map(words, COLUMNS), motion]))
-    shelf = Shelf([rows.only(slice(count, None))])
-    names = [name.removesuffix(".npy") for name in archive.namelist() if name.startswith("extras.")]
-    extras = {name.removeprefix("extras."): array(name) for name in names}
-    step, (parameters, packed) = int(header["step"]), rows.only(slice(count))
-    state = TrainingState(parameters, packed, statistics, corrections, count, step, split_sums, extras, shelf)
     return Checkpoint(state, beginning, float(header["train_seconds"]))

@@ -6,6 +6,7 @@ import re
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
 from typing import Any, Protocol
@@ -33,7 +34,8 @@ from mottle.formats.ply.vertices import read_ply, write_ply
 from mottle.gpu.devices import device_name
 from mottle.metrics.evaluation import PREVIEWS, evaluate
 from mottle.rasterizer.conventions import MIN_ALPHA
-from mottle.scene.gaussians import Gaussians
+from mottle.scene.framing import estimate_frame
+from mottle.scene.gaussians import Gaussians, unit_direction
 from mottle.training.distributed.ranks import Ranks
 from mottle.training.run.checkpoint import Checkpoint
 from mottle.training.run.folder import (
@@ -138,6 +140,9 @@ def write_scene(trainer: Training, folder: Path, *, keep_checkpoint: bool) -> Pa
     first, so that it is never found beside the new one. That includes the checkpoint, unless it is this trainer's.
     """
     scene, record = trainer.gaussians.to("cpu"), trainer.record()
+    scene = scene[scene.finite_rows() & (scene.opacities >= MIN_ALPHA)]
+    if len(scene):  # so that the file stands upright away from its run too
+        scene = replace(scene, up=unit_direction(estimate_frame(scene, [*record.cameras.values()]).up))
     stale = [folder / METRICS_FILE, *(folder / PREVIEW_FOLDER / f"{index}.png" for index in range(PREVIEWS))]
     if not keep_checkpoint:
         shards = [path for path in (folder / SHARD_FOLDER).glob("*") if _SHARD.fullmatch(path.name)]
@@ -147,7 +152,7 @@ def write_scene(trainer: Training, folder: Path, *, keep_checkpoint: bool) -> Pa
         replacing(folder / RUN_FILE) as record_file,
         replacing(folder / SCENE_FILE) as scene_file,
     ):
-        write_ply(scene_file, scene[scene.finite_rows() & (scene.opacities >= MIN_ALPHA)])
+        write_ply(scene_file, scene)
         write_json(record_file, record.to_json(folder))
         for path in stale:
             path.unlink(missing_ok=True)

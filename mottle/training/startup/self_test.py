@@ -10,12 +10,12 @@ from mottle.rasterizer import reference
 from mottle.rasterizer.rendering import render
 from mottle.scene.camera import Camera
 from mottle.scene.gaussians import Gaussians
-from mottle.training.corrections import initial_corrections
+from mottle.training.optim.camera_optimization import initial_camera_parameters
 from mottle.training.optim.moments import only_gradient
-from mottle.training.optim.schedule import Recipe
+from mottle.training.optim.schedule import Hyperparameters
 from mottle.training.optim.state import TrainingState
-from mottle.training.step import PhotoList, Pixels, Problem
-from mottle.training.stepping import step_for
+from mottle.training.problem import PhotoList, Pixels, Problem
+from mottle.training.step import Step
 
 TOLERANCE = 5e-3  # allows for one pixel on the other side of the alpha cutoff
 
@@ -38,17 +38,17 @@ def self_test(device: torch.device) -> dict[str, float]:
     photometric_loss(image.cpu(), photo / 255).backward()
 
     state = TrainingState.starting_from(
-        scene.to(device), len(scene), initial_corrections([camera], scene.means)
+        scene.to(device), len(scene), initial_camera_parameters([camera], scene.means)
     )
-    plan = Recipe().plan(steps=1, views=1, size=50, sh_degree=3, extent=1.0, seed=0)
-    plan["sh_degree"] = 3
-    step_for(state, Problem([camera], PhotoList([Pixels(photo.to(device))]), (0.0, 0.0, 0.0), plan)).advance(
+    schedule = Hyperparameters().schedule(steps=1, views=1, size=50, sh_degree=3, extent=1.0, seed=0)
+    schedule["sh_degree"] = 3
+    Step(state, Problem([camera], PhotoList([Pixels(photo.to(device))]), (0.0, 0.0, 0.0), schedule)).advance(
         1
     )
     return {
         "image": _error(image, exact_image),
         "gradient": _error(fast.means.grad, exact.means.grad),
-        "training step": _error(only_gradient(state.moments.means), exact.means.grad),
+        "training step": _error(only_gradient(state.moments["means"]), exact.means.grad),
     }
 
 

@@ -130,7 +130,7 @@ class PathPanel:
         while self._playing.get(client.client_id) is token:
             move(client, self._state.space.client_camera_of(path.at([share])[0]))
             times = key_frame_times(path, np.array([share]))
-            self._timeline.go_to(times[0] if times else self._timeline.stretch.after(share * path.seconds))
+            self._timeline.go_to(times[0] if times else self._timeline.window.after(share * path.seconds))
             if share == 1 or client.client_id not in self._server.get_clients():
                 del self._playing[client.client_id]
             await asyncio.sleep(1 / PREVIEW_FPS)

@@ -8,7 +8,7 @@ import viser
 
 from mottle.scene.gaussians import Gaussians
 from mottle.scene.motion import Clip
-from mottle.scene.playback import Stretch
+from mottle.scene.playback import TimeWindow
 from mottle.viewer.connection import PrivateServer
 from mottle.viewer.panels.inputs import as_text, assign, bounded
 from mottle.viewer.state import ViewerState
@@ -27,7 +27,7 @@ class Timeline:
 
     def __init__(self, server: PrivateServer, state: ViewerState) -> None:
         self._server, self._state = server, state
-        self.stretch, self.moves = Stretch(Clip()), False
+        self.window, self.moves = TimeWindow(Clip()), False
         self._next_tick: asyncio.TimerHandle | None = None  # set while it plays
         self._echo: asyncio.TimerHandle | None = None
 
@@ -35,7 +35,7 @@ class Timeline:
         folder = gui.add_folder("Timeline", visible=False)
         with folder:
             self._button = gui.add_button(PLAY)
-            self._frame = gui.add_slider("Frame", 0, self.stretch.clip.frames - 1, 1, 0)
+            self._frame = gui.add_slider("Frame", 0, self.window.clip.frames - 1, 1, 0)
             self._speed = gui.add_dropdown("Speed", tuple(SPEEDS), initial_value="1x")
             self._status = gui.add_html("")
         self._controls: list[Any] = [folder]
@@ -49,10 +49,10 @@ class Timeline:
 
     def fit(self, gaussians: Gaussians) -> None:
         """Follow the scene, which training or a program may replace."""
-        moves, stretch = gaussians.motion is not None, Stretch(gaussians.clip)
-        if (moves, stretch) != (self.moves, self.stretch):
-            self.moves, self.stretch = moves, stretch
-            self._frame.max = max(stretch.clip.frames - 1, 1)
+        moves, window = gaussians.motion is not None, TimeWindow(gaussians.clip)
+        if (moves, window) != (self.moves, self.window):
+            self.moves, self.window = moves, window
+            self._frame.max = max(window.clip.frames - 1, 1)
             for control in self._controls:
                 control.visible = moves
             self._label(self._state.settings.time)
@@ -70,10 +70,10 @@ class Timeline:
         self._label(time)
 
     def _label(self, time: float) -> None:
-        clip = self.stretch.clip
+        clip = self.window.clip
         assign(self._frame, round(time / clip.interval))
         self._status.content = as_text(
-            f"Time {time:.4g}, at {self.stretch.seconds_at(time):.2f} of {clip.seconds:.2f} s"
+            f"Time {time:.4g}, at {self.window.seconds_at(time):.2f} of {clip.seconds:.2f} s"
         )
 
     def _pause_on_frame(self) -> None:
@@ -82,7 +82,7 @@ class Timeline:
     async def _toggle(self, _: viser.GuiEvent) -> None:
         if self._next_tick is None and self.moves:
             self._button.label = PAUSE
-            self._schedule(self.stretch.seconds_at(self._state.settings.time), perf_counter())
+            self._schedule(self.window.seconds_at(self._state.settings.time), perf_counter())
         else:
             self._pause_on_frame()
 
@@ -96,7 +96,7 @@ class Timeline:
             return
         now = perf_counter()
         played += (now - then) * SPEEDS.get(self._speed.value, 1.0)
-        self._show(self.stretch.after(played))
+        self._show(self.window.after(played))
         self._schedule(played, now)
 
     async def _scrub(self, event: viser.GuiEvent) -> None:

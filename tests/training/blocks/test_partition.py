@@ -35,7 +35,7 @@ def test_blocks_are_compact_and_their_boundaries_move():
 
 
 def test_a_block_gets_the_views_that_face_it():
-    points, sight = ground(4000), partition.Sight(flight())
+    points, sight = ground(4000), partition.Frustums(flight())
     assert np.flatnonzero(sight.shares(points[(points[:, 0] > 4) & (points[:, 0] < 7)])).tolist() == [4, 5, 6]
     assert sight.shares(points + torch.tensor([0, 0, 5])).all()  # behind them all
     assert 1 <= partition.blocks_per_view(flight(), points.double().numpy(), 4) < 1.5

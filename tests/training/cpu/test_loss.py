@@ -8,7 +8,7 @@ from mottle.metrics.images import photometric_loss
 from mottle.rasterizer.cpu.tile import planes_shape
 from mottle.rasterizer.cpu.workspace import Workspace
 from mottle.training.cpu.loss import loss_and_grad
-from mottle.training.step import Pixels
+from mottle.training.problem import Pixels
 
 # Smaller than the window, exactly one tile, just over, and several bands with a ragged edge.
 SIZES = [(1, 1), (7, 3), (16, 16), (17, 33), (53, 38)]
@@ -43,7 +43,7 @@ def test_loss_and_gradient_match_autograd_as_sizes_change():
         np.testing.assert_allclose(grad, expected_grad, rtol=0, atol=1e-5 * abs(expected_grad).max())
 
 
-def test_a_perfect_image_has_no_loss_and_no_pull():
+def test_a_perfect_image_has_no_loss_and_no_absgrad():
     _, photo = image_and_photo(21, 19)
     loss, grad = fused(photo / 255, photo, Workspace())
     assert loss == pytest.approx(0, abs=1e-6)

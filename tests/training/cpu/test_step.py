@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 import torch
 
-from mottle.training.corrections import initial_corrections
-from mottle.training.cpu.step import CpuStep
+from mottle.training.optim.camera_optimization import initial_camera_parameters
 from mottle.training.optim.moments import pack, unpack
 from mottle.training.optim.state import TrainingState
-from mottle.training.step import PLAN_ROW, PhotoList, Pixels, Problem
+from mottle.training.problem import SCHEDULE_ROW, PhotoList, Pixels, Problem
+from mottle.training.step import Step
 from tests.scenes import random_gaussians, skewed_camera
 from tests.threads import torch_threads
 
@@ -19,7 +19,7 @@ CAMERAS = [skewed_camera(77, 53), skewed_camera(40, 61)]
 
 def state_of(gaussians):
     return TrainingState.starting_from(
-        gaussians, len(gaussians), initial_corrections(CAMERAS, torch.zeros(1, 3))
+        gaussians, len(gaussians), initial_camera_parameters(CAMERAS, torch.zeros(1, 3))
     )
 
 
@@ -29,18 +29,18 @@ def problem_of(steps, corrected=False):
         Pixels(torch.randint(256, (each.height, each.width, 3), generator=generator).byte())
         for each in CAMERAS
     )
-    plan = np.zeros(steps, PLAN_ROW)
-    plan["view"], plan["sh_degree"] = np.arange(steps) % 2, 3
-    for name in PLAN_ROW.names:
-        if name.endswith("_rate") and (corrected or name not in ("pose_rate", "gain_rate")):
-            plan[name] = 1e-3
-    return Problem(CAMERAS, photos, (0.2, 0.4, 0.6), plan)
+    schedule = np.zeros(steps, SCHEDULE_ROW)
+    schedule["view"], schedule["sh_degree"] = np.arange(steps) % 2, 3
+    for name in SCHEDULE_ROW.names:
+        if name.endswith("_lr") and (corrected or name not in ("pose_lr", "exposure_lr")):
+            schedule[name] = 1e-3
+    return Problem(CAMERAS, photos, (0.2, 0.4, 0.6), schedule)
 
 
 def trained(gaussians, steps, corrected=False):
     state = state_of(gaussians)
-    loss = CpuStep(state, problem_of(steps, corrected)).advance(steps)
-    return loss, [state.statistics, *state.parameters.columns().values(), *state.moments[:-1]]
+    loss = Step(state, problem_of(steps, corrected)).advance(steps)
+    return loss, [state.statistics, *state.parameters.columns().values(), *state.moments.values()]
 
 
 def test_no_bit_depends_on_the_thread_count():
@@ -67,9 +67,9 @@ def test_moments_that_fade_away_never_become_denormal():
     gaussians = random_gaussians(300, scale=0.5)
     gaussians.sh[:, 0] = -10  # clamped to black, so that the harmonics get no gradient
     state, smallest = state_of(gaussians), torch.finfo(torch.float32).tiny
-    state.moments.sh.fill_(pack(torch.tensor(smallest), torch.tensor(smallest)))
-    CpuStep(state, problem_of(1)).advance(1)
-    for moments in unpack(state.moments.sh):
+    state.moments["sh"].fill_(pack(torch.tensor(smallest), torch.tensor(smallest)))
+    Step(state, problem_of(1)).advance(1)
+    for moments in unpack(state.moments["sh"]):
         assert (moments == 0).any() and not ((moments != 0) & (moments.abs() < smallest)).any()
 
 
@@ -77,4 +77,4 @@ def test_a_state_that_cannot_be_updated_in_place_is_refused():
     state = state_of(random_gaussians(20))
     state.parameters = replace(state.parameters, means=state.parameters.means.T.contiguous().T)
     with pytest.raises(ValueError, match="copy"):
-        CpuStep(state, problem_of(1)).advance(1)
+        Step(state, problem_of(1)).advance(1)

@@ -1,7 +1,6 @@
 """What the tests run on real ranks. Each function takes its group first."""
 
 import os
-from contextlib import ExitStack
 from dataclasses import replace
 from unittest.mock import patch
 
@@ -12,35 +11,28 @@ import torch.distributed as dist
 
 from mottle import InputError, read_capture
 from mottle.datasets.photos import load_layers
-from mottle.gpu import graph
-from mottle.rasterizer.stages import Columns, Splats, pack_view
+from mottle.rasterizer.stages import Splats
 from mottle.training.config.presets import STRATEGIES
-from mottle.training.corrections import initial_corrections
-from mottle.training.cuda.batch import BatchStep
-from mottle.training.cuda.parts import CudaParts
-from mottle.training.cuda.segments import Segments
-from mottle.training.cuda.step import CudaStep
 from mottle.training.data.photo_store import PhotoStore
 from mottle.training.densify.guided import Guided
 from mottle.training.densify.strategy import Change, best
-from mottle.training.distributed import strips
-from mottle.training.distributed.cuda_step import StripStep
-from mottle.training.distributed.dealing import apply_level
+from mottle.training.distributed import division
 from mottle.training.distributed.group import Group
 from mottle.training.distributed.photos import filed_together
 from mottle.training.distributed.ranks import ALONE
+from mottle.training.distributed.sharding import apply_level
 from mottle.training.distributed.trainer import ShardedTrainer, follow
+from mottle.training.optim.camera_optimization import initial_camera_parameters
 from mottle.training.optim.state import TrainingState
-from mottle.training.parts import Sight
-from mottle.training.rig import stretches
+from mottle.training.paging import time_windows
+from mottle.training.problem import SCHEDULE_ROW, DivergedError, PhotoList, Pixels, Problem
 from mottle.training.run.checkpoint import read_checkpoint
 from mottle.training.settings import TrainSettings
-from mottle.training.staged import WholeCanvas, parts_for
-from mottle.training.step import PLAN_ROW, DivergedError, PhotoList, Pixels, Problem
 from tests.engines import engine_named
 from tests.scenes import random_gaussians, skewed_camera
 from tests.training import test_steps
-from tests.training.distributed import replays
+from tests.training.replays import recorded
+from tests.training.test_hooks import busy
 
 
 def on_rank(meeting, rank, size, function, arguments):
@@ -63,99 +55,98 @@ def shard_and_problem(group, engine, height):
         torch.randint(256, (height, 45, *depth), generator=generator).byte().to(engine.device)
         for depth in ([3], [], [])
     )
-    plan = np.zeros(1, PLAN_ROW)
-    plan["sh_degree"], plan["backdrop"] = 1, (0.2, 0.9, 0.4)
-    problem = Problem([camera], PhotoList([Pixels(color, alpha, keep // 64)]), (1.0, 0.5, 0.0), plan)
+    schedule = np.zeros(1, SCHEDULE_ROW)
+    schedule["sh_degree"], schedule["backdrop"] = 1, (0.2, 0.9, 0.4)
+    problem = Problem([camera], PhotoList([Pixels(color, alpha, keep // 64)]), (1.0, 0.5, 0.0), schedule)
     state = TrainingState.starting_from(scene.to(engine.device), 200, torch.zeros(1, 29))
     state.ranks = group or ALONE
     return state, problem
 
 
-def one_view(group, engine, height, halo=strips.HALO):
-    """The image, the loss, and the screen sums and gradients of this rank's rows."""
+def one_view(group, engine, height, halo=division.HALO):
+    """The image, the loss, and the screen-space gradients and statistics of this rank's rows."""
     engine = engine_named(engine)
     state, problem = shard_and_problem(group, engine, height)
-    (camera,), plan = problem.cameras, problem.plan
-    parts = CudaParts(state, engine.launcher) if engine.launcher else parts_for(state)
-    sight = Sight(view := pack_view(camera).numpy(), plan[0], parts.project(view, 1))
-    if group:
-        canvas = strips.StripCanvas(problem, parts, group)
-        image = canvas.picture(sight.splats, 45, height, plan["backdrop"][0])
-    else:
-        canvas, image = (
-            WholeCanvas(problem, parts),
-            parts.draw(sight.splats, 45, height, plan["backdrop"][0]).image.clone(),
+    scene, seen = state.gaussians.map(torch.clone), {}
+    step = test_steps.make_step(engine, state, problem, pair_capacity=10_000)
+    project_grad = step.stages.project_grad
+
+    def watched(columns, splats, gradients, sink):
+        seen["sums"] = [
+            each[: state.count].clone() for each in (gradients.geometry[:, :6], *gradients.colors.T[:3])
+        ]
+        seen["splats"] = Splats(*(each[: state.count] for each in splats[:3]))
+        project_grad(columns, splats, gradients, sink)
+
+    with patch.object(division, "HALO", halo), patch.object(step.stages, "project_grad", watched):
+        loss = step.advance(1)["photometric"]
+    if group and engine.launcher:
+        spans = division.spans_of(seen["splats"], height)
+        tallies = group.gathered(division.tally_of(seen["splats"], spans, 45, height))
+        assert torch.equal(step.exchange.packer.tallies, tallies.long())
+        assert np.array_equal(
+            step.exchange.packer.cuts, division.divide(tallies.cpu().numpy(), 45, height).cuts
         )
-    with patch.object(strips, "HALO", halo):
-        loss, sums = canvas.score(sight.splats, 0)
-    grads = Columns(*map(torch.zeros_like, Columns.of(state.gaussians)))
-    parts.accumulate(sight, torch.nn.functional.pad(sums[:, :6], (0, 2)), sums[:, 8:].contiguous(), grads)
-    return (
-        image.cpu().numpy(),
-        loss,
-        [each.cpu().numpy() for each in (sums[:, :6], *sums.T[6:11], *grads[:5])],
+    image = division.render_together(
+        scene, problem.cameras[0], scene.means.new_tensor([0.2, 0.9, 0.4]), state.ranks
     )
-
-
-def first_fused_step(group, engine, height):
-    """The same of the fused step, whose ranks each have only their strip of the image."""
-    engine = engine_named(engine)
-    state, problem = shard_and_problem(group, engine, height)
-    seen = {}
-
-    class Watched(StripStep if group else CudaStep):
-        def _draw(self, *arguments):
-            seen["image"], *_ = drawn = super()._draw(*arguments)
-            return drawn
-
-        def _update(self, splats, pairs):
-            seen["splats"] = Splats(*(each[: state.count] for each in splats))
-            seen["sums"] = torch.cat(self._gradients, dim=1)[: state.count]
-            super()._update(splats, pairs)
-
-    step = Watched(state, problem, engine.launcher, pair_capacity=10_000, use_graph=False)
-    loss, image = step.advance(1), seen["image"]
-    if group:
-        spans = strips.spans_of(seen["splats"], height)
-        tallies = group.gathered(strips.tally_of(seen["splats"], spans, 45, height))
-        assert torch.equal(step._tallies, tallies.long())
-        top, bottom = strips.divide(tallies.cpu().numpy(), 45, height).cuts[group.rank : group.rank + 2]
-        image = group.pooled(image[: bottom - top])
-    sums = seen["sums"]
-    return image.cpu().numpy(), loss, [each.cpu().numpy() for each in (sums[:, :6], *sums.T[6:11])]
+    sums = [*seen["sums"], state.statistic("absgrad"), state.statistic("weight")]
+    return image.cpu().numpy(), loss, [each.cpu().numpy() for each in sums]
 
 
 def buffer_sizes(step):
-    splats = [len(step._packed_rows), len(step._strip[0])] if isinstance(step, StripStep) else []
-    return torch.tensor([step.pair_capacity, *splats])
+    packer = getattr(step.exchange, "packer", None)
+    return torch.tensor(
+        [step.stages.pair_capacity, *([packer.room_to_send, packer.room_for_strip] if packer else [])]
+    )
 
 
 def fused_run(group, engine, batch):
     """Buffers of every kind overflow once graphs replay, and then a loss is not finite.
 
-    Returns how far the steps got, the corrections, and how each column of this rank's rows has moved.
+    Returns how far the steps got, the views' poses and exposures, and how each column of this rank's rows has moved.
     """
     engine, scene = engine_named(engine), random_gaussians(150, degree=1)
     problem = test_steps.make_problem(engine.device, 18, 1, layered=True, corrected=True)
-    problem.plan["backdrop"][16] = np.nan
-    rows = slice(group.rank, None, group.size) if group else slice(None)
-    state = test_steps.make_state(engine.device, len(scene[rows]) - 50, gaussians=scene[rows])
-    state.corrections.copy_(initial_corrections(test_steps.CAMERAS, scene.means))
-    state.ranks = group or ALONE
-    step = (StripStep if group else BatchStep)(state, problem, engine.launcher, batch, pair_capacity=50)
-    with ExitStack() as stack:
-        if group and engine.device.type == "cpu":
-            stack.enter_context(patch.object(graph, "record", replays.record))
-            step._segments = Segments(engine.device, use_graph=True)
+    problem.schedule["backdrop"][16] = np.nan
+    state, rows = shard_of(group, engine, scene)
+    with recorded(test_steps.make_step(engine, state, problem, batch=batch, pair_capacity=50)) as step:
         state.count = len(range(12)[rows])
-        losses = [step.advance(7)]
+        losses = [step.advance(7)["photometric"]]
         state.count, sizes = state.capacity, buffer_sizes(step)
-        losses.append(step.advance(15))
+        losses.append(step.advance(15)["photometric"])
         assert np.all(state.ranks.gathered(buffer_sizes(step) - sizes).amax(dim=0).numpy() > 0)
         with pytest.raises(DivergedError):
             step.advance(18)
-    moved = [column.cpu() - getattr(scene[rows], name) for name, column in state.gaussians.columns().items()]
-    return state.step, losses, state.corrections[:, :9].cpu().numpy(), [each.numpy() for each in moved]
+    return state.step, losses, state.camera_parameters[:, :9].cpu().numpy(), movement(state, scene[rows])
+
+
+def shard_of(group, engine, scene):
+    rows = slice(group.rank, None, group.size) if group else slice(None)
+    state = test_steps.make_state(engine.device, len(scene[rows]) - 50, gaussians=scene[rows])
+    state.camera_parameters.copy_(initial_camera_parameters(test_steps.CAMERAS, scene.means))
+    state.ranks = group or ALONE
+    return state, rows
+
+
+def movement(state, start):
+    return [
+        (state.gaussians.columns()[name].cpu() - column).numpy() for name, column in start.columns().items()
+    ]
+
+
+def run_with_hooks(group, engine, batch, depth):
+    """As `fused_run`, but for the features' own parameters in place of the step."""
+    engine, scene = engine_named(engine), random_gaussians(60, degree=1)
+    problem = test_steps.make_problem(engine.device, 16, 1, layered=True, corrected=True)
+    state, rows = shard_of(group, engine, scene)
+    every_row = replace(busy(depth), channels=lambda step: step.gaussians.means[:, 2:] + step.colors[:, :1])
+    with recorded(
+        test_steps.make_step(engine, state, problem, [every_row], batch=batch, pair_capacity=5_000)
+    ) as step:
+        loss = step.advance(9)["photometric"]
+    learned = torch.cat([group.values.flatten() for group in state.groups.values()]).cpu().numpy()
+    return learned, [loss], state.camera_parameters[:, :9].cpu().numpy(), movement(state, scene[rows])
 
 
 def photos_filed(group, folder, caches):
@@ -186,19 +177,19 @@ def levelled(group):
     """The labels of the rows that stay and are born, and then of those that this rank ends up with."""
     scene = random_gaussians([90, 5, 40][group.rank], seed=group.rank, degree=0)
     state = replace(TrainingState.starting_from(scene, 100, torch.zeros(1, 29)), ranks=group)
-    state.moments.opacities[: len(scene)] = scene.opacity_logits.view(torch.int32)
+    state.moments["opacity_logits"][: len(scene)] = scene.opacity_logits.view(torch.int32)
     born = random_gaussians([3, 0, 70][group.rank], seed=10 + group.rank, degree=0)
     kept = torch.arange(len(scene)) % 10 > 0
     before = [(label, label) for label in scene.opacity_logits[kept].tolist()]
     before += [(label, 0.0) for label in born.opacity_logits.tolist()]
     apply_level(state, Change(kept, [born]), torch.Generator().manual_seed(0))
-    labels = state.gaussians.opacity_logits, state.rows.moments.opacities.view(torch.float32)
+    labels = state.gaussians.opacity_logits, state.rows.moments["opacity_logits"].view(torch.float32)
     return before, list(zip(*(each.tolist() for each in labels), strict=True))
 
 
-def training(group, folder, out, settings, stop_at=None, frames=stretches.MOST_FRAMES):
+def training(group, folder, out, settings, stop_at=None, frames=time_windows.MOST_FRAMES):
     """Train into `out`, from its checkpoint if it has one. Returns the leader's metrics, or its step if stopped."""
-    with patch.object(stretches, "MOST_FRAMES", frames):
+    with patch.object(time_windows, "MOST_FRAMES", frames):
         if group.rank:
             return follow(group)
         file = out / "checkpoint.npz"
@@ -218,7 +209,7 @@ def training(group, folder, out, settings, stop_at=None, frames=stretches.MOST_F
 
 
 def no_chance():
-    """Growth takes the best parents outright. Ranks draw other random numbers, which alone moves a score."""
+    """Densification takes the best parents outright. Ranks draw other random numbers, which alone moves a score."""
     return patch.dict(STRATEGIES, guided=Guided(sharpness=1e4))
 
 

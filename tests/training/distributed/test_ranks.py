@@ -16,14 +16,14 @@ import torch.distributed as dist
 from mottle import InputError, evaluate, read_capture
 from mottle.datasets.photos import load_layers
 from mottle.formats.ply.vertices import read_ply
+from mottle.training.distributed.division import even_cuts
 from mottle.training.distributed.group import Group
 from mottle.training.distributed.launching import loopback
-from mottle.training.distributed.strips import even_cuts
-from mottle.training.rig import stretches
+from mottle.training.paging import time_windows
 from mottle.training.run.checkpoint import read_checkpoint
-from tests.training.anchored.film import write_film
-from tests.training.anchored.test_course import FILM
 from tests.training.captures import TINY, trained
+from tests.training.deformation.film import write_film
+from tests.training.deformation.test_training import FILM
 from tests.training.distributed import ranks
 
 
@@ -62,20 +62,30 @@ def test_images_losses_and_gradients_agree(on_ranks, name, size, height):
     assert largest_difference(on_ranks(size, ranks.one_view, name, height), expected) < 1e-5
 
 
-@pytest.mark.parametrize(("size", "height"), [(1, 75), (2, 75), (3, 75), (3, 35), (3, 20)])
-@pytest.mark.parametrize("name", ["emulated", "gpu"])
-def test_the_fused_step_agrees_too(on_ranks, name, size, height):
-    expected = ranks.first_fused_step(None, name, height)
-    assert largest_difference(on_ranks(size, ranks.first_fused_step, name, height), expected) < 1e-5
+@pytest.mark.parametrize(("size", "batch", "depth"), [(2, 1, False), (3, 2, True)])
+@pytest.mark.parametrize("name", ["cpu", "emulated", "gpu"])
+def test_hooks_on_several_ranks_take_the_steps_of_one(on_ranks, name, size, batch, depth):
+    wanted_values, wanted_losses, wanted_cameras, wanted_moves = ranks.run_with_hooks(
+        None, name, batch, depth
+    )
+    results = on_ranks(size, ranks.run_with_hooks, name, batch, depth)
+    for rank, (values, losses, cameras, moves) in enumerate(results):
+        assert np.array_equal(values, results[0][0]) and losses == pytest.approx(wanted_losses, rel=1e-4)
+        np.testing.assert_allclose(values, wanted_values, rtol=1e-3)
+        np.testing.assert_allclose(cameras, wanted_cameras, rtol=5e-3, atol=2e-5)
+        for moved, wanted in zip(moves, wanted_moves, strict=True):
+            assert np.linalg.norm(moved - wanted[rank::size]) < 5e-3 * np.linalg.norm(wanted[rank::size])
 
 
 @pytest.mark.parametrize(("size", "batch"), [(2, 1), (3, 3)])
 @pytest.mark.parametrize("name", ["emulated", "gpu"])
 def test_replayed_steps_grow_their_buffers_and_hold_together(on_ranks, name, size, batch):
-    _, wanted_losses, wanted_corrections, wanted_moves = ranks.fused_run(None, name, batch)
-    for rank, (step, losses, corrections, moves) in enumerate(on_ranks(size, ranks.fused_run, name, batch)):
+    _, wanted_losses, wanted_camera_parameters, wanted_moves = ranks.fused_run(None, name, batch)
+    for rank, (step, losses, camera_parameters, moves) in enumerate(
+        on_ranks(size, ranks.fused_run, name, batch)
+    ):
         assert step == 16 and losses == pytest.approx(wanted_losses, rel=1e-4)
-        np.testing.assert_allclose(corrections, wanted_corrections, rtol=5e-3, atol=2e-5)
+        np.testing.assert_allclose(camera_parameters, wanted_camera_parameters, rtol=5e-3, atol=2e-5)
         for moved, wanted in zip(moves, wanted_moves, strict=True):
             assert np.linalg.norm(moved - wanted[rank::size]) < 5e-3 * np.linalg.norm(wanted[rank::size])
 
@@ -183,18 +193,18 @@ def test_a_checkpoint_resumes_exactly_and_on_any_number_of_ranks(on_ranks, tiny_
 
 @pytest.mark.parametrize("frames", [64, 4], ids=["one stretch", "three"])
 def test_a_moving_scene_trains(on_ranks, tiny_rig, tmp_path, frames, monkeypatch):
-    monkeypatch.setattr(stretches, "MOST_FRAMES", frames)
+    monkeypatch.setattr(time_windows, "MOST_FRAMES", frames)
     settings = {"steps": 400, "max_gaussians": 6000, "sh_degree": 0}
     metrics = on_ranks(2, ranks.training, tiny_rig, tmp_path, TINY | settings, None, frames)[0]
     assert metrics["psnr"] > psnr_alone(tiny_rig, **settings) - 0.5
-    assert len(read_checkpoint(tmp_path / "checkpoint.npz").state.shelf) > 0 or frames == 64
+    assert len(read_checkpoint(tmp_path / "checkpoint.npz").state.host_store) > 0 or frames == 64
 
 
 def test_one_moving_camera_trains_and_goes_on_with_more_ranks(on_ranks, tmp_path):
     film, out, settings = write_film(tmp_path / "film"), tmp_path / "run", FILM | {"steps": 100}
     on_ranks(2, ranks.training, film, out, settings, 80)
     copies = [np.load(file) for file in (out / "checkpoint.npz", *out.glob("*.shards/*"))]
-    for name in ("extras.network", "extras.anchors"):
+    for name in ("parameters.deformation", "buffers.control_points"):
         assert np.array_equal(*(copy[name] for copy in copies))
     still = int(read_ply(out / "scene.ply").still_rows().sum())
     metrics, capture = on_ranks(3, ranks.training, film, out, settings)[0], read_capture(film)

@@ -4,12 +4,12 @@ import numpy as np
 import torch
 
 from mottle.rasterizer.stages import Columns
-from mottle.training.corrections import POSE_VALUES, initial_corrections, rows_of
 from mottle.training.lm.iteration import Iteration
 from mottle.training.lm.objective import Objective
 from mottle.training.lm.tuning import Tuning
 from mottle.training.lm.unknowns import Unknowns
-from mottle.training.step import PhotoList, Pixels, Problem
+from mottle.training.optim.camera_optimization import POSE_VALUES, initial_camera_parameters, rows_of
+from mottle.training.problem import PhotoList, Pixels, Problem
 from tests.jacobians import BACKGROUND, CAMERAS, GAINS, drawn, flat
 
 
@@ -22,14 +22,16 @@ def photos_near(scene, views, noise=0.05):
 
 def objective_on(jacobian, photos, views, *, squared, device="cpu"):
     cameras = [CAMERAS[view] for view in views]
-    corrections = initial_corrections(cameras, torch.zeros(1, 3))
-    rows_of(corrections)["values"][:, POSE_VALUES:] = np.log(GAINS)
+    camera_parameters = initial_camera_parameters(cameras, torch.zeros(1, 3))
+    rows_of(camera_parameters)["values"][:, POSE_VALUES:] = np.log(GAINS)
     photos = PhotoList(
         Pixels(*(None if layer is None else layer.to(device) for layer in photo)) for photo in photos
     )
     problem = Problem(cameras, photos, BACKGROUND, np.empty(0))
     backdrops = np.random.default_rng(0).random((len(views), 3), np.float32)
-    return Objective(problem, corrections.to(device), squared=squared, backdrops=backdrops, jacobian=jacobian)
+    return Objective(
+        problem, camera_parameters.to(device), squared=squared, backdrops=backdrops, jacobian=jacobian
+    )
 
 
 def iteration_on(objective, scene, only="all", damping=0.03, **tuning):

@@ -73,7 +73,7 @@ def test_it_takes_over_from_adam_and_resumes_exactly_from_anywhere(capture, tmp_
     for step in (260, 280, 290):
         resumed = trained(capture, start=read_checkpoint(tmp_path / str(step)), **options, optimizer="lm")
         assert same(resumed.gaussians, whole.gaussians)
-        assert torch.equal(resumed.state.corrections, adam.state.corrections)
+        assert torch.equal(resumed.state.camera_parameters, adam.state.camera_parameters)
 
 
 def test_photos_that_stream_from_disk_give_the_same_scene(capture, scene):
@@ -148,7 +148,7 @@ def test_bad_settings_are_refused(settings, message):
 
 
 def test_a_moving_capture_is_refused_before_training(tiny_rig):
-    with pytest.raises(InputError, match="static ones only"):
+    with pytest.raises(InputError, match="no terms for motion"):
         Trainer(read_capture(tiny_rig), TrainSettings(optimizer="lm"))
 
 

@@ -1,4 +1,4 @@
-"""Density control in time, and the exchange of rows between the device and the shelf."""
+"""Density control in time, and the exchange of rows between the device and the host store."""
 
 import math
 from dataclasses import replace
@@ -9,9 +9,9 @@ import torch
 
 from mottle import render
 from mottle.scene.gaussians import concatenate
+from mottle.training.features.rig.temporal import retimed, settle, smooth_velocities, split_in_time
 from mottle.training.optim.state import TrainingState
-from mottle.training.rig import stretches
-from mottle.training.rig.temporal import retimed, settle, smooth_velocities, split_in_time
+from mottle.training.paging import time_windows
 from tests.scenes import BASES, moving_gaussians, skewed_camera
 
 
@@ -64,8 +64,8 @@ def test_a_row_that_lasts_and_stays_becomes_still():
 @pytest.mark.parametrize("steps", [1, 7, 5_000])
 def test_each_step_draws_a_view_of_its_stretch(steps):
     times = np.linspace(0, 1, 200)
-    view_times, stays = np.tile(times, 3), stretches.stays_for(steps, times)
-    views = stretches.views_for(stays, steps, view_times, seed=0)
+    view_times, stays = np.tile(times, 3), time_windows.visits_for(steps, times)
+    views = time_windows.views_for(stays, steps, view_times, seed=0)
     for stay, end in zip(stays, [*(stay.first_step for stay in stays[1:]), steps], strict=True):
         drawn = view_times[views[stay.first_step : end]]
         assert stay.start <= drawn.min() and drawn.max() <= stay.end
@@ -76,14 +76,14 @@ def test_each_step_draws_a_view_of_its_stretch(steps):
 def test_rows_travel_with_their_moments_and_none_is_lost(room):
     scene = moving_gaussians(400, lifetime=0.01, degree=0)
     state = TrainingState.starting_from(scene, 400, torch.zeros(1, 29))
-    state.moments.opacities.copy_(scene.opacity_logits.view(torch.int32))  # a label for each row
-    stretches.enter(state, 0.0, 0.0)
+    state.moments["opacity_logits"].copy_(scene.opacity_logits.view(torch.int32))  # a label for each row
+    time_windows.enter(state, 0.0, 0.0)
     state = state.copy_to(torch.device("cpu"), room)
     for start in (0.4, 0.8, 0.0, 0.4):
-        stretches.enter(state, start, start + 0.2)
-        parts = [state.rows, *state.shelf.parts()]
+        time_windows.enter(state, start, start + 0.2)
+        parts = [state.rows, *state.host_store.parts()]
         assert all(
-            torch.equal(part.moments.opacities.view(torch.float32), part.gaussians.opacity_logits)
+            torch.equal(part.moments["opacity_logits"].view(torch.float32), part.gaussians.opacity_logits)
             for part in parts
         )
         whole = concatenate([part.gaussians for part in parts])

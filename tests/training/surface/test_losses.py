@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from mottle import Camera, color_variance, depth_distortion, normal_consistency
-from mottle.training.surface.losses import depth_error, nearness_error
+from mottle.training.features.surface.losses import depth_error, inverse_depth_error
 
 CAMERA = Camera(torch.eye(4), 9, 11, 3.0, 2.5, 8, 6)
 NORMAL = torch.tensor([0.48, -0.6, -0.64])
@@ -54,15 +54,15 @@ def test_depth_errors_ignore_what_the_kind_leaves_open():
     given = (3 * depth).where(known, math.nan)
     torch.testing.assert_close(depth_error(depth, given, known, scaled=False), math.log(3) * known)
     assert depth_error(depth, given, known, scaled=True).max() < 1e-6
-    assert nearness_error(depth, 7 / given + 2, known).max() < 1e-5
-    assert nearness_error(depth, -7 / given, known).mean() > 0.1
+    assert inverse_depth_error(depth, 7 / given + 2, known).max() < 1e-5
+    assert inverse_depth_error(depth, -7 / given, known).mean() > 0.1
     given[3, 3] *= 2
     assert depth_error(depth, given, known, scaled=True)[3, 3] == pytest.approx(math.log(2))
 
 
 def test_nothing_known_is_no_error():
     depth, known = plane().requires_grad_(), ONES < 0
-    loss = (depth_error(depth, ONES, known, scaled=True) + nearness_error(depth, ONES, known)).sum()
+    loss = (depth_error(depth, ONES, known, scaled=True) + inverse_depth_error(depth, ONES, known)).sum()
     loss.backward()
     assert loss == 0
     assert not depth.grad.any()

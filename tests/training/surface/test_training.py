@@ -9,9 +9,9 @@ from mottle import InputError, read_capture, render
 from mottle.datasets.demo.island import island
 from mottle.datasets.demo.tracing import Tracer
 from mottle.scene.rotations import matrix_from_quaternion
+from mottle.training.features.depths import DepthMaps
+from mottle.training.features.surface.feature import lay_flat
 from mottle.training.optim.state import TrainingState
-from mottle.training.surface.depths import DepthMaps
-from mottle.training.surface.term import lay_flat
 from mottle.training.trainer import Trainer
 from tests.scenes import random_gaussians
 from tests.training.captures import TINY, TrainSettings, trained
@@ -81,12 +81,14 @@ def test_depth_maps_bring_the_depths_nearer_to_the_truth(
     assert errors_of(scene)[0] < 0.8 * plain_errors[0]
 
 
-def test_the_kind_of_the_maps_is_told_from_the_seeds(capture, truth, tmp_path):
+def test_the_kind_of_the_maps_is_told_from_the_initial(capture, truth, tmp_path):
     trainer = Trainer(capture, TrainSettings(**TINY))
 
     def kind(asked, convert):
-        settings = TrainSettings(depths=write_maps(tmp_path, truth, convert))
-        return DepthMaps(capture, trainer.cameras, settings).checked_kind(asked, trainer.gaussians)
+        settings = TrainSettings(depths=write_maps(tmp_path, truth, convert), depth_kind=asked)
+        maps = DepthMaps(capture, trainer.views, trainer.cameras, settings, trainer.device)
+        maps.choose_kind(trainer.state)
+        return maps.kind
 
     assert kind("auto", lambda depth: 1000 * depth) == "scaled"
     assert kind("auto", lambda depth: 5 / depth + 1) == "inverse"

@@ -15,7 +15,7 @@ from mottle.training.init.points import FEWEST_POINTS
 _SAMPLE = 2_000  # points that stand for a block
 _LEAST_SEEN = 0.005  # of a block, in a view that trains it
 _WEAKNESS_DB = 3.0  # a block this far behind the best gets 1.39 times its steps, and none over twice
-# A block that sees a view again and again in one turn learns the other blocks' errors by heart, with floaters.
+# A block that sees a view again and again in one turn overfits the other blocks' errors, with floaters.
 _VISITS_PER_TURN = 1.5
 _ROUNDS = (12, 48)  # each one costs a copy of the scene, and a target for each view, in every turn
 # Early rounds are short, or the first block would spread over what the others have yet to fill.
@@ -42,7 +42,7 @@ def sample_of(rows: Tensor) -> Tensor:
     return rows[:: len(rows) // _SAMPLE + 1]
 
 
-class Sight:
+class Frustums:
     """What the cameras face, whether or not something stands in between."""
 
     def __init__(self, cameras: Sequence[Camera]) -> None:
@@ -71,7 +71,7 @@ def blocks_per_view(cameras: Sequence[Camera], points: np.ndarray, blocks: int) 
     if len(points) < FEWEST_POINTS * blocks:
         return blocks
     middle = np.median(points, axis=0)
-    sight = Sight([camera.relative_to(middle.tolist()) for camera in cameras])
+    sight = Frustums([camera.relative_to(middle.tolist()) for camera in cameras])
     near = torch.from_numpy(points[:: len(points) // (_SAMPLE * blocks) + 1] - middle).float()
     parts = cut(near, blocks, torch.Generator().manual_seed(0))
     return max(sum(np.count_nonzero(sight.shares(near[rows])) for rows in parts) / len(cameras), 1)
@@ -96,7 +96,7 @@ def round_ends(steps: int, blocks: int, visits: float) -> list[int]:
 def turn_bounds(first: int, end: int, shares: np.ndarray, errors: np.ndarray) -> list[int]:
     """The steps at which the blocks' turns begin, and `end`. They go by a block's views and its weakness.
 
-    `shares` [blocks, V] are those of `Sight`. `errors` [V] are mean squared, and zero where not yet known.
+    `shares` [blocks, V] are those of `Frustums`. `errors` [V] are mean squared, and zero where not yet known.
     """
     known = shares * (errors > 0)
     with np.errstate(invalid="ignore"):

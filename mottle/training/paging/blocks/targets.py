@@ -7,7 +7,8 @@ A block is never asked to paint what another one already shows, and the blocks n
 """
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import compress
 from typing import NamedTuple
@@ -24,8 +25,8 @@ from mottle.scene.camera import Camera
 from mottle.scene.gaussians import Gaussians
 from mottle.scene.harmonics import coefficient_count
 from mottle.training.data.photo_store import PhotoStore
-from mottle.training.paging.blocks.partition import Sight
-from mottle.training.step import Pixels
+from mottle.training.paging.blocks.partition import Frustums
+from mottle.training.problem import Pixels
 
 _CHUNK = 2**17  # rows that are culled, and sent to the device, together
 _SPLATS_PER_ROW = 5  # take the memory that a row's step buffers and spare copy leave free between turns
@@ -42,7 +43,7 @@ class _Chunks(NamedTuple):
     corners: Tensor  # [8 * chunks, 3] of their bounding boxes
 
 
-class Painter:
+class StreamedRenderer:
     """Draws a scene in host memory. It streams to the device for each picture, and only its splats stay there."""
 
     def __init__(self, device: torch.device, capacity: int) -> None:
@@ -53,13 +54,13 @@ class Painter:
     def show(self, blocks: Sequence[Gaussians], sh_degree: int) -> None:
         """Draw these from now on. A block that was shown last time is taken to be unchanged, and costs nothing."""
         known = self._blocks if sh_degree == self._options.sh_degree else {}
-        self._options = Options(sh_degree)
+        self._options = Options.of(blocks[0], sh_degree)
         self._blocks = {id(block): known[id(block)] for block in blocks if id(block) in known}
         known = self._blocks  # the others' memory is free before more is taken
         self._blocks = {id(block): known.get(id(block)) or self._chunks_of(block) for block in blocks}
 
     def _chunks_of(self, block: Gaussians) -> _Chunks:
-        lean = replace(block, sh=block.sh[:, : coefficient_count(self._options.sh_degree)])
+        lean = replace(block, attributes={}, sh=block.sh[:, : coefficient_count(self._options.sh_degree)])
         size = math.ceil(len(block) / math.ceil(len(block) / self._size)) if len(block) else 1
         chunks = [lean[first : first + size].map(Tensor.contiguous) for first in range(0, len(block), size)]
         corners = torch.cat([torch.empty(0, 3), *map(_corners_of, chunks)])
@@ -70,7 +71,7 @@ class Painter:
     def whole(self, camera: Camera) -> Tensor:
         """[H, W, 4] colour over black, and alpha. `camera` is relative to the scene's origin."""
         blocks = self._blocks.values()
-        places = Sight([camera]).places(torch.cat([block.corners for block in blocks])).reshape(-1, 8, 3)
+        places = Frustums([camera]).places(torch.cat([block.corners for block in blocks])).reshape(-1, 8, 3)
         beyond = torch.cat([places < 0, places[..., :2] > places[..., 2:]], dim=2).all(dim=1).any(dim=1)
         chunks = [*compress((chunk for block in blocks for chunk in block.columns), (~beyond).tolist())]
         picture, far = self._slab(chunks, camera, 0.0)
@@ -129,7 +130,7 @@ def _corners_of(chunk: Gaussians) -> Tensor:
 def target_for(
     photo: Pixels, whole: Tensor, present: Tensor, gains: Sequence[float], background: Sequence[float]
 ) -> tuple[Photo, float]:
-    """The target, and the whole scene's mean squared error. The pictures are `Painter`'s."""
+    """The target, and the whole scene's mean squared error. The pictures are `StreamedRenderer`'s."""
     gain, behind = whole.new_tensor(gains), whole.new_tensor(background)
 
     def shown(picture: Tensor) -> Tensor:
@@ -147,15 +148,23 @@ def target_for(
 
 
 class Targets:
-    """The `PhotoSource` of one turn. `store` has a target for each distinct view of `order`, in ascending order."""
+    """The `PhotoSource` of a run in blocks. It makes a turn's targets when the turn's first step asks for one."""
 
-    def __init__(self, store: PhotoStore, order: np.ndarray, first_step: int) -> None:
-        self.store, self._first_step = store, first_step
-        self._order = np.unique(order, return_inverse=True)[1]
-
-    @property
-    def layered(self) -> bool:
-        return self.store.layered
+    def __init__(self, photos: PhotoStore, make: Callable[[], tuple[PhotoStore, np.ndarray, int]]) -> None:
+        """`make` gives a store of targets for the distinct views in ascending order, the views, and the first step."""
+        self._make, self.layered, self.rows, self.evict = make, photos.layered, photos.rows, photos.evict
+        self.store: PhotoStore | None = None
 
     def lend(self, order: np.ndarray, start: int, stop: int) -> Sequence[Pixels]:
+        if self.store is None:
+            self.store, views, self._first_step = self._make()
+            self._order, self._close = (
+                np.unique(views, return_inverse=True)[1],
+                weakref.finalize(self, self.store.close),
+            )
         return self.store.lend(self._order, start - self._first_step, stop - self._first_step)
+
+    def clear(self) -> None:
+        if self.store is not None:
+            self._close()
+        self.store = None

@@ -1,0 +1,205 @@
+"""Turns settings into the parts of a run: its features, its densification strategy, its state and its schedule."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+from torch import Tensor
+
+from mottle.errors import InputError
+from mottle.scene.backgrounds import BACKGROUNDS
+from mottle.scene.gaussians import Gaussians
+from mottle.training.config import memory
+from mottle.training.config.overrides import chosen
+from mottle.training.config.presets import STRATEGIES
+from mottle.training.config.setup import Setup
+from mottle.training.data import frame
+from mottle.training.densify.control import Densifier, densification_steps
+from mottle.training.densify.strategy import SceneInfo, Strategy
+from mottle.training.feature import Callback, Feature, Initial, Initialize, check_features, parameters_of
+from mottle.training.features.decoder.feature import decoder_feature
+from mottle.training.features.deformation.feature import Deformation
+from mottle.training.features.depths import DepthMaps
+from mottle.training.features.rig.feature import Rig
+from mottle.training.features.sparse_views.feature import most_sh_degree, sparse_views_feature
+from mottle.training.features.surface.feature import surface_feature
+from mottle.training.optim.schedule import Hyperparameters
+from mottle.training.optim.state import TrainingState
+from mottle.training.paging import time_windows
+from mottle.training.paging.blocks import index
+from mottle.training.paging.blocks import schedule as blocks
+from mottle.training.paging.host_store import Rows
+from mottle.training.pipeline.optimizer import declare_parameters
+from mottle.training.problem import Problem
+from mottle.training.run.checkpoint import Beginning
+from mottle.training.settings import TrainSettings
+
+
+def effective_settings(settings: TrainSettings) -> TrainSettings:
+    """With what `--appearance` and `--views` imply."""
+    if settings.appearance == "neural":
+        settings = replace(settings, sh_degree=1)
+    if settings.views is not None:
+        settings = replace(settings, sh_degree=min(settings.sh_degree, most_sh_degree(settings)))
+        if settings.exposure == "auto":  # between so few photos, shading and occlusion pass for exposure
+            settings = replace(settings, exposure="off")
+    return settings
+
+
+class Method:
+    """The features that the settings ask for, followed by the user's own, and the strategy."""
+
+    def __init__(
+        self, setup: Setup, features: Sequence[Feature] = (), strategy: Strategy | None = None
+    ) -> None:
+        self.setup, settings, kind = setup, setup.settings, setup.kind
+        self._rig = Rig(setup) if kind.motion != "none" and not kind.one_camera else None
+        self.depths = None
+        if settings.depths is not None:
+            self.depths = DepthMaps(setup.capture, setup.views, setup.cameras, settings, setup.device)
+        self.strategy = self._usual_strategy() if strategy is None else strategy
+        if not isinstance(self.strategy, Strategy):
+            raise InputError(f"strategy is {strategy!r}; give an instance of a subclass of mottle.Strategy.")
+        densifications = densification_steps(self.strategy, setup.limits.steps)
+        built_in = [
+            surface_feature(settings.loss_weights, surfels=settings.surfels) if settings.surface else None,
+            self.depths.feature if self.depths else None,
+            sparse_views_feature(setup) if settings.views is not None else None,
+            Deformation(setup, densifications).feature if kind.one_camera else None,
+            self._rig.feature if self._rig else None,
+            decoder_feature(setup) if settings.appearance != "harmonics" else None,
+        ]
+        self.features = [*(each for each in built_in if each), *features]
+        check_features(self.features)
+
+    def _usual_strategy(self) -> Strategy:
+        setup, strategy = self.setup, STRATEGIES[self.setup.settings.density]
+        if self._rig and setup.settings.density == "guided":
+            return self._rig.strategy()
+        steps = round(setup.limits.steps / setup.kind.blocks_per_view)  # that each Gaussian gets
+        return strategy if setup.capture.clip else strategy.paced(steps, setup.long_schedule)
+
+    @property
+    def budget(self) -> int:
+        """The most rows on one device."""
+        setup = self.setup
+        return setup.ranks.capacity_for(
+            memory.rows_on_device(setup.limits.max_gaussians, setup.settings.blocks)
+        )
+
+    def initialize(self, scene: Gaussians | None) -> Initial:
+        """Each feature's hook wraps those before it."""
+        initialize: Initialize = self.setup.initialize
+        for feature in self.features:
+            if feature.initialize:
+                initialize = partial(_wrapped, feature.initialize, initialize)
+        return initialize(scene)
+
+    def first_state(self, initial: Initial, camera_parameters: Tensor) -> TrainingState:
+        setup, gaussians = self.setup, initial.gaussians.plain()
+        paged = self._rig or setup.settings.blocks > 1
+        state = TrainingState.starting_from(
+            gaussians[: 0 if paged else None].to(setup.device), self.budget, camera_parameters
+        )
+        state.ranks = setup.ranks
+        if paged:
+            state.host_store.put(Rows.fresh(gaussians))
+        declare_parameters(state, self.features, initial.values)
+        if self._rig:
+            time_windows.enter(state, *self._rig.visits[0][1:])
+        elif paged:
+            blocks.begin(state, setup.settings.blocks)
+        return state
+
+    def resumed_state(self, saved: TrainingState) -> TrainingState:
+        setup = self.setup
+        if unknown := saved.groups.keys() - parameters_of(self.features).keys():
+            raise InputError(
+                f"This run learns {', '.join(sorted(unknown))}. Resume it with the features that it began with."
+            )
+        state = saved.copy_to(setup.device, max(self.budget, *setup.ranks.counts(saved.count)))
+        state.ranks = setup.ranks
+        declare_parameters(state, self.features, {})
+        return state
+
+    def hyperparameters(self) -> Hyperparameters:
+        settings = self.setup.settings
+        chosen_ones = Hyperparameters(
+            learning_rates=settings.learning_rates, loss_weights=settings.loss_weights
+        )
+        result = chosen_ones.paced(self.setup.long_schedule)
+        if settings.blocks > 1:
+            result = blocks.adapt(result, self.setup.kind.blocks_per_view)
+        for feature in self.features:
+            result = feature.hyperparameters(result) if feature.hyperparameters else result
+        return self.strategy.adapt(result)
+
+    def problem(
+        self, hyperparameters: Hyperparameters, state: TrainingState, beginning: Beginning
+    ) -> Problem:
+        setup, settings = self.setup, self.setup.settings
+        leaders = self._rig.layout.leaders if self._rig else np.arange(len(setup.cameras))
+        schedule = hyperparameters.schedule(
+            steps=setup.limits.steps,
+            views=len(np.unique(leaders)),
+            size=setup.size,
+            sh_degree=settings.sh_degree,
+            extent=beginning.extent,
+            seed=settings.seed,
+        )
+        for feature in self.features:
+            if feature.sample_views:
+                views = np.asarray(feature.sample_views(schedule["view"].copy(), state))
+                if views.shape != schedule.shape or not np.isin(views, range(len(leaders))).all():
+                    raise InputError(
+                        f"{feature.name} must sample one of the {len(leaders)} views for each step."
+                    )
+                schedule["view"] = views
+        schedule["to_leader"] = leaders[schedule["view"]] - schedule["view"]
+        problem = Problem(setup.cameras, setup.photos, BACKGROUNDS[settings.background], schedule)
+        return problem._replace(ssim_weight=chosen(settings.loss_weights.ssim, problem.ssim_weight))
+
+    def callbacks(
+        self, state: TrainingState, problem: Problem, beginning: Beginning
+    ) -> tuple[Problem, list[Callback]]:
+        """Densification comes first. With blocks, the step trains on another problem, which this returns too."""
+        setup, limits = self.setup, self.setup.limits
+        viewpoints = frame.positions_of(setup.cameras).unique(dim=0).float().to(setup.device)
+        given = self.strategy, state, SceneInfo(beginning.extent, viewpoints, setup.size)
+        if setup.settings.blocks > 1:
+            paging = blocks.BlockSchedule(*given, problem, setup, beginning.initial_count)
+            problem, callbacks = paging.problem, [paging.callback]
+        else:
+            densifier = Densifier(
+                *given,
+                steps=limits.steps,
+                initial_count=beginning.initial_count,
+                seed=setup.settings.seed,
+                budget=limits.max_gaussians,
+            )
+            callbacks = [densifier.callback]
+        return problem, callbacks + [
+            callback
+            for each in self.features
+            if each.callbacks
+            for callback in each.callbacks(state, problem)
+        ]
+
+    def baked(self, gaussians: Gaussians, state: TrainingState) -> Gaussians:
+        for feature in self.features:
+            gaussians = feature.bake(gaussians, state) if feature.bake else gaussians
+        return gaussians
+
+    def scene(self, state: TrainingState) -> Gaussians:
+        """The whole result. That of a long clip or of blocks is on the CPU."""
+        whole = (
+            index.whole_scene(state) if self.setup.settings.blocks > 1 else time_windows.whole_scene(state)
+        )
+        return self.baked(whole, state)
+
+
+def _wrapped(
+    hook: Callable[[Gaussians | None, Initialize], Initial], usual: Initialize, scene: Gaussians | None
+) -> Initial:
+    return hook(scene, usual)

@@ -1,0 +1,81 @@
+"""What is settled about a run before it has any Gaussians, and the usual way to its first ones."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mottle.datasets.capture import Capture, View
+from mottle.errors import InputError
+from mottle.scene.camera import Camera
+from mottle.scene.gaussians import Gaussians, Origin
+from mottle.training.config.limits import Limits
+from mottle.training.data.kinds import Kind
+from mottle.training.data.photo_store import PhotoStore
+from mottle.training.distributed.ranks import ALONE, Ranks
+from mottle.training.feature import Initial
+from mottle.training.init import exposures
+from mottle.training.init.points import Initializer, PointSettings
+from mottle.training.settings import TrainSettings
+
+# A schedule counts as long by both of these: steps for each photo, and steps over the square root of the photos.
+_LONG_VISITS, _LONG_LENGTHS = (50, 100), (800, 1_100)
+
+
+@dataclass(frozen=True, eq=False)
+class Setup:
+    capture: Capture
+    views: list[View]  # those that are trained on
+    cameras: list[Camera]  # theirs, relative to `origin`
+    photos: PhotoStore
+    origin: Origin
+    kind: Kind
+    settings: TrainSettings
+    limits: Limits
+    device: torch.device
+    point_settings: PointSettings
+    ranks: Ranks = ALONE
+
+    @property
+    def size(self) -> int:
+        """The photos' longest side."""
+        return max(max(camera.width, camera.height) for camera in self.cameras)
+
+    @property
+    def long_schedule(self) -> float:
+        """From 0 to 1. Dense, opaque initial points and fast harmonics speed a short run up. They also fix false
+        surfaces in place, which a long run would have had the time to mend, so this factor turns them down.
+        """
+        if self.capture.clip or self.settings.blocks > 1 or self.settings.views:
+            return 0.0
+        visits = self.limits.steps / len(self.cameras)
+        length = visits * len(self.cameras) ** 0.5
+        return float(min(np.interp(visits, _LONG_VISITS, [0, 1]), np.interp(length, _LONG_LENGTHS, [0, 1])))
+
+    @property
+    def initializer(self) -> Initializer:
+        return Initializer(self.capture, self.cameras, self.photos, self.origin, self.settings)
+
+    def initialize(self, scene: Gaussians | None) -> Initial:
+        """For a static scene, from the capture's points and stereo, or from a `scene` that exists."""
+        if scene is None:
+            home = torch.device("cpu") if self.settings.blocks > 1 else None  # they may not fit the device
+            point_settings = self.point_settings.paced(self.long_schedule)
+            gaussians, landmarks = self.initializer.initial_gaussians(
+                self.limits.max_gaussians, point_settings, home
+            )
+        elif scene.motion is not None:
+            raise InputError(
+                "The scene to start from moves, and this run is static. "
+                "Freeze it first: mottle export SCENE frame.ply --time 0.5."
+            )
+        else:
+            gaussians = self.initializer.adapt(scene)
+            landmarks = gaussians.means
+        return Initial(gaussians, landmarks, self.log_exposures(landmarks))
+
+    def log_exposures(self, landmarks: Tensor) -> np.ndarray | None:
+        if self.settings.exposure == "off":
+            return None
+        return exposures.uneven_log_exposures(self.cameras, self.photos.photo, landmarks)

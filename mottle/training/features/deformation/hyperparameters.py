@@ -1,0 +1,46 @@
+"""The numbers that training from one camera runs by."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+_WARM_STEPS = 50  # Adam's first steps move every weight alike, which would throw the scene about
+_USUAL_STEPS = 1_500  # that the rates are for; longer runs move more slowly
+
+
+@dataclass(frozen=True)
+class DeformationSettings:
+    """Times are shares of the run. Lengths are in spans: half the width of a view, at the scene's depth."""
+
+    anchors: int = 256
+    rigidity: float = 0.1  # on how far an anchor is from where its neighbours would carry it
+    neighbours: int = 6
+
+    network_rate: float = 2e-3
+    prefitted_share: float = 0.15  # of that rate, if the network starts with a scene's motion
+    mobility_rate: float = 0.01
+    mobility_from: float = 0.1
+    decay_share_from: float = 0.5  # both rates then fall exponentially, to a share of themselves
+    final_share: float = 0.02
+
+    # What moves is sought in the middle frame and then followed to the clip's ends.
+    search_at: float = 0.08
+    whole_clip_by: float = 0.4
+    idle_travel: float = (
+        2.0  # pixels; at the search, what has moved less loses its mobility, until it earns it
+    )
+
+    settling: tuple[float, ...] = (0.55, 0.65, 0.8)  # when Gaussians that hardly move become still
+    least_travel: float = 0.5  # pixels
+
+    def rates(self, steps: int, prefitted: bool) -> tuple[np.ndarray, np.ndarray]:
+        """[steps] of the network, and of the mobilities."""
+        taken = np.arange(1, steps + 1)
+        done, slowing = taken / max(steps, 1), (_USUAL_STEPS / max(steps, _USUAL_STEPS)) ** 0.5
+        shares = slowing * self.final_share ** np.interp(done, [self.decay_share_from, 1], [0, 1])
+        network = (
+            self.network_rate
+            * (self.prefitted_share if prefitted else 1)
+            * np.minimum(taken / _WARM_STEPS, 1)
+        )
+        return shares * network, shares * self.mobility_rate * (done >= self.mobility_from)

@@ -1,0 +1,1 @@
+"""Training on a few photos: initial points from dense stereo between them, and regularisers."""

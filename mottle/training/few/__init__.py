@@ -1,1 +1,0 @@
-"""Training on a few photos: seeds from dense stereo between them, and regularisers."""
