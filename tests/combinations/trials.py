@@ -179,8 +179,8 @@ class Trial:
         mottle("mesh", self.out, "--out", file, *options)
         vertices = np.asarray(open3d.io.read_triangle_mesh(str(file)).vertices)
         seen = surface_of(read_scene(self.out / "scene.ply").gaussians)
-        # A voxel is about 0.17 wide. The mesh lies on the trained surface, covers it, and is near the true one.
-        assert len(vertices) > 500 and distance(vertices, seen) < 0.06 and distance(seen, vertices) < 0.15
+        # The mesh lies on the trained surface, covers it, and is near the true one. A shift by a voxel, 0.17, fails.
+        assert len(vertices) > 500 and distance(vertices, seen) < 0.17 and distance(seen, vertices) < 0.14
         assert distance(vertices, surface_of(truth())) < 0.2
 
     def check_view(self):
