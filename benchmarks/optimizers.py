@@ -24,7 +24,7 @@ from mottle.compression.pruning_rounds import best_rows
 from mottle.gpu.devices import device_name
 from mottle.training.lm.finishing import ADAM_SHARE, COLOR_ITERATIONS, solver_for
 from mottle.training.loop import optimize
-from mottle.training.optim.adam import PER_GAUSSIAN
+from mottle.training.optim.moments import PER_GAUSSIAN
 from mottle.training.optim.schedule import view_order
 from mottle.training.optim.state import TrainingState
 from mottle.training.problem import SCHEDULE_ROW

@@ -6,8 +6,8 @@ import torch
 
 from mottle import Gaussians
 from mottle.rasterizer import reference
+from mottle.rasterizer.backends import jacobian_for
 from mottle.rasterizer.cuda.jacobian import CudaJacobian
-from mottle.rasterizer.jacobian import jacobian_for
 from mottle.rasterizer.stages import GAIN, Columns, pack_view
 from tests.emulator.doubles import DoubleLauncher
 from tests.engines import engine_named

@@ -44,7 +44,7 @@ def plan_training(data: Path | None, out: Path, chosen: Mapping[str, Any], optio
         resuming.resumed_settings(previous, chosen) if previous else settings_from(chosen, "The command")
     )
     settings.check()
-    features = combinations.features_of(settings, max(options.gpus, launching.launched_ranks()))
+    features = settings.features(max(options.gpus, launching.launched_ranks()))
     combinations.refuse_clashes(features)
     if options.tensorboard:
         TensorBoardLog.require()

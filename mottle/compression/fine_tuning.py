@@ -12,7 +12,7 @@ from mottle.errors import MottleError
 from mottle.scene.gaussians import Gaussians
 from mottle.training.feature import Callback
 from mottle.training.loop import optimize
-from mottle.training.optim.adam import PER_GAUSSIAN
+from mottle.training.optim.moments import PER_GAUSSIAN
 from mottle.training.optim.schedule import view_order
 from mottle.training.optim.state import TrainingState
 from mottle.training.problem import SCHEDULE_ROW, DivergedError, Problem

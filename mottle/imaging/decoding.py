@@ -9,7 +9,8 @@ from mottle.datasets.images import MAX_PIXELS
 from mottle.errors import InputError
 from mottle.imaging.picture import COLOR, OPPONENT_FROM_RGB, POSITION, Ellipses, SplatImage, table_from
 from mottle.imaging.replay import Replay
-from mottle.rasterizer.additive.stages import FEATURES, adder_for, geometry_of
+from mottle.rasterizer.additive.stages import FEATURES, geometry_of
+from mottle.rasterizer.backends import adder_for
 from mottle.rasterizer.stages import Backend
 
 PIXEL_VARIANCE = 0.15  # of the blur that a pixel stands for. A smaller picture gets what its own pixels lack

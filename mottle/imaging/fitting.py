@@ -13,7 +13,7 @@ from mottle.imaging.initialization import first_gaussians, later_gaussians
 from mottle.imaging.picture import COLOR, OPPONENT_FROM_RGB, POSITION, SHAPE_ROWS, SplatImage, table_from
 from mottle.imaging.rounding import choose_steps, codes_of
 from mottle.imaging.settings import PIXELS_PER_GAUSSIAN, ROUNDS, STEPS, ImageSettings
-from mottle.rasterizer.additive.stages import adder_for
+from mottle.rasterizer.backends import adder_for
 from mottle.rasterizer.stages import Backend
 
 FIRST_SHARE = 0.1  # of the Gaussians; the others join in equal parts

@@ -20,10 +20,8 @@ the splat's blend weight:
 
 from typing import Any, NamedTuple, Protocol
 
-import torch
 from torch import Tensor
 
-from mottle.rasterizer import backends
 from mottle.rasterizer.stages import Columns, Options, Splats
 from mottle.scene.harmonics import degree_of
 
@@ -71,16 +69,6 @@ class Jacobian(Protocol):
         self, columns: Columns, sight: Sight, weights: Tensor, sums: Columns, shapes: bool
     ) -> Tensor:
         """Add diag(J^T `weights` J) to `sums`. Returns [N] whether each row shows where a weight is positive."""
-
-
-def jacobian_for(device: torch.device) -> Jacobian:
-    if launcher := backends.launcher_on(device):
-        from mottle.rasterizer.cuda.jacobian import CudaJacobian
-
-        return CudaJacobian(launcher)
-    from mottle.rasterizer.cpu.jacobian import CpuJacobian
-
-    return CpuJacobian()
 
 
 def options_of(columns: Columns) -> Options:

@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from mottle.errors import whole_number
 from mottle.rasterizer.arguments import (
     Drawable,
     Table,
@@ -40,6 +42,9 @@ class Rendering:
     median_depth: Tensor | None = None  # [H, W] camera z at which half the light is gone; 0 if it never is
     normal: Tensor | None = None  # [H, W, 3] in the camera's axes; blended, so no longer than alpha
     distortion: Tensor | None = None  # [H, W] the sum of w w' (z - z')^2 over pairs of splats
+    pairs: Tensor | None = (
+        None  # [] int64, only with `max_pairs`: the pairs of a splat and a tile that the view needs
+    )
 
 
 def render(
@@ -52,6 +57,7 @@ def render(
     antialiased: bool | None = None,
     surface: bool = False,
     surfels: bool = False,
+    max_pairs: int | None = None,
     backend: Backend | None = None,
 ) -> Rendering:
     """Draw Gaussians, differentiably in all their parameters, the camera pose and the background.
@@ -72,12 +78,15 @@ def render(
             ray meets each Gaussian's plane, and not at its centre.
         surfels: Draw flat discs along the first two axes, exactly in perspective (2DGS). Implies `surface`.
             The third scale has no effect, and a dict may leave it out.
+        max_pairs: Room for so many pairs of a splat and a tile, for each camera. The host then never waits for a GPU
+            to count them. A view that needs more is NaN in its colour and alpha, and `pairs` says how many it needs.
         backend: The stages to run; by default those of the tensors' device.
     """
     drawable = read_table(gaussians, sh_degree, antialiased, surfels)
     cameras = timed(read_cameras(camera), time) if drawable.options.basis else read_cameras(camera)
     device = drawable.columns.means.device
     backend = backend or backend_for(device)
+    capacity = None if max_pairs is None else whole_number(max_pairs, "max_pairs", 1)
     batched = not isinstance(camera, Camera)
 
     views = [
@@ -96,12 +105,16 @@ def render(
     def colors_of(splats: Splats) -> Tensor | None:
         return with_features(splats.colors, drawable.columns.sh) if decoder else drawable.colors
 
-    pictures = [
-        _blend(backend, splats, planar, its_means2d, colors_of(splats), each)
-        for splats, planar, its_means2d, each in zip(
-            all_splats, all_planar, means2d if batched else [means2d], cameras, strict=True
-        )
-    ]
+    pictures, needed = [], []
+    for splats, planar, its_means2d, each in zip(
+        all_splats, all_planar, means2d if batched else [means2d], cameras, strict=True
+    ):
+        if capacity is None:
+            tiles = backend.bin(splats, each.width, each.height)
+        else:
+            tiles, its_pairs = backend.bin_within(splats, each.width, each.height, capacity)
+            needed.append(its_pairs)
+        pictures.append(_blend(backend, splats, planar, its_means2d, colors_of(splats), tiles))
     if decoder:
         times = [each.time if drawable.options.basis else None for each in cameras]
         pictures = [
@@ -109,10 +122,16 @@ def render(
             for images, view, when in zip(pictures, views, times, strict=True)
         ]
     color, alpha, depth_sum, *shape = _stack(pictures) if batched else pictures[0]
+    pairs = None
+    if capacity is not None:  # so that no splat is dropped silently
+        pairs = torch.stack(needed) if batched else needed[0]
+        fault = alpha.new_zeros(pairs.shape).masked_fill_(pairs > capacity, torch.nan)[..., None, None]
+        color, alpha = color + fault[..., None], alpha + fault
     if background is not None:
         color = torch.addcmul(color, 1 - alpha[..., None], read_background(background, color.shape, device))
     radii = torch.stack([splats.radii for splats in all_splats]) if batched else all_splats[0].radii
-    return Rendering(color, alpha, depth_sum / alpha.clamp_min(MIN_ALPHA / 2), means2d, radii, *shape)
+    depth = depth_sum / alpha.clamp_min(MIN_ALPHA / 2)
+    return Rendering(color, alpha, depth, means2d, radii, *(shape or (None, None, None)), pairs)
 
 
 def _project(
@@ -131,9 +150,8 @@ def _blend(
     planar: PlanarSplats | None,
     means2d: Tensor,
     colors: Tensor | None,
-    camera: Camera,
+    tiles: Any,
 ) -> Images:
-    tiles = backend.bin(splats, camera.width, camera.height)
     if planar and means2d.requires_grad:
         planar = planar._replace(table=torch.cat([means2d, planar.table[:, 2:]], dim=1))
 

@@ -144,6 +144,9 @@ class Backend(Protocol):
     def bin(self, splats: Splats, width: int, height: int) -> Any:
         """List the splats that reach each tile, nearest first; the row number breaks ties."""
 
+    def bin_within(self, splats: Splats, width: int, height: int, capacity: int) -> tuple[Any, Tensor]:
+        """As `bin`, without waiting, and [] int64 the pairs that it needs. Over `capacity`, it may list none."""
+
     def blend(self, geometry: Tensor, features: Tensor, channels: int, tiles: Any) -> Layers:
         """Composite the first `channels` features, front to back."""
 
@@ -235,6 +238,5 @@ def pack_view(camera: Camera) -> Tensor:
         parts = [rows[:, :3].ravel(), rows[:, 3], -rows[:, 3] @ rows[:, :3], lens]
         return torch.from_numpy(np.concatenate(parts, dtype=np.float32))
     rotation, translation = pose[:3, :3].double(), pose[:3, 3].double()
-    return torch.cat(
-        [rotation.flatten(), translation, -translation @ rotation, rotation.new_tensor(lens)]
-    ).float()
+    rest = torch.tensor(lens, dtype=torch.float64).to(pose.device, non_blocking=True)
+    return torch.cat([rotation.flatten(), translation, -translation @ rotation, rest]).float()

@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass, fields
 from typing import Literal, get_args
 
 from mottle.errors import InputError
-from mottle.training.config.combinations import features_of, refuse_clashes
+from mottle.training.config import combinations
 from mottle.training.config.overrides import LearningRates, LossWeights
 from mottle.training.config.values import normalize_fields
 
@@ -104,6 +104,21 @@ class TrainSettings:
         """Whether a flag is set that takes the step through autograd."""
         return self.surface or self.depths is not None or self.appearance != "harmonics"
 
+    def features(self, ranks: int = 1) -> set[str]:
+        """Those that are switched on, by their names in combinations.py."""
+        given = {
+            combinations.GPUS: ranks > 1,
+            combinations.LM: self.optimizer == "lm",
+            combinations.BLOCKS: self.blocks > 1,
+            combinations.BATCH: self.batch > 1,
+            combinations.SURFACE: self.surface,
+            combinations.SURFELS: self.surfels,
+            combinations.DEPTHS: self.depths is not None,
+            combinations.APPEARANCE: self.appearance != "harmonics",
+            combinations.VIEWS: self.views is not None,
+        }
+        return {feature for feature, is_given in given.items() if is_given}
+
     def check(self) -> None:
         """Raise for a value that cannot be used."""
         for name, least in (
@@ -120,7 +135,7 @@ class TrainSettings:
             raise InputError(f"--batch {self.batch} is too large; use at most {MOST_BATCH}.")
         if not 1 <= self.blocks <= MOST_BLOCKS:
             raise InputError(f"--blocks {self.blocks} is out of range; use 1 to {MOST_BLOCKS:,}.")
-        refuse_clashes(features_of(self))
+        combinations.refuse_clashes(self.features())
         if self.appearance == "neural" and self.sh_degree != TrainSettings.sh_degree:
             raise InputError("--appearance neural sets the SH degree. Leave it out, or pass compensated.")
         if self.appearance == "compensated" and self.sh_degree == 0:

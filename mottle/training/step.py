@@ -19,7 +19,7 @@ from mottle.training.pipeline.hooks import Hooks
 from mottle.training.pipeline.inputs import StepInputs, Variant
 from mottle.training.pipeline.optimizer import Optimizer
 from mottle.training.pipeline.recorder import Recorder
-from mottle.training.pipeline.stages import Outputs, stages_for
+from mottle.training.pipeline.stages import Outputs, Stages
 from mottle.training.problem import DivergedError, Problem
 
 _HOOKS = ("before", "channels", "after", "loss", "regularizer", "updated")
@@ -49,7 +49,7 @@ class Step:
             layers and any(each.channels for each in features),
             layers and any(each.depth for each in features),
         )
-        self.stages = stages = stages_for(state, problem, outputs, launcher or backends.launcher_on(device))
+        self.stages = stages = _stages_for(state, problem, outputs, launcher or backends.launcher_on(device))
         alone = state.ranks is ALONE
         self.exchange = (
             Exchange(stages, problem) if alone else Strips(stages, problem, state.ranks, whole=outputs.layers)
@@ -192,3 +192,15 @@ class Step:
             if name not in self._loss_sums:
                 self._loss_sums[name] = torch.zeros_like(loss)
             self._loss_sums[name].add_(loss.where(hooks.step.succeeded, 0))
+
+
+def _stages_for(
+    state: TrainingState, problem: Problem, outputs: Outputs, launcher: Launcher | None
+) -> Stages:
+    if launcher:
+        from mottle.training.cuda.stages import CudaStages
+
+        return CudaStages(state, problem, outputs, launcher)
+    from mottle.training.cpu.stages import CpuStages
+
+    return CpuStages(state, problem, outputs)

@@ -22,7 +22,7 @@ from mottle.gpu.devices import choose_device
 from mottle.scene.backgrounds import BACKGROUNDS
 from mottle.scene.gaussians import Gaussians, Origin
 from mottle.training.build import Method, effective_settings
-from mottle.training.config.combinations import refuse_unsupported
+from mottle.training.config.combinations import ONE_CAMERA, RIG, refuse_clashes
 from mottle.training.config.limits import Budget, expected_seconds, plan_budget
 from mottle.training.config.setup import Setup
 from mottle.training.data import frame
@@ -117,7 +117,8 @@ class Trainer:
         self.capture = capture = capture.with_few_views(settings.views, settings.holdout)
         self.views, self.held_out = capture.split(settings.holdout)
         kind = kind_of(capture, [view.camera for view in self.views], motion, settings)
-        refuse_unsupported(capture, settings, self.ranks.size, one_camera=kind.one_camera)
+        moving = {ONE_CAMERA if kind.one_camera else RIG} if capture.clip else set()
+        refuse_clashes(settings.features(self.ranks.size) | moving)
         if checkpoint and checkpoint.beginning.views != [view.name for view in self.views]:
             raise InputError(
                 f"{capture.path} does not have the photos that this run was trained on. Give the same capture, "

@@ -12,7 +12,7 @@ from mottle.imaging.initialization import first_gaussians
 from mottle.imaging.picture import Ellipses
 from mottle.imaging.settings import ImageSettings
 from mottle.rasterizer.additive import reference
-from mottle.rasterizer.additive.stages import adder_for
+from mottle.rasterizer.backends import adder_for
 from tests.imaging.pictures import picture
 
 SHORT = ImageSettings(steps=200)

@@ -8,7 +8,7 @@ import pytest
 from mottle import Trainer, TrainSettings, read_capture
 from mottle.training.densify.guided import Guided
 from mottle.training.init.points import PointSettings
-from mottle.training.optim.adam import PER_GAUSSIAN
+from mottle.training.optim.moments import PER_GAUSSIAN
 from mottle.training.optim.schedule import LONG_STEPS, MIDDLE_STEPS, SHORT_STEPS, Hyperparameters
 
 SETTINGS = TrainSettings(max_gaussians=20_000, background="white", exposure="off", device="cpu")

@@ -9,13 +9,12 @@ import torch
 
 from mottle.metrics.images import comparable, photometric_loss, ssim
 from mottle.rasterizer import reference
-from mottle.training.optim.adam import PER_VIEW
 from mottle.training.optim.camera_optimization import (
     corrected_camera,
     initial_camera_parameters,
     rows_of,
 )
-from mottle.training.optim.moments import BETA1, BETA2, EPSILON, only_gradient, pack, unpack
+from mottle.training.optim.moments import BETA1, BETA2, EPSILON, PER_VIEW, only_gradient, pack, unpack
 from mottle.training.optim.state import TrainingState
 from mottle.training.pipeline.optimizer import declare_parameters
 from mottle.training.problem import SCHEDULE_ROW, DivergedError, PhotoList, Pixels, Problem

@@ -9,8 +9,9 @@ from torch.autograd.function import once_differentiable
 from torch.nn.functional import pad
 
 from mottle.errors import InputError
-from mottle.rasterizer.additive.stages import FEATURES, SHAPE_GRAD, Adder, adder_for, geometry_of
+from mottle.rasterizer.additive.stages import FEATURES, SHAPE_GRAD, Adder, geometry_of
 from mottle.rasterizer.autograd import dense
+from mottle.rasterizer.backends import adder_for
 from mottle.rasterizer.stages import Backend
 
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from mottle.rasterizer.conventions import MIN_ALPHA
-from mottle.rasterizer.stages import GEOMETRY, Backend
+from mottle.rasterizer.stages import GEOMETRY
 
 FEATURES = 4
 REACH = -math.log2(MIN_ALPHA)
@@ -28,16 +28,6 @@ class Adder(Protocol):
 
     def add_grad(self, geometry: Tensor, features: Tensor, planes_grad: Tensor) -> Tensor:
         """[N, GRAD_SIZE], zero in rows not drawn. Each splat gathers its own, so no tiles are needed."""
-
-
-def adder_for(device: torch.device, backend: Backend | None = None) -> Adder:
-    from mottle.rasterizer.additive.cpu import CpuAdder
-    from mottle.rasterizer.additive.cuda import CudaAdder
-    from mottle.rasterizer.backends import backend_for
-    from mottle.rasterizer.cuda.backend import CudaBackend
-
-    backend = backend or backend_for(device)
-    return CudaAdder(backend.launcher) if isinstance(backend, CudaBackend) else CpuAdder()
 
 
 def geometry_of(x: Tensor, y: Tensor, xy: Tensor, yy: Tensor, determinant: Tensor) -> Tensor:

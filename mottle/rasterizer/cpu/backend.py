@@ -45,6 +45,10 @@ class CpuBackend:
     def bin(self, splats: Splats, width: int, height: int) -> Tiles:
         return bin_splats(array_of(splats.geometry), array_of(splats.radii), width, height, Workspace())
 
+    def bin_within(self, splats: Splats, width: int, height: int, capacity: int) -> tuple[Tiles, Tensor]:
+        tiles = self.bin(splats, width, height)
+        return tiles, torch.tensor(int(tiles.starts[-1]))
+
     def blend(self, geometry: Tensor, features: Tensor, channels: int, tiles: Tiles) -> Layers:
         space, black = Workspace(), np.zeros(FEATURES, np.float32)
         color = np.empty((tiles.height, tiles.width, channels), np.float32)

@@ -25,8 +25,15 @@ class CudaBackend:
 
     def bin(self, splats: Splats, width: int, height: int) -> Tiles:
         extent = Extent(None, splats.geometry.shape[0], width, height)
-        census = count_tiles(self.launcher, splats, extent)
-        return list_tiles(self.launcher, splats.geometry, extent, census, read_later(census.pairs)())
+        counts = count_tiles(self.launcher, splats, extent)
+        return list_tiles(self.launcher, splats.geometry, extent, counts, read_later(counts.pairs)())
+
+    def bin_within(self, splats: Splats, width: int, height: int, capacity: int) -> tuple[Tiles, Tensor]:
+        extent = Extent(None, splats.geometry.shape[0], width, height)
+        counts = count_tiles(self.launcher, splats, extent)
+        return list_tiles(self.launcher, splats.geometry, extent, counts, capacity), counts.pairs.view(
+            torch.int64
+        )[0]
 
     def blend(self, geometry: Tensor, features: Tensor, channels: int, tiles: Tiles) -> Layers:
         size = tiles.extent.height, tiles.extent.width

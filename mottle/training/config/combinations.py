@@ -1,13 +1,8 @@
 """Which features of training do not go together, and why. All other pairs do. Imports no torch."""
 
 from collections.abc import Collection
-from typing import TYPE_CHECKING
 
 from mottle.errors import InputError
-
-if TYPE_CHECKING:
-    from mottle.datasets.capture import Capture
-    from mottle.training.settings import TrainSettings
 
 RIG, ONE_CAMERA = "a moving scene from a rig", "a moving scene from one camera"
 GPUS, LM, BLOCKS, BATCH = "--gpus", "--optimizer lm", "--blocks", "--batch"
@@ -34,21 +29,6 @@ _WAYS_ROUND = {
 }
 
 
-def features_of(settings: "TrainSettings", ranks: int = 1) -> set[str]:
-    given = {
-        GPUS: ranks > 1,
-        LM: settings.optimizer == "lm",
-        BLOCKS: settings.blocks > 1,
-        BATCH: settings.batch > 1,
-        SURFACE: settings.surface,
-        SURFELS: settings.surfels,
-        DEPTHS: settings.depths is not None,
-        APPEARANCE: settings.appearance != "harmonics",
-        VIEWS: settings.views is not None,
-    }
-    return {feature for feature, is_given in given.items() if is_given}
-
-
 def refuse_clashes(features: Collection[str]) -> None:
     for (flag, other), reason in REFUSED.items():
         if flag in features and other in features:
@@ -57,10 +37,3 @@ def refuse_clashes(features: Collection[str]) -> None:
             )
             way_round = _WAYS_ROUND.get((flag, other), "")
             raise InputError(f"{flag} does not go with {other}: {reason}. {remedy} {way_round}".rstrip())
-
-
-def refuse_unsupported(
-    capture: "Capture", settings: "TrainSettings", ranks: int, *, one_camera: bool
-) -> None:
-    kind = {ONE_CAMERA if one_camera else RIG} if capture.clip else set()
-    refuse_clashes(features_of(settings, ranks) | kind)

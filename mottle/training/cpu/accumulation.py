@@ -9,7 +9,8 @@ from torch import Tensor
 from mottle.scene.gaussians import Gaussians
 from mottle.scene.harmonics import coefficient_count
 from mottle.scene.motion import FOREVER, HIGHER_POWER_PACE
-from mottle.training.optim.adam import PER_GAUSSIAN, adam
+from mottle.training.optim.adam import adam
+from mottle.training.optim.moments import PER_GAUSSIAN
 from mottle.training.optim.state import TrainingState
 
 _LEARNING_RATES = {

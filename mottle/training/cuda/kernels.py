@@ -7,8 +7,7 @@ from mottle.gpu.launcher import Kernel
 from mottle.gpu.source import Setting, Source
 from mottle.rasterizer.cuda.project import projection_settings
 from mottle.rasterizer.stages import Options
-from mottle.training.optim.adam import PER_VIEW
-from mottle.training.optim.moments import BETA1, BETA2, EPSILON, SECOND_BITS
+from mottle.training.optim.moments import BETA1, BETA2, EPSILON, PER_VIEW, SECOND_BITS
 
 THREADS = 128
 _ADAM: dict[str, Setting] = {

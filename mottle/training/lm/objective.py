@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mottle.rasterizer.jacobian import Jacobian, Sight, jacobian_for
+from mottle.rasterizer.backends import jacobian_for
+from mottle.rasterizer.jacobian import Jacobian, Sight
 from mottle.rasterizer.rendering import render
 from mottle.rasterizer.stages import GAIN, Columns, pack_view
 from mottle.scene.gaussians import COLUMNS, Gaussians

@@ -2,30 +2,13 @@
 
 import math
 from functools import cache
-from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from mottle.gpu.launcher import Launcher
-from mottle.training.optim.moments import BETA1, BETA2, EPSILON
-
-
-class AdamSettings(NamedTuple):
-    beta1: float = BETA1
-    beta2: float = BETA2
-    epsilon: float = EPSILON
-
-    def bias_correction(self, taken: np.ndarray) -> np.ndarray:
-        """The factor on a learning rate, after so many steps."""
-        return np.sqrt(1 - self.beta2**taken) / (1 - self.beta1**taken)
-
-
-PER_GAUSSIAN = AdamSettings()
-# A view is visited once in hundreds of steps, so its moments must forget much sooner than a Gaussian's.
-PER_VIEW = AdamSettings(0.6, 0.95, 1e-12)
-GLOBAL = AdamSettings(0.9, 0.99, 1e-12)
+from mottle.training.optim.moments import AdamSettings
 
 
 def adam(

@@ -20,8 +20,7 @@ from torch import Tensor
 
 from mottle.rasterizer.stages import GAIN, pack_view
 from mottle.scene.camera import Camera
-from mottle.training.optim.adam import PER_VIEW
-from mottle.training.optim.moments import moved_moments
+from mottle.training.optim.moments import PER_VIEW, moved_moments
 
 POSE_VALUES, VALUES = 6, 9
 

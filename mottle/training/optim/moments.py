@@ -8,8 +8,9 @@ so the second moment still falls when rounded to nearest; in bfloat16 it would f
 needed, and a checkpoint holds the values exactly. cpu/adam.py and cuda/adam.cuh mirror this.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -20,6 +21,22 @@ EPSILON = 1e-15  # gradients of a mean over a million pixels are tiny, and the u
 SECOND_BITS = 18
 SECOND_MASK = 2**SECOND_BITS - 1
 SECOND_SHIFT = 31 - SECOND_BITS  # from its place in the word to its place in a float32
+
+
+class AdamSettings(NamedTuple):
+    beta1: float = BETA1
+    beta2: float = BETA2
+    epsilon: float = EPSILON
+
+    def bias_correction(self, taken: np.ndarray) -> np.ndarray:
+        """The factor on a learning rate, after so many steps."""
+        return np.sqrt(1 - self.beta2**taken) / (1 - self.beta1**taken)
+
+
+PER_GAUSSIAN = AdamSettings()
+# A view is visited once in hundreds of steps, so its moments must forget much sooner than a Gaussian's.
+PER_VIEW = AdamSettings(0.6, 0.95, 1e-12)
+GLOBAL = AdamSettings(0.9, 0.99, 1e-12)
 
 
 def moved_moments(

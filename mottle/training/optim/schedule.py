@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mottle.training.config.overrides import LearningRates, LossWeights, chosen
-from mottle.training.optim.adam import PER_GAUSSIAN
+from mottle.training.optim.moments import PER_GAUSSIAN
 from mottle.training.problem import SCHEDULE_ROW
 
 

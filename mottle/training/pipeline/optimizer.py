@@ -9,7 +9,8 @@ from torch import Tensor
 from mottle.errors import InputError
 from mottle.rasterizer.autograd import dense
 from mottle.training.feature import Feature, Parameter, Schedule, parameters_of
-from mottle.training.optim.adam import GLOBAL, PER_GAUSSIAN, PER_VIEW, adam
+from mottle.training.optim.adam import adam
+from mottle.training.optim.moments import GLOBAL, PER_GAUSSIAN, PER_VIEW
 from mottle.training.optim.state import ParameterGroup, TrainingState
 from mottle.training.pipeline.hooks import Hooks
 from mottle.training.pipeline.stages import DRAWN_COLUMNS, Sink, Stages

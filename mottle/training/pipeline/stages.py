@@ -16,8 +16,7 @@ from mottle.gpu.launcher import Launcher
 from mottle.rasterizer.cuda.extent import Extent
 from mottle.rasterizer.stages import Columns, Options
 from mottle.scene.gaussians import COLUMNS
-from mottle.training.optim.state import TrainingState
-from mottle.training.problem import Pixels, Problem
+from mottle.training.problem import Pixels
 
 DRAWN_COLUMNS = (*COLUMNS, "motion")  # the names of the fields of `Columns`
 _EMPTY = torch.empty(0, 0)
@@ -124,16 +123,6 @@ class Stages(Protocol):
 
     def release(self) -> None:
         """Give back the memory that the steps so far have grown into."""
-
-
-def stages_for(state: TrainingState, problem: Problem, outputs: Outputs, launcher: Launcher | None) -> Stages:
-    if launcher:
-        from mottle.training.cuda.stages import CudaStages
-
-        return CudaStages(state, problem, outputs, launcher)
-    from mottle.training.cpu.stages import CpuStages
-
-    return CpuStages(state, problem, outputs)
 
 
 def as_columns(tables: Mapping[str, Tensor]) -> Columns:

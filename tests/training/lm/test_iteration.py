@@ -5,7 +5,7 @@ import math
 import pytest
 import torch
 
-from mottle.rasterizer.jacobian import jacobian_for
+from mottle.rasterizer.backends import jacobian_for
 from mottle.rasterizer.stages import Columns
 from mottle.scene.harmonics import C0, sh_from_colors
 from mottle.training.lm.iteration import Iteration

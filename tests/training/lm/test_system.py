@@ -9,7 +9,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from mottle.metrics.images import comparable, photometric_loss
-from mottle.rasterizer.jacobian import jacobian_for
+from mottle.rasterizer.backends import jacobian_for
 from mottle.rasterizer.stages import Columns
 from mottle.training.lm.cache import least_bytes
 from mottle.training.lm.pcg import conjugate_gradients

@@ -9,7 +9,8 @@ from mottle.scene.gaussians import Gaussians
 from mottle.training.features.deformation.control_points import ControlPoints, lengths
 from mottle.training.features.deformation.keyframes import MIDDLE
 from mottle.training.features.deformation.skinning import Binding
-from mottle.training.optim.adam import GLOBAL, adam
+from mottle.training.optim.adam import adam
+from mottle.training.optim.moments import GLOBAL
 
 _ROWS = 2_000
 _STEPS = 400

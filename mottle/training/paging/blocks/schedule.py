@@ -15,7 +15,7 @@ from mottle.training.densify.control import Densifier
 from mottle.training.densify.strategy import SceneInfo, Strategy
 from mottle.training.feature import Callback
 from mottle.training.optim import camera_optimization
-from mottle.training.optim.adam import PER_GAUSSIAN
+from mottle.training.optim.moments import PER_GAUSSIAN
 from mottle.training.optim.schedule import Hyperparameters, PeakLearningRates, view_order
 from mottle.training.optim.state import TrainingState
 from mottle.training.paging.blocks import partition
