@@ -11,7 +11,10 @@ from typing import TYPE_CHECKING, Literal
 from mottle.errors import InputError
 
 if TYPE_CHECKING:
+    import torch
+
     from mottle.datasets.capture import Capture
+    from mottle.export.editing.edit_list import EditList
     from mottle.formats.scene_file import SceneFile
     from mottle.scene.gaussians import Gaussians
     from mottle.training.run.folder import Run
@@ -40,6 +43,40 @@ def open_scene(
         raise
     for note in scene.notes:
         print(f"{file}: {note}", file=sys.stderr)
+    return scene, run
+
+
+def open_edits(
+    path: Path, *, spz_axes: Literal["rub", "rdf"] | None = None, device: "torch.device | None" = None
+) -> tuple["EditList", "Run | None"]:
+    """As `open_scene`, with a run's edits. A scene file gets an empty list, which is kept in memory only."""
+    from mottle.export.editing.edit_list import EditList
+
+    scene, run = open_scene(path, spz_axes=spz_axes)
+    folder = None if run is None else path if path.is_dir() else path.parent
+    edits = EditList(scene, run=run, folder=folder, device=device)
+    for note in edits.notes:
+        print(f"{folder}: {note}", file=sys.stderr)
+    return edits, run
+
+
+def open_edited(
+    path: Path,
+    *,
+    no_edits: bool = False,
+    spz_axes: Literal["rub", "rdf"] | None = None,
+    device: "torch.device | None" = None,
+) -> tuple["SceneFile", "Run | None"]:
+    """As `open_scene`, with a run's edits applied. The run's cameras need the scene's `cameras_in_file_frame`."""
+    if no_edits:
+        return open_scene(path, spz_axes=spz_axes)
+    edits, run = open_edits(path, spz_axes=spz_axes, device=device)
+    scene = edits.edited()
+    if count := len(edits.history):
+        print(
+            f"{edits.folder}: Applied {count} edit{'s' * (count > 1)}, which `mottle edit` lists.",
+            file=sys.stderr,
+        )
     return scene, run
 
 

@@ -17,7 +17,7 @@ from mottle.files.marks import is_own_output, is_training_folder
 
 _PICTURES = (".png", ".jpg", ".jpeg")  # Mottle writes no other kinds, so it cannot replace them
 _VIDEOS = (".mp4", ".mov", ".mkv", ".webm")
-_RUN_FILES = re.compile(r"scene\.ply|run\.json|metrics\.json|previews/[0-3]\.png")
+_RUN_FILES = re.compile(r"scene\.ply|run\.json|metrics\.json|edits\.json|previews/[0-3]\.png")
 _CAMERA_FILES = re.compile(
     r"transforms(_\w+)?\.json|poses_bounds\.npy|(train|test)_meta\.json|reconstruction\.json|.*\.sfm"
     r"|cameras\.(bin|txt)|photos_folder\.txt|cfg_args|meshroomcache"

@@ -12,6 +12,7 @@ from mottle.scene.gaussians import FAR_FROM_ZERO, Gaussians
 from mottle.scene.harmonics import basis, coefficient_count
 from mottle.scene.rotations import multiply_quaternions, quaternion_from_matrix
 from mottle.scene.similarity import Similarity, as_float64
+from mottle.scene.sky import sky_rows
 
 FLOATER_NEIGHBORS = 8
 FLOATER_ISOLATION = 6.0
@@ -20,7 +21,7 @@ FLOATER_ISOLATION = 6.0
 def crop(gaussians: Gaussians, low: Vector, high: Vector) -> Gaussians:
     """The Gaussians whose centre lies in the box from `low` to `high`, in world coordinates.
 
-    A moving Gaussian counts where it is at its own time.
+    A moving Gaussian counts where it is at its own time. The sky is never kept.
     """
     low, high = as_float64(low), as_float64(high)
     if low.shape != (3,) or high.shape != (3,) or not (low <= high).all():
@@ -30,7 +31,7 @@ def crop(gaussians: Gaussians, low: Vector, high: Vector) -> Gaussians:
         )
     corners = (torch.stack([low, high]) - as_float64(gaussians.origin)).to(gaussians.means)
     centres = gaussians.centres()
-    return gaussians[((centres >= corners[0]) & (centres <= corners[1])).all(dim=1)]
+    return gaussians[((centres >= corners[0]) & (centres <= corners[1])).all(dim=1) & ~sky_rows(gaussians)]
 
 
 def transform(gaussians: Gaussians, new_from_old: Similarity) -> Gaussians:
@@ -102,7 +103,13 @@ def lower_sh_degree(gaussians: Gaussians, degree: int) -> Gaussians:
 
 
 def remove_floaters(gaussians: Gaussians, isolation: float = FLOATER_ISOLATION) -> Gaussians:
-    """The scene without Gaussians that hang in empty space, alone or in clumps of up to eight.
+    """The scene without Gaussians that hang in empty space, alone or in clumps of up to eight."""
+    gaussians = gaussians[gaussians.finite_rows()]
+    return gaussians[~floater_rows(gaussians, isolation)]
+
+
+def floater_rows(gaussians: Gaussians, isolation: float = FLOATER_ISOLATION) -> Tensor:
+    """[N] True for the Gaussians that `remove_floaters` removes.
 
     A floater's eighth neighbour is beyond its reach (three standard deviations), and `isolation` times
     farther off than is usual among the Gaussians nearest to it. Both tests are relative, so a sparse far
@@ -112,14 +119,14 @@ def remove_floaters(gaussians: Gaussians, isolation: float = FLOATER_ISOLATION) 
 
     if not isolation > 1:
         raise InputError(f"An isolation of {isolation} would remove ordinary Gaussians; give more than 1.")
-    gaussians = gaussians[gaussians.finite_rows()]
-    if len(gaussians) <= 2 * FLOATER_NEIGHBORS:
-        return gaussians
-    points = gaussians.centres().detach().cpu().numpy()
+    judged = gaussians.finite_rows() & ~sky_rows(gaussians)
+    if judged.sum() <= 2 * FLOATER_NEIGHBORS:
+        return torch.zeros_like(judged)
+    points = gaussians.centres().detach()[judged].cpu().numpy()
     # The nearest eight points may be the clump itself; the next eight are the surface that it floats over.
     ranks = list(range(FLOATER_NEIGHBORS + 1, 2 * FLOATER_NEIGHBORS + 1))
     distances, neighbors = map(torch.from_numpy, KDTree(points).query(points, ranks, workers=-1))
     gaps = distances[:, 0]
-    reach = 3 * gaussians.scales.detach().amax(dim=1).cpu()
+    reach = 3 * gaussians.scales.detach()[judged].amax(dim=1).cpu()
     floats = (gaps > isolation * gaps[neighbors].median(dim=1).values) & (gaps > reach)
-    return gaussians[~floats.to(gaussians.device)]
+    return judged.masked_scatter(judged, floats.to(gaussians.device))

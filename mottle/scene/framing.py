@@ -13,6 +13,7 @@ from mottle.scene.earth import east_north_up, is_geocentric, is_projected
 from mottle.scene.gaussians import Gaussians, unit_direction
 from mottle.scene.levelling import Z_UP, Poses, estimate_up, look_down, within
 from mottle.scene.similarity import Similarity, as_float64
+from mottle.scene.sky import sky_rows
 
 UP = (0.0, -1.0, 0.0)  # what viewers assume of a splat file, which declares no axes
 FORWARD = (0.0, 0.0, 1.0)
@@ -60,13 +61,13 @@ def estimate_frame(
             frame = Frame(center, Z_UP, radius, as_float64(NORTH), as_float64(NORTH))
     if is_geocentric(frame.center):
         _, north, vertical = east_north_up(frame.center)
-        frame = _with_up(frame, vertical, north)
+        frame = with_up(frame, vertical, north)
     if up is None and gaussians.up is None:
         return frame
-    return _with_up(frame, as_float64(unit_direction(gaussians.up if up is None else up)), frame.north)
+    return with_up(frame, as_float64(unit_direction(gaussians.up if up is None else up)), frame.north)
 
 
-def _with_up(frame: Frame, up: Tensor, north: Tensor | None) -> Frame:
+def with_up(frame: Frame, up: Tensor, north: Tensor | None) -> Frame:
     north = None if north is None else _level([north, frame.forward, -frame.up], up)
     return replace(frame, up=up, north=north, forward=_level([frame.forward, -frame.up], up))
 
@@ -109,7 +110,7 @@ def _frame_of_cameras(cameras: Sequence[Camera], points: Tensor, weights: Tensor
 def _sample(gaussians: Gaussians) -> tuple[Tensor, Tensor]:
     """World positions [S, 3] and opacities [S] of some finite Gaussians; of the origin if there is none."""
     sample = gaussians[:: len(gaussians) // SAMPLE_SIZE + 1]
-    sample = sample[sample.finite_rows()]
+    sample = sample[sample.finite_rows() & ~sky_rows(sample)]
     origin = as_float64(gaussians.origin)
     if len(sample) == 0:
         return origin[None], as_float64([1.0])
