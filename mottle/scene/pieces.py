@@ -1,0 +1,103 @@
+"""Connected pieces of a scene, by labelling the cells of a sparse grid. It runs on the Gaussians' device."""
+
+import itertools
+
+import torch
+from torch import Tensor
+
+from mottle.errors import InputError
+from mottle.scene.gaussians import Gaussians
+from mottle.scene.sky import sky_rows
+
+FAINT_OPACITY = 0.1  # fainter Gaussians belong to the piece that they touch, but join no two pieces
+
+_HALF_SIDE = 2**20 - 2  # cells from the grid's middle to its rim, so that a cell's number fits 63 bits
+_STRIDES = (2**42, 2**21, 1)
+_AROUND = [
+    sum(step * stride for step, stride in zip(steps, _STRIDES, strict=True))
+    for steps in itertools.product((-1, 0, 1), repeat=3)
+]
+_NEARBY_SHARE, _FEWEST_NEARBY = 0.02, 64  # of the Gaussians, whose spacing sets the size of a cell
+_PROBES, _NEIGHBOURS = 128, 8
+
+
+def piece_of(gaussians: Gaussians, row: int, gap: float | None = None) -> Tensor:
+    """[N] True for the Gaussians that are connected to the one in `row`. The sky is a piece of its own.
+
+    Centres that are closer than `gap` are connected, and a space of 3.5 times that always parts them. By default
+    it follows the spacing of the Gaussians around `row`. Moving ones count where they are at their own time.
+    """
+    if not 0 <= row < len(gaussians):
+        raise InputError(f"There is no row {row} among {len(gaussians):,} Gaussians.")
+    if gap is not None and not 0 < gap < torch.inf:
+        raise InputError(f"A gap of {gap} cannot part two pieces; give a finite positive length.")
+    sky, points = sky_rows(gaussians), gaussians.centres().detach().float()
+    if sky[row]:
+        return sky
+    points = points - points[row]
+    usable = points.isfinite().all(dim=1) & ~sky
+    piece = torch.zeros_like(usable)
+    if usable[row]:
+        solid = usable & (gaussians.opacities >= min(FAINT_OPACITY, float(gaussians.opacities[row]) / 2))
+        labels = label_pieces(points[usable], solid[usable], gap or spacing_around_zero(points[solid]))
+        piece[usable] = (labels == labels[usable[:row].sum()]) & (labels >= 0)
+    piece[row] = True
+    return piece
+
+
+def spacing_around_zero(points: Tensor) -> float:
+    """The distance within which most of the `points` [N, 3] near zero have eight others."""
+    count = min(len(points), max(round(_NEARBY_SHARE * len(points)), _FEWEST_NEARBY))
+    if count < 2:
+        return 1.0
+    nearby = points[points.norm(dim=1).topk(count, largest=False).indices]
+    probes = torch.cat([nearby[:1], nearby[:: count // _PROBES + 1]])
+    distances = torch.cdist(probes, nearby, compute_mode="donot_use_mm_for_euclid_dist")
+    spacings = distances.topk(min(_NEIGHBOURS + 1, count), largest=False).values[:, -1]
+    return float(spacings.quantile(0.75)) or float(distances.max()) or 1.0
+
+
+def label_pieces(points: Tensor, solid: Tensor, cell: float) -> Tensor:
+    """[N] the same number for all `points` [N, 3] of one piece, which should lie around zero.
+
+    Cells that hold a `solid` [N] point and share a corner are one piece. Other points take the number of such a
+    cell at or next to their own, or else -1.
+    """
+    places = (points / cell).floor().clamp(-_HALF_SIDE, _HALF_SIDE).long() + 2**20
+    keys = places[:, 0] * _STRIDES[0] + places[:, 1] * _STRIDES[1] + places[:, 2]
+    cells, cell_of = keys.unique(return_inverse=True)
+    filled = torch.zeros_like(cells, dtype=torch.bool).index_fill_(0, cell_of[solid], True)
+    labels = torch.full_like(cells, -1)
+    if not filled.any():
+        return labels[cell_of]
+    full, rest = cells[filled], cells[~filled]
+    starts, ends = [], []
+    for offset in _AROUND[14:]:  # each pair once
+        found, where = _find(full, full + offset)
+        starts.append(found.nonzero()[:, 0])
+        ends.append(where[found])
+    roots = _components(len(full), torch.cat(starts), torch.cat(ends))
+    beside = torch.full_like(rest, -1)
+    for offset in _AROUND:
+        found, where = _find(full, rest + offset)
+        beside = roots[where].where(found, beside)
+    labels[filled], labels[~filled] = roots, beside
+    return labels[cell_of]
+
+
+def _find(ordered: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:
+    where = torch.searchsorted(ordered, wanted).clamp_max(len(ordered) - 1)
+    return ordered[where] == wanted, where
+
+
+def _components(count: int, starts: Tensor, ends: Tensor) -> Tensor:
+    """[count] the lowest node of each node's component, by hooking and pointer jumping (Shiloach and Vishkin)."""
+    roots = torch.arange(count, device=starts.device)
+    while len(starts):
+        roots.scatter_reduce_(0, starts.maximum(ends), starts.minimum(ends), "amin")
+        while not torch.equal(jumped := roots[roots], roots):
+            roots = jumped
+        starts, ends = roots[starts], roots[ends]
+        apart = starts != ends
+        starts, ends = starts[apart], ends[apart]
+    return roots
