@@ -16,12 +16,16 @@ def package(name):
     return PACKAGES / name
 
 
+def node(*arguments):
+    program = shutil.which("node")
+    if program is None:
+        skip_unless_in_ci("Node is not on the PATH")
+    result = subprocess.run([program, *map(str, arguments)], capture_output=True, encoding="utf-8")
+    assert result.returncode == 0, result.stdout + result.stderr
+
+
 def splat_transform(*arguments):
     """Run PlayCanvas's converter on the CPU."""
-    node = shutil.which("node")
-    if node is None:
-        skip_unless_in_ci("Node is not on the PATH")
-    program = package("@playcanvas/splat-transform") / "bin" / "cli.mjs"
-    command = [node, program, "--overwrite", "--gpu", "cpu", *arguments]
-    result = subprocess.run(list(map(str, command)), capture_output=True, encoding="utf-8")
-    assert result.returncode == 0, result.stdout + result.stderr
+    node(
+        package("@playcanvas/splat-transform") / "bin" / "cli.mjs", "--overwrite", "--gpu", "cpu", *arguments
+    )

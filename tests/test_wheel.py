@@ -15,7 +15,7 @@ def test_the_wheel_holds_every_file_of_the_package(tmp_path):
     for name in ("pyproject.toml", "README.md"):
         shutil.copy(ROOT / name, tmp_path)
     wanted = {path.relative_to(tmp_path).as_posix() for path in tmp_path.glob("mottle/**/*.*")}
-    assert {Path(name).suffix for name in wanted} >= {".py", ".cu", ".cuh", ".html", ".typed"}
+    assert {Path(name).suffix for name in wanted} >= {".py", ".cu", ".cuh", ".html", ".mjs", ".typed"}
 
     build = "from setuptools.build_meta import build_wheel; build_wheel('dist')"
     subprocess.run([sys.executable, "-c", build], cwd=tmp_path, check=True, capture_output=True)
