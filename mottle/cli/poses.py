@@ -19,6 +19,8 @@ def command(
     overwrite: bool = False,
     dynamic: bool = False,
     masks: Literal["auto", "inverted", "none"] = "auto",
+    lens: Literal["auto", "perspective", "fisheye", "360"] = "auto",
+    device: str = "auto",
 ) -> None:
     """Solve the cameras of photos or video, as a COLMAP model. `train` does this itself when needed.
 
@@ -30,9 +32,19 @@ def command(
         overwrite: Replace poses that were solved there from other files or with other options.
         dynamic: The scene moves, so take 10 frames a second by default, for `train --dynamic`.
         masks: Black parts of masks give no features; with `inverted` the white parts, with `none` all do.
+        lens: The kind of lens; `auto` recognises it from the matches.
+        device: auto, cpu, cuda or cuda:N.
     """
     solve_with_progress(
-        data, out, frames=frames, seed=seed, overwrite=overwrite, dynamic=dynamic, masks=masks
+        data,
+        out,
+        frames=frames,
+        seed=seed,
+        overwrite=overwrite,
+        dynamic=dynamic,
+        masks=masks,
+        lens=lens,
+        device=device,
     )
 
 
@@ -45,6 +57,8 @@ def solve_with_progress(
     overwrite: bool = False,
     dynamic: bool = False,
     masks: Literal["auto", "inverted", "none"] = "auto",
+    lens: Literal["auto", "perspective", "fisheye", "360"] = "auto",
+    device: str = "auto",
 ) -> None:
     from mottle.poses.solving import solve_poses
 
@@ -58,6 +72,8 @@ def solve_with_progress(
             overwrite=overwrite,
             dynamic=dynamic,
             masks=masks,
+            lens=lens,
+            device=device,
         )
     print(solution, flush=True)
 
@@ -66,9 +82,10 @@ def solve_with_progress(
 def _progress() -> Iterator[Callable[[str, int, int], None]]:
     """A bar for each stage on a terminal, and a few lines for each in a log."""
     from rich import progress as bars
-    from rich.console import Console
 
-    console = Console(stderr=True)
+    from mottle.cli.streams import bar_console
+
+    console = bar_console()
     if not console.is_terminal:
         printed: dict[str, int] = {}
 

@@ -132,6 +132,7 @@ def _solve(data: Path, out: Path, settings: TrainSettings, options: RunOptions) 
         frames=options.frames,
         dynamic=settings.dynamic,
         masks=settings.masks,
+        device=settings.device,
     )
     try:
         solve()

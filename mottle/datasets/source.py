@@ -13,7 +13,7 @@ from mottle.datasets.solved import is_solved
 from mottle.errors import InputError
 from mottle.files import is_run
 
-MIN_PICTURES = 3
+MIN_PICTURES = 2
 
 _EXPECTED = "Give a folder of photos, a video, or a folder of clips."
 _MASK_NAME = re.compile(r"mask|\.\w{3,4}\.\w{3,4}$", re.IGNORECASE)  # the latter as in x.jpg.png
@@ -26,6 +26,7 @@ class Source:
     photos: list[Path]
     clips: list[Path]
     masks: dict[str, Path]  # the files that may be their masks, by relative name
+    drawn: list[Path]  # pictures and videos that Mottle drew, which are neither photos nor clips
 
     def fingerprint(self) -> str:
         """Of names, sizes and samples of the content: quick, and the same for a copy."""
@@ -53,7 +54,7 @@ def list_source(path: Path, out: Path) -> Source:
     if not path.is_dir():
         if images.has_image_suffix(path.name):
             raise InputError(f"{path} is one photo, and poses need several. Give its folder, {path.parent}.")
-        return Source(path, [], [path], _masks_beside(path))
+        return Source(path, [], [path], _masks_beside(path), [])
     if out == path:
         raise InputError(f"{out} is the source, which is never written to. Choose another folder for --out.")
 
@@ -63,11 +64,12 @@ def list_source(path: Path, out: Path) -> Source:
             return False
         return folder == out or is_run(folder) or is_solved(folder) or is_output(folder.parent)
 
+    drawn: list[Path] = []
     # os.path.isfile passes over broken links and pipes.
-    photos = [p for p in photos_under(path) if not is_output(p.parent) and os.path.isfile(p)]  # noqa: PTH113
+    photos = [p for p in photos_under(path, drawn) if not is_output(p.parent) and os.path.isfile(p)]  # noqa: PTH113
     # A live photo comes with a short clip of the same name, filmed from the same spot.
-    stills = {photo.with_suffix("") for photo in photos} if len(photos) >= MIN_PICTURES else set()
-    clips = [clip for clip in videos_in(path) if clip.with_suffix("") not in stills]
+    stills = {photo.with_suffix("") for photo in photos} if len(photos) > MIN_PICTURES else set()
+    clips = [clip for clip in videos_in(path, drawn) if clip.with_suffix("") not in stills]
     if not photos and not clips:
         raise InputError(f"{path} has neither photos nor video. {_EXPECTED}")
     masks = {
@@ -78,12 +80,18 @@ def list_source(path: Path, out: Path) -> Source:
         and file.is_file()
     }
     beside = _masks_beside(path) if path.name.lower().startswith("images") else {}
-    return Source(path, _without_copies(photos), clips, masks | beside)
+    return Source(
+        path,
+        _without_copies(photos),
+        clips,
+        masks | beside,
+        [file for file in drawn if not is_output(file.parent)],
+    )
 
 
 def _masks_beside(path: Path) -> dict[str, Path]:
     """Those of a clip, or of a folder called `images`."""
-    files = []
+    files: list[Path] = []
     for entry in sorted(path.parent.iterdir()):
         if MASK_FOLDER.fullmatch(entry.name):
             files += images_under(entry)

@@ -1,6 +1,9 @@
 """Makes pictures of a source: photos stay where they are if they can, and frames are saved as JPEG."""
 
+import os
 import shutil
+from collections import deque
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
@@ -12,19 +15,21 @@ from mottle.datasets.notes import counted, listed
 from mottle.datasets.source import MIN_PICTURES, Source
 from mottle.errors import InputError
 from mottle.poses.exif import describe
-from mottle.poses.job import Picture, Report
+from mottle.poses.job import MAX_PICTURES, Report, SourceImage
 from mottle.poses.masking import find_masks, save_mask
-from mottle.poses.video import Clip, read_clip, share_frames, sharp_frames
+from mottle.poses.threads import in_threads
+from mottle.poses.video import VideoClip, read_clip, share_frames, sharp_frames
 
-MAX_PICTURES = 10_000  # the global mapper holds every match in memory
+THREADS = min(os.cpu_count() or 1, 6)  # that decode and encode; each holds up to three whole photos
 
 
-class _Shelf:
+class _Store:
     """The folder of pictures that go with the model. No two get names that some file system would confuse."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, pool: ThreadPoolExecutor) -> None:
         self.folder, self.masks = folder, folder.with_name("masks")
         self._taken: set[str] = set()
+        self._pool, self._saving = pool, deque[Future[None]]()
 
     def place(self, name: str) -> tuple[str, Path]:
         wanted, number = PurePosixPath(name), 1
@@ -36,14 +41,20 @@ class _Shelf:
         return name, self.folder / name
 
     def save(self, image: Image.Image, stem: str) -> tuple[str, Path]:
+        """The file is whole after `wait`."""
         name, path = self.place(stem + (".png" if image.mode == "RGBA" else ".jpg"))
-        image.save(path, quality=95, subsampling=0, exif=b"")
+        self._saving.append(self._pool.submit(image.save, path, quality=95, subsampling=0, exif=b""))
+        self.wait(THREADS)
         return name, path
+
+    def wait(self, pending: int = 0) -> None:
+        while len(self._saving) > pending:
+            self._saving.popleft().result()
 
 
 def gather(
     source: Source, folder: Path, frames: int | None, report: Report, notes: list[str]
-) -> list[Picture]:
+) -> list[SourceImage]:
     """`folder` is made only if some picture is not a file of the source, and then gets them all.
 
     Their masks then go to `masks` beside it.
@@ -52,20 +63,23 @@ def gather(
     failures: dict[str, InputError] = {}
     photos, to_convert = _read_headers(source, failures)
     photos = find_masks(photos, source.path)
+    if source.drawn:
+        names = [path.relative_to(source.path).as_posix() for path in source.drawn]
+        notes.append(f"Left out {counted(len(names), 'file')} that Mottle drew: {listed(names)}.")
     clips = _read_clips(source, failures)
     counts = share_frames(clips, frames) if clips else []
     _check_count(source, len(photos) + sum(counts))
     if 2 * len(failures) > len(source.photos) + len(source.clips) and not clips:
         raise next(iter(failures.values()))
 
-    shelf = _Shelf(folder)
-    if clips or to_convert:
-        photos = _shelve_photos(photos, to_convert, shelf, report, failures)
-        if to_convert:
-            notes.append(f"Converted {counted(len(to_convert), 'photo')} to upright JPEG.")
-    pictures = photos + _shelve_frames(clips, counts, shelf, report, notes)
-    if frames is not None and not clips:
-        notes.append("--frames applies to video only; every photo is used.")
+    with ThreadPoolExecutor(THREADS) as pool:
+        store = _Store(folder, pool)
+        if clips or to_convert:
+            photos = _store_photos(photos, to_convert, store, report, failures)
+            if to_convert:
+                notes.append(f"Converted {counted(len(to_convert), 'photo')} to upright JPEG.")
+        pictures = photos + _store_frames(clips, counts, store, report, notes)
+        store.wait()
     if failures:
         first = next(iter(failures.values()))
         notes.append(
@@ -87,7 +101,7 @@ def _check_count(source: Source, count: int) -> None:
         )
 
 
-def _read_headers(source: Source, failures: dict[str, InputError]) -> tuple[list[Picture], set[str]]:
+def _read_headers(source: Source, failures: dict[str, InputError]) -> tuple[list[SourceImage], set[str]]:
     photos, to_convert = [], set()
     for path in source.photos:
         name = path.relative_to(source.path).as_posix()
@@ -108,7 +122,7 @@ def _needs_converting(image: Image.Image) -> bool:
     return image.format == "HEIF" or not (orientation == 1 or evident)
 
 
-def _read_clips(source: Source, failures: dict[str, InputError]) -> list[Clip]:
+def _read_clips(source: Source, failures: dict[str, InputError]) -> list[VideoClip]:
     clips = []
     for path in source.clips:
         try:
@@ -118,46 +132,52 @@ def _read_clips(source: Source, failures: dict[str, InputError]) -> list[Clip]:
     return clips
 
 
-def _shelve_photos(
-    photos: list[Picture],
+def _store_photos(
+    photos: list[SourceImage],
     to_convert: set[str],
-    shelf: _Shelf,
+    store: _Store,
     report: Report,
     failures: dict[str, InputError],
-) -> list[Picture]:
-    shelved = []
-    for done, photo in enumerate(photos, 1):
-        if photo.name in to_convert:
-            try:
-                with images.opened(Path(photo.path)) as image:
-                    upright = images.decode(image, turned=True).copy()
-            except InputError as error:
-                failures[photo.name] = error
-                continue
-            name, path = shelf.save(upright, photo.name.rpartition(".")[0])
+) -> list[SourceImage]:
+    def upright(photo: SourceImage) -> Image.Image | None:
+        try:
+            with images.opened(Path(photo.path)) as image:
+                return images.decode(image, turned=True).copy() if photo.name in to_convert else None
+        except InputError as error:
+            failures[photo.name] = error
+            return None
+
+    stored = []
+    for done, (photo, image) in enumerate(zip(photos, in_threads(upright, photos, THREADS), strict=True), 1):
+        if photo.name in failures:
+            continue
+        if image is not None:
+            name, path = store.save(image, photo.name.rpartition(".")[0])
         else:
-            name, path = shelf.place(photo.name)
+            name, path = store.place(photo.name)
             shutil.copyfile(photo.path, path)
-        shelved.append(replace(photo, name=name, path=str(path), mask=save_mask(photo, shelf.masks, name)))
+        stored.append(replace(photo, name=name, path=str(path), mask=save_mask(photo, store.masks, name)))
         report("copying photos", done, len(photos))
-    return shelved
+    return stored
 
 
-def _shelve_frames(
-    clips: list[Clip], counts: list[int], shelf: _Shelf, report: Report, notes: list[str]
-) -> list[Picture]:
-    pictures: list[Picture] = []
+def _store_frames(
+    clips: list[VideoClip], counts: list[int], store: _Store, report: Report, notes: list[str]
+) -> list[SourceImage]:
+    pictures: list[SourceImage] = []
     for number, (clip, count) in enumerate(zip(clips, counts, strict=True)):
         first, hdr = len(pictures), False
         report("picking frames", first, sum(counts))
         for frame in sharp_frames(clip, count) if count else ():
-            name, path = shelf.save(frame.image, f"{clip.path.stem.lstrip('.')}_{frame.index:06}")
-            picture = Picture(name, str(path), *frame.image.size, lens=f"clip {number}", clip=number)
+            name, path = store.save(frame.image, f"{clip.path.stem.lstrip('.')}_{frame.index:06}")
+            picture = SourceImage(name, str(path), *frame.image.size, lens=f"clip {number}", clip=number)
+            picture = replace(picture, clip_length=len(clip.times))
             pictures.append(replace(picture, seconds=float(clip.times[frame.index] - clip.times[0])))
             hdr |= frame.tone_mapped
             report("picking frames", len(pictures), sum(counts))
+        store.wait()
         pictures[first:] = [
-            replace(frame, mask=save_mask(frame, shelf.masks, frame.name))
+            replace(frame, mask=save_mask(frame, store.masks, frame.name))
             for frame in find_masks(pictures[first:], clip.path.parent, clip.path)
         ]
         took = len(pictures) - first

@@ -1,18 +1,19 @@
-"""What the solver's process is given, and what it hands back."""
+"""What the solver is given, and what it hands back."""
 
-import pickle
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from mottle.datasets.capture import Mask
 
+MAX_PICTURES = 10_000  # every descriptor and match is held in memory
+
+LensChoice = Literal["auto", "perspective", "fisheye", "360"]
 Report = Callable[[str, int, int], None]  # a stage's name, how much of it is done, and its total
 
 
 @dataclass(frozen=True)
-class Picture:
+class SourceImage:
     """A photo or a video frame."""
 
     name: str  # in the model
@@ -24,24 +25,21 @@ class Picture:
     gps: tuple[float, float, float | None] | None = None  # degrees north, degrees east, metres
     clip: int | None = None  # the frames of a clip are consecutive and in order
     seconds: float | None = None  # at which its clip shows it
+    clip_length: int = 0  # how many frames its clip has
     mask: Mask | None = None
 
 
 @dataclass(frozen=True)
 class Job:
-    pictures: list[Picture]
+    pictures: list[SourceImage]
     seed: int
-
-    def write(self, folder: Path) -> None:
-        (folder / "job.pickle").write_bytes(pickle.dumps(self))
-
-    @staticmethod
-    def read(folder: Path) -> "Job":
-        return pickle.loads((folder / "job.pickle").read_bytes())
+    lens: LensChoice = "auto"
+    device: str = "cpu"
+    dynamic: bool = False
 
 
 @dataclass
-class Outcome:
+class SolveSummary:
     registered: list[str] = field(default_factory=list)  # names, of the model that was kept
     points: int = 0
     error_px: float = 0.0  # mean reprojection error
@@ -50,6 +48,12 @@ class Outcome:
     unreadable: list[str] = field(default_factory=list)
     pairs: int = 0  # how many were matched
     pan: bool = False  # the camera turned, or stood still, but hardly travelled
+    fixed_parts: bool = False  # something stays put in the pictures, and was ignored
+    stood_still: bool = False  # most things do
+    agreement: float = 1.0  # the share of the well-matched pairs that fit their cameras
+    torn: list[str] = field(default_factory=list)  # these contradict the pictures with which they share most
+    fisheyes: int = 0  # among the registered
+    panoramas: int = 0
     mapper: str = ""
     reference: dict[str, Any] | None = None  # where on Earth the origin is
     notes: list[str] = field(default_factory=list)

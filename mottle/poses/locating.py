@@ -1,125 +1,129 @@
-"""Finds where a picture that the mapper left out was taken, by matching its features with the model's points.
+"""Places further pictures in a model: by the points that they show, or else beside one placed picture."""
 
-The mapper knows only matches that were unambiguous between two whole pictures and fitted a relative pose,
-which is found from five or seven right ones. Here the only rivals are the model's points, and three suffice.
-"""
+from dataclasses import replace
 
 import numpy as np
-import pycolmap
-from scipy.spatial import KDTree
+import torch
+from torch import Tensor
 
-from mottle.poses.mapping import Model
+from mottle.poses.checking import MAX_ERROR, TIE
+from mottle.poses.colmap.child import Colmap
+from mottle.poses.colmap.problems import Correspondences, Located
+from mottle.poses.features import Features
+from mottle.poses.lenses import Lenses, LensKind
+from mottle.poses.matching import Matches
+from mottle.poses.model import Reconstruction
+from mottle.poses.starting import camera_models, relate
+from mottle.poses.verifying import MIN_INLIERS
 
-RATIO = 0.9  # of the distances to the best point and to the next best
-MAX_ERROR = 4.0  # working pixels
-MIN_SEEDS = 20  # matches that agree on a pose; unrelated pictures reach about 6
-MIN_MATCHES = 40  # once that pose has shown where to look for more
-CLOSE = 0.45  # radians between descriptors, within which a feature beside a projected point is that point
-_ROWS = 512  # features compared at a time
+MIN_SHARE = 0.3  # of the points that a picture seems to show, which must agree on its pose
+CAUTION = 0.25  # a picture with a smaller share of the best one's points waits for the next round
+MOST_POINTS = 500  # more add only time
+NEIGHBOURS_TRIED = 8
 
 
 def locate(
-    model: Model, database: pycolmap.Database, image_id: int, neighbours: list[int], seed: int
-) -> bool:
-    """Add the image to `model` if its pose is clear from the points that the images `neighbours` see."""
-    point_ids, known = _observations(model, database, neighbours)
-    pixels = database.read_keypoints(image_id)[:, :2].astype(float)
-    if min(len(point_ids), len(pixels)) < MIN_MATCHES:
-        return False
-    descriptors = _descriptors(database, image_id)
-    positions = np.array([model.point3D(point).xyz for point in point_ids.tolist()])
-    camera_id = database.read_image(image_id).camera_id
-    calibrated = any(model.image(index).camera_id == camera_id for index in model.reg_image_ids())
-    camera = model.camera(camera_id) if calibrated else database.read_camera(camera_id)
+    colmap: Colmap, model: Reconstruction, matches: Matches, wanted: Tensor, seed: int
+) -> Reconstruction:
+    """`model` with those of the pictures `wanted` [N] whose poses follow from its points."""
+    shown = _shown(model, matches, wanted)
+    most = max((len(rows) for rows, _ in shown.values()), default=0)
+    cameras, lens_of = camera_models(model.lenses), model.lenses.of_picture.tolist()
+    calibrated = set(model.lenses.of_picture[model.placed].tolist())
+    while most >= MIN_INLIERS:
+        ready = [
+            picture for picture, (rows, _) in shown.items() if len(rows) >= max(MIN_INLIERS, CAUTION * most)
+        ]
+        problems = []
+        for picture in ready:
+            rows, points = shown.pop(picture)
+            step, camera = len(rows) // MOST_POINTS + 1, cameras[lens_of[picture]]
+            pixels = model.features.pixels[rows[::step]].double().cpu().numpy()
+            free = not (camera.known or lens_of[picture] in calibrated)
+            problems.append(Correspondences(camera, pixels, points[::step].cpu().numpy(), free))
+        found = {
+            picture: each
+            for picture, each in zip(ready, colmap.call("absolute_poses", problems, seed), strict=True)
+            if each and each.inliers.sum() >= max(MIN_INLIERS, MIN_SHARE * len(each.inliers))
+        }
+        if found:
+            return _with(model, found)
+        most = max((len(rows) for rows, _ in shown.values()), default=0)
+    return model
 
-    estimation = pycolmap.AbsolutePoseEstimationOptions()
-    refinement = pycolmap.AbsolutePoseRefinementOptions()
-    estimation.ransac.mergedict({"max_error": MAX_ERROR, "min_inlier_ratio": 0.02, "random_seed": seed})
-    estimation.estimate_focal_length = not (calibrated or camera.has_prior_focal_length)
-    refinement.refine_focal_length = not calibrated
-    features, rows = _distinct_matches(descriptors, known, point_ids)
-    for needed in (MIN_SEEDS, MIN_MATCHES, MIN_MATCHES):
-        if len(rows) < needed:
-            return False
-        found = pycolmap.estimate_and_refine_absolute_pose(
-            pixels[features], positions[rows], camera, estimation, refinement
+
+def attach(
+    colmap: Colmap, model: Reconstruction, matches: Matches, wanted: Tensor, seed: int
+) -> Reconstruction:
+    """`model` with one more picture, that shows too few points to be located by them.
+
+    A pair gives all of a pose but the length of the baseline, and for that a few points are enough.
+    """
+    shown = {picture: each for picture, each in _shown(model, matches, wanted).items() if len(each[0]) >= TIE}
+    possible = torch.zeros_like(wanted)
+    possible[list(shown)] = True
+    worth = matches.counts * (model.placed[matches.pairs] & possible[matches.pairs].flip(1)).any(1)
+    best = matches.of_best_pairs(worth, NEIGHBOURS_TRIED)
+    poses = relate(colmap, model.features, model.lenses, best, MOST_POINTS, seed)
+    for pair in best.counts.argsort(descending=True).tolist():
+        if (found := poses[pair]) is None:
+            continue
+        old, new = best.pairs[pair].tolist()
+        turn, move = found.pose[:, :3], found.pose[:, 3]
+        if model.placed[new]:
+            old, new, turn, move = new, old, turn.T, -turn.T @ move
+        rotation, centre = turn @ model.rotations[old].cpu().numpy(), model.centres[old].cpu().numpy()
+        rows, points = shown[new]
+        rays = model.lenses.rays(model.features.pixels[rows], model.features.pictures[rows]).cpu().numpy()
+        local = (points.cpu().numpy() - centre) @ rotation.T
+        # Each point asks for the length that brings it nearest to its ray.
+        across = np.cross(rays, move)
+        lengths = -(np.cross(rays, local) * across).sum(1) / np.square(across).sum(1).clip(1e-12)
+        moved = local + lengths[:MOST_POINTS, None, None] * move
+        misses = np.linalg.norm(moved / np.linalg.norm(moved, axis=2, keepdims=True) - rays, axis=2)
+        # The pose from one pair is rough, so the limit is lax.
+        votes = (misses * float(model.lenses.focals[new]) < 4 * MAX_ERROR).sum(1) * (
+            lengths[:MOST_POINTS] > 0
         )
-        if found is None or found["num_inliers"] < needed:
-            return False
-        pose, inliers = found["cam_from_world"], found["inlier_mask"]
-        seen = dict(zip(features[inliers].tolist(), point_ids[rows[inliers]].tolist(), strict=True))
-        projected = np.asarray(camera.img_from_cam(pose * positions))
-        features, rows = _matches_beside(projected, known, point_ids, pixels, descriptors)
-
-    _add_image(model, pycolmap.Image(str(image_id), pixels, camera_id, image_id), camera, pose)
-    for feature, point in seen.items():
-        model.add_observation(point, pycolmap.TrackElement(image_id, feature))
-    return True
+        if votes.max() >= max(TIE, len(rows) / 2):
+            pose = np.column_stack([rotation, lengths[votes.argmax()] * move - rotation @ centre])
+            return _with(model, {new: found._replace(pose=pose, focal=float(model.lenses.focals[new]))})
+    return model
 
 
-def _descriptors(database: pycolmap.Database, image_id: int) -> np.ndarray:
-    descriptors = np.array(database.read_descriptors(image_id).data, np.float32)
-    return descriptors / np.linalg.norm(descriptors, axis=1, keepdims=True).clip(1)
+def from_pair(features: Features, lenses: Lenses, pictures: list[int], second: Located) -> Reconstruction:
+    placed = torch.zeros_like(lenses.of_picture, dtype=torch.bool)
+    rotations = torch.eye(3, dtype=torch.float64, device=placed.device).repeat(len(placed), 1, 1)
+    empty = Reconstruction.of_cameras(
+        features, lenses, placed, rotations, rotations.new_zeros(len(placed), 3)
+    )
+    first = second._replace(pose=np.eye(3, 4), focal=float(lenses.focals[pictures[0]]))
+    return _with(empty, dict(zip(pictures, (first, second), strict=True)))
 
 
-def _observations(model: Model, database: pycolmap.Database, ids: list[int]) -> tuple[np.ndarray, np.ndarray]:
-    """[O] point ids, and [O, 128] how those points look in these images."""
-    point_ids, descriptors = [], []
-    for image in map(model.image, ids):
-        point_ids += [point.point3D_id for point in image.get_observation_points2D()]
-        descriptors.append(_descriptors(database, image.image_id)[image.get_observation_point2D_idxs()])
-    return np.array(point_ids, np.int64), np.concatenate(descriptors)
+def _shown(model: Reconstruction, matches: Matches, wanted: Tensor) -> dict[int, tuple[Tensor, Tensor]]:
+    """For each wanted picture, its features [K] that match one with a point, and those points [K, 3]."""
+    ends = torch.cat([matches.features, matches.features.flip(1)])
+    rows, points = ends[:, 0], model.point_of_feature[ends[:, 1]]
+    keys = (rows * len(model.points) + points)[(points >= 0) & wanted[model.features.pictures[rows]]].unique()
+    if not len(keys):
+        return {}
+    rows, points = keys // len(model.points), model.points[keys % len(model.points)]
+    pictures, counts = (
+        each.tolist() for each in model.features.pictures[rows].unique_consecutive(return_counts=True)
+    )
+    return dict(zip(pictures, zip(rows.split(counts), points.split(counts), strict=True), strict=True))
 
 
-def _distinct_matches(
-    descriptors: np.ndarray, known: np.ndarray, point_ids: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Features, and the rows of `known` that they resemble clearly more than any other point."""
-    rows, cosines = [], []
-    for start in range(0, len(descriptors), _ROWS):
-        likeness = descriptors[start : start + _ROWS] @ known.T
-        rows.append(likeness.argmax(axis=1))
-        best = likeness.max(axis=1)
-        likeness[point_ids == point_ids[rows[-1], None]] = 0
-        cosines.append(np.stack([best, likeness.max(axis=1)]))
-    nearest, rival = np.arccos(np.concatenate(cosines, axis=1).clip(0, 1))
-    features = np.flatnonzero(nearest < RATIO * rival)
-    return _one_to_one(features, np.concatenate(rows)[features], nearest[features], point_ids)
-
-
-def _matches_beside(
-    projected: np.ndarray,
-    known: np.ndarray,
-    point_ids: np.ndarray,
-    pixels: np.ndarray,
-    descriptors: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Features, and the rows of `known` that are `projected` beside them and look like them."""
-    visible = np.flatnonzero(np.isfinite(projected).all(axis=1))
-    gaps, nearest = KDTree(pixels).query(projected[visible], 4, distance_upper_bound=2 * MAX_ERROR)
-    near = np.isfinite(gaps)
-    features, rows = nearest[near], visible[np.nonzero(near)[0]]
-    angles = np.arccos(np.einsum("ij,ij->i", descriptors[features], known[rows]).clip(0, 1))
-    close = angles < CLOSE
-    return _one_to_one(features[close], rows[close], angles[close], point_ids)
-
-
-def _one_to_one(
-    features: np.ndarray, rows: np.ndarray, costs: np.ndarray, point_ids: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    order = np.argsort(costs, kind="stable")
-    for keys in (features, point_ids[rows]):
-        order = order[np.sort(np.unique(keys[order], return_index=True)[1])]
-    return features[order], rows[order]
-
-
-def _add_image(model: Model, image: pycolmap.Image, camera: pycolmap.Camera, pose: pycolmap.Rigid3d) -> None:
-    if model.exists_camera(camera.camera_id):
-        model.camera(camera.camera_id).params = camera.params
-    else:
-        model.add_camera_with_trivial_rig(camera)
-    if model.exists_image(image.image_id):
-        model.frame(image.image_id).rig_from_world = pose
-        model.register_frame(image.image_id)
-    else:
-        model.add_image_with_trivial_frame(image, pose)
+def _with(model: Reconstruction, found: dict[int, Located]) -> Reconstruction:
+    placed, rotations, centres = model.placed.clone(), model.rotations.clone(), model.centres.clone()
+    parameters, pictures = model.lenses.parameters.clone(), list(found)
+    poses = np.stack([each.pose for each in found.values()])
+    placed[pictures] = True
+    rotations[pictures] = torch.from_numpy(poses[:, :, :3]).to(rotations)
+    centres[pictures] = torch.from_numpy(-(poses[:, :, :3].mT @ poses[:, :, 3:])[..., 0]).to(centres)
+    for picture, each in found.items():
+        if model.lenses.kinds[lens := model.lenses.of_picture[picture]] == LensKind.PERSPECTIVE:
+            parameters[lens, 0] = each.focal
+    lenses = replace(model.lenses, parameters=parameters)
+    return replace(model, lenses=lenses, placed=placed, rotations=rotations, centres=centres)

@@ -1,104 +1,199 @@
-"""From verified matches to cameras and points, with COLMAP's incremental or global mapper."""
+"""From the view graph to a model that can be trusted, by one way after another until one gives it."""
 
-import shutil
-from pathlib import Path
-from typing import TypeAlias
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
 
-import numpy as np
-import pycolmap
+import torch
+from torch import Tensor
 
-from mottle.datasets.source import MIN_PICTURES
+from mottle.poses.adjusting import adjust
+from mottle.poses.backend import SolverKernels
+from mottle.poses.checking import MAX_ERROR, TRUSTED_AGREEMENT, Verdict, judge, near_in_tree, supported
+from mottle.poses.colmap.child import Colmap
+from mottle.poses.graph import ViewGraph
 from mottle.poses.job import Report
-from mottle.poses.pairing import Pair
+from mottle.poses.lenses import Lenses, LensKind
+from mottle.poses.locating import MOST_POINTS, attach, from_pair, locate
+from mottle.poses.matching import Matches
+from mottle.poses.model import Reconstruction
+from mottle.poses.pairing import rescuing_pairs
+from mottle.poses.refining import refine
+from mottle.poses.starting import calibrated, relate, start_by_colmap, start_globally
+from mottle.poses.triangulating import components, thinned, triangulate
+from mottle.poses.vectors import summed
 
-Model: TypeAlias = pycolmap.Reconstruction
-
-STRONG = 30  # matches; the pairs that symmetry and chance make up have fewer
-TRACKS_PER_PICTURE = 100  # that fix the cameras in the global mapper; all points are triangulated afterwards
-_EXACT, _MAX_ERROR = 0.3, 4.0  # working pixels
-_CHECKED_PAIRS = 1000
-
-
-def map_incrementally(database_path: Path, count: int, seed: int, stage: str, report: Report) -> list[Model]:
-    """Adds one picture after another: sure-footed, but worse than linear."""
-    options = pycolmap.IncrementalPipelineOptions(
-        random_seed=seed, extract_colors=False, min_model_size=MIN_PICTURES
-    )
-    manager = pycolmap.ReconstructionManager()
-
-    def advance() -> None:
-        report(stage, max(manager.get(index).num_reg_images() for index in range(manager.size())), count)
-
-    report(stage, 0, count)
-    with pycolmap.Database.open(database_path) as database:
-        pipeline = pycolmap.IncrementalPipeline(options, database, manager)
-        pipeline.add_callback(pycolmap.IncrementalPipelineCallback.NEXT_IMAGE_REG_CALLBACK, advance)
-        pipeline.run()
-    return _largest_first([manager.get(index) for index in range(manager.size())])
+GLOBAL_FROM = 4  # pictures
+ONE_BY_ONE_UP_TO = 1000  # pictures; beyond, the other ways take too long
+CLEARLY_BETTER = 0.02  # the likelier way is tried first, and stays unless another fits so many more matches
+ENOUGH = 0.95  # of the pictures that matches join; a sound model with fewer is no reason to stop trying
+FOCAL_SLIP = 0.12  # as a logarithm; a start from focal lengths that prove further off is made again
+WHOLE_ONES = 3  # a tear that so many whole models have lies in the matches, and no other way will mend it
+OTHER_FOCALS = (0.55, 1.3, 2.2)  # times the longer side
+INITIAL_PAIRS, INITIAL_CANDIDATES = 2, 30
+ROUGH_STEPS = 24
+GROWTH = 1.3  # of a model, after which all of it is adjusted again
+ROUGH_POINTS, ROUGH_OBSERVATIONS = (
+    20,
+    10_000,
+)  # for each pair of pictures, but in all no fewer than the latter
 
 
-def map_globally(database_path: Path, count: int, seed: int, stage: str, report: Report) -> list[Model]:
-    """Places all pictures at once, in about linear time."""
-    report(stage, 0, count)
-    # It starts from relative poses, which need focal lengths. Finding those rewrites the pairs: use a copy.
-    # No pair is dropped for disagreeing: between close frames that loses half of the good ones.
-    database_path = shutil.copyfile(database_path, database_path.with_name("calibrated.db"))
-    calibration = pycolmap.ViewGraphCalibrationOptions(random_seed=seed, max_calibration_error=1e6)
-    pycolmap.calibrate_view_graph(database_path, calibration)
-    options = pycolmap.GlobalPipelineOptions(
-        random_seed=seed, min_model_size=MIN_PICTURES, min_num_matches=STRONG
-    )
-    options.mapper.track_required_tracks_per_view = TRACKS_PER_PICTURE
-    manager = pycolmap.ReconstructionManager()
-    with pycolmap.Database.open(database_path) as database:
-        pycolmap.GlobalPipeline(options, database, manager).run()
-    models = _largest_first([manager.get(index) for index in range(manager.size())])
-    report(stage, models[0].num_reg_images() if models else 0, count)
-    return models
+class Candidate(NamedTuple):
+    model: Reconstruction
+    verdict: Verdict
+    mapper: str
+
+    def merit(self, margin: float = 0) -> tuple[float, float]:
+        """A tear costs a good part of the pictures, since any number of them may be misplaced beyond it."""
+        tears = len(self.verdict.torn)
+        return self.model.size * (0.6 if tears else 1) - tears, self.verdict.fitted * (1 + margin)
 
 
-def refine(model: Model) -> None:
-    """Adjust once more, heeding mostly the exact matches. Those that slide along outlines bend the model."""
-    options = pycolmap.BundleAdjustmentOptions(print_summary=False)
-    options.ceres.loss_function_type = pycolmap.LossFunctionType.CAUCHY
-    options.ceres.loss_function_scale = _EXACT
-    options.ceres.solver_options.max_num_iterations = 30
-    options.ceres.solver_options.function_tolerance = 1e-5
-    pycolmap.bundle_adjustment(model, options)
-    pycolmap.ObservationManager(model).filter_all_points3D(_MAX_ERROR, 0)
+@dataclass(frozen=True)
+class Mapper:
+    backend: SolverKernels
+    colmap: Colmap
+    graph: ViewGraph
+    seed: int
+    report: Report
 
+    def best(self) -> Candidate | None:
+        """The first model that is sound and nearly whole, or else the best of all."""
+        count, best, whole_ones = len(self.graph.features.counts), None, 0
+        for name, model in self._attempts():
+            if model.size < max(2, best.merit()[0] if best else 0):
+                continue
+            model = refine(self.backend, model, self.graph.candidates, self.report)
+            candidate = Candidate(model, judge(model, self.graph.verified), name)
+            if best is None or candidate.merit() > best.merit(CLEARLY_BETTER):
+                best = candidate
+            linked = self.graph.verified.pairs[self.graph.verified.counts > 0]
+            enough = ENOUGH * int(components(linked, count).bincount().max())
+            whole_ones += model.size >= enough and candidate.verdict.agreement >= TRUSTED_AGREEMENT
+            done = (best.verdict.sound and best.model.size >= enough) or whole_ones == WHOLE_ONES
+            if done and count >= GLOBAL_FROM:  # fewer fit several focal lengths, and trying all is quick
+                break
+        return best
 
-def agreement(database_path: Path, models: list[Model], linked: dict[Pair, int]) -> float:
-    """The share of strong pairs whose matches mostly fit their two cameras in one of `models`."""
-    strong = sorted((a + 1, b + 1) for (a, b), matches in linked.items() if matches >= STRONG)
-    strong = [strong[index] for index in np.random.default_rng(0).permutation(len(strong))[:_CHECKED_PAIRS]]
-    agreeing = set()
-    with pycolmap.Database.open(database_path) as database:
-        for model in models:
-            placed = set(model.reg_image_ids())
-            agreeing |= {pair for pair in strong if placed.issuperset(pair) and _fits(database, model, pair)}
-    return len(agreeing) / max(len(strong), 1)
+    def _attempts(self) -> Iterator[tuple[str, Reconstruction]]:
+        graph, count = self.graph, len(self.graph.features.counts)
+        lenses = graph.lenses
+        if count >= GLOBAL_FROM:
+            self.report("placing cameras", 0, count)
+            lenses = calibrated(self.colmap, graph, self.seed)
+            model = self._globally(lenses, graph.verified)
+            # Pairs tell focal lengths poorly, and wrong ones bend the start. Adjusting it has found better ones.
+            if (model.lenses.focals / lenses.focals).log().abs().median() > FOCAL_SLIP:
+                model = self._globally(model.lenses, graph.verified)
+            self.report("placing cameras", model.size, count)
+            lenses = model.lenses
+            yield "global", self._completed(model, "placing the rest")
 
+            # Look-alike places fold a model. Without the far pairs it unfolds, and true loops close after that.
+            near = near_in_tree(graph.verified, count)
+            if (graph.verified.counts[~near] > 0).any():
+                self.report("placing cameras by the surest pairs", 0, count)
+                yield (
+                    "global",
+                    self._completed(
+                        self._globally(lenses, graph.verified.of_pairs(near)), "placing the rest"
+                    ),
+                )
+        if count > ONE_BY_ONE_UP_TO:
+            return
+        for model in self._initial_models(lenses, INITIAL_PAIRS):
+            yield "incremental", self._completed(model, "placing cameras from one pair")
+        guessed = lenses.stated.isnan() & (lenses.kinds == LensKind.PERSPECTIVE)
+        for focal in OTHER_FOCALS if guessed.any() else ():
+            other = graph.lenses.changed(guessed, LensKind.PERSPECTIVE, focal * lenses.sizes[guessed].amax(1))
+            for model in self._initial_models(other, 1):
+                yield "incremental", self._completed(model, "trying other focal lengths")
+        if count >= GLOBAL_FROM:
+            stage = "placing cameras with COLMAP"
+            model = start_by_colmap(
+                self.colmap, graph, self.seed, lambda done: self.report(stage, done, count)
+            )
+            yield (
+                "COLMAP",
+                self._completed(self._adjusted(model, 2 * MAX_ERROR, graph.verified), "placing the rest"),
+            )
 
-def _fits(database: pycolmap.Database, model: Model, ids: tuple[int, int]) -> bool:
-    first, second = map(model.image, ids)
-    matches = database.read_two_view_geometry(*ids).inlier_matches
-    a, b = (
-        np.column_stack(
-            [
-                image.camera.cam_from_img(database.read_keypoints(image.image_id)[column, :2]),
-                np.ones(len(column)),
-            ]
-        )
-        for image, column in zip((first, second), matches.T, strict=True)
-    )
-    lines = (
-        a @ pycolmap.essential_matrix_from_pose(second.cam_from_world() * first.cam_from_world().inverse()).T
-    )
-    slack = _MAX_ERROR / second.camera.focal_length * np.linalg.norm(lines[:, :2], axis=1)
-    return bool(np.mean(abs((lines * b).sum(axis=1)) < slack) > 0.5)
+    def _globally(self, lenses: Lenses, matches: Matches) -> Reconstruction:
+        model = start_globally(self.backend, self.colmap, self.graph.features, lenses, matches, self.seed)
+        for max_error in (4 * MAX_ERROR, 2 * MAX_ERROR):
+            model = self._adjusted(model, max_error, matches)
+        return model
 
+    def _initial_models(self, lenses: Lenses, count: int) -> Iterator[Reconstruction]:
+        """From pairs with many matches and a wide baseline, and no picture in common."""
+        features, matches = self.graph.features, self.graph.verified
+        moves = torch.sub(*features.pixels[matches.features].unbind(1)).norm(dim=1) / lenses.sizes.max()
+        worth = summed(moves.clamp(max=0.1), matches.pair_of, len(matches.pairs))
+        best, scored = matches.of_best_pairs(worth, INITIAL_CANDIDATES), []
+        for pair, found in enumerate(relate(self.colmap, features, lenses, best, MOST_POINTS, self.seed)):
+            if found is not None:
+                model = from_pair(features, lenses, best.pairs[pair].tolist(), found)
+                rays = model.rays_of(best.features[best.pair_of == pair].flatten()).view(3, -1, 2)
+                angles = (rays[..., 0] - rays[..., 1]).norm(dim=0)
+                scored.append((float(angles.clamp(max=math.radians(15)).sum()), model))
+        used = torch.zeros_like(lenses.of_picture, dtype=torch.bool)
+        for _, model in sorted(scored, key=lambda each: -each[0]):
+            if count and not (used & model.placed).any():
+                used, count = used | model.placed, count - 1
+                yield self._adjusted(model, 2 * MAX_ERROR, matches)
 
-def _largest_first(models: list[Model]) -> list[Model]:
-    usable = [model for model in models if model.num_reg_images() >= MIN_PICTURES and model.num_points3D()]
-    return sorted(usable, key=lambda model: -model.num_reg_images())
+    def _adjusted(
+        self, model: Reconstruction, max_error: float, matches: Matches, moving: Tensor | None = None
+    ) -> Reconstruction:
+        """With cameras adjusted to new points, of which only those used are left."""
+        model = triangulate(model, matches, max_error)
+        if len(model.seen) > ROUGH_OBSERVATIONS:
+            model = thinned(model, matches, max(ROUGH_POINTS, ROUGH_OBSERVATIONS // model.size**2))
+        steps = ROUGH_STEPS if moving is None else ROUGH_STEPS // 3
+        return adjust(self.backend, model, scale=max_error / 4, steps=steps, tolerance=2e-3, moving=moving)
+
+    def _completed(self, model: Reconstruction, stage: str) -> Reconstruction:
+        """Without its misplaced pictures, with all that can be added, and with all its points."""
+        graph = self.graph
+        for last in (False, True):
+            model = supported(triangulate(model, graph.verified, MAX_ERROR), graph.verified)
+            if model.size < 2 or model.placed.all():
+                return model
+            if last:
+                graph.extend(
+                    rescuing_pairs(graph.alike, graph.linked, model.placed.cpu().numpy()), "matching the rest"
+                )
+            if (grown := self._grown(model, stage)) is not model:
+                model = self._adjusted(grown, 2 * MAX_ERROR, graph.verified)
+            elif last:
+                return model
+        return supported(triangulate(model, graph.verified, MAX_ERROR), graph.verified)
+
+    def _grown(self, model: Reconstruction, stage: str) -> Reconstruction:
+        """Add pictures round by round. Between adjustments of the whole, only the edge of the model is worked on."""
+        graph, settled = self.graph, model.size
+        pairs = graph.verified.pairs[graph.verified.counts > 0]
+
+        def with_neighbours(pictures: Tensor) -> Tensor:
+            result = pictures.clone()
+            result[pairs[pictures[pairs].any(1)]] = True
+            return result
+
+        while not model.placed.all():
+            grown = locate(self.colmap, model, graph.candidates, ~model.placed, self.seed)
+            if grown is model:
+                grown = attach(self.colmap, model, graph.verified, ~model.placed, self.seed)
+            if grown is model:
+                break
+            self.report(stage, grown.size, len(grown.placed))
+            if grown.size >= GROWTH * settled:
+                model, settled = self._adjusted(grown, 2 * MAX_ERROR, graph.verified), grown.size
+            else:
+                new = with_neighbours(grown.placed & ~model.placed)
+                near = graph.verified.of_pairs(new[graph.verified.pairs].any(1))
+                model = self._adjusted(grown, 2 * MAX_ERROR, near, moving=new)
+            edge = with_neighbours(~model.placed)
+            model = triangulate(model, graph.verified.of_pairs(edge[graph.verified.pairs].any(1)), MAX_ERROR)
+        return model

@@ -11,11 +11,11 @@ from scipy import ndimage
 from mottle.datasets import images
 from mottle.datasets.capture import Capture, Mask, View
 from mottle.datasets.masks import MaskUse, decode_mask, with_masks
-from mottle.poses.job import Picture
+from mottle.poses.job import SourceImage
 from mottle.scene.camera import Camera
 
 
-def find_masks(pictures: list[Picture], root: Path, clip: Path | None = None) -> list[Picture]:
+def find_masks(pictures: list[SourceImage], root: Path, clip: Path | None = None) -> list[SourceImage]:
     """`pictures` with the masks that training would find for them. With `clip`, they are its frames."""
     if not pictures:
         return []
@@ -33,7 +33,7 @@ def find_masks(pictures: list[Picture], root: Path, clip: Path | None = None) ->
     return [replace(picture, mask=view.mask) for picture, view in zip(pictures, found, strict=True)]
 
 
-def as_used(pictures: list[Picture], use: MaskUse) -> list[Picture]:
+def as_used(pictures: list[SourceImage], use: MaskUse) -> list[SourceImage]:
     """`pictures` with their masks as `--masks` says to read them."""
 
     def read(mask: Mask | None) -> Mask | None:
@@ -44,7 +44,7 @@ def as_used(pictures: list[Picture], use: MaskUse) -> list[Picture]:
     return [replace(picture, mask=read(picture.mask)) for picture in pictures]
 
 
-def clearance(picture: Picture, size: tuple[int, int]) -> np.ndarray | None:
+def clearance(picture: SourceImage, size: tuple[int, int]) -> np.ndarray | None:
     """[H, W] each pixel's distance from the nearest masked one, at `size`; None if nothing is masked."""
     if picture.mask is None:
         return None
@@ -52,7 +52,7 @@ def clearance(picture: Picture, size: tuple[int, int]) -> np.ndarray | None:
     return None if keep.all() else ndimage.distance_transform_edt(keep).astype(np.float32)
 
 
-def upright_mask(picture: Picture) -> Image.Image:
+def upright_mask(picture: SourceImage) -> Image.Image:
     """255 to keep and 0 to ignore, at the mask's own size."""
     assert picture.mask is not None
     with images.opened(Path(picture.path)) as photo:
@@ -60,7 +60,7 @@ def upright_mask(picture: Picture) -> Image.Image:
     return decode_mask(picture.mask, stored, orientation, turned=True)
 
 
-def save_mask(picture: Picture, folder: Path, name: str) -> Mask | None:
+def save_mask(picture: SourceImage, folder: Path, name: str) -> Mask | None:
     """Save the mask of `picture`, if it has one, where a reader finds it for the photo called `name`."""
     if picture.mask is None:
         return None

@@ -1,14 +1,15 @@
 """Chooses which pictures to compare: all with all in a small set, and otherwise a fixed number for each."""
 
+from collections import defaultdict
 from collections.abc import Iterable
-from itertools import combinations
+from itertools import combinations, product
 
 import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
-from mottle.poses.job import Picture
+from mottle.poses.job import SourceImage
 
 Pair = tuple[int, int]  # indices of pictures, the smaller first
 
@@ -19,12 +20,14 @@ PHOTO_STEPS = (1, 2)  # photos are mostly taken one after another, and named in 
 LOOPS = 2  # look-alikes for each frame from afar in its clip, and as many from outside it
 LOOK_ALIKES = 12  # for each photo without GPS; half as many with it
 GPS_NEIGHBOURS = 12
-NEIGHBOURS = 16  # whose points are searched for a picture that was left out
+NEIGHBOURS = 16  # placed pictures with which one that was left out is matched
+WEAK = 0.25  # of the usual number of matches
+ACROSS = 4  # pictures on each side of a weak link, which are all matched with each other
 BRIDGES = 30  # further pairs for each group of pictures that is cut off from the rest
 
 
-def choose_pairs(pictures: list[Picture], signatures: np.ndarray, places: np.ndarray) -> list[Pair]:
-    """`signatures` [N, D] are unit vectors, alike for like pictures; `places` [N, 3] are metres or NaN."""
+def choose_pairs(pictures: list[SourceImage], alike: np.ndarray, places: np.ndarray) -> list[Pair]:
+    """`alike` [N, N] is high for like pictures; `places` [N, 3] are metres or NaN."""
     count = len(pictures)
     clips = np.array([-1 if picture.clip is None else picture.clip for picture in pictures])
     if count <= (EXHAUSTIVE_PHOTOS if (clips < 0).all() else EXHAUSTIVE_FRAMES):
@@ -35,7 +38,7 @@ def choose_pairs(pictures: list[Picture], signatures: np.ndarray, places: np.nda
     for index, clip in enumerate(clips):
         steps = PHOTO_STEPS if clip < 0 else FRAME_STEPS
         others = [index + step for step in steps if index + step < count and clips[index + step] == clip]
-        likeness, same = signatures @ signatures[index], clips == clip
+        likeness, same = alike[index], clips == clip
         others += _best(likeness, ~same, LOOPS)
         if clip < 0:
             others += _best(likeness, same & (indices != index), LOOK_ALIKES // (2 if located[index] else 1))
@@ -45,9 +48,9 @@ def choose_pairs(pictures: list[Picture], signatures: np.ndarray, places: np.nda
     return _ordered(pairs)
 
 
-def bridging_pairs(signatures: np.ndarray, linked: list[Pair], tried: Iterable[Pair]) -> list[Pair]:
+def bridging_pairs(alike: np.ndarray, linked: list[Pair], tried: Iterable[Pair]) -> list[Pair]:
     """The likeliest untried pairs that would join the groups which `linked` leaves apart."""
-    count, known = len(signatures), set(tried)
+    count, known = len(alike), set(tried)
     first, second = np.array(linked, int).reshape(-1, 2).T
     groups, group_of = connected_components(
         coo_array((np.ones(len(first)), (first, second)), shape=(count, count)), directed=False
@@ -56,7 +59,7 @@ def bridging_pairs(signatures: np.ndarray, linked: list[Pair], tried: Iterable[P
     for group in set(range(groups)) - {largest}:
         candidates = []
         for index in np.flatnonzero(group_of == group).tolist():
-            likeness = signatures @ signatures[index]
+            likeness = alike[index]
             for other in _best(likeness, group_of != group, 2 * BRIDGES):
                 if (pair := (min(index, other), max(index, other))) not in known:
                     candidates.append((-likeness[other], pair))
@@ -64,12 +67,39 @@ def bridging_pairs(signatures: np.ndarray, linked: list[Pair], tried: Iterable[P
     return _ordered(pairs)
 
 
-def likely_neighbours(
-    index: int, signatures: np.ndarray, placed: np.ndarray, shared: np.ndarray
-) -> list[int]:
-    """Among the pictures that are `placed` [N], those with most matches `shared` [N], then the most alike."""
-    beside = abs(np.arange(len(placed)) - index) <= PHOTO_STEPS[-1]
-    return _best(signatures @ signatures[index] + 2 * beside + shared, placed, NEIGHBOURS)
+def strengthening_pairs(alike: np.ndarray, linked: dict[Pair, int]) -> list[Pair]:
+    """Pairs for the pictures with few matches, and across the places in their order that few matches span."""
+    count = len(alike)
+    first, second = np.array(list(linked), int).reshape(-1, 2).T
+    matches = np.array(list(linked.values()), float)
+    own = np.bincount(first, matches, count) + np.bincount(second, matches, count)
+    close = second - first <= FRAME_STEPS[-1]
+    spanning = np.cumsum(
+        np.bincount(first, matches * close, count) - np.bincount(second, matches * close, count)
+    )
+    pairs: list[Pair] = []
+    for index in np.flatnonzero(own < WEAK * np.median(own)).tolist():
+        pairs += [(index, other) for other in _best(alike[index], np.arange(count) != index, LOOK_ALIKES)]
+    for cut in np.flatnonzero(spanning[:-1] < WEAK * np.median(spanning)).tolist():
+        pairs += product(
+            range(max(cut + 1 - ACROSS, 0), cut + 1), range(cut + 1, min(cut + 1 + ACROSS, count))
+        )
+    return _ordered(pairs)
+
+
+def rescuing_pairs(alike: np.ndarray, linked: dict[Pair, int], placed: np.ndarray) -> list[Pair]:
+    """Each picture that is not `placed` [N] with some that are: those beside it, near it in the graph, or alike."""
+    neighbours = defaultdict(list)
+    for first, second in linked:
+        neighbours[first].append(second)
+        neighbours[second].append(first)
+    pairs = []
+    for index in np.flatnonzero(~placed).tolist():
+        worth = alike[index] + (abs(np.arange(len(placed)) - index) <= ACROSS)
+        for neighbour in neighbours[index]:
+            worth[neighbours[neighbour]] += 0.1
+        pairs += [(index, other) for other in _best(worth, placed, NEIGHBOURS)]
+    return _ordered(pairs)
 
 
 def _nearby(places: np.ndarray, located: np.ndarray) -> list[Pair]:

@@ -1,104 +1,102 @@
-"""The solver, from pictures to a COLMAP model. It imports pycolmap, so it runs only in the worker."""
+"""The solver, from pictures to a COLMAP model."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import pycolmap
-from scipy.sparse import dok_array
+import torch
 
+from mottle.gpu.devices import choose_device
+from mottle.gpu.memory import is_out_of_memory
 from mottle.poses import finishing
+from mottle.poses.backend import SolverKernels
+from mottle.poses.colmap.child import Colmap, SolverError, running_colmap
 from mottle.poses.features import extract_features
-from mottle.poses.gps import local_places
-from mottle.poses.job import Job, Outcome, Report
-from mottle.poses.locating import locate
-from mottle.poses.mapping import Model, agreement, map_globally, map_incrementally, refine
-from mottle.poses.matching import linked_pairs, match_pairs, parallax
-from mottle.poses.pairing import Pair, bridging_pairs, choose_pairs, likely_neighbours
-from mottle.poses.parallax import LITTLE_PARALLAX, NO_PARALLAX
-from mottle.poses.signatures import signatures
+from mottle.poses.graph import ViewGraph
+from mottle.poses.job import Job, Report, SolveSummary
+from mottle.poses.lenses import LensKind
+from mottle.poses.mapping import Mapper
+from mottle.poses.parallax import LITTLE_PARALLAX, NO_PARALLAX, parallax
+from mottle.poses.triangulating import components
+from mottle.poses.writing import write_model
 
-GLOBAL_FROM = 100  # pictures
-# The global mapper is misled by look-alikes more easily. If its cameras agree with a smaller share of the
-# strong pairs than this, the incremental one is tried too, as long as that is affordable.
-TRUSTED_AGREEMENT = 0.9
-INCREMENTAL_UP_TO = 1000  # pictures
 FEATURELESS = 100
+MOSTLY_STILL = 0.5  # of the matches; beyond it the camera stood still, and it was the subject that moved
+TURNTABLE = 0.8  # of the pictures, which a subject that only turned would place
 
 
-def reconstruct(job: Job, folder: Path, report: Report) -> Outcome:
-    pycolmap.logging.minloglevel = int(pycolmap.logging.ERROR)
-    pycolmap.logging.logtostderr, pycolmap.logging.colorlogtostderr = True, False
-    pycolmap.set_random_seed(job.seed)
-    database, pictures, outcome = folder / "database.db", job.pictures, Outcome()
-
-    for picture, count in zip(pictures, extract_features(database, pictures, report), strict=True):
-        if count is None or count < FEATURELESS:
-            (outcome.unreadable if count is None else outcome.featureless).append(picture.name)
-    with pycolmap.Database.open(database) as opened:
-        looks = signatures(
-            lambda index: np.array(opened.read_descriptors(index + 1).data), len(pictures), job.seed
+def reconstruct(job: Job, folder: Path, report: Report) -> SolveSummary:
+    """Solve `job` with `folder` as the workspace. A model, if there is one, is left in `sparse/0` there."""
+    with running_colmap(folder) as colmap, torch.no_grad():
+        device = choose_device(job.device)
+        try:
+            return _reconstruct(_backend_for(device), colmap, job, folder, report)
+        except Exception as error:
+            if not is_out_of_memory(error):
+                raise
+        finally:
+            if device.type == "cuda":
+                torch.cuda.empty_cache()
+    if device.type != "cuda":
+        raise SolverError(
+            f"There is too little memory to solve {len(job.pictures):,} pictures. Free some, or use fewer."
         )
-
-    pairs = choose_pairs(pictures, looks, local_places(pictures)[0])
-    match_pairs(database, pairs, job.seed, "matching", report)
-    bridges = bridging_pairs(looks, list(linked_pairs(database)), pairs)
-    match_pairs(database, bridges, job.seed, "joining groups", report)
-    outcome.pairs = len(pairs) + len(bridges)
-
-    linked = linked_pairs(database)
-    shift = parallax(database, linked)
-    outcome.pan = shift < LITTLE_PARALLAX
-    models = _map(database, job, linked, outcome, report) if linked and shift > NO_PARALLAX else []
-    if not models:
-        return outcome
-
-    model = models[0]
-    _locate_the_rest(database, model, looks, linked, job.seed, report)
-    report("refining", 0, 1)
-    refine(model)
-    report("refining", 1, 1)
-    kept = set(model.reg_image_ids())
-    apart = (len(set(other.reg_image_ids()) - kept) for other in models[1:])
-    outcome.other_models = [size for size in apart if size > 1]
-    outcome.registered = [pictures[index - 1].name for index in sorted(kept)]
-    finishing.set_on_earth(model, pictures, outcome)
-    finishing.colour_and_name(model, pictures, report)
-    outcome.points, outcome.error_px = model.num_points3D(), model.compute_mean_reprojection_error()
-    (folder / "sparse" / "0").mkdir(parents=True)
-    model.write(folder / "sparse" / "0")
+    torch.cuda.empty_cache()  # only now is the failed attempt's memory let go
+    outcome = reconstruct(replace(job, device="cpu"), folder, report)
+    outcome.notes.append("The GPU had too little memory, so the CPU solved the poses.")
     return outcome
 
 
-def _map(database: Path, job: Job, linked: dict[Pair, int], outcome: Outcome, report: Report) -> list[Model]:
-    count = len(job.pictures)
-    if count < GLOBAL_FROM:
-        outcome.mapper = "incremental"
-        return map_incrementally(database, count, job.seed, "placing cameras", report)
-    outcome.mapper, models = "global", map_globally(database, count, job.seed, "placing cameras", report)
-    share = agreement(database, models, linked)
-    if share < TRUSTED_AGREEMENT and count <= INCREMENTAL_UP_TO:
-        others = map_incrementally(database, count, job.seed, "placing cameras one by one", report)
-        if (other_share := agreement(database, others, linked)) > share:
-            outcome.mapper, models, share = "incremental", others, other_share
-    if share < TRUSTED_AGREEMENT:
-        outcome.notes.append(
-            f"The cameras agree with only {share:.0%} of the well-matched pairs, so some may be misplaced. "
-            "Look-alike places and moving things cause that; try without the pictures that show them."
+def _backend_for(device: torch.device) -> SolverKernels:
+    if device.type == "cuda":
+        from mottle.gpu.driver import launcher_for
+        from mottle.poses.cuda.backend import CudaKernels
+
+        return CudaKernels(launcher_for(device))
+    from mottle.poses.cpu.backend import CpuKernels
+
+    return CpuKernels()
+
+
+def _reconstruct(
+    backend: SolverKernels, colmap: Colmap, job: Job, folder: Path, report: Report
+) -> SolveSummary:
+    pictures, outcome = job.pictures, SolveSummary()
+    features = extract_features(backend, pictures, report)
+    for index in np.flatnonzero(features.counts < FEATURELESS).tolist():
+        (outcome.unreadable if index in features.unreadable else outcome.featureless).append(
+            pictures[index].name
         )
-    return models
 
+    graph = ViewGraph(backend, job, features, report)
+    shift = parallax(features, graph.lenses, graph.verified)
+    outcome.pan, outcome.stood_still = shift < LITTLE_PARALLAX, graph.still_share > MOSTLY_STILL
+    outcome.fixed_parts = graph.still_share > 0
+    if not graph.linked or shift <= NO_PARALLAX or (outcome.stood_still and job.dynamic):
+        return outcome
+    best = Mapper(backend, colmap, graph, job.seed, report).best()
+    # Two pictures among many are a chance fit more often than a result.
+    least = max(min(len(pictures), 3), TURNTABLE * len(pictures) * outcome.stood_still)
+    if best is None or best.model.size < least:
+        return outcome
+    model, verdict, outcome.mapper = best
+    model = finishing.sure_points(model)
+    if not len(model.points):
+        return outcome
 
-def _locate_the_rest(
-    database: Path, model: Model, looks: np.ndarray, linked: dict[Pair, int], seed: int, report: Report
-) -> None:
-    count = len(looks)
-    placed = np.isin(np.arange(1, count + 1), list(model.reg_image_ids()))
-    shared = dok_array((count, count))
-    for pair, matches in linked.items():
-        shared[pair] = shared[pair[::-1]] = matches
-    shared, left = shared.tocsr(), np.flatnonzero(~placed).tolist()
-    with pycolmap.Database.open(database) as opened:
-        for done, index in enumerate(left, 1):
-            neighbours = likely_neighbours(index, looks, placed, shared[[index]].toarray()[0])
-            locate(model, opened, index + 1, [other + 1 for other in neighbours], seed)
-            report("placing the rest", done, len(left))
+    outcome.pairs, outcome.agreement = len(graph.tried), verdict.agreement
+    outcome.torn = [pictures[index].name for index in verdict.torn]
+    outcome.registered = [pictures[index].name for index in model.placed.nonzero()[:, 0].tolist()]
+    apart = graph.verified.pairs[(graph.verified.counts > 0) & ~model.placed[graph.verified.pairs].any(1)]
+    sizes = components(apart, len(pictures)).bincount().tolist()
+    outcome.other_models = sorted((size for size in sizes if size > 2), reverse=True)
+    kinds = model.lenses.kinds[model.lenses.of_picture[model.placed]]
+    outcome.fisheyes, outcome.panoramas = (
+        int((kinds == kind).sum()) for kind in (LensKind.FISHEYE, LensKind.PANORAMA)
+    )
+    model = finishing.set_on_earth(finishing.centred(model), pictures, outcome)
+    outcome.points, outcome.error_px = (
+        len(model.points),
+        write_model(folder / "sparse" / "0", model, pictures),
+    )
+    return outcome

@@ -10,12 +10,14 @@ from mottle.datasets.sequence import check_unsolved
 from mottle.datasets.solved import OtherPosesError, Record, is_whole, read_record
 from mottle.datasets.source import MIN_PICTURES, Source, fingerprint, list_source
 from mottle.errors import InputError
-from mottle.files import user_path
+from mottle.files import is_run, user_path
 from mottle.poses import advice
-from mottle.poses.child import require_pycolmap, solve_in_child
+from mottle.poses.colmap.child import require_pycolmap
+from mottle.poses.features import may_be_panorama
 from mottle.poses.gathering import gather
-from mottle.poses.job import Job, Report
+from mottle.poses.job import Job, LensChoice, Report
 from mottle.poses.masking import as_used
+from mottle.poses.reconstructing import reconstruct
 from mottle.poses.result import publish, repoint, workspace, written_files
 from mottle.poses.video import MOVING_FRAMES_PER_SECOND, read_clip, usual_frames
 
@@ -45,11 +47,14 @@ def solve_poses(
     overwrite: bool = False,
     dynamic: bool = False,
     masks: MaskUse = "auto",
+    lens: LensChoice = "auto",
+    device: str = "auto",
 ) -> Solution:
     """Make `out` a capture of `source`: a folder of photos, a video, or a folder of clips and photos.
 
     `frames` is how many to take from all clips together; `dynamic`, for a moving scene, raises its default.
     Masked pixels give no features; `masks` says how to read the masks, as in `read_capture`.
+    `lens` names the kind of lens, which is otherwise recognised, and `device` is as for training.
     What `out` holds is kept if it came from the same files and options; other poses are replaced only with
     `overwrite`, and only by a finished result.
     """
@@ -57,6 +62,8 @@ def solve_poses(
         raise InputError(f"--frames {frames} is too few; ask for at least {MIN_PICTURES}, and better 60.")
     if masks not in get_args(MaskUse):
         raise InputError(f"--masks {masks} is not known; use auto, inverted or none.")
+    if lens not in get_args(LensChoice):
+        raise InputError(f"--lens {lens} is not known; use auto, perspective, fisheye or 360.")
     out = user_path(out)
     try:
         listing = list_source(user_path(source).resolve(), out.resolve())
@@ -64,6 +71,7 @@ def solve_poses(
             check_unsolved(listing)
         if dynamic and frames is None and listing.clips:
             frames = usual_frames(read_clip(listing.clips[0]).seconds, MOVING_FRAMES_PER_SECOND)
+        options = {"masks": masks if listing.masks else "auto", "lens": lens}
         wanted = Record(
             str(listing.path),
             listing.fingerprint(),
@@ -74,7 +82,7 @@ def solve_poses(
             notes=[],
             reference=None,
             masks=fingerprint(listing.masks) if listing.masks else None,
-            options={"masks": masks} if listing.masks and masks != "auto" else None,
+            options={name: value for name, value in options.items() if value != "auto"} or None,
         )
         record = _reusable(out, wanted, listing, overwrite)
         reused = record is not None
@@ -83,7 +91,10 @@ def solve_poses(
             with workspace(out.resolve()) as work:
                 record = _reusable(out, wanted, listing, overwrite)  # another process may just have finished
                 if record is None:
-                    record = _solve(listing, work, wanted, frames, masks, report or (lambda *_: None))
+                    job = Job([], seed % 2**31, lens, device, dynamic)
+                    record = _solve(listing, work, wanted, job, masks, report or (lambda *_: None))
+                    if frames is not None and not listing.clips:
+                        record.notes.append("--frames applies to video only; every photo is used.")
                     publish(work, out, record)
     except OSError as error:
         raise InputError(
@@ -109,6 +120,8 @@ def _reusable(out: Path, wanted: Record, source: Source, overwrite: bool) -> Rec
         return replace(
             moved, notes=[*found.notes, f"They were solved from the same files at {found.source}."]
         )
+    if overwrite and is_whole(out) and out.resolve().name == "capture" and is_run(out.resolve().parent):
+        raise InputError(f"{out} holds the poses of the run {out.resolve().parent}. Choose another --out.")
     if written_files(out, found) and difference and not overwrite:
         raise OtherPosesError(
             f"{out} holds poses {difference}. Choose another --out, or replace them with --overwrite."
@@ -132,14 +145,17 @@ def _difference(out: Path, found: Record, wanted: Record, source: Source) -> str
     return None
 
 
-def _solve(
-    source: Source, work: Path, wanted: Record, frames: int | None, masks: MaskUse, report: Report
-) -> Record:
+def _solve(source: Source, work: Path, wanted: Record, job: Job, masks: MaskUse, report: Report) -> Record:
     notes: list[str] = []
-    pictures = as_used(gather(source, work / "images", frames, report, notes), masks)
+    pictures = as_used(gather(source, work / "images", wanted.frames, report, notes), masks)
     if masked := sum(picture.mask is not None for picture in pictures):
         notes.append(f"The masked parts of {counted(masked, 'picture')} played no part.")
-    outcome = solve_in_child(Job(pictures, wanted.seed % 2**31), work, report)
+    if job.lens == "360" and (odd := next((each for each in pictures if not may_be_panorama(each)), None)):
+        raise InputError(
+            f"{odd.name} is {odd.width}x{odd.height}, and --lens 360 needs equirectangular pictures, twice as wide "
+            "as they are high. Export them so from the camera's app, or leave --lens out."
+        )
+    outcome = reconstruct(replace(job, pictures=pictures), work, report)
     if not outcome.registered:
         raise InputError(f"Cannot solve poses for {source.path}: {advice.why_unsolved(outcome, pictures)}")
     return replace(

@@ -20,7 +20,7 @@ CENTRE_PULL = 0.2  # what a frame at the edge of its stretch loses in score, so 
 
 
 @dataclass(frozen=True, eq=False)
-class Clip:
+class VideoClip:
     path: Path
     times: np.ndarray  # [F] seconds at which the frames are shown, ascending
 
@@ -30,22 +30,22 @@ class Clip:
 
 
 @dataclass(frozen=True)
-class Frame:
+class PickedFrame:
     index: int  # in its clip
     image: Image.Image  # upright sRGB with square pixels
     tone_mapped: bool
 
 
-def read_clip(path: Path) -> Clip:
+def read_clip(path: Path) -> VideoClip:
     """Reads the timestamps; nothing is decoded."""
-    return Clip(path, read_index(path).times)
+    return VideoClip(path, read_index(path).times)
 
 
 def usual_frames(seconds: float, per_second: int) -> int:
     return int(np.clip(round(per_second * seconds), *USUAL_FRAMES))
 
 
-def share_frames(clips: list[Clip], frames: int | None) -> list[int]:
+def share_frames(clips: list[VideoClip], frames: int | None) -> list[int]:
     """How many frames to take from each clip: by duration, and never more than it has."""
     seconds, lengths = np.array([clip.seconds for clip in clips]), np.array([len(c.times) for c in clips])
     if frames is None:
@@ -65,7 +65,7 @@ def stretches(times: np.ndarray, count: int) -> np.ndarray:
     return np.maximum.accumulate(cuts - least).clip(0, len(times) - count) + least
 
 
-def sharp_frames(clip: Clip, count: int) -> Iterator[Frame]:
+def sharp_frames(clip: VideoClip, count: int) -> Iterator[PickedFrame]:
     """The sharpest frame of each of `count` stretches; fewer if the clip is damaged."""
     cuts = stretches(clip.times, count)
     shrinker = VideoReformatter()  # kept, since each new one sets up its own scaler
@@ -88,7 +88,7 @@ def sharp_frames(clip: Clip, count: int) -> Iterator[Frame]:
 
 
 def _decoded(
-    container: InputContainer, stream: av.VideoStream, clip: Clip
+    container: InputContainer, stream: av.VideoStream, clip: VideoClip
 ) -> Iterator[tuple[int, av.VideoFrame]]:
     """Frames with their indices, less those that are damaged. Counted, since AVI's stamps mislead."""
     stream.thread_type = "AUTO"
@@ -114,6 +114,6 @@ def _sharpness(frame: av.VideoFrame, shrinker: VideoReformatter) -> float:
     return float(np.sqrt(across * down))
 
 
-def _developed(index: int, frame: av.VideoFrame, aspect: float) -> Frame:
+def _developed(index: int, frame: av.VideoFrame, aspect: float) -> PickedFrame:
     still = Still(frame, aspect)
-    return Frame(index, still.picture(), still.is_hdr)
+    return PickedFrame(index, still.picture(), still.is_hdr)

@@ -1,9 +1,11 @@
 from importlib.util import find_spec
+from pathlib import Path
 
 import pytest
 
 from mottle.cli.main import main
 from mottle.datasets.reading import read_capture
+from mottle.errors import InputError
 from tests.poses import room
 
 
@@ -34,3 +36,12 @@ def test_a_mistake_exits_with_one_message(tmp_path, capsys):
         main(["poses", str(tmp_path / "absent"), "--out", str(tmp_path / "out")])
     assert exit.value.code == 2
     assert "absent does not exist" in capsys.readouterr().err
+
+
+def test_train_solves_on_its_own_device_and_with_its_masks(shell, monkeypatch):
+    def solve(*_, **options):
+        raise InputError(f"on {options['device']} with {options['masks']}")
+
+    monkeypatch.setattr("mottle.poses.solving.solve_poses", solve)
+    room.write_photos(Path("photos"), room.walk(3))
+    assert "on cpu with inverted" in shell("train photos --out run --device cpu --masks inverted")[2]

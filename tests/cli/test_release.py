@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from mottle.datasets.reading import read_capture
 from mottle.training.run.checkpoint import read_checkpoint
 from mottle.training.run.folder import read_run
 
@@ -40,3 +41,12 @@ def test_a_scene_file_has_its_score(mottle, name):
 def test_a_camera_path_is_followed(mottle, tmp_path):
     path = RELEASE / "files/camera-path.json"
     assert "3 pictures of 32x24" in mottle("render", RELEASE / "still", "--path", path, "--out", tmp_path)[1]
+
+
+def test_solved_poses_are_read_and_reused(shell):
+    shutil.copytree(RELEASE / "solved", "solved")
+    capture = read_capture(Path("solved/poses"), dynamic=True)
+    assert [view.camera.time for view in capture.views] == pytest.approx([0, 1 / 3, 2 / 3, 1])
+    assert len(capture.points) == 501
+    assert "4 of 4 pictures, as solved earlier" in shell("poses solved/walk.mp4 --out solved/poses")[1]
+    assert "--overwrite" in shell("poses solved/walk.mp4 --out solved/poses --frames 3")[2]

@@ -192,6 +192,12 @@ def test_other_photos_are_refused_for_a_resume_and_leave_the_run_whole_until_the
 
 
 @needs_pycolmap
+def test_the_poses_of_a_run_are_not_replaced_from_outside(shell, moved):
+    room.write_photos(Path("other"), room.walk(3))
+    assert_refused(shell, "poses other --out run/capture --overwrite", "holds the poses of the run")
+
+
+@needs_pycolmap
 def test_a_run_and_renders_among_the_photos_are_never_taken_for_photos(shell, solved):
     shutil.copytree(solved / "photos", "photos")
     shutil.copytree(solved / "run/capture", "photos/capture")  # saves solving them again

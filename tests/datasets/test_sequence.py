@@ -6,7 +6,7 @@ from mottle.cli import poses
 from mottle.datasets.reading import NoPosesError, read_capture
 from mottle.errors import InputError
 from mottle.poses import solving
-from mottle.poses.job import Outcome
+from mottle.poses.job import SolveSummary
 from mottle.poses.solving import solve_poses
 from tests.datasets.captures import notes_of, write_colmap, write_model, write_photo
 from tests.datasets.films import edit, picture, shown, times_of, write_video
@@ -18,9 +18,9 @@ def solver(monkeypatch):
     def solve(job, folder, report):
         names = [each.name for index, each in enumerate(job.pictures) if index % 3 != 2][:30]
         write_model(folder / "sparse/0", names=names)
-        return Outcome(names)
+        return SolveSummary(names)
 
-    monkeypatch.setattr(solving, "solve_in_child", solve)
+    monkeypatch.setattr(solving, "reconstruct", solve)
     monkeypatch.setattr(solving, "require_pycolmap", lambda: None)
 
 

@@ -6,6 +6,7 @@ import pytest
 
 import mottle
 from mottle.gpu.compiler import compiled
+from mottle.poses.cuda import backend as poses
 from mottle.rasterizer.additive import cuda as additive
 from mottle.rasterizer.cuda import bin, blend, blend_statistics, jacobian, planar, project
 from mottle.rasterizer.stages import Options
@@ -19,6 +20,9 @@ pytest.importorskip("cuda.bindings")
 
 PACKAGE = Path(mottle.__file__).parent
 SOURCES = [
+    poses.SIFT,
+    poses.MATCHING,
+    poses.PRODUCTS,
     bin.SOURCE,
     blend_statistics.statistics_kernel().source,
     loss.loss_kernel(False).source,

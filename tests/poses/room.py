@@ -37,10 +37,17 @@ def pan(count):
     return [pose(0, yaw) for yaw in np.linspace(-25, 25, count)]
 
 
-def photograph(world_from_camera, scale=1.0, seed=0):
+def photograph(world_from_camera, scale=1.0, seed=0, lens="perspective"):
     width, height = round(WIDTH * scale), round(HEIGHT * scale)
+    height = width // 2 if lens == "360" else height
     x, y = np.meshgrid(np.arange(width) + 0.5 - width / 2, np.arange(height) + 0.5 - height / 2)
-    rays = np.stack([x, y, np.full_like(x, FOCAL * scale)], axis=-1) @ world_from_camera[:, :3].T + 1e-9
+    rays = np.stack([x, y, np.full_like(x, FOCAL * scale)], axis=-1)
+    if lens == "fisheye":  # 150 degrees across
+        rays[..., 2] = np.hypot(x, y) / np.tan(np.hypot(x, y) / width * np.radians(150))
+    elif lens == "360":
+        east, south = 2 * np.pi * x / width, np.pi * y / height
+        rays = np.stack([np.cos(south) * np.sin(east), np.sin(south), np.cos(south) * np.cos(east)], axis=-1)
+    rays = rays @ world_from_camera[:, :3].T + 1e-9
     reach = (np.sign(rays) * HALF - world_from_camera[:, 3]) / rays
     wall, points = reach.argmin(axis=-1), world_from_camera[:, 3] + rays * reach.min(axis=-1)[..., None]
     u, v = (np.take_along_axis(points, (wall[..., None] + k) % 3, -1)[..., 0] * 90 + 256 for k in (1, 2))

@@ -6,29 +6,29 @@ import sys
 import pytest
 from filelock import FileLock
 
-from mottle.poses import child
-from mottle.poses.job import Job
+from mottle.poses.colmap import child
 
 WORKER = """
 import os, sys, time, types
-from pathlib import Path
 from filelock import FileLock
-from mottle.poses import job, worker
+import mottle.poses.colmap
+from mottle.poses.colmap import worker
 
-def reconstruct(_, folder, report):
+def work(progress, folder):
     with FileLock(folder / "alive"):
         os.write(1, b"a library chatters\\n")
-        report("working", 1, 2)
+        progress(1)
         {}
 
-sys.modules["mottle.poses.reconstructing"] = types.SimpleNamespace(reconstruct=reconstruct)
-worker.main(Path(sys.argv[1]))
+mottle.poses.colmap.mapping = types.SimpleNamespace(work=work)
+worker.main()
 """
 PARENT = """
 from pathlib import Path
-from mottle.poses import child, job
+from mottle.poses.colmap import child
 child.WORKER = "stand_in"
-child.solve_in_child(job.Job([], 0), Path.cwd(), lambda *_: print("running", flush=True))
+with child.running_colmap(Path.cwd()) as colmap:
+    colmap.call("work", Path.cwd(), progress=lambda _: print("running", flush=True))
 """
 
 
@@ -37,17 +37,18 @@ def run(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(child, "WORKER", "stand_in")
 
-    def run(statement, report=lambda *_: None):
+    def run(statement, progress=lambda _: None):
         (tmp_path / "stand_in.py").write_text(WORKER.format(statement))
-        return child.solve_in_child(Job([], 0), tmp_path, report)
+        with child.running_colmap(tmp_path) as colmap:
+            return [colmap.call("work", tmp_path, progress=progress) for _ in range(2)]
 
     return run
 
 
-def test_progress_and_the_outcome_come_back(run):
+def test_progress_and_results_come_back_and_torch_is_never_loaded(run):
     reports = []
-    outcome = run("return job.Outcome(['\\xe9.jpg'])", lambda *progress: reports.append(progress))
-    assert (outcome.registered, reports) == (["é.jpg"], [("working", 1, 2)])
+    assert run("return 'torch' in sys.modules", reports.append) == [False, False]
+    assert reports == [1, 1]
 
 
 @pytest.mark.parametrize(

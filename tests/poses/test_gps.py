@@ -3,14 +3,14 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 from mottle.poses.gps import align, local_places
-from mottle.poses.job import Picture
+from mottle.poses.job import SourceImage
 from tests.poses import room
 
 TURN = Rotation.from_rotvec([0.4, -2.0, 1.1]).as_matrix()
 
 
 def places_of(*fixes):
-    return local_places([Picture("", "", 4, 3, "", gps=fix) for fix in fixes])
+    return local_places([SourceImage("", "", 4, 3, "", gps=fix) for fix in fixes])
 
 
 def scrambled(poses):
@@ -61,3 +61,13 @@ def test_a_straight_path_is_levelled_by_the_cameras(facing):
 def test_gps_gives_no_scale_to_a_table_top(noise):
     random = np.random.default_rng(0)
     assert align(cameras(random.uniform(-0.5, 0.5, (20, 3))), random.normal(0, noise, (20, 3))) is None
+
+
+def test_an_altitude_that_drifts_spoils_neither_scale_nor_north_nor_up():
+    random = np.random.default_rng(0)
+    true = np.array([(x, y, 0.0) for y in range(0, 100, 20) for x in range(0, 100, 10)])
+    headings = Rotation.from_euler("z", random.uniform(0, 6.3, (50, 1))).as_matrix() @ np.diag([1.0, -1, -1])
+    fixes = true + random.normal(0, 2, true.shape) + np.linspace(0, 100, 50)[:, None] * [0, 0, 1]
+    fit = align(scrambled(np.concatenate([headings, true[..., None]], axis=2)), fixes)
+    assert fit.scale == pytest.approx(10, rel=0.02) and fit.altitude_error_metres > 20
+    assert fit.rotation == pytest.approx(TURN.T, abs=0.03)

@@ -1,99 +1,142 @@
-"""The stages after matching, in this process, on one small database."""
+"""From features to cameras, with the real pycolmap in one child process."""
 
-from dataclasses import replace
-from itertools import combinations
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
+import torch
 
-from tests.poses import room
+from mottle.poses import mapping
+from mottle.poses.checking import judge, supported
+from mottle.poses.colmap.child import running_colmap
+from mottle.poses.locating import attach, locate
+from mottle.poses.triangulating import triangulate
+from tests.poses import worlds
+from tests.poses.worlds import BACKEND, FOCAL, quiet
 
-pycolmap = pytest.importorskip("pycolmap")
+pytestmark = pytest.mark.skipif(find_spec("pycolmap") is None, reason="needs pycolmap")
 
-from mottle.poses import features, finishing, locating, mapping, matching, reconstructing  # noqa: E402
-from mottle.poses.job import Job, Outcome, Picture  # noqa: E402
-
-POSES = room.walk(6)
-STRAY = 7  # the id of a photo of another room
-
-
-def quiet(*_):
-    pass
-
-
-@pytest.fixture(scope="module")
-def matched(tmp_path_factory):
-    folder = room.write_photos(tmp_path_factory.mktemp("room"), POSES)
-    room.photograph(POSES[2], seed=1).save(folder / "stray.jpg")
-    like = Picture("", "", room.WIDTH, room.HEIGHT, "", focal=room.FOCAL)
-    pictures = [replace(like, name=path.name, path=str(path)) for path in sorted(folder.iterdir())]
-    features.extract_features(folder / "database.db", pictures, quiet)
-    matching.match_pairs(folder / "database.db", list(combinations(range(STRAY), 2)), 0, "", quiet)
-    return folder / "database.db", pictures, matching.linked_pairs(folder / "database.db")
+POSES = worlds.arc(8, 9)
+# A pixel is a tenth of a degree, and the cameras are 4 m from the wall.
+DEGREES, METRES = 0.2, 0.02
 
 
 @pytest.fixture(scope="module")
-def solved(matched):
-    return mapping.map_globally(matched[0], STRAY, 0, "", quiet)[0]
+def colmap(tmp_path_factory):
+    with running_colmap(tmp_path_factory.mktemp("colmap")) as running:
+        yield running
 
 
-@pytest.fixture
-def model(solved):
-    return pycolmap.Reconstruction(solved)
+@pytest.fixture(scope="module")
+def graph():
+    return worlds.graph_of(*worlds.relief(400), POSES, stated=FOCAL)
 
 
-def degrees_off(model, image_id):
-    first, other = (model.image(index).cam_from_world().rotation for index in (1, image_id))
-    true = pycolmap.Rotation3d(POSES[image_id - 1][:, :3].T @ POSES[0][:, :3])
-    return np.degrees((other * first.inverse()).angle_to(true))
+def solved(colmap, graph):
+    return mapping.Mapper(BACKEND, colmap, graph, 0, quiet).best()
 
 
-def bend(model):
-    turn = pycolmap.Rigid3d(pycolmap.Rotation3d(np.array([0.1, 0, 0])), np.zeros(3))
-    model.frame(3).rig_from_world = turn * model.frame(3).rig_from_world
-    return model
+def is_right(model, poses, slack=1):
+    degrees, metres = worlds.errors(model, poses)
+    return bool(model.placed.all() and degrees < slack * DEGREES and metres < slack * METRES)
 
 
-def test_the_global_mapper_finds_the_true_cameras(model):
-    mapping.refine(model)
-    assert sorted(model.reg_image_ids()) == [1, 2, 3, 4, 5, 6]
-    assert max(degrees_off(model, index) for index in range(2, 7)) < 0.5  # two pixels
+def with_points(graph, poses):
+    return triangulate(worlds.model_at(graph, poses), graph.verified, 4)
 
 
-def test_a_misplaced_camera_disagrees_with_its_pairs(matched, model):
-    database, _, linked = matched
-    assert mapping.agreement(database, [model], linked) == 1
-    others = np.mean([2 not in pair for pair, count in linked.items() if count >= mapping.STRONG])
-    assert mapping.agreement(database, [bend(model)], linked) == pytest.approx(others)
+@pytest.mark.parametrize("focal", [350.0, 640.0, 1200.0])
+def test_cameras_and_an_unknown_focal_length_are_found(colmap, focal):
+    model, verdict, mapper = solved(colmap, worlds.graph_of(*worlds.relief(400), POSES, focals=focal))
+    assert is_right(model, POSES, slack=2) and verdict.sound and mapper == "global"
+    assert float(model.lenses.focals[0]) == pytest.approx(focal, rel=0.02)
 
 
-@pytest.mark.parametrize(("bent", "mapper"), [(False, "global"), (True, "incremental")])
-def test_a_large_set_falls_back_only_from_a_bad_global_model(matched, model, monkeypatch, bent, mapper):
-    database, pictures, linked = matched
-    monkeypatch.setattr(reconstructing, "GLOBAL_FROM", STRAY)
-    monkeypatch.setattr(reconstructing, "map_globally", lambda *_: [bend(model) if bent else model])
-    outcome = Outcome()
-    models = reconstructing._map(database, Job(pictures, 0), linked, outcome, quiet)
-    assert (outcome.mapper, outcome.notes) == (mapper, [])
-    assert degrees_off(models[0], 3) < 0.5
+def test_flat_ground_is_no_obstacle(colmap):
+    assert is_right(
+        solved(colmap, worlds.graph_of(*worlds.relief(400, depth=0), POSES, stated=FOCAL)).model, POSES
+    )
 
 
-def test_a_left_out_photo_is_located_and_a_stray_one_is_not(matched, model):
-    bend(model).deregister_frame(3)
-    with pycolmap.Database.open(matched[0]) as database:
-        assert not locating.locate(model, database, STRAY, [1, 2, 4, 5, 6], seed=0)
-        assert locating.locate(model, database, 3, [1, 2, 4, 5, 6], seed=0)
-    assert sorted(model.reg_image_ids()) == [1, 2, 3, 4, 5, 6]
-    assert degrees_off(model, 3) < 0.5
-    assert model.image(3).num_points3D >= locating.MIN_MATCHES
+def test_each_tourist_has_a_lens(colmap):
+    focals = np.linspace(500, 1000, 8)[[3, 7, 0, 5, 1, 6, 2, 4]]
+    model = solved(colmap, worlds.graph_of(*worlds.relief(600, depth=0.6), POSES, focals=focals)).model
+    assert model.lenses.focals.numpy() == pytest.approx(focals, rel=0.03)
 
 
-def test_a_model_solved_on_shrunk_photos_is_saved_at_their_own_size(matched, model, monkeypatch):
-    monkeypatch.setattr(features, "PHOTO_SIZE", room.WIDTH)
-    large = [replace(picture, width=3 * room.WIDTH, height=3 * room.HEIGHT) for picture in matched[1]]
-    model.update_point_3d_errors()
-    error = model.compute_mean_reprojection_error()
-    finishing.colour_and_name(model, large, quiet)
-    assert model.camera(1).params[:3] == pytest.approx([3 * room.FOCAL, 384, 288], rel=0.02)
-    assert model.compute_mean_reprojection_error() == pytest.approx(3 * error)
-    assert model.image(1).name == "000.jpg"
+@pytest.mark.parametrize("count", [2, 3])
+def test_two_or_three_photos_far_apart_are_solved(colmap, count):
+    poses = worlds.arc(count, 40)
+    poses = worlds.Rotation.from_euler("z", -20 * (count - 1), degrees=True).as_matrix() @ poses
+    assert is_right(
+        solved(colmap, worlds.graph_of(*worlds.relief(800, depth=0.2), poses, stated=FOCAL)).model, poses, 3
+    )
+
+
+@pytest.mark.parametrize(
+    ("broken", "mapper"), [(["start_globally"], "incremental"), (["start_globally", "relate"], "COLMAP")]
+)
+def test_another_way_is_tried_when_one_fails(colmap, graph, monkeypatch, broken, mapper):
+    scrambled = worlds.model_at(graph, POSES[[4, 2, 7, 0, 6, 1, 5, 3]]).only(torch.arange(8) < 1)
+    monkeypatch.setattr(mapping, "start_globally", lambda *_: scrambled)
+    if "relate" in broken:
+        monkeypatch.setattr(mapping, "relate", lambda *_: [])
+    best = solved(colmap, graph)
+    assert best.mapper == mapper and is_right(best.model, POSES)
+
+
+@pytest.mark.parametrize("place", [locate, attach])
+def test_a_left_out_photo_is_placed_again(colmap, graph, place):
+    model = with_points(graph, POSES).only(torch.arange(8) != 3)
+    model.centres[3] = 9
+    assert is_right(place(colmap, model, graph.verified, ~model.placed, 0), POSES, slack=5)
+
+
+def test_a_misplaced_camera_is_named_and_dropped(graph):
+    assert judge(with_points(graph, POSES), graph.verified).sound
+    bent = POSES.copy()
+    bent[3] = worlds.facing(POSES[3, :, 3], (0, 0, 1))
+    verdict = judge(model := with_points(graph, bent), graph.verified)
+    assert 3 in verdict.torn and verdict.agreement == pytest.approx(21 / 28)
+    assert supported(model, graph.verified).placed.tolist() == [index != 3 for index in range(8)]
+
+
+def street():
+    """A walk past a wall on which one facade stands twice, 12.6 m apart, with a third of its details changed."""
+    points, looks = worlds.relief(3000, half_width=11)
+    first, shift = abs(points[:, 0] + 6.3) < 2.5, np.array([4 * np.pi, 0, 0])
+    rest = abs(points[:, 0] + 6.3 - shift[0]) > 2.5
+    copies = looks[first].copy()
+    copies[::3] = np.random.default_rng(5).integers(90, size=copies[::3].shape)
+    poses = np.stack(
+        [worlds.facing((x, -4, 0.2 * np.sin(x)), (x + np.cos(x) / 3, 0, 0)) for x in np.linspace(-8, 8, 24)]
+    )
+    graph = worlds.graph_of(
+        np.vstack([points[rest], points[first] + shift]),
+        np.vstack([looks[rest], copies]),
+        poses,
+        stated=FOCAL,
+    )
+    return graph, poses, shift
+
+
+def test_look_alike_facades_do_not_fold_the_street_and_a_fold_would_not_pass(colmap):
+    graph, poses, shift = street()
+    assert max(count for (first, second), count in graph.linked.items() if second - first > 12) > 200
+    assert is_right(solved(colmap, graph).model, poses, slack=5)
+    folded = poses.copy()
+    folded[12:, :, 3] -= shift
+    assert judge(with_points(graph, folded), graph.verified).torn
+
+
+def test_a_straight_path_that_changes_its_scale_would_not_pass():
+    poses = np.stack([worlds.facing((x, -4, 0), (x, 0, 0)) for x in np.linspace(-4, 4, 9)])
+    graph = worlds.graph_of(*worlds.relief(1200, half_width=6), poses, stated=FOCAL)
+    assert judge(with_points(graph, poses), graph.verified).sound
+    poses[5:, 0, 3] *= 1.5
+    assert not judge(with_points(graph, poses), graph.verified).sound
+
+
+def test_a_turntable_is_solved_by_its_subject_and_not_by_its_backdrop(colmap):
+    graph = worlds.graph_of(*worlds.relief(400), POSES, stated=FOCAL, fixed=600)
+    assert graph.still_share > 0.5 and is_right(solved(colmap, graph).model, POSES)

@@ -1,17 +1,18 @@
 import numpy as np
 import pytest
+import torch
 
-from mottle.poses.job import Picture
-from mottle.poses.pairing import bridging_pairs, choose_pairs
-from mottle.poses.signatures import signatures
+from mottle.poses.job import SourceImage
+from mottle.poses.pairing import bridging_pairs, choose_pairs, rescuing_pairs, strengthening_pairs
+from mottle.poses.signatures import likeness
 
 
 def pictures(clips):
-    return [Picture(str(index), "", 4, 3, "", clip=clip) for index, clip in enumerate(clips)]
+    return [SourceImage(str(index), "", 4, 3, "", clip=clip) for index, clip in enumerate(clips)]
 
 
 def looks(angles):
-    return np.column_stack([np.cos(angles), np.sin(angles)])
+    return np.cos(np.subtract.outer(angles, angles))
 
 
 def nowhere(count):
@@ -56,11 +57,23 @@ def test_only_groups_that_are_cut_off_get_more_pairs():
     assert all(first < 40 <= second for first, second in bridges)
 
 
+def test_only_a_weak_link_gets_more_pairs():
+    linked, alike = {(index, index + 1): 500 for index in range(59)}, looks(np.linspace(0, 1, 60))
+    assert strengthening_pairs(alike, linked) == []
+    more = strengthening_pairs(alike, linked | {(39, 40): 30})
+    assert (37, 42) in more and all(first < 40 <= second for first, second in more)
+
+
+def test_a_picture_that_was_left_out_is_paired_with_placed_ones():
+    pairs = rescuing_pairs(looks(np.linspace(0, 1, 60)), {}, ~np.isin(np.arange(60), [20, 21]))
+    assert {(19, 20), (20, 22), (19, 21)} <= set(pairs)
+    assert all((first in (20, 21)) != (second in (20, 21)) for first, second in pairs)
+
+
 def test_pictures_that_share_features_have_like_signatures():
     random = np.random.default_rng(0)
     world = random.integers(0, 128, (3000, 128), np.uint8)
     seen = [world[100 * index : 100 * index + 300] for index in range(20)] + [world[:0]]
-    found = signatures(seen.__getitem__, len(seen), seed=0)
-    likeness = found @ found.T - np.eye(21)
-    assert (abs(likeness[:20].argmax(axis=1) - np.arange(20)) == 1).all()
+    found = likeness(torch.from_numpy(np.vstack(seen)), np.cumsum([0, *map(len, seen)]), seed=0)
+    assert (abs((found - np.eye(21))[:20].argmax(axis=1) - np.arange(20)) == 1).all()
     assert not found[20].any()

@@ -1,14 +1,18 @@
-"""Whole solves, with the real pycolmap in its child process."""
+"""Whole solves, from files to a capture."""
 
 import json
+import subprocess
+import sys
 from importlib.util import find_spec
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 from mottle.datasets.reading import read_capture
 from mottle.errors import InputError
+from mottle.poses import reconstructing
 from mottle.poses.solving import solve_poses
 from tests.poses import room
 
@@ -120,3 +124,70 @@ def test_unrelated_photos_are_not_called_a_pan(tmp_path):
         room.photograph(room.pose(0, 0), seed=seed).save(tmp_path / f"in/{seed}.jpg")
     with pytest.raises(InputError, match=r"no three of its 3 pictures fit together.*Take more photos"):
         solve_poses(tmp_path / "in", tmp_path / "out")
+
+
+@pytest.mark.parametrize("lens", ["fisheye", "360"])
+def test_a_very_wide_lens_is_recognised_and_solved(tmp_path, lens):
+    poses = room.walk(5)
+    (tmp_path / "in").mkdir()
+    for index, pose in enumerate(poses):
+        room.photograph(pose, 2, lens=lens).save(tmp_path / f"in/{index}.jpg", quality=95)
+    assert f"5 pictures through a {lens} lens" in str(solve_poses(tmp_path / "in", tmp_path / "out"))
+    degrees, metres = room.pose_errors(
+        [v for v in read_capture(tmp_path / "out").views if not any(v.aim)], poses
+    )
+    assert degrees < DEGREES and metres < METRES
+
+
+@pytest.mark.parametrize("lens", ["fisheye", "360"])
+def test_a_pan_through_a_very_wide_lens_is_no_capture(tmp_path, lens):
+    clip = room.write_clip(
+        tmp_path / "pan.mp4", [room.photograph(pose, 1.5, lens=lens) for pose in room.pan(4)]
+    )
+    with pytest.raises(InputError, match="a pan with no parallax"):
+        solve_poses(clip, tmp_path / "out", lens=lens)
+
+
+def test_a_camera_on_a_tripod_is_named(tmp_path):
+    clip = room.write_clip(tmp_path / "still.mp4", [room.photograph(room.pose(0, 0))] * 4)
+    with pytest.raises(InputError, match=r"stood still.*turntable"):
+        solve_poses(clip, tmp_path / "out")
+
+
+def test_more_frames_are_advised_only_if_the_clip_has_them(tmp_path):
+    clip = room.write_clip(
+        tmp_path / "a.mp4", [room.photograph(room.pose(0, 0), seed=seed) for seed in range(4)]
+    )
+    with pytest.raises(InputError, match=r"Try more frames \(--frames 4\)"):
+        solve_poses(clip, tmp_path / "out", frames=3)
+    with pytest.raises(InputError, match=r"together\. Film again"):
+        solve_poses(clip, tmp_path / "out")
+
+
+def test_two_large_photos_give_a_model_at_their_own_size_that_colmap_reads(tmp_path, monkeypatch):
+    monkeypatch.setattr("mottle.poses.features.PHOTO_SIZE", room.WIDTH)
+    poses = room.walk(4)[1:3]
+    (tmp_path / "in").mkdir()
+    for name, pose in zip(("a", "b\\c" if sys.platform != "win32" else "b"), poses, strict=True):
+        room.photograph(pose, 2).save(tmp_path / f"in/{name}.jpg", quality=95, exif=room.exif())
+    solve_poses(tmp_path / "in", tmp_path / "out")
+    views = read_capture(tmp_path / "out").views
+    assert room.pose_errors(views, poses)[0] < DEGREES
+    assert (views[0].camera.width, views[0].camera.fx) == (512, pytest.approx(2 * room.FOCAL, rel=0.02))
+    script = "import sys, pycolmap; m = pycolmap.Reconstruction(sys.argv[1]); m.update_point_3d_errors()\n"
+    script += (
+        "assert m.is_valid() and m.num_points3D() > 100 and 0 < m.compute_mean_reprojection_error() < 0.5"
+    )
+    subprocess.run([sys.executable, "-c", script, tmp_path / "out/sparse/0"], check=True)
+
+
+def test_a_gpu_without_the_memory_hands_over_to_the_cpu(tmp_path, monkeypatch):
+    def backend_for(device, real=reconstructing._backend_for):
+        if device.type == "cuda":
+            raise torch.OutOfMemoryError
+        return real(device)
+
+    monkeypatch.setattr(reconstructing, "choose_device", torch.device)
+    monkeypatch.setattr(reconstructing, "_backend_for", backend_for)
+    solution = solve_poses(room.write_photos(tmp_path / "in", room.walk(4)), tmp_path / "out", device="cuda")
+    assert solution.registered == 4 and "so the CPU solved" in str(solution)

@@ -13,8 +13,9 @@ from PIL import Image
 from mottle.datasets.capture import Capture, View
 from mottle.datasets.masks import with_masks
 from mottle.errors import InputError
-from mottle.poses import child, gathering, solving
-from mottle.poses.job import Outcome
+from mottle.poses import gathering, solving
+from mottle.poses.colmap import child
+from mottle.poses.job import SolveSummary
 from mottle.poses.solving import solve_poses
 from mottle.scene.camera import Camera
 from tests.poses import room
@@ -30,9 +31,9 @@ def jobs(monkeypatch):
         report("matching", 0, 1)
         (folder / "sparse/0").mkdir(parents=True)
         (folder / "sparse/0/images.bin").write_text(f"model {len(seen)}")
-        return Outcome([picture.name for picture in job.pictures])
+        return SolveSummary([picture.name for picture in job.pictures])
 
-    monkeypatch.setattr(solving, "solve_in_child", solve)
+    monkeypatch.setattr(solving, "reconstruct", solve)
     monkeypatch.setattr(solving, "require_pycolmap", lambda: None)
     return seen
 
@@ -173,14 +174,16 @@ def test_photos_and_clips_go_together_and_a_broken_clip_is_named(jobs, photos, o
         ("empty", {}, "neither photos nor video"),
         ("photos/000.jpg", {}, "one photo"),
         ("notes.mp4", {}, r"Cannot read the video .*notes\.mp4"),
-        ("two", {}, "2 pictures"),
+        ("one", {}, "1 picture,"),
+        ("photos", {"lens": "360"}, "twice as wide"),
+        ("photos", {"lens": "wide"}, "--lens wide is not known"),
         ("photos", {"frames": 0}, "--frames 0"),
     ],
 )
 def test_a_mistake_is_named_and_leaves_nothing(jobs, tmp_path, photos, out, source, options, message):
     (tmp_path / "empty").mkdir()
     (tmp_path / "notes.mp4").write_text("no video")
-    room.write_photos(tmp_path / "two", room.walk(2))
+    room.write_photos(tmp_path / "one", room.walk(1))
     with pytest.raises(InputError, match=message):
         solve_poses(tmp_path / source, out, **options)
     assert not out.exists()

@@ -7,9 +7,9 @@ import pytest
 from PIL import Image
 from scipy import ndimage
 
-from mottle.datasets.video.tones import HLG, PQ, tone_map
+from mottle.datasets.color.tones import HLG, PQ, tone_map
 from mottle.errors import InputError
-from mottle.poses.video import Clip, read_clip, share_frames, sharp_frames, stretches
+from mottle.poses.video import VideoClip, read_clip, share_frames, sharp_frames, stretches
 from tests.poses import room
 
 
@@ -79,7 +79,7 @@ def test_no_stretch_is_empty_whatever_the_timestamps():
     ],
 )
 def test_clips_share_the_frames_by_duration(seconds, frames, counts):
-    clips = [Clip(Path("a.mp4"), np.arange(30 * length + 1) / 30) for length in seconds]
+    clips = [VideoClip(Path("a.mp4"), np.arange(30 * length + 1) / 30) for length in seconds]
     assert share_frames(clips, frames) == counts
 
 

@@ -1,18 +1,20 @@
-"""Runs the solver in a process of its own: pycolmap's zlib clashes with Python's, and it can abort."""
+"""Runs pycolmap in a process of its own: its zlib clashes with Python's, and it can abort."""
 
-import json
 import os
+import pickle
 import re
 import signal
 import subprocess
 import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 from mottle.errors import MottleError
-from mottle.poses.job import Job, Outcome, Report
 
-WORKER = "mottle.poses.worker"
+WORKER = "mottle.poses.colmap.worker"
 _STACK_TRACE = re.compile(r"\s*(@|\*\*\*|PC:|$)")  # what COLMAP prints after the cause of a crash
 _INSTALL = (
     "Run `pip install pycolmap`, which has wheels for x86-64 Linux and Windows and for Apple silicon, "
@@ -29,38 +31,45 @@ def require_pycolmap() -> None:
         raise SolverError(f"Solving camera poses needs pycolmap, which is not installed. {_INSTALL}")
 
 
-def solve_in_child(job: Job, folder: Path, report: Report) -> Outcome:
-    """Solve `job` with `folder` as the workspace. A model, if there is one, is left in `sparse/0` there."""
-    job.write(folder)
-    outcome = None
+class Colmap:
+    """Calls the functions of `mapping` in the worker."""
+
+    def __init__(self, child: subprocess.Popen[bytes], folder: Path) -> None:
+        self._child, self.folder = child, folder
+
+    def call(self, name: str, *arguments: Any, progress: Callable[[int], None] = lambda _: None) -> Any:
+        requests, replies = self._child.stdin, self._child.stdout
+        assert requests is not None and replies is not None
+        with suppress(OSError):  # if it has ended, the reply will show that
+            requests.write(pickle.dumps((name, arguments)))
+            requests.flush()
+        while True:
+            try:
+                finished, value = pickle.load(replies)
+            except (EOFError, pickle.UnpicklingError):
+                raise SolverError(_why_it_ended(self._child.wait(), self.folder / "log.txt")) from None
+            if finished:
+                return value
+            progress(value)
+
+
+@contextmanager
+def running_colmap(folder: Path) -> Iterator[Colmap]:
+    """Start the worker, which loads pycolmap while this process goes on. It keeps its files in `folder`."""
     # Not multiprocessing, which would run the caller's main module again.
-    with (
-        (folder / "log.txt").open("wb") as log,
-        subprocess.Popen(
-            [sys.executable, "-P", "-m", WORKER, str(folder)],
-            stdin=subprocess.PIPE,  # never written to: the child ends when this closes, however we end
+    with (folder / "log.txt").open("wb") as log:
+        child = subprocess.Popen(
+            [sys.executable, "-P", "-m", WORKER],
+            stdin=subprocess.PIPE,  # the child ends when this closes, however we end
             stdout=subprocess.PIPE,
             stderr=log,
             env={**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
-        ) as child,
-    ):
-        assert child.stdout is not None
-        try:
-            for line in child.stdout:
-                if not line.endswith(b"\n"):  # cut short by a crash
-                    break
-                message = json.loads(line)
-                if "outcome" in message:
-                    outcome = Outcome(**message["outcome"])
-                else:
-                    report(*message["progress"])
-            child.wait()
-        finally:
-            child.kill()
-            child.wait()
-    if outcome is None:
-        raise SolverError(_why_it_ended(child.returncode, folder / "log.txt"))
-    return outcome
+        )
+    try:
+        yield Colmap(child, folder)
+    finally:
+        child.kill()
+        child.communicate()
 
 
 def _why_it_ended(status: int, log: Path) -> str:
