@@ -22,8 +22,8 @@ def main(path: Path | str) -> mottle.Rendering:
     views = mottle.render(scene, cameras, background=(1, 1, 1))
 
     distance = float((cameras[0].position - frame.center).norm())
-    inverse_depth = views.alpha * (0.5 + (distance - views.depth) / (2 * frame.radius))
-    rows = torch.cat([views.color, inverse_depth[..., None].expand_as(views.color)], dim=1)
+    nearness = views.alpha * (0.5 + (distance - views.depth) / (2 * frame.radius))
+    rows = torch.cat([views.color, nearness[..., None].expand_as(views.color)], dim=1)
     mottle.write_picture(torch.cat(list(rows), dim=1), "views.png")
     print(f"Drew {len(scene):,} Gaussians into views.png")
     return views

@@ -48,7 +48,7 @@ class Sensitivity:
     colors: Tensor  # [N, V] changing one channel of the colour that each viewpoint sees
     viewpoints: Tensor  # [V, 3]
     pixel_sizes: Tensor  # [N] of a pixel at the Gaussian, in the views that show most of it
-    elsewhere: float  # the audience's
+    elsewhere: float  # as in the view set
 
     def __getitem__(self, rows: Tensor | slice) -> "Sensitivity":
         shared = ("viewpoints", "elsewhere")

@@ -26,7 +26,7 @@ class Ranking:
     """The removal errors of a scene as it came, and what they say that a bit is worth."""
 
     def __init__(self, errors: Tensor, recovery: float) -> None:
-        """`recovery` is from 0 to 1, as `tuning.recovery` gives it."""
+        """`recovery` is from 0 to 1, as `fine_tuning.recovery` gives it."""
         self.errors, self._bits = errors, BITS_UNTUNED + (BITS_TUNED - BITS_UNTUNED) * recovery
         self._falling = errors.double().sort(descending=True).values.clamp_min(1e-30)
         self.visible = max(int((errors > 0).sum()), 1)

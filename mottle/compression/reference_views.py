@@ -40,10 +40,8 @@ from mottle.training.settings import TrainSettings
 LARGEST_PHOTO = 1600  # pixels, unless a run or the user says otherwise
 RENDERED_VIEWS = {"cpu": 160, "cuda": 320}
 RENDERED_SIZE = 1200
-JURY_VIEWS = {
-    "cpu": 400,
-    "cuda": 2000,
-}  # of a clip, unless its length needs more; no more than these are scored
+# Of a clip. Importance is measured on more if its length needs them; no more than these are scored.
+SAMPLED_VIEWS = {"cpu": 400, "cuda": 2000}
 SCORED_EVERY = 10  # of the rendered views, which are used for nothing else
 _PHOTO_SHARE = 0.3  # of the free memory
 _ELSEWHERE_IF_GUESSED = 0.2
@@ -55,15 +53,13 @@ _UNKNOWN_ERROR = 1e-3  # 30 dB, a typical scene's distance from its photos
 @dataclass(frozen=True, eq=False)
 class ReferenceViews:
     view_set: ViewSet
-    importance_views: ViewSet  # those by whom importance is measured: all of them, unless the scene moves
+    importance_views: ViewSet  # those on which importance is measured: all of them, unless the scene moves
     device: torch.device
-    pictures: Callable[[Sequence[int]], Iterable[Photo]]  # of some of the audience's cameras
+    pictures: Callable[[Sequence[int]], Iterable[Photo]]  # of some of the cameras of `view_set`
     score: Callable[[SceneFile], dict[str, Any]]  # as `evaluate` does
     log_exposures: Tensor | None = None  # [V, 3] each view's exposure
     rendered: bool = False
-    trained: TrainSettings = (
-        TrainSettings()
-    )  # those of the run that made the scene, as far as they shape the loss
+    trained: TrainSettings = TrainSettings()  # those of the run, as far as they shape the loss
     depths: Callable[[], DepthMaps] | None = None
 
     @property
@@ -146,7 +142,7 @@ def from_capture(
     views = [views[index] for index in used]
     view_set = ViewSet([placed[index] for index in used], color, scene.antialiased)
     if scene.gaussians.motion is not None:
-        capture, holdout = _for_scoring(capture, holdout, JURY_VIEWS[device.type]), None
+        capture, holdout = _for_scoring(capture, holdout, SAMPLED_VIEWS[device.type]), None
 
     def pictures(chosen: Sequence[int]) -> Iterator[Photo]:
         layers = load_layers([views[index] for index in chosen], max_size=max_size, background=color)
@@ -202,7 +198,7 @@ def from_renders(
     chosen, importance_views = _chosen(gaussians, used, settings)
     scored, used = scored or used[::SCORED_EVERY], [used[index] for index in chosen]
     if gaussians.motion is not None:
-        scored = [scored[index] for index in spread(scored, JURY_VIEWS[gaussians.device.type])]
+        scored = [scored[index] for index in spread(scored, SAMPLED_VIEWS[gaussians.device.type])]
     view_set = ViewSet(used, color, scene.antialiased, any_background=not (run or settings.background))
     if not run:
         view_set = view_set._replace(elsewhere=_ELSEWHERE_IF_GUESSED)
@@ -247,7 +243,7 @@ def _chosen(
     """The views whose pictures fine-tuning needs, and the cameras of the importance views."""
     if gaussians.motion is None:
         return list(range(len(cameras))), cameras
-    importance_views = spread(cameras, views_needed(gaussians, JURY_VIEWS[gaussians.device.type]))
+    importance_views = spread(cameras, views_needed(gaussians, SAMPLED_VIEWS[gaussians.device.type]))
     visited = len(cameras) if settings.steps is None else max(settings.steps, _ERROR_VIEWS)
     return sorted(spread(cameras, visited)), [cameras[index] for index in importance_views]
 

@@ -180,9 +180,6 @@ def _compress(
         return CompressReport(path, len(data), 0, *before, notes=notes)
 
     steps = default_steps(scene.gaussians) if settings.steps is None else settings.steps
-    if scene.antialiased and steps:
-        steps = 0
-        notes.append("Skipped fine-tuning, which cannot train a scene that is drawn antialiased.")
     settings, parts = replace(settings, steps=steps), {}
     background = settings.background or (run and run.settings.get("background")) or ""
     if capture and is_part_of(scene, capture, BACKGROUNDS.get(background, BACKGROUNDS["black"])):

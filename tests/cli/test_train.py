@@ -2,14 +2,18 @@
 
 import json
 import shutil
+from dataclasses import replace
 from functools import partial
 
 import imageio.v3 as imageio
+import numpy as np
 import pytest
 
+from mottle import read_scene
 from mottle.cli.main import main
 from mottle.datasets import demo
 from mottle.datasets.reading import read_capture
+from mottle.formats.ply.vertices import write_ply
 from mottle.gpu import diagnosis
 from mottle.training.startup import self_test
 from tests.training.captures import TINY_FLAGS
@@ -188,3 +192,29 @@ def test_the_moving_demo_trains_resumes_and_scores(mottle, monkeypatch, tiny_rig
     assert (scores["views"], metrics["steps"]) == (24, 40) and scores["psnr"] == pytest.approx(
         metrics["psnr"]
     )
+
+
+def test_start_from_keeps_the_antialiased_mark_and_its_filter(run, mottle, tiny_capture, tmp_path):
+    marked = replace(read_scene(run).gaussians, antialiased=True, filter_variance=0.3)
+    write_ply(tmp_path / "a.ply", marked)
+    line = "train", tiny_capture, "--out", tmp_path / "run", *TINY_FLAGS
+    for more in (("--start-from", tmp_path / "a.ply", "--steps", 2), ("--resume", "--steps", 4)):
+        assert mottle(*line, *more)[0] == 0
+        scene = read_scene(tmp_path / "run").gaussians
+        assert (scene.antialiased, scene.filter_variance) == (True, 0.3)
+
+
+def test_train_says_which_depth_maps_it_found_and_how_it_reads_them(mottle, tiny_capture, tmp_path):
+    capture = shutil.copytree(tiny_capture, tmp_path / "capture")
+    views = read_capture(capture).split(None)[0]
+    (capture / "depth").mkdir()
+    for view in views[1:]:
+        np.save(capture / "depth" / f"{view.path.stem}.npy", np.full((48, 64), 3.0))
+    line = "train", capture, "--out", tmp_path / "run", *TINY_FLAGS, "--steps", 1, "--depths", "depth"
+    code, out, _ = mottle(*line)
+    assert code == 0
+    assert (
+        f"Found depth maps for {len(views) - 1} of {len(views)} training photos in {capture / 'depth'}" in out
+    )
+    assert "read as scaled depth" in out and "(chosen by --depth-kind auto)" in out
+    assert f"There is none for {views[0].photo}" in out

@@ -109,7 +109,14 @@ def test_a_moved_scene_keeps_its_place_and_its_record(compress, trainer, capture
     assert (written.gaussians.origin, written.antialiased) == (scene.gaussians.origin, True)
     assert torch.allclose(written.file_from_capture.matrix, move.matrix)
     assert report.scores["psnr"] > report.scores.get("psnr_before", 35) - 0.5
-    assert "Skipped fine-tuning" in report.notes[0]
+
+
+def test_an_antialiased_scene_is_fine_tuned_as_it_is_drawn(compress, trainer, capture):
+    scene = SceneFile(replace(trainer.gaussians, antialiased=True, filter_variance=0.3))
+    report = compress("a.ply", scene=scene, max_gaussians=len(scene.gaussians) // 2, steps=150)
+    unmarked = replace(read_scene(report.path).gaussians, antialiased=False)
+    otherwise = mottle.evaluate(unmarked, capture, holdout=4, background="white")["psnr"]
+    assert report.scores["psnr"] > max(report.scores["psnr_before"], otherwise) + 0.5
 
 
 def test_without_photos_the_scene_still_fits_them(trainer, capture, tmp_path, monkeypatch):

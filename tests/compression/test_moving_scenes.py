@@ -125,7 +125,7 @@ def test_views_are_needed_by_the_lifetime_and_not_by_the_frame():
 
 
 def test_of_many_views_only_those_in_use_are_loaded(trainer, capture, monkeypatch):
-    monkeypatch.setattr(reference_views, "JURY_VIEWS", {"cpu": 10})
+    monkeypatch.setattr(reference_views, "SAMPLED_VIEWS", {"cpu": 10})
     copies = [replace(view, name=f"{copy}/{view.name}") for copy in range(20) for view in capture.views]
     held_out = frozenset(view.name for view in copies if view.name.split("/", 1)[1] in capture.test_names)
     scene, settings = SceneFile(trainer.gaussians), CompressSettings(steps=30, background="white")
