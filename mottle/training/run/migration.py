@@ -1,4 +1,4 @@
-"""Turns a checkpoint of version 1, 2 or 3 into one of version 4. docs/runs.md lists what each version holds."""
+"""Turns a checkpoint of version 1, 2 or 3 into one of version 4."""
 
 from collections.abc import Callable
 from typing import Any
