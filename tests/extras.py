@@ -5,11 +5,19 @@ import os
 import pytest
 
 from mottle import MottleError
+from mottle.meshing.texturing import import_xatlas
 from mottle.scene.open3d_extra import import_open3d
 
 
 def open3d_or_skip():
     try:
         return import_open3d("This test")
+    except MottleError as error:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(str(error))
+
+
+def xatlas_or_skip():
+    try:
+        return import_xatlas()
     except MottleError as error:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(str(error))

@@ -23,7 +23,7 @@ MAGIC = b"glTF"
 MAX_PRIMITIVES = 10_000
 
 _DTYPES = {5120: "i1", 5121: "u1", 5122: "<i2", 5123: "<u2", 5125: "<u4", 5126: "<f4"}
-_TYPES = {1: "SCALAR", 3: "VEC3", 4: "VEC4"}
+_TYPES = {1: "SCALAR", 2: "VEC2", 3: "VEC3", 4: "VEC4"}
 _WRITTEN = {torch.uint8: 5121, torch.uint16: 5123, torch.uint32: 5125, torch.float32: 5126}
 _VERTEX_BUFFER, _INDEX_BUFFER = 34962, 34963
 
@@ -33,13 +33,15 @@ def write_glb(
     attributes: dict[str, Tensor],
     *,
     indices: Tensor | None = None,
+    jpeg: bytes | None = None,
     primitive: dict[str, Any],
     record: dict[str, Any],
     **fields: Any,
 ) -> None:
     """One primitive in one node. `fields` add to the document, or replace its own.
 
-    Each attribute is [N, 1, 3 or 4], and a whole number in it counts from 0 to 1. `indices` are [M, 1].
+    Each attribute is [N, 1 to 4], and a whole number in it counts from 0 to 1. `indices` are [M, 1].
+    A `jpeg` becomes the only image.
     """
     arrays = [*attributes.values(), *([] if indices is None else [indices])]
     primitive = {**primitive, "attributes": {name: index for index, name in enumerate(attributes)}}
@@ -55,6 +57,11 @@ def write_glb(
         target = _INDEX_BUFFER if values is indices else _VERTEX_BUFFER
         views.append({"buffer": 0, "byteOffset": offset, "byteLength": values.nbytes, "target": target})
         offset += values.nbytes
+    if jpeg is not None:
+        fields["images"] = [{"bufferView": len(views), "mimeType": "image/jpeg"}]
+        views.append({"buffer": 0, "byteOffset": offset, "byteLength": len(jpeg)})
+        arrays.append(torch.frombuffer(bytearray(jpeg + bytes(-len(jpeg) % 4)), dtype=torch.uint8))
+        offset += arrays[-1].nbytes
     low, high = attributes["POSITION"].aminmax(dim=0)
     accessors[primitive["attributes"]["POSITION"]].update(min=low.tolist(), max=high.tolist())
     document = {

@@ -1,7 +1,9 @@
 """`mottle.extract_mesh`: depth maps -> signed distances -> triangles -> cleaning -> colours."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,24 +11,29 @@ import torch
 from mottle.datasets.demo.lighting import spiral
 from mottle.errors import InputError
 from mottle.gpu import memory
-from mottle.meshing.cleaning import filled, restricted, simplified, smoothed, without_crumbs
+from mottle.meshing.cleaning import Surface, filled, restricted, simplified, smoothed, without_crumbs
 from mottle.meshing.depth_maps import BYTES_PER_PIXEL, render_depth_maps, surface_points
 from mottle.meshing.evidence import Witnesses
 from mottle.meshing.fusion import blocks_near, fuse
+from mottle.meshing.holes import closed
 from mottle.meshing.mesh import Mesh
 from mottle.meshing.settings import MeshSettings
 from mottle.meshing.space import Space, lengths
+from mottle.meshing.texturing import import_xatlas, painted, unwrapped
 from mottle.rasterizer.arguments import read_cameras
 from mottle.scene.camera import Camera
 from mottle.scene.framing import Frame, estimate_frame
 from mottle.scene.gaussians import Gaussians
 from mottle.scene.open3d_extra import import_open3d, quietly
 from mottle.scene.similarity import as_float64
+from mottle.scene.sky import without_sky
 
 PIXELS_PER_VOXEL = 2  # along a view's longest side, if the subject fills it
 MAX_SIZE = 2048
 INVENTED_VIEWS = 64
+WIDEST_HOLE = 2.5  # radii of the subject. A wider one is the rim of its surroundings
 _SAMPLES_PER_SIDE = 48  # of a view, to find the subject
+_BEYOND_FARTHEST = 1.25  # times the distance of the farthest point that a view shows
 _VIEWS_PER_WITNESS = 24  # with more views, two or three must have seen a voxel
 
 Track = Callable[[Sequence[Camera]], Iterable[Camera]]
@@ -45,7 +52,7 @@ def extract_mesh(
     """The surface that `cameras` see of a scene, in the scene's frame and with its origin. Needs Open3D.
 
     Args:
-        gaussians: The scene.
+        gaussians: The scene. Its sky, if it has one, is left out.
         cameras: Best those that it was trained with. Without any, some are placed around it.
         settings: The mesh's detail and extent.
         time: Which instant of a moving scene, from 0 to 1; by default the first.
@@ -55,7 +62,9 @@ def extract_mesh(
     """
     settings.check()
     open3d = import_open3d("Meshing")
-    origin, scene = gaussians.origin, replace(gaussians.at(time or 0.0), origin=(0.0, 0.0, 0.0))
+    if settings.texture:
+        import_xatlas()
+    origin, scene = gaussians.origin, replace(without_sky(gaussians).at(time or 0.0), origin=(0.0, 0.0, 0.0))
     if len(scene) == 0:
         raise _no_surface(settings)
     scene = scene.map(torch.Tensor.detach).to(device or scene.device)
@@ -77,26 +86,66 @@ def extract_mesh(
     space = _space(sample, frame if box is None else None, views, settings.resolution)
     # Invented views also see a shell from behind, which would pass for disagreement.
     witnesses = Witnesses(maps, views, space, space.local_from_scene(sample) if given else sample[:0])
-    local = map(space.local_from_scene, shown(settings.resolution))
-    blocks = blocks_near((points[lengths(points) <= settings.reach] for points in local), space)
+    blocks, reach = _extent(map(space.local_from_scene, shown(settings.resolution)), space, settings.reach)
 
     with quietly(open3d):
         vertices, triangles = fuse(
             open3d, blocks, witnesses, space, min(1 + len(views) // _VIEWS_PER_WITNESS, 3)
         )
-        wanted = (lengths(vertices) <= settings.reach) & _inside(space.scene_from_local(vertices), box)
+        wanted = (lengths(vertices) <= reach) & _inside(space.scene_from_local(vertices), box)
         vertices, triangles = without_crumbs(*restricted(vertices, triangles, wanted), settings.min_piece)
         vertices = smoothed(vertices, triangles, settings.smoothing)
-        if settings.triangles and len(triangles) > settings.triangles:
-            # In the grid's terms, so that the distance gets no more than its share of the triangles.
-            on_grid, triangles = simplified(
-                open3d, space.grid_from_local(vertices), triangles, settings.triangles
-            )
-            vertices = space.local_from_grid(on_grid)
+        vertices, triangles = _finished(open3d, vertices, triangles, space, settings)
     if len(triangles) == 0:
         raise _no_surface(settings)
-    colors = filled(witnesses.ask(vertices, colors=True).colors, vertices).round().astype(np.uint8)
-    return Mesh(space.scene_from_local(vertices).astype(np.float32), triangles, colors, origin)
+
+    def color_at(points: np.ndarray) -> np.ndarray:
+        return witnesses.ask(points, colors=True).colors
+
+    colors = filled(color_at(vertices), vertices).round().astype(np.uint8)
+    texture = None
+    if settings.texture:
+        layout = unwrapped(space.grid_from_local(vertices), triangles, settings.texture_size)
+        texture = painted(
+            open3d,
+            layout,
+            settings.texture_size,
+            vertices[triangles],
+            colors[triangles],
+            color_at,
+        )
+    return Mesh(space.scene_from_local(vertices).astype(np.float32), triangles, colors, origin, texture)
+
+
+def _extent(point_sets: Iterable[np.ndarray], space: Space, reach: float) -> tuple[np.ndarray, float]:
+    """The blocks around the local points that the views show, and how far from the centre a surface may lie.
+
+    On a coarse grid, blocks reach far past an object, into space that is hidden behind it and so passes for solid.
+    """
+    farthest = []
+
+    def within_reach(points: np.ndarray) -> np.ndarray:
+        farthest.append((distances := lengths(points)).max(initial=0))
+        return points[distances <= reach]
+
+    return blocks_near(map(within_reach, point_sets), space), min(reach, _BEYOND_FARTHEST * max(farthest))
+
+
+def _finished(
+    open3d: Any, vertices: np.ndarray, triangles: np.ndarray, space: Space, settings: MeshSettings
+) -> Surface:
+    """Closed and simplified, as far as `settings` ask. Simplifying may tear a surface, so closing comes last."""
+    most = aim = settings.most_triangles or math.inf
+    while True:
+        if settings.close_holes and len(triangles):
+            vertices, triangles = closed(vertices, triangles, WIDEST_HOLE)
+        if len(triangles) <= most or aim < 1:
+            return vertices, triangles
+        # In the grid's terms, so that the distance gets no more than its share of the triangles.
+        on_grid, triangles = simplified(open3d, space.grid_from_local(vertices), triangles, int(aim))
+        vertices, aim = space.local_from_grid(on_grid), 0.98 * aim - 2
+        if not settings.close_holes:
+            return vertices, triangles
 
 
 def _plain(camera: Camera) -> Camera:
@@ -111,10 +160,11 @@ def _all_round(frame: Frame, count: int) -> list[Camera]:
 
 
 def _views(cameras: list[Camera], settings: MeshSettings) -> list[Camera]:
-    """Distinct ones, as a rig repeats its cameras in every frame, at the size that the voxels call for."""
+    """Distinct ones, as a rig repeats its cameras in every frame, at the size that the voxels and texels call for."""
     distinct = list({(*c.camera_from_world.flatten().tolist(), c.fx, c.cx): c for c in cameras}.values())
     count = min(len(distinct), settings.max_views)
-    size, views = min(PIXELS_PER_VOXEL * settings.resolution, MAX_SIZE), []
+    wanted = max(PIXELS_PER_VOXEL * settings.resolution, settings.texture * settings.texture_size // 2)
+    size, views = min(wanted, MAX_SIZE), []
     for camera in (distinct[step * len(distinct) // count] for step in range(count)):
         scale = size / max(camera.width, camera.height)
         views.append(
@@ -124,7 +174,7 @@ def _views(cameras: list[Camera], settings: MeshSettings) -> list[Camera]:
     if needed > memory.free_bytes(torch.device("cpu")):
         raise InputError(
             f"The depth maps of {count} views take {needed / 2**30:.1f} GiB, which is more than is free. "
-            "Lower --max-views or --resolution."
+            f"Lower --max-views or --resolution{', and --texture-size' * settings.texture}."
         )
     return views
 

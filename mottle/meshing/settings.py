@@ -7,6 +7,8 @@ from mottle.errors import InputError
 
 MIN_RESOLUTION, MAX_RESOLUTION = 16, 4096
 MAX_REACH = 50.0
+MIN_TEXTURE, MAX_TEXTURE = 128, 8192
+TEXELS_PER_TRIANGLE = 40  # with fewer, the gaps between charts take most of a texture
 
 Box = tuple[float, float, float, float, float, float]
 
@@ -29,6 +31,16 @@ class MeshSettings:
     """Passes that even out ripples of about a voxel."""
     max_views: int = 160
     """Fuse at most so many views, spread evenly over the cameras."""
+    close_holes: bool = False
+    """Patch every hole up to the subject's own width, such as an underside that no camera saw."""
+    texture: bool = False
+    """Bake the colour into a texture, for GLB and OBJ. The mesh is simplified to suit it."""
+    texture_size: int = 2048
+    """The texture's side in pixels."""
+
+    @property
+    def most_triangles(self) -> int | None:
+        return self.triangles or (self.texture_size**2 // TEXELS_PER_TRIANGLE if self.texture else None)
 
     def check(self) -> None:
         for name, low, high in (
@@ -38,10 +50,18 @@ class MeshSettings:
             ("min_piece", 0, 1),
             ("smoothing", 0, 1000),
             ("max_views", 1, math.inf),
+            ("texture_size", MIN_TEXTURE, MAX_TEXTURE),
         ):
             if (value := getattr(self, name)) is not None and not low <= value <= high:
                 allowed = f"{low:g} or more" if high == math.inf else f"{low:g} to {high:g}"
                 raise InputError(f"--{name.replace('_', '-')} {value} is out of range. Give {allowed}.")
+        if self.texture_size != MeshSettings.texture_size and not self.texture:
+            raise InputError("--texture-size is for a mesh with a texture. Add --texture.")
+        if self.texture and (self.triangles or 0) > (room := 4 * self.texture_size**2 // TEXELS_PER_TRIANGLE):
+            raise InputError(
+                f"A texture of {self.texture_size:,} pixels has no room for {self.triangles:,} triangles. "
+                f"Raise --texture-size, or give --triangles {room} or fewer."
+            )
         if (box := self.crop) is not None and not (
             len(box) == 6 and all(low < high for low, high in zip(box[:3], box[3:], strict=True))
         ):

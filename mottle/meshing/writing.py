@@ -1,5 +1,10 @@
 """Mesh files. Open3D's writers would lose the origin, and give glTF colours that are not linear."""
 
+import io
+import os
+import re
+import struct
+import zlib
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -7,52 +12,94 @@ from typing import Any
 
 import numpy as np
 import torch
+from PIL import Image
 
 from mottle.errors import InputError
 from mottle.export.location import KEPT, LEFT_OUT, is_located, local_frame, without_earths_tilt
-from mottle.files import MARK, check_output, replacing
+from mottle.files import MARK, check_output, replacing, staged, write_bytes
 from mottle.formats.gltf_asset import linear_from_srgb, write_glb
 from mottle.formats.ply.tables import origin_comments
-from mottle.meshing.mesh import Mesh
+from mottle.meshing.mesh import Mesh, Texture
 from mottle.scene.earth import is_geocentric
 from mottle.scene.similarity import Similarity, as_float64
 
-SUFFIXES = (".ply", ".obj", ".glb")
+SUFFIXES = (".ply", ".obj", ".glb", ".stl")
+TEXTURED_SUFFIXES = (".obj", ".glb")
 
 _LINES_AT_ONCE = 50_000
-_GLTF_FROM_PLY = np.diag([-1.0, -1.0, 1.0, 1.0])
+# From a frame in which -Y is up.
+_Y_UP = Similarity(torch.tensor([-1.0, -1.0, 1.0]).diag())
+_Z_UP = Similarity(torch.tensor([[-1.0, 0, 0], [0, 0, -1], [0, -1, 0]]))
 _UNLIT = "KHR_materials_unlit"  # the light is in the colours already
+_CLAMP_TO_EDGE, _LINEAR = 33071, 9729
 
 
 def mesh_suffix(path: Path) -> str:
     if path.suffix.lower() not in SUFFIXES:
-        raise InputError(f"Cannot tell what mesh format {path} should have. End it in .ply, .obj or .glb.")
+        raise InputError(
+            f"Cannot tell what mesh format {path} should have. End it in .ply, .obj, .glb or .stl."
+        )
     if path.is_dir():
         raise InputError(f"{path} is a folder. Give the name of a file.")
     return path.suffix.lower()
 
 
+def mesh_files(path: Path, *, textured: bool) -> list[Path]:
+    """`path`, and for an OBJ with a texture its material and its picture.
+
+    Those are named inside the files, where a space or a line break would end a name and a dash begin an option.
+    """
+    if not textured or path.suffix.lower() != ".obj":
+        return [path]
+    stem = re.sub(r"[^\w.-]|^-", "_", path.stem)
+    if stem != path.stem:  # so that "a b" and "a_b" do not share a texture
+        stem += f"_{zlib.crc32(os.fsencode(path.stem)):08x}"
+    return [path, path.with_name(f"{stem}.mtl"), path.with_name(f"{stem}.texture.jpg")]
+
+
 def write_mesh(
     mesh: Mesh, path: Path | str, *, upright: Similarity | None = None, keep_location: bool = False
 ) -> list[str]:
-    """Write PLY, OBJ or GLB, by the suffix. Returns what became of a geo-referenced mesh's location.
+    """Write PLY, OBJ, GLB or STL, by the suffix. Returns notes on further files, and on what was left out.
 
-    `upright` takes the world to a frame in which -Y is up. It becomes the transform of a GLB file's node.
+    `upright` takes the world to a frame in which -Y is up. A GLB or a textured OBJ then stands with +Y up, and an
+    STL with +Z. A PLY and an OBJ without a texture keep the world's frame.
     A geo-referenced mesh is moved to zero. With `keep_location` its vertices stay, with the origin beside them.
     """
-    path = check_output(path)
+    path, *others = map(check_output, mesh_files(check_output(path), textured=mesh.texture is not None))
     suffix, notes = mesh_suffix(path), []
     center, radius = _ball_around(mesh)
     if is_located(center, radius):
         notes.append(KEPT if keep_location else LEFT_OUT)
         if not keep_location:
             mesh, upright = _without_location(mesh, upright, center)
+        elif suffix != ".glb":  # which alone has room for a transform
+            upright = None
+    if suffix == ".ply" or (suffix == ".obj" and mesh.texture is None):
+        upright = None
+    axes = _Z_UP if suffix == ".stl" else _Y_UP
+    placed = upright and axes @ upright @ Similarity(translation=as_float64(mesh.origin))
     if suffix == ".glb":
-        _write_glb(mesh, path, upright)
-    else:
-        with replacing(path) as temporary, temporary.open("wb") as stream:
-            stream.writelines(_ply(mesh) if suffix == ".ply" else _obj(mesh))
-    return notes
+        _write_glb(mesh, path, placed)
+        return notes
+    if placed:
+        mesh = replace(
+            mesh, vertices=placed(as_float64(mesh.vertices)).float().numpy(), origin=(0.0, 0.0, 0.0)
+        )
+    if mesh.texture and others:
+        material, picture = others
+        with staged(path.parent) as folder:
+            write_bytes(folder / picture.name, _jpeg(mesh.texture))
+            write_bytes(folder / material.name, _material(picture.name))
+            _write(folder / path.name, _textured_obj(mesh, mesh.texture, material.name))
+        return [f"Keep {material.name} and {picture.name} beside it; they hold its texture.", *notes]
+    _write(path, {".ply": _ply, ".obj": _obj, ".stl": _stl}[suffix](mesh))
+    return notes + ["Left out the texture, which only GLB and OBJ hold."] * (mesh.texture is not None)
+
+
+def _write(path: Path, parts: Iterator[bytes]) -> None:
+    with replacing(path) as temporary, temporary.open("wb") as stream:
+        stream.writelines(parts)
 
 
 def _ball_around(mesh: Mesh) -> tuple[torch.Tensor, float]:
@@ -103,36 +150,83 @@ def _ply(mesh: Mesh) -> Iterator[bytes]:
 
 def _obj(mesh: Mesh) -> Iterator[bytes]:
     yield "".join(f"# {comment}\n" for comment in origin_comments(mesh.origin)).encode()
-    for line, rows in (
-        ("v %.9g %.9g %.9g %.4f %.4f %.4f\n", np.hstack([mesh.vertices, mesh.colors / 255])),
-        ("f %d %d %d\n", mesh.triangles + 1),
-    ):
-        for first in range(0, len(rows), _LINES_AT_ONCE):
-            some = rows[first : first + _LINES_AT_ONCE]
-            yield (line * len(some) % tuple(some.ravel().tolist())).encode()
+    yield from _lines("v %.9g %.9g %.9g %.4f %.4f %.4f\n", np.hstack([mesh.vertices, mesh.colors / 255]))
+    yield from _lines("f %d %d %d\n", mesh.triangles + 1)
 
 
-def _write_glb(mesh: Mesh, path: Path, upright: Similarity | None) -> None:
-    linear = linear_from_srgb(torch.arange(256, dtype=torch.float64) / 255).numpy()
-    opaque = np.pad(mesh.colors, ((0, 0), (0, 1)), constant_values=255)
-    attributes = {
-        "POSITION": mesh.vertices.astype(np.float32),
-        "NORMAL": mesh.normals().astype(np.float32),
-        "COLOR_0": (65535 * linear).round().astype(np.uint16)[opaque],
-    }
+def _textured_obj(mesh: Mesh, texture: Texture, material: str) -> Iterator[bytes]:
+    """Without vertex colours, by which some programs would multiply the texture."""
+    yield "".join(f"# {comment}\n" for comment in origin_comments(mesh.origin)).encode()
+    yield f"mtllib {material}\n".encode()
+    yield from _lines("v %.9g %.9g %.9g\n", mesh.vertices)
+    yield from _lines("vt %.6f %.6f\n", texture.uvs * [1, -1] + [0, 1])
+    yield from _lines("vn %.4f %.4f %.4f\n", mesh.normals())
+    yield b"usemtl surface\n"
+    corners = np.stack([mesh.triangles, texture.corners, mesh.triangles], axis=2)
+    yield from _lines("f %d/%d/%d %d/%d/%d %d/%d/%d\n", corners + 1)
+
+
+def _lines(line: str, rows: np.ndarray) -> Iterator[bytes]:
+    for first in range(0, len(rows), _LINES_AT_ONCE):
+        some = rows[first : first + _LINES_AT_ONCE]
+        yield (line * len(some) % tuple(some.ravel().tolist())).encode()
+
+
+def _material(picture: str) -> bytes:
+    return f"newmtl surface\nKa 1 1 1\nKd 1 1 1\nKs 0 0 0\nillum 1\nmap_Kd {picture}\n".encode()
+
+
+def _jpeg(texture: Texture) -> bytes:
+    stream = io.BytesIO()
+    Image.fromarray(texture.image).save(stream, "JPEG", quality=93, subsampling=0, comment=MARK)
+    return stream.getvalue()
+
+
+def _stl(mesh: Mesh) -> Iterator[bytes]:
+    title = "Offset: {:.15g} {:.15g} {:.15g}".format(*mesh.origin) if any(mesh.origin) else MARK
+    yield struct.pack("<80sI", title.encode(), len(mesh.triangles))
+    faces = np.zeros(
+        len(mesh.triangles), [("normal", "<f4", 3), ("corners", "<f4", (3, 3)), ("unused", "<u2")]
+    )
+    faces["corners"] = corners = mesh.vertices[mesh.triangles].astype(np.float64)
+    normals = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])
+    faces["normal"] = normals / np.maximum(np.linalg.norm(normals, axis=1, keepdims=True), 1e-300)
+    yield faces.tobytes()
+
+
+def _write_glb(mesh: Mesh, path: Path, placed: Similarity | None) -> None:
+    attributes = {"POSITION": mesh.vertices.astype(np.float32), "NORMAL": mesh.normals().astype(np.float32)}
+    triangles, texture = mesh.triangles, mesh.texture
+    shading: dict[str, Any] = {"metallicFactor": 0}
+    fields: dict[str, Any] = {}
+    if texture is None:
+        linear = linear_from_srgb(torch.arange(256, dtype=torch.float64) / 255).numpy()
+        opaque = np.pad(mesh.colors, ((0, 0), (0, 1)), constant_values=255)
+        attributes["COLOR_0"] = (65535 * linear).round().astype(np.uint16)[opaque]
+    else:  # glTF has one index for a corner, so a vertex on a seam is repeated
+        vertex_of = np.zeros(len(texture.uvs), np.intp)
+        vertex_of[texture.corners], triangles = mesh.triangles, texture.corners
+        attributes = {name: values[vertex_of] for name, values in attributes.items()}
+        attributes["TEXCOORD_0"], shading["baseColorTexture"] = texture.uvs.astype(np.float32), {"index": 0}
+        # Mipmaps would blend each chart with its neighbours, and so show the seams.
+        sampler = {
+            "minFilter": _LINEAR,
+            "magFilter": _LINEAR,
+            "wrapS": _CLAMP_TO_EDGE,
+            "wrapT": _CLAMP_TO_EDGE,
+        }
+        fields = {"jpeg": _jpeg(texture), "samplers": [sampler], "textures": [{"source": 0, "sampler": 0}]}
     node: dict[str, Any] = {"mesh": 0}
-    if upright is not None:
-        placed = upright @ Similarity(translation=as_float64(mesh.origin))
-        node["matrix"] = (_GLTF_FROM_PLY @ placed.matrix.numpy()).T.ravel().tolist()
+    if placed is not None:
+        node["matrix"] = placed.matrix.T.flatten().tolist()
     write_glb(
         path,
         {name: torch.from_numpy(values) for name, values in attributes.items()},
-        indices=torch.from_numpy(mesh.triangles.astype(np.uint32).reshape(-1, 1)),
+        indices=torch.from_numpy(triangles.astype(np.uint32).reshape(-1, 1)),
         primitive={"material": 0},
         record={"origin": list(mesh.origin)},
         extensionsUsed=[_UNLIT],
         nodes=[node],
-        materials=[
-            {"pbrMetallicRoughness": {"metallicFactor": 0}, "doubleSided": True, "extensions": {_UNLIT: {}}}
-        ],
+        materials=[{"pbrMetallicRoughness": shading, "doubleSided": True, "extensions": {_UNLIT: {}}}],
+        **fields,
     )

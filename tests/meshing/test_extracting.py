@@ -8,6 +8,7 @@ import torch
 from mottle import Camera, Clip, InputError, MottleError
 from mottle.datasets.demo.lighting import spiral
 from mottle.meshing.extracting import extract_mesh
+from mottle.meshing.holes import open_edges
 from mottle.meshing.settings import MeshSettings
 from mottle.scene.clouds import splats_from_points
 from mottle.scene.gaussians import concatenate
@@ -126,3 +127,12 @@ def test_a_missing_open3d_is_answered_by_its_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "open3d", None)
     with pytest.raises(MottleError, match=r'pip install "mottle\[mesh\]"'):
         mesh_of(ball(count=50))
+
+
+def test_an_underside_that_no_camera_saw_is_closed_only_on_request():
+    above = cameras_all_round(low=0.6)
+    assert len(open_edges(mesh_of(ball(), above).triangles)) > 20
+    for most in (None, 300):
+        mesh = mesh_of(ball(), above, close_holes=True, triangles=most)
+        assert len(open_edges(mesh.triangles)) == 0 and len(mesh.triangles) <= (most or np.inf)
+        assert radii(mesh).max() < 1 + 2 * VOXEL

@@ -46,3 +46,17 @@ def test_a_glb_is_upright_with_linear_colours(tmp_path):
     assert document["asset"]["extras"]["mottle"]["origin"] == list(MESH.origin)
     colors = np.frombuffer(data, "<u2", 16, 28 + length + document["bufferViews"][2]["byteOffset"]) / 65535
     assert colors[12:] == pytest.approx([0.5, 0.5, 0.5, 1], abs=0.004)
+
+
+def test_an_stl_stands_with_z_up_and_has_a_location_only_if_asked(tmp_path):
+    z_up, path = (
+        Similarity.from_euler((90, 0, 0)) @ Similarity(translation=-np.array(MESH.origin)),
+        tmp_path / "a.stl",
+    )
+    assert "Left out" in write_mesh(MESH, path, upright=z_up)[0] and b"Offset" not in path.read_bytes()
+    found = trimesh.load_mesh(path)
+    assert found.bounds == pytest.approx(np.array([[-1.1, -2, 0], [0, 0, 3]]), abs=1e-5)
+    assert found.volume == pytest.approx(1.1) and found.is_watertight
+    write_mesh(MESH, path, upright=z_up, keep_location=True)
+    assert path.read_bytes().startswith(b"Offset: 500000.25 4000000 -3\0")
+    assert trimesh.load_mesh(path).bounds == pytest.approx(np.array([[0, 0, 0], [1.1, 2, 3]]))
