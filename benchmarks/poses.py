@@ -1,36 +1,42 @@
 """Time and accuracy of solving poses, beside pycolmap's default pipeline.
 
 python benchmarks/poses.py capture CAPTURE [--peer] [--device cpu]
-python benchmarks/poses.py flight [--frames 200 2000] [--device cpu]
+python benchmarks/poses.py few CAPTURE [--count 3] [--steps 3 4] [--firsts 0 20] [--device cpu]
+python benchmarks/poses.py flight VIDEO [--frames 200 2000] [--device cpu]
 python benchmarks/poses.py orbit VIDEO [--frames 60 300] [--device cpu]
 
 `capture` solves a folder of photos, or the `images` of a COLMAP capture, whose cameras are then the reference.
-`flight` draws and solves a flight over hills, whose length grows with its frames. `orbit` solves ten seconds around the
-demo island, which are ray-traced into VIDEO unless it exists. Each prints JSON lines.
+`few` solves `count` of its photos, from each of `firsts` and so many `steps` apart. `flight` solves the first frames of
+a flight over hills, and `orbit` ten seconds around the demo island; each draws VIDEO unless it exists.
+All print JSON lines.
 """
 
 import json
 import math
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
 import time
 from collections import defaultdict
+from itertools import islice, product
 from pathlib import Path
 
 import av
 import numpy as np
+import psutil
 import torch
 import tyro
 from scipy.spatial.transform import Rotation
 from torch.nn.functional import grid_sample
 
-from mottle.datasets.colmap.binary import read_images
+from mottle.datasets.colmap.binary import read_cameras, read_images
 from mottle.datasets.demo.island import RADIUS, island
 from mottle.datasets.demo.lighting import Lighting
 from mottle.datasets.demo.tracing import Tracer
 from mottle.datasets.demo.writing import _camera, _photograph
+from mottle.errors import InputError
 from mottle.files import replacing
 from mottle.gpu.devices import choose_device
 from mottle.poses.solving import solve_poses
@@ -57,11 +63,13 @@ def poses_in(model: Path) -> Poses:
 
 def errors(solved: Poses, true: Poses) -> dict[str, float]:
     """Rotations are compared after the best turn, and centres after the best similarity."""
-    if len(names := sorted(solved.keys() & true.keys())) < 3:
+    if len(names := sorted(solved.keys() & true.keys())) < 2:
         return {}
     ours, theirs = (np.linalg.inv([poses[name] for name in names]) for poses in (solved, true))
     turns = Rotation.from_matrix(theirs[:, :3, :3] @ ours[:, :3, :3].mT)
     degrees = np.degrees((turns * turns.mean().inv()).magnitude())
+    if len(names) == 2:
+        return {"degrees": degrees.sum()}
     a, b = (each[:, :3, 3] - each[:, :3, 3].mean(axis=0) for each in (ours, theirs))
     a = Rotation.align_vectors(b, a)[0].apply(a)
     offsets = np.linalg.norm(a * np.sum(a * b) / np.sum(a * a) - b, axis=1)
@@ -86,6 +94,15 @@ def clocks() -> tuple[float, float]:
     return time.perf_counter(), sum(os.times()[:4])  # Windows does not count child processes
 
 
+def peak_host_bytes() -> int:
+    """Of this process so far."""
+    if sys.platform == "win32":
+        return psutil.Process().memory_info().peak_wset
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
 def measure(source: Path, true: Poses, device: str, frames: int | None = None) -> None:
     stages: dict[str, float] = defaultdict(float)
     current, since = "starting", time.perf_counter()
@@ -101,13 +118,16 @@ def measure(source: Path, true: Poses, device: str, frames: int | None = None) -
         start = clocks()
         solution = solve_poses(source, folder, frames=frames, report=report, device=device)
         report("", 0, 0)
+        lenses = read_cameras(Path(folder, "sparse", "0", "cameras.bin")).values()
         show(
             "mottle",
             poses_in(Path(folder, "sparse", "0")),
             true,
             start,
             pictures=solution.total,
+            lenses=[np.round(each.parameters, 4).tolist() for each in lenses][:3],
             gpu_gib=round(torch.cuda.max_memory_allocated() / 2**30, 2) if torch.cuda.is_initialized() else 0,
+            host_gib=round(peak_host_bytes() / 2**30, 2),
             stage_seconds={name: round(seconds, 1) for name, seconds in stages.items()},
             notes=solution.notes,
         )
@@ -126,6 +146,31 @@ def capture(folder: Path, /, peer: bool = False, device: str = "auto") -> None:
             start = clocks()
             subprocess.run([sys.executable, "-P", "-c", PEER, photos, out], check=True, capture_output=True)
             show("pycolmap", poses_in(Path(out)), true, start)
+
+
+def few(
+    folder: Path,
+    /,
+    count: int = 3,
+    steps: tuple[int, ...] = (3, 4),
+    firsts: tuple[int, ...] = (0, 20, 40, 60),
+    device: str = "auto",
+) -> None:
+    true, photos = poses_in(folder / "sparse" / "0"), sorted((folder / "images").iterdir())
+    for step, first in product(steps, firsts):
+        chosen = photos[first::step][:count]
+        turns = Rotation.from_matrix([true[photo.stem][:3, :3] for photo in chosen])
+        apart = np.degrees((turns[1:] * turns[:-1].inv()).magnitude()).round().tolist()
+        with tempfile.TemporaryDirectory() as source, tempfile.TemporaryDirectory() as out:
+            for photo in chosen:
+                shutil.copy(photo, source)
+            start, solved = clocks(), {}
+            try:
+                notes = solve_poses(source, out, device=device).notes
+                solved = poses_in(Path(out, "sparse", "0"))
+            except InputError as error:
+                notes = [str(error)]
+            show("mottle", solved, true, start, first=first, degrees_apart=apart, notes=notes)
 
 
 def flight_pose(frame: int) -> np.ndarray:
@@ -151,8 +196,8 @@ def film_flight(path: Path, frames: int, device: torch.device) -> None:
         grid = points[None, ..., :2] / (4096 * metres)
         return grid_sample(noise, grid, "bicubic", "reflection", align_corners=False)[0, 0]
 
-    with av.open(str(path), "w") as container:
-        stream = container.add_stream("libx264", 3, {"crf": "20", "preset": "superfast"})
+    with replacing(path) as temporary, av.open(str(temporary), "w") as container:
+        stream = container.add_stream("libx264", 3, {"crf": "20", "preset": "superfast", "bf": "0"})
         stream.width, stream.height, stream.thread_type = WIDTH, HEIGHT, "FRAME"
         for frame in range(frames):
             pose = torch.from_numpy(flight_pose(frame)).float().to(device)
@@ -166,12 +211,23 @@ def film_flight(path: Path, frames: int, device: torch.device) -> None:
         container.mux(stream.encode())
 
 
-def flight(frames: tuple[int, ...] = (200, 2000), device: str = "auto") -> None:
-    for count in frames:
+def flight(video: Path, /, frames: tuple[int, ...] = (200, 2000), device: str = "auto") -> None:
+    """The first size is solved twice, as the first solve also loads kernels."""
+    if not video.exists():
+        film_flight(video, max(frames), choose_device(device))
+    for count in (frames[0], *frames):
         with tempfile.TemporaryDirectory() as folder:
-            film_flight(clip := Path(folder, "flight.mp4"), count, choose_device(device))
+            cut(video, clip := Path(folder, "flight.mp4"), count)
             true = {f"flight_{frame:06}": np.linalg.inv(flight_pose(frame)) for frame in range(count)}
             measure(clip, true, device, count)
+
+
+def cut(video: Path, out: Path, frames: int) -> None:
+    with av.open(str(video)) as source, av.open(str(out), "w") as container:
+        stream = container.add_stream_from_template(source.streams.video[0])
+        for packet in islice(source.demux(), frames):
+            packet.stream = stream
+            container.mux(packet)
 
 
 def orbit_camera(frame: int) -> Camera:
@@ -204,4 +260,4 @@ def orbit(video: Path, /, frames: tuple[int, ...] = (60, 300), device: str = "au
 
 
 if __name__ == "__main__":
-    tyro.extras.subcommand_cli_from_dict({"capture": capture, "flight": flight, "orbit": orbit})
+    tyro.extras.subcommand_cli_from_dict({"capture": capture, "few": few, "flight": flight, "orbit": orbit})

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -15,13 +15,17 @@ from mottle.cli.run_options import RunOptions
 from mottle.cli.scenes import open_scene
 from mottle.cli.signals import deferred_stop
 from mottle.cli.training_plan import Plan, plan_training
+from mottle.datasets import decoded
 from mottle.datasets.capture import Capture
+from mottle.datasets.photos import OVERSAMPLING
 from mottle.datasets.reading import read_capture
 from mottle.datasets.recognising import unread_cameras
 from mottle.datasets.solved import OtherPosesError, is_solved, read_record
 from mottle.export.restoring import restore_location
 from mottle.files import write_bytes
 from mottle.formats.names import SCENE_FILE
+from mottle.gpu import devices
+from mottle.training.config.presets import PRESETS
 from mottle.training.distributed import launching
 from mottle.training.distributed.group import Group
 from mottle.training.distributed.ranks import ALONE
@@ -56,7 +60,8 @@ def train_and_report(data: Path | None, out: Path, chosen: Mapping[str, Any], op
         check_folder(
             out, resume=options.resume, overwrite=options.overwrite
         )  # another may just have finished
-        trainer, resumed = _begin(plan, out, options, group)
+        with nullcontext() if plan.capture else decoded.sharing(_decoded_side(plan.settings)):
+            trainer, resumed = _begin(plan, out, options, group)
         del plan  # the trainer has its own copy of the scene
         print(training_report.describe(trainer), flush=True)
         _train(trainer, out, options, resumed, stack)
@@ -84,6 +89,12 @@ def _claimed(out: Path) -> Iterator[None]:
             if is_ours and all(path.name == LOCK_FILE for path in out.iterdir()):
                 (out / LOCK_FILE).unlink(missing_ok=True)
                 out.rmdir()
+
+
+def _decoded_side(settings: TrainSettings) -> int:
+    """The longer side at which training decodes photos that are larger."""
+    effort = PRESETS[devices.choose_device(settings.device).type][settings.preset]
+    return OVERSAMPLING * (settings.max_size or effort.max_size)
 
 
 def _begin(plan: Plan, out: Path, options: RunOptions, group: Group | None) -> tuple[Trainer, bool]:

@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
+from mottle.datasets import decoded
 from mottle.datasets.color.converting import to_srgb
 from mottle.datasets.color.tags import color_space_of
 from mottle.errors import InputError
@@ -169,14 +170,15 @@ def turned_box(box: Box, size: tuple[int, int], exif_orientation: int) -> Box:
     return (top, left, bottom, right) if exif_orientation >= 5 else (left, top, right, bottom)
 
 
-def decode(image: Image.Image, *, turned: bool, managed: bool = True) -> Image.Image:
+def decode(image: Image.Image, *, turned: bool, managed: bool = True, keep: bool = False) -> Image.Image:
     """8-bit RGB, or RGBA if any pixel is not opaque; as stored, or upright if `turned`.
 
     It is converted to sRGB, unless it is not to be `managed`: a mask, say, holds no colours.
+    `keep` saves the next reader the decoding, within `decoded.sharing`.
     """
     space = color_space_of(image) if managed else None
     facing, upright = orientation(image), image.format == "TIFF"
-    image.load()
+    image = decoded.load(image, keep=keep)
     if image.mode.startswith("I"):  # 16-bit grey, which Pillow's conversion would clip
         image = Image.fromarray(np.rint(np.asarray(image).clip(0, 65535) / np.float32(257)).astype(np.uint8))
     alpha = None

@@ -14,7 +14,7 @@ from mottle.datasets.capture import Capture
 from mottle.datasets.finding import natural
 from mottle.datasets.notes import counted, listed
 from mottle.datasets.solved import RECORD_FILE, Record, read_record
-from mottle.datasets.source import Source
+from mottle.datasets.source import SourceFiles
 from mottle.datasets.timing import MAX_TIME, USUAL_RATE, timed
 from mottle.errors import InputError
 
@@ -48,7 +48,7 @@ def as_sequence(capture: Capture) -> Capture:
     return timed(replace(capture, views=[view.at(times[view.photo]) for view in capture.views]), rate=None)
 
 
-def check_unsolved(source: Source) -> None:
+def check_unsolved(source: SourceFiles) -> None:
     """Refuse what `as_sequence` would, before minutes are spent on its poses."""
     photos = sorted((photo.relative_to(source.path).as_posix() for photo in source.photos), key=natural)
     examples = [clip.name for clip in source.clips] + (_firsts(photos, _series) or photos[:1])

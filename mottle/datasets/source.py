@@ -21,7 +21,7 @@ _SAMPLES, _SAMPLE_BYTES = 16, 4096
 
 
 @dataclass(frozen=True)
-class Source:
+class SourceFiles:
     path: Path  # absolute
     photos: list[Path]
     clips: list[Path]
@@ -47,14 +47,14 @@ def fingerprint(files: dict[str, Path]) -> str:
     return digest.hexdigest()
 
 
-def list_source(path: Path, out: Path) -> Source:
+def list_source(path: Path, out: Path) -> SourceFiles:
     """What is in `path`, less what Mottle itself wrote below it. Both paths are absolute."""
     if not path.exists():
         raise InputError(f"{path} does not exist. {_EXPECTED}")
     if not path.is_dir():
         if images.has_image_suffix(path.name):
             raise InputError(f"{path} is one photo, and poses need several. Give its folder, {path.parent}.")
-        return Source(path, [], [path], _masks_beside(path), [])
+        return SourceFiles(path, [], [path], _masks_beside(path), [])
     if out == path:
         raise InputError(f"{out} is the source, which is never written to. Choose another folder for --out.")
 
@@ -80,7 +80,7 @@ def list_source(path: Path, out: Path) -> Source:
         and file.is_file()
     }
     beside = _masks_beside(path) if path.name.lower().startswith("images") else {}
-    return Source(
+    return SourceFiles(
         path,
         _without_copies(photos),
         clips,

@@ -24,11 +24,14 @@ class SolverKernels(Protocol):
     def each(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
         """As `map`, on as many threads as suit the device."""
 
+    def batch_size(self, pixels: int) -> int:
+        """How many pictures of that many pixels to search for keypoints at once."""
+
     def blur(self, source: Tensor, taps: Tensor, out: Tensor) -> None:
-        """Convolve [H, W] across and down with an odd number of `taps`, repeating the edge."""
+        """Convolve [B, H, W] across and down with an odd number of `taps`, repeating the edge."""
 
     def extrema(self, levels: Tensor, least: Tensor) -> Tensor:
-        """[K, 4] x, y, level and contrast of the extrema among the differences of `levels` [LEVELS, H, W].
+        """[K, 5] x, y, level, contrast and picture of the extrema among the differences of `levels` [LEVELS, B, H, W].
 
         They are interpolated, have a contrast of at least `least` [1], and come in any order.
         """

@@ -27,7 +27,7 @@ def describe(image: Image.Image, name: str, path: str) -> SourceImage:
         path,
         width,
         height,
-        lens="|".join(str(tags.get(tag, "")) for tag in (*lens, _Tag.DigitalZoomRatio)),
+        lens="|".join(str(tags.get(tag, "")) for tag in (*lens, _Tag.DigitalZoomRatio)).rstrip("|"),
         focal=_focal(tags, width, height),
         gps=gps_of(image),
     )

@@ -1,4 +1,4 @@
-"""Makes a solved model fit to keep: its sure points, a handy scale, and a place on Earth."""
+"""Makes a solved model fit to keep: its sure points, plain lenses, a handy scale, and a place on Earth."""
 
 from dataclasses import replace
 
@@ -8,10 +8,12 @@ import torch
 from mottle.datasets.notes import counted
 from mottle.poses.gps import align, local_places
 from mottle.poses.job import SolveSummary, SourceImage
+from mottle.poses.lenses import LensKind
 from mottle.poses.model import Reconstruction
 from mottle.poses.vectors import summed
 
 MAX_ERROR = 2.5  # working pixels
+SLIGHT = 0.3  # working pixels of distortion at a corner, of which the focal length then takes up half
 FEW_POINTS = 1000  # in a picture
 SPREAD = 4.0  # the cameras' mean distance from their middle, where nothing gives a scale; about as in COLMAP
 
@@ -23,6 +25,17 @@ def sure_points(model: Reconstruction) -> Reconstruction:
     poor = summed(confirmed.long(), model.pictures, len(model.placed)) < FEW_POINTS
     needed = summed(poor[model.pictures].long(), model.point_of, len(model.points)) > 0
     return model.where(confirmed | needed[model.point_of])
+
+
+def plain_lenses(model: Reconstruction) -> Reconstruction:
+    """Without any distortion that is too slight to be worth the blur of resampling the photos."""
+    lenses = model.lenses
+    f, k1, k2 = lenses.parameters.T[:3]
+    corners = lenses.sizes.norm(dim=1) / 2
+    r2 = (corners / f).square()
+    slight = (lenses.kinds == LensKind.PERSPECTIVE) & (corners * r2 * (k1.abs() + k2.abs() * r2) < SLIGHT)
+    focals = f * (1 + r2 * (k1 / 2 + k2 * r2 / 3))  # about the best fit over the picture
+    return replace(model, lenses=lenses.changed(slight, LensKind.PERSPECTIVE, focals[slight]))
 
 
 def centred(model: Reconstruction) -> Reconstruction:

@@ -1,6 +1,5 @@
 """Makes pictures of a source: photos stay where they are if they can, and frames are saved as JPEG."""
 
-import os
 import shutil
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -12,15 +11,13 @@ from PIL import Image
 from mottle.datasets import images
 from mottle.datasets.finding import folded
 from mottle.datasets.notes import counted, listed
-from mottle.datasets.source import MIN_PICTURES, Source
+from mottle.datasets.source import MIN_PICTURES, SourceFiles
 from mottle.errors import InputError
 from mottle.poses.exif import describe
 from mottle.poses.job import MAX_PICTURES, Report, SourceImage
 from mottle.poses.masking import find_masks, save_mask
-from mottle.poses.threads import in_threads
+from mottle.poses.threads import THREADS, in_threads
 from mottle.poses.video import VideoClip, read_clip, share_frames, sharp_frames
-
-THREADS = min(os.cpu_count() or 1, 6)  # that decode and encode; each holds up to three whole photos
 
 
 class _Store:
@@ -53,7 +50,7 @@ class _Store:
 
 
 def gather(
-    source: Source, folder: Path, frames: int | None, report: Report, notes: list[str]
+    source: SourceFiles, folder: Path, frames: int | None, report: Report, notes: list[str]
 ) -> list[SourceImage]:
     """`folder` is made only if some picture is not a file of the source, and then gets them all.
 
@@ -93,7 +90,7 @@ def gather(
     return pictures
 
 
-def _check_count(source: Source, count: int) -> None:
+def _check_count(source: SourceFiles, count: int) -> None:
     if count > MAX_PICTURES:
         raise InputError(
             f"{source.path} gives {count:,} pictures, and Mottle solves at most {MAX_PICTURES:,}. "
@@ -101,7 +98,7 @@ def _check_count(source: Source, count: int) -> None:
         )
 
 
-def _read_headers(source: Source, failures: dict[str, InputError]) -> tuple[list[SourceImage], set[str]]:
+def _read_headers(source: SourceFiles, failures: dict[str, InputError]) -> tuple[list[SourceImage], set[str]]:
     photos, to_convert = [], set()
     for path in source.photos:
         name = path.relative_to(source.path).as_posix()
@@ -122,7 +119,7 @@ def _needs_converting(image: Image.Image) -> bool:
     return image.format == "HEIF" or not (orientation == 1 or evident)
 
 
-def _read_clips(source: Source, failures: dict[str, InputError]) -> list[VideoClip]:
+def _read_clips(source: SourceFiles, failures: dict[str, InputError]) -> list[VideoClip]:
     clips = []
     for path in source.clips:
         try:

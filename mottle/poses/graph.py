@@ -49,6 +49,10 @@ class ViewGraph:
         self.lenses = recognise_lenses(
             backend, features, self.lenses, self.candidates, _KINDS[job.lens], job.seed
         )
+        # Photos that name no lens, and share one only for being of one size.
+        nameless = torch.tensor([not picture.lens for picture in job.pictures], device=backend.device)
+        shared = (self.lenses.of_picture.bincount() > 1) & (self.lenses.kinds == LensKind.PERSPECTIVE)
+        self.maybe_own_lens = nameless & shared[self.lenses.of_picture]
         self.verified, self.fundamentals = self._verified(self.candidates)
         self.extend(strengthening_pairs(self.alike, self.linked), "strengthening weak links")
         self.extend(bridging_pairs(self.alike, list(self.linked), self.tried), "joining groups")

@@ -20,7 +20,7 @@ class SourceImage:
     path: str
     width: int  # when upright
     height: int
-    lens: str  # pictures with the same lens and size share one calibration
+    lens: str  # pictures with the same lens and size share one calibration; empty if the file names none
     focal: float | None = None  # in pixels, where the file says
     gps: tuple[float, float, float | None] | None = None  # degrees north, degrees east, metres
     clip: int | None = None  # the frames of a clip are consecutive and in order

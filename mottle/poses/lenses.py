@@ -45,6 +45,14 @@ class Lenses:
             stated[lens] = math.nan
         return replace(self, kinds=kinds, parameters=parameters, stated=stated)
 
+    def separated(self, pictures: Tensor) -> "Lenses":
+        """With a lens of its own for each of the `pictures` [N], which starts as a copy."""
+        own = len(self.kinds) + torch.arange(len(pictures), device=pictures.device)
+        names, of_picture = own.where(pictures, self.of_picture).unique(return_inverse=True)
+        sources = torch.empty_like(names).scatter_(0, of_picture, self.of_picture)
+        columns = self.kinds, self.sizes, self.parameters, self.stated
+        return Lenses(of_picture, *(column[sources] for column in columns))
+
     def rays(self, pixels: Tensor, pictures: Tensor) -> Tensor:
         """float64 [K, 3] unit rays through `pixels` [K, 2] of `pictures` [K]."""
         lens = self.of_picture[pictures]

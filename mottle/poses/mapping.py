@@ -65,7 +65,7 @@ class Mapper:
         for name, model in self._attempts():
             if model.size < max(2, best.merit()[0] if best else 0):
                 continue
-            model = refine(self.backend, model, self.graph.candidates, self.report)
+            model = refine(self.backend, model, self.graph.candidates, self.graph.maybe_own_lens, self.report)
             candidate = Candidate(model, judge(model, self.graph.verified), name)
             if best is None or candidate.merit() > best.merit(CLEARLY_BETTER):
                 best = candidate
@@ -81,13 +81,7 @@ class Mapper:
         graph, count = self.graph, len(self.graph.features.counts)
         lenses = graph.lenses
         if count >= GLOBAL_FROM:
-            self.report("placing cameras", 0, count)
-            lenses = calibrated(self.colmap, graph, self.seed)
-            model = self._globally(lenses, graph.verified)
-            # Pairs tell focal lengths poorly, and wrong ones bend the start. Adjusting it has found better ones.
-            if (model.lenses.focals / lenses.focals).log().abs().median() > FOCAL_SLIP:
-                model = self._globally(model.lenses, graph.verified)
-            self.report("placing cameras", model.size, count)
+            model = self._calibrating(lenses, "placing cameras")
             lenses = model.lenses
             yield "global", self._completed(model, "placing the rest")
 
@@ -101,6 +95,10 @@ class Mapper:
                         self._globally(lenses, graph.verified.of_pairs(near)), "placing the rest"
                     ),
                 )
+            if graph.maybe_own_lens.any():
+                own = graph.lenses.separated(graph.maybe_own_lens)
+                model = self._calibrating(own, "trying a lens for each photo")
+                yield "global", self._completed(model, "placing the rest")
         if count > ONE_BY_ONE_UP_TO:
             return
         for model in self._initial_models(lenses, INITIAL_PAIRS):
@@ -119,6 +117,17 @@ class Mapper:
                 "COLMAP",
                 self._completed(self._adjusted(model, 2 * MAX_ERROR, graph.verified), "placing the rest"),
             )
+
+    def _calibrating(self, guessed: Lenses, stage: str) -> Reconstruction:
+        graph, count = self.graph, len(guessed.of_picture)
+        self.report(stage, 0, count)
+        lenses = calibrated(self.colmap, graph, guessed, self.seed)
+        model = self._globally(lenses, graph.verified)
+        # Pairs tell focal lengths poorly, and wrong ones bend the start. Adjusting it has found better ones.
+        if (model.lenses.focals / lenses.focals).log().abs().median() > FOCAL_SLIP:
+            model = self._globally(model.lenses, graph.verified)
+        self.report(stage, model.size, count)
+        return model
 
     def _globally(self, lenses: Lenses, matches: Matches) -> Reconstruction:
         model = start_globally(self.backend, self.colmap, self.graph.features, lenses, matches, self.seed)

@@ -80,7 +80,7 @@ def _reconstruct(
     if best is None or best.model.size < least:
         return outcome
     model, verdict, outcome.mapper = best
-    model = finishing.sure_points(model)
+    model = finishing.sure_points(finishing.plain_lenses(model))
     if not len(model.points):
         return outcome
 

@@ -1,5 +1,9 @@
 """The last adjustments of a model whose cameras are all about right."""
 
+from dataclasses import replace
+
+from torch import Tensor
+
 from mottle.poses.adjusting import adjust
 from mottle.poses.backend import SolverKernels
 from mottle.poses.checking import MAX_ERROR
@@ -13,15 +17,21 @@ SETTLED = 0.005  # of the observations; a round that gains fewer is the last
 POINTS_PER_PAIR = 100  # more make a step slower, and hardly better
 ALL_UP_TO = 200_000  # observations, which the last adjustment takes without thinning
 EXACT = 0.4  # working pixels
-RICHER_LENS_GAIN = 0.025  # of the loss
+RICHER_LENS_GAIN, OWN_LENSES_GAIN = 0.025, 0.1  # of the loss
+OWN_LENSES_FROM = 4  # pictures; fewer do not fix a focal length each
 
 
-def refine(backend: SolverKernels, model: Reconstruction, matches: Matches, report: Report) -> Reconstruction:
+def refine(
+    backend: SolverKernels, model: Reconstruction, matches: Matches, maybe_own_lens: Tensor, report: Report
+) -> Reconstruction:
+    """The pictures that have `maybe_own_lens` [N] are each given one, if that explains much."""
     model = triangulate(model, matches, MAX_ERROR)
     for done in range(ROUNDS):
         report("refining", done, ROUNDS + 1)
         before = len(model.seen)
         model = adjust(backend, thinned(model, matches, POINTS_PER_PAIR), scale=1.0, steps=25, tolerance=3e-4)
+        if done == 0 and model.size >= OWN_LENSES_FROM:
+            model = _with_own_lenses(backend, model, maybe_own_lens)
         model = triangulate(model, matches, MAX_ERROR)
         if len(model.seen) < (1 + SETTLED) * before:
             break
@@ -35,6 +45,14 @@ def refine(backend: SolverKernels, model: Reconstruction, matches: Matches, repo
     model = richer if _loss(richer) < (1 - RICHER_LENS_GAIN) * _loss(model) else model
     report("refining", ROUNDS + 1, ROUNDS + 1)
     return triangulate(model, matches, MAX_ERROR)
+
+
+def _with_own_lenses(backend: SolverKernels, model: Reconstruction, pictures: Tensor) -> Reconstruction:
+    lenses = model.lenses.separated(pictures)
+    if len(lenses.kinds) == len(model.lenses.kinds):
+        return model
+    own = adjust(backend, replace(model, lenses=lenses), scale=1.0, steps=25, tolerance=OWN_LENSES_GAIN / 10)
+    return own if _loss(own) < (1 - OWN_LENSES_GAIN) * _loss(model) else model
 
 
 def _loss(model: Reconstruction) -> float:

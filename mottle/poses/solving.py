@@ -8,7 +8,7 @@ from mottle.datasets.masks import MaskUse
 from mottle.datasets.notes import counted
 from mottle.datasets.sequence import check_unsolved
 from mottle.datasets.solved import OtherPosesError, Record, is_whole, read_record
-from mottle.datasets.source import MIN_PICTURES, Source, fingerprint, list_source
+from mottle.datasets.source import MIN_PICTURES, SourceFiles, fingerprint, list_source
 from mottle.errors import InputError
 from mottle.files import is_run, user_path
 from mottle.poses import advice
@@ -104,7 +104,7 @@ def solve_poses(
     return Solution(out, record.registered, record.total, record.notes, reused)
 
 
-def _reusable(out: Path, wanted: Record, source: Source, overwrite: bool) -> Record | None:
+def _reusable(out: Path, wanted: Record, source: SourceFiles, overwrite: bool) -> Record | None:
     """The record in `out` if its poses are the wanted ones, or None if they may be solved into it."""
     found = read_record(out)
     if source.path.is_relative_to(out.resolve()):
@@ -129,7 +129,7 @@ def _reusable(out: Path, wanted: Record, source: Source, overwrite: bool) -> Rec
     return None
 
 
-def _difference(out: Path, found: Record, wanted: Record, source: Source) -> str | None:
+def _difference(out: Path, found: Record, wanted: Record, source: SourceFiles) -> str | None:
     if found.fingerprint != wanted.fingerprint:
         return f"of {found.source}" + " as it was before it changed" * (found.source == wanted.source)
     if (found.frames, found.seed) != (wanted.frames, wanted.seed):
@@ -145,7 +145,9 @@ def _difference(out: Path, found: Record, wanted: Record, source: Source) -> str
     return None
 
 
-def _solve(source: Source, work: Path, wanted: Record, job: Job, masks: MaskUse, report: Report) -> Record:
+def _solve(
+    source: SourceFiles, work: Path, wanted: Record, job: Job, masks: MaskUse, report: Report
+) -> Record:
     notes: list[str] = []
     pictures = as_used(gather(source, work / "images", wanted.frames, report, notes), masks)
     if masked := sum(picture.mask is not None for picture in pictures):

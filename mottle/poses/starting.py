@@ -41,10 +41,9 @@ def camera_models(lenses: Lenses) -> list[CameraModel]:
     return models
 
 
-def calibrated(colmap: Colmap, graph: ViewGraph, seed: int) -> Lenses:
-    """The graph's lenses, with the focal lengths that were guessed found from the fundamental matrices. Roughly."""
-    lenses, matches = graph.lenses, graph.verified
-    flat = lenses.kinds == LensKind.PERSPECTIVE
+def calibrated(colmap: Colmap, graph: ViewGraph, lenses: Lenses, seed: int) -> Lenses:
+    """The graph's `lenses`, or separated ones, with their guessed focal lengths found roughly from its pairs."""
+    matches, flat = graph.verified, lenses.kinds == LensKind.PERSPECTIVE
     if not (guessed := flat & lenses.stated.isnan()).any():
         return lenses
     wanted = flat[lenses.of_picture[matches.pairs]].all(1)[matches.pair_of]

@@ -1,11 +1,14 @@
 """Spreads work over threads."""
 
+import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 import torch
+
+THREADS = min(os.cpu_count() or 1, 6)  # that convert and encode; each holds up to three whole pictures
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

@@ -35,9 +35,26 @@ def epipolar_errors(model: Reconstruction, matches: Matches) -> Tensor:
 
 def components(edges: Tensor, count: int) -> Tensor:
     """[count] a label for each node of the graph with `edges` [E, 2], equal where they are connected."""
-    first, second = edges.int().T.cpu().numpy()
+    if edges.device.type != "cpu":
+        return components_by_hooking(edges, count)
+    first, second = edges.int().T.numpy()
     graph = coo_array((np.ones(len(first), bool), (first, second)), shape=(count, count))
-    return torch.from_numpy(connected_components(graph, directed=False)[1]).to(edges.device).long()
+    return torch.from_numpy(connected_components(graph, directed=False)[1]).long()
+
+
+def components_by_hooking(edges: Tensor, count: int) -> Tensor:
+    """The same labels in parallel rounds, each of which hangs every tree's root under its lowest neighbour."""
+    nodes = torch.arange(count, device=edges.device)
+    roots, (low, high) = nodes.clone(), edges.T
+    while len(low):
+        low, high = low.minimum(high), low.maximum(high)
+        roots.scatter_reduce_(0, high, low, "amin")
+        while not torch.equal(roots, above := roots[roots]):
+            roots = above[above]
+        low, high = roots[low], roots[high]
+        apart = (low != high).nonzero()[:, 0]
+        low, high = low[apart], high[apart]
+    return ((roots == nodes).cumsum(0) - 1)[roots]
 
 
 def tracks(edges: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor]:

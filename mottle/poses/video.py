@@ -11,6 +11,7 @@ from av.video.reformatter import VideoReformatter
 from PIL import Image
 
 from mottle.datasets.video.files import Still, opened, read_index
+from mottle.poses.threads import THREADS, in_threads
 
 FRAMES_PER_SECOND = 3
 MOVING_FRAMES_PER_SECOND = 10  # of a moving scene, where each frame is also a sample of the motion
@@ -67,6 +68,10 @@ def stretches(times: np.ndarray, count: int) -> np.ndarray:
 
 def sharp_frames(clip: VideoClip, count: int) -> Iterator[PickedFrame]:
     """The sharpest frame of each of `count` stretches; fewer if the clip is damaged."""
+    return in_threads(_developed, _sharpest(clip, count), THREADS)
+
+
+def _sharpest(clip: VideoClip, count: int) -> Iterator[tuple[int, Still]]:
     cuts = stretches(clip.times, count)
     shrinker = VideoReformatter()  # kept, since each new one sets up its own scaler
     best: tuple[float, int, av.VideoFrame] | None = None
@@ -76,15 +81,15 @@ def sharp_frames(clip: VideoClip, count: int) -> Iterator[PickedFrame]:
         for index, frame in _decoded(container, stream, clip):
             if index >= end:
                 if best:
-                    yield _developed(*best[1:], aspect)
+                    yield best[1], Still(best[2], aspect)
                 stretch = min(int(np.searchsorted(cuts, index, side="right")), count)
                 start, end, best = cuts[stretch - 1], cuts[stretch], None
             off_centre = (2 * index + 1 - start - end) / (end - start)
-            score = _sharpness(frame, shrinker) * (1 - CENTRE_PULL * off_centre**2)
+            score = _sharpness(frame, shrinker) * (1 - CENTRE_PULL * off_centre**2) if end > start + 1 else 0
             if best is None or score > best[0]:
                 best = score, index, frame
         if best:
-            yield _developed(*best[1:], aspect)
+            yield best[1], Still(best[2], aspect)
 
 
 def _decoded(
@@ -114,6 +119,6 @@ def _sharpness(frame: av.VideoFrame, shrinker: VideoReformatter) -> float:
     return float(np.sqrt(across * down))
 
 
-def _developed(index: int, frame: av.VideoFrame, aspect: float) -> PickedFrame:
-    still = Still(frame, aspect)
+def _developed(picked: tuple[int, Still]) -> PickedFrame:
+    index, still = picked
     return PickedFrame(index, still.picture(), still.is_hdr)

@@ -2,6 +2,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
+from PIL import ImageFile
 
 from mottle.cli.main import main
 from mottle.datasets.reading import read_capture
@@ -45,3 +46,18 @@ def test_train_solves_on_its_own_device_and_with_its_masks(shell, monkeypatch):
     monkeypatch.setattr("mottle.poses.solving.solve_poses", solve)
     room.write_photos(Path("photos"), room.walk(3))
     assert "on cpu with inverted" in shell("train photos --out run --device cpu --masks inverted")[2]
+
+
+@pytest.mark.skipif(find_spec("pycolmap") is None, reason="needs pycolmap")
+def test_solving_and_training_decode_a_photo_once(shell, monkeypatch):
+    def begun(*_):
+        assert sorted(Path(name).name for name in seen) == ["000.jpg", "001.jpg", "002.jpg"]
+        raise InputError("begun")
+
+    room.write_photos(Path("photos"), room.walk(3))
+    seen, prepare = [], ImageFile.ImageFile.load_prepare
+    monkeypatch.setattr(
+        ImageFile.ImageFile, "load_prepare", lambda self: seen.append(self.filename) or prepare(self)
+    )
+    monkeypatch.setattr("mottle.cli.training_run._train", begun)
+    assert "begun" in shell("train photos --out run --device cpu --max-gaussians 60")[2]

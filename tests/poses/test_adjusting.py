@@ -10,6 +10,7 @@ from mottle.datasets.colmap.records import CameraRecord
 from mottle.poses import schur
 from mottle.poses.adjusting import adjust
 from mottle.poses.cuda.backend import CudaKernels
+from mottle.poses.finishing import plain_lenses
 from mottle.poses.lenses import Lenses, LensKind
 from mottle.poses.starting import camera_models
 from mottle.poses.triangulating import triangulate
@@ -99,3 +100,12 @@ def test_a_stated_focal_length_holds_only_where_the_geometry_cannot_fix_it():
     for poses, expected in ((sliding, 1.1), (POSES, 1.0)):
         model = adjust(worlds.BACKEND, disturbed(0.3, poses, stated=1.1 * worlds.FOCAL), scale=1.0, steps=50)
         assert float(model.lenses.focals[0]) == pytest.approx(expected * worlds.FOCAL, rel=0.015)
+
+
+@pytest.mark.parametrize(("k1", "dropped"), [(0.0008, True), (-0.0008, True), (0.002, False)])
+def test_a_distortion_is_dropped_only_if_no_pixel_moves_by_over_a_sixth(k1, dropped):
+    model = disturbed(0)
+    model.lenses.parameters[0, 1] = k1
+    plain, pixels, pictures = plain_lenses(model).lenses, model.features.pixels, model.features.pictures
+    assert float(plain.parameters[0, 1]) == (0 if dropped else k1)
+    assert plain.residuals(model.lenses.rays(pixels, pictures).T, pixels, pictures).abs().max() < 1 / 6

@@ -11,8 +11,9 @@ from mottle.poses.job import SourceImage
 from tests.poses import room, worlds
 
 
-@pytest.mark.parametrize("inverted", [False, True])
-def test_masked_pixels_give_no_features_and_change_none(tmp_path, inverted):
+@pytest.mark.parametrize(("inverted", "batch"), [(False, 1), (True, 1), (False, 8)])
+def test_masked_pixels_give_no_features_and_change_none(tmp_path, monkeypatch, inverted, batch):
+    monkeypatch.setattr(worlds.BACKEND, "batch_size", lambda _: batch)
     photo, hidden = room.photograph(room.pose(0, 0)), (60, 40, 160, 150)
     mask = Image.new("L", photo.size, 255 * (not inverted))
     mask.paste(255 * inverted, hidden)

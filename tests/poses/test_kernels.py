@@ -11,6 +11,7 @@ from scipy.spatial.transform import Rotation
 from mottle.poses.cpu.backend import CpuKernels
 from mottle.poses.cuda.backend import CudaKernels
 from mottle.poses.sift import find_keypoints
+from mottle.poses.triangulating import components, components_by_hooking
 from tests.poses import room
 
 TWIN = CpuKernels()
@@ -26,11 +27,9 @@ def on(backend, method, *arguments):
     return getattr(backend, method)(*moved).cpu()
 
 
-def keypoints(backend, grey, limit=200, clearance=None):
-    grey, clearance = (
-        each if each is None else each.float().to(backend.device) for each in (grey, clearance)
-    )
-    return [each.cpu() for each in find_keypoints(backend, grey.contiguous(), limit, clearance)]
+def keypoints(backend, grey, limit=200):
+    grey = grey.float().to(backend.device)
+    return [each.cpu() for each in find_keypoints(backend, grey[None].contiguous(), limit)[1:]]
 
 
 def texture():
@@ -38,10 +37,10 @@ def texture():
 
 
 def test_a_blur_is_scipys(backend):
-    picture, taps = torch.rand(9, 140), torch.softmax(torch.rand(21), 0)
+    picture, taps = torch.rand(2, 9, 140), torch.softmax(torch.rand(21), 0)
     out = torch.full_like(picture, math.nan, device=backend.device)
     backend.blur(picture.to(backend.device), taps.to(backend.device), out)
-    expected = ndimage.correlate(picture.numpy(), torch.outer(taps, taps).numpy(), mode="nearest")
+    expected = ndimage.correlate(picture.numpy(), torch.outer(taps, taps)[None].numpy(), mode="nearest")
     assert out.cpu().numpy() == pytest.approx(expected, abs=1e-5)
 
 
@@ -60,6 +59,17 @@ def test_a_turned_picture_has_the_same_keypoints(backend):
     nearest = torch.cdist(descriptors.float(), others.float()).argmin(1)
     expected = torch.stack([frames[:, 1], texture().shape[1] - frames[:, 0]], 1)
     assert len(frames) > 50 and ((turned[nearest, :2] - expected).norm(dim=1) < 0.1).float().mean() > 0.9
+
+
+def test_a_batch_has_the_keypoints_of_each_of_its_pictures(backend):
+    """The first has enough without being doubled, the second has none, and the third is short of them."""
+    rich, poor = texture().float()[:64], texture().float()[-64:] * (torch.arange(65) < 20)
+    batch = torch.stack([rich, torch.zeros_like(rich), poor])
+    owners, *columns = (each.cpu() for each in find_keypoints(backend, batch.to(backend.device), 20))
+    assert owners.bincount().tolist()[:2] == [20, 0] and (owners == 2).sum() > 5
+    for index, picture in enumerate(batch):
+        for column, alone in zip(columns, keypoints(backend, picture, 20), strict=True):
+            assert column[owners == index].numpy() == pytest.approx(alone.numpy(), abs=1e-3)
 
 
 def test_keypoints_are_those_of_the_twin(cuda_engine):
@@ -117,3 +127,9 @@ def test_sums_of_products_are_torchs(backend, shape):
     sums = on(backend, "sum_products", blocks, first.int(), second.int(), torch.tensor([0, 7, 7, 50]))
     expected = [part.sum(0) for part in (blocks[first] @ blocks[second].mT).split([7, 0, 43])]
     assert sums.numpy() == pytest.approx(torch.stack(expected).numpy(), abs=1e-12)
+
+
+@pytest.mark.parametrize("count", [0, 300, 900, 3000])
+def test_components_are_scipys(engine, count):
+    edges = torch.randint(1000, (count, 2), generator=torch.Generator().manual_seed(0))
+    assert torch.equal(components_by_hooking(edges.to(engine.device), 1000).cpu(), components(edges, 1000))

@@ -58,10 +58,13 @@ def test_flat_ground_is_no_obstacle(colmap):
     )
 
 
-def test_each_tourist_has_a_lens(colmap):
-    focals = np.linspace(500, 1000, 8)[[3, 7, 0, 5, 1, 6, 2, 4]]
-    model = solved(colmap, worlds.graph_of(*worlds.relief(600, depth=0.6), POSES, focals=focals)).model
+@pytest.mark.parametrize(("longest", "named"), [(1000, True), (1000, False), (650, False), (500, False)])
+def test_each_tourist_has_a_lens_even_if_the_photos_do_not_say_so(colmap, longest, named):
+    focals = np.linspace(500, longest, 8)[[3, 7, 0, 5, 1, 6, 2, 4]]
+    graph = worlds.graph_of(*worlds.relief(600, depth=0.6), POSES, focals=focals, named=named)
+    model = solved(colmap, graph).model
     assert model.lenses.focals.numpy() == pytest.approx(focals, rel=0.03)
+    assert len(model.lenses.kinds) == len(set(focals))
 
 
 @pytest.mark.parametrize("count", [2, 3])

@@ -41,7 +41,7 @@ def relief(count, half_width=1.5, depth=0.4, seed=0):
     )
 
 
-def graph_of(points, looks, poses, *, focals=FOCAL, stated=None, noise=0.3, fixed=0, clip=None):
+def graph_of(points, looks, poses, *, focals=FOCAL, stated=None, noise=0.3, fixed=0, clip=None, named=True):
     """The view graph of photos from `poses`. `fixed` further features stay put in all of them."""
     random, frames, descriptors = np.random.default_rng(1), [], []
     marks = np.column_stack([random.uniform(0, (WIDTH, 100), (fixed, 2)), np.full(fixed, 3), np.zeros(fixed)])
@@ -73,7 +73,8 @@ def graph_of(points, looks, poses, *, focals=FOCAL, stated=None, noise=0.3, fixe
         [],
     )
     pictures = [
-        SourceImage(str(n), "", WIDTH, HEIGHT, str(f), focal=stated, clip=clip) for n, f in enumerate(focals)
+        SourceImage(str(n), "", WIDTH, HEIGHT, str(f) * named, focal=stated, clip=clip)
+        for n, f in enumerate(focals)
     ]
     return ViewGraph(BACKEND, Job(pictures, 0), features, quiet)
 

@@ -30,17 +30,22 @@ class CpuKernels:
         spans = enumerate(pairwise(starts.tolist()))
         deque(self.each(lambda span: function(span[0], *span[1]), spans), 0)
 
+    def batch_size(self, pixels: int) -> int:
+        return 1
+
     def blur(self, source: Tensor, taps: Tensor, out: Tensor) -> None:
-        sift.blur(
-            source.numpy(), taps.numpy(), np.empty(source.shape[1] + len(taps), np.float32), out.numpy()
-        )
+        line = np.empty(source.shape[2] + len(taps), np.float32)
+        for picture, blurred in zip(source.numpy(), out.numpy(), strict=True):
+            sift.blur(picture, taps.numpy(), line, blurred)
 
     def extrema(self, levels: Tensor, least: Tensor) -> Tensor:
-        differences, flags = np.diff(levels.numpy(), axis=0), np.empty(levels.shape[2], np.uint8)
-        found = torch.empty(levels[0].numel() // 64 + 1, 4)
-        while (count := sift.extrema(differences, float(least), flags, found.numpy())) > len(found):
-            found = torch.empty(count, 4)
-        return found[:count]
+        parts, flags = [], np.empty(levels.shape[3], np.uint8)
+        for picture, own in enumerate(levels.unbind(1)):
+            differences, found = np.diff(own.numpy(), axis=0), torch.empty(own[0].numel() // 64 + 1, 4)
+            while (count := sift.extrema(differences, float(least), flags, found.numpy())) > len(found):
+                found = torch.empty(count, 4)
+            parts.append(torch.nn.functional.pad(found[:count], (0, 1), value=picture))
+        return torch.cat(parts)
 
     def directions(self, pyramid: Tensor, planes: Tensor, points: Tensor) -> Tensor:
         out = torch.zeros(len(points), DIRECTIONS)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from mottle.gpu.launcher import Grid, Kernel, Launcher, blocks_for
+from mottle.gpu.memory import free_bytes
 from mottle.gpu.source import Source
 from mottle.poses.backend import BORDER, DIRECTIONS, LEVELS, MAX_CURVATURE_RATIO, SUPPORT_REACH
 from mottle.poses.threads import Item, Result
@@ -22,6 +23,9 @@ SIFT = Source.of(
 MATCHING = Source.of("poses/cuda/matching.cu", kThreads=THREADS, kReach=SUPPORT_REACH)
 PRODUCTS = Source.of("poses/cuda/products.cu")
 _PIXELS_PER_EXTREMUM = 64  # room that is tried first; noise has one in about 150
+# One picture at a time, the GPU would wait for its launches.
+_BATCH_PIXELS, _MOST_PICTURES = 12_000_000, 64
+_BYTES_PER_PIXEL = 400  # about twice what a pyramid and its temporaries take
 
 
 class CudaKernels:
@@ -29,6 +33,10 @@ class CudaKernels:
 
     def __init__(self, launcher: Launcher) -> None:
         self._launcher, self.device = launcher, launcher.device
+
+    def batch_size(self, pixels: int) -> int:
+        room = min(_BATCH_PIXELS, free_bytes(self.device) // _BYTES_PER_PIXEL)
+        return max(1, min(room // pixels, _MOST_PICTURES))
 
     def _launch(self, source: Source, name: str, grid: Grid, *arguments: Any) -> None:
         assert all(each.is_contiguous() for each in arguments if isinstance(each, Tensor)), name
@@ -38,18 +46,20 @@ class CudaKernels:
         return map(function, items)
 
     def blur(self, source: Tensor, taps: Tensor, out: Tensor) -> None:
-        height, width = source.shape
-        grid, across = (blocks_for(width, THREADS), height, 1), torch.empty_like(source)
+        pictures, height, width = source.shape
+        grid, across = (blocks_for(width, THREADS), height, pictures), torch.empty_like(source)
         self._launch(SIFT, "blur", grid, source, width, height, 0, taps, len(taps) // 2, across)
         self._launch(SIFT, "blur", grid, across, width, height, 1, taps, len(taps) // 2, out)
 
     def extrema(self, levels: Tensor, least: Tensor) -> Tensor:
-        _, height, width = levels.shape
-        grid = blocks_for(width - 2 * BORDER, THREADS), height - 2 * BORDER, LEVELS - 3
-        capacity = width * height // _PIXELS_PER_EXTREMUM + 1
+        _, pictures, height, width = levels.shape
+        grid = blocks_for(width - 2 * BORDER, THREADS), height - 2 * BORDER, pictures * (LEVELS - 3)
+        capacity = pictures * width * height // _PIXELS_PER_EXTREMUM + 1
         while True:
-            found, counter = levels.new_empty(capacity, 4), levels.new_zeros(1, dtype=torch.int32)
-            self._launch(SIFT, "extrema", grid, levels, width, height, least, capacity, counter, found)
+            found, counter = levels.new_empty(capacity, 5), levels.new_zeros(1, dtype=torch.int32)
+            self._launch(
+                SIFT, "extrema", grid, levels, width, height, pictures, least, capacity, counter, found
+            )
             if (count := int(counter)) <= capacity:
                 return found[:count]
             capacity = count

@@ -3,11 +3,12 @@
 
 constexpr float kTurn = 6.283185307f;
 
-// One direction of a separable blur.
+// One direction of a separable blur. The grid's depth is the batch of pictures.
 extern "C" __global__ void blur(const float* source, int width, int height, int down, const float* taps,
                                 int radius, float* out) {
   int x = blockIdx.x * kThreads + threadIdx.x, y = blockIdx.y;
   if (x >= width) return;
+  source += blockIdx.z * width * height, out += blockIdx.z * width * height;
   int at = down ? y : x, last = (down ? height : width) - 1, step = down ? width : 1;
   const float* line = source + (down ? x : y * width);
   float sum = 0;
@@ -32,10 +33,11 @@ __device__ inline bool is_extremum(const Differences& d, int x, int y, int level
   return true;
 }
 
-extern "C" __global__ void extrema(const float* levels, int width, int height, const float* least, int capacity,
-                                   int* count, float* found) {
-  int x = blockIdx.x * kThreads + threadIdx.x + kBorder, y = blockIdx.y + kBorder, s = blockIdx.z + 1;
-  Differences d = {levels, width, width * height};
+extern "C" __global__ void extrema(const float* levels, int width, int height, int pictures, const float* least,
+                                   int capacity, int* count, float* found) {
+  int x = blockIdx.x * kThreads + threadIdx.x + kBorder, y = blockIdx.y + kBorder;
+  int picture = blockIdx.z % pictures, s = blockIdx.z / pictures + 1;
+  Differences d = {levels + picture * width * height, width, pictures * width * height};
   if (x >= width - kBorder || fabsf(d(x, y, s)) < 0.8f * *least || !is_extremum(d, x, y, s)) return;
   // Fit a quadratic, and move to the neighbouring pixel while its peak lies there.
   for (int attempt = 0; attempt < 3; ++attempt) {
@@ -60,7 +62,9 @@ extern "C" __global__ void extrema(const float* levels, int width, int height, c
     bool round = trace * trace * kMaxCurvatureRatio < flat * (kMaxCurvatureRatio + 1) * (kMaxCurvatureRatio + 1);
     if (!(round && contrast >= *least && fabsf(dx) < 1 && fabsf(dy) < 1 && fabsf(ds) < 1)) return;
     int row = atomicAdd(count, 1);
-    if (row < capacity) store<4>(found + 4 * row, {{x + dx, y + dy, s + ds, contrast}});
+    if (row >= capacity) return;
+    float* out = found + 5 * row;
+    out[0] = x + dx, out[1] = y + dy, out[2] = s + ds, out[3] = contrast, out[4] = picture;
     return;
   }
 }
