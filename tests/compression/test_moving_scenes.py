@@ -152,9 +152,11 @@ def test_placed_cameras_see_nearly_every_gaussian_in_its_time():
 
 
 def test_a_target_is_met_and_fine_tuning_helps(compress, trainer, capture):
-    plain, tuned = (compress(f"{steps}.mottle", target_mb=0.011, steps=steps) for steps in (0, 200))
-    assert all(0.95 * 11_000 <= report.bytes <= 11_000 for report in (plain, tuned))
-    assert tuned.scores["psnr"] > plain.scores["psnr"] + 0.3
+    """At this size coding loses 0.85 dB, and fine-tuning wins back 0.90."""
+    plain, tuned = (compress(f"{steps}.mottle", target_mb=0.005, steps=steps) for steps in (0, 200))
+    assert all(0.95 * 5_000 <= report.bytes <= 5_000 for report in (plain, tuned))
+    assert plain.scores["psnr"] < plain.scores["psnr_before"] - 0.6
+    assert tuned.scores["psnr"] > plain.scores["psnr"] + 0.7
     decoded = read_scene(tuned.path).gaussians
     assert tuned.scores["psnr"] == mottle.evaluate(decoded, capture, background="white")["psnr"]
     assert (decoded.basis, decoded.clip) == (trainer.gaussians.basis, capture.clip)
@@ -162,6 +164,18 @@ def test_a_target_is_met_and_fine_tuning_helps(compress, trainer, capture):
     assert still.pop("gaussians") == decoded.still_rows().sum() and "travel" in moving.keys() - still.keys()
     assert moving.pop("gaussians") == (~decoded.still_rows()).sum()
     assert sum(still.values()) + sum(moving.values()) == pytest.approx(tuned.bytes, abs=600)  # the header
+
+
+def test_fine_tuning_is_gentle_where_coding_loses_next_to_nothing(compress):
+    """At this size it loses 0.02 dB, so the rates are a sixth of their full size, and the scene gains 0.20 dB.
+
+    That gain repairs nothing. It is further training of a scene that had only 200 steps, and it follows how far the
+    fixture got: at the faster rates of motion that such a short run likes, it is 0.5 dB. Full rates would add 1.6 dB
+    here, and only noise to a scene that has converged.
+    """
+    report = compress(target_mb=0.011, steps=200)
+    assert 0.95 * 11_000 <= report.bytes <= 11_000
+    assert 0.1 < report.scores["psnr"] - report.scores["psnr_before"] < 0.8
 
 
 @pytest.mark.parametrize("scorer", ["variation", "weight"])

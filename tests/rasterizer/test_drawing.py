@@ -59,7 +59,7 @@ def test_render_and_eval_give_the_same_without_room(monkeypatch, tmp_path, tiny_
         with monkeypatch.context() as patch:
             patch.setattr(memory, "free_bytes", lambda _, free=free: free)
             patch.delattr(drawing, unused)
-            render_command.command(scene, out=tmp_path / "view.png", width=64, device="cpu")
+            render_command.command(scene, out=tmp_path / "view.png", width=64, overwrite=True, device="cpu")
             eval_command.command(scene, tiny_capture, device="cpu", json=True)
         psnr = json.loads(capsys.readouterr().out.splitlines()[-1])["psnr"]
         results.append((np.asarray(Image.open(tmp_path / "view.png"), int), psnr))
