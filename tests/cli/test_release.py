@@ -1,4 +1,7 @@
-"""What Mottle 0.1.0 wrote still opens. Never regenerate the folder release-0.1.0: users have files like those."""
+"""What Mottle 0.1.0 wrote still opens, and what was written for it still runs.
+
+Never regenerate the folder release-0.1.0: users have files like those.
+"""
 
 import json
 import shutil
@@ -9,6 +12,7 @@ import pytest
 from mottle.datasets.reading import read_capture
 from mottle.training.run.checkpoint import read_checkpoint
 from mottle.training.run.folder import read_run
+from tests.interface import interface
 
 RELEASE = Path(__file__).with_name("release-0.1.0")
 SCORES = json.loads((RELEASE / "files/psnr.json").read_text())  # as that release scored them
@@ -50,3 +54,8 @@ def test_solved_poses_are_read_and_reused(shell):
     assert len(capture.points) == 501
     assert "4 of 4 pictures, as solved earlier" in shell("poses solved/walk.mp4 --out solved/poses")[1]
     assert "--overwrite" in shell("poses solved/walk.mp4 --out solved/poses --frames 3")[2]
+
+
+def test_its_names_parameters_and_options_are_all_still_there():
+    promised = (RELEASE / "interface.txt").read_text(encoding="utf-8").splitlines()
+    assert len(promised) > 800 and not set(promised) - set(interface())
