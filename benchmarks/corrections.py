@@ -1,6 +1,6 @@
 """Spoils the demo capture's poses and exposures by known amounts, and sees how well training recovers them.
 
-    python benchmarks/camera_parameters.py [--width 960] [--views 64] [--steps 10000] [--shift]
+    python benchmarks/corrections.py [--width 960] [--views 64] [--steps 10000] [--shift]
 
 Errors are measured after the one rotation and the one gain that all views share, which no training can know.
 """

@@ -3,8 +3,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from benchmarks.camera_parameters import gain_errors, rotation_errors, spoil
 
+from benchmarks.corrections import gain_errors, rotation_errors, spoil
 from mottle import Camera, Trainer, TrainSettings
 from mottle.datasets.demo import write_demo_capture
 from mottle.datasets.reading import read_capture
@@ -82,7 +82,7 @@ def test_shadows_and_occlusion_are_not_taken_for_exposure(shared, name):
 
 
 def test_spoilt_poses_and_exposures_are_recovered(tmp_path):
-    """A quick, coarse version of benchmarks/camera_parameters.py."""
+    """A quick, coarse version of benchmarks.corrections.py."""
     write_demo_capture(tmp_path, views=32)
     clean = read_capture(tmp_path)
     spoilt, gains = spoil(clean)
