@@ -71,6 +71,18 @@ class Client:
         [uuid] = {each["uuid"] for each in self.messages if each.get("props", {}).get("label") == label}
         self.send("GuiUpdateMessage", uuid=uuid, updates={"value": value})
 
+    def gesture(
+        self,
+        kind: str,
+        points: Sequence[Sequence[float]] = (),
+        window: Sequence[int] = (WIDTH, HEIGHT),
+        **fields: Any,
+    ) -> None:
+        """As the page's own script reports a stroke, a click, a drag or an action."""
+        self.send(
+            "GestureMessage", content=json.dumps({"kind": kind, "points": points, "window": window, **fields})
+        )
+
     def orbit_to(self, angle: float, width: int = WIDTH, height: int = HEIGHT, **overrides: Any) -> None:
         """Report the first view, turned by `angle` about the vertical axis."""
         turn = SO3.from_z_radians(float(angle))

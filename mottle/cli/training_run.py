@@ -12,7 +12,7 @@ from typing import Any
 from mottle.cli import LAUNCHED, training_report
 from mottle.cli.devices import choose_device
 from mottle.cli.run_options import RunOptions
-from mottle.cli.scenes import open_scene
+from mottle.cli.scenes import open_edits, open_scene
 from mottle.cli.signals import deferred_stop
 from mottle.cli.training_plan import Plan, plan_training
 from mottle.datasets import decoded
@@ -207,7 +207,7 @@ def _train(trainer: Trainer, out: Path, options: RunOptions, resumed: bool, stac
         log.add_scores(metrics)
     print(training_report.finished(metrics, out, moves=trainer.motion != "none"), flush=True)
     if viewer and not stop.signal:
-        viewer.show(trainer.shown(), run=trainer.record())
+        viewer.show(open_edits(out, device=viewer.state.scene.device)[0], run=trainer.record())
         print(f"The scene is at {viewer.url}. Press Ctrl-C to close the viewer.", flush=True)
         viewer.wait()
 

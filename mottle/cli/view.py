@@ -25,10 +25,10 @@ def command(
     up: tuple[float, float, float] | None = None,
     device: str = "auto",
 ) -> None:
-    """Look around a scene in the browser. Play it if it moves, crop it and export it.
+    """Look around a scene in the browser. Play it if it moves, clean, level and measure it, and export it.
 
     Args:
-        scene: A run folder or a scene file.
+        scene: A run folder, which keeps the edits that you make, or a scene file.
         port: The first port to try.
         host: The address to listen on. Give 0.0.0.0 to let in other machines that have the printed token.
         allow_host: Further names under which the viewer is reached, such as a proxy's.
@@ -38,26 +38,27 @@ def command(
         device: auto, cpu, cuda or cuda:N.
     """
     from mottle.cli.devices import choose_device
-    from mottle.cli.scenes import capture_for, open_scene
+    from mottle.cli.scenes import capture_for, open_edits
+    from mottle.export.editing.edit_list import EditList
     from mottle.export.restoring import restore_location
     from mottle.scene.backgrounds import BACKGROUNDS
-    from mottle.scene.playback import kept_for
     from mottle.viewer.server import Viewer
 
     target = choose_device(device)
-    file, run = open_scene(scene)
+    edits, run = open_edits(scene, device=target)
+    file, views = edits.state.trained, _views_of(run) if run and data is None else []
     if data is not None:
         capture = capture_for(file.gaussians, data, run)
         file, views = restore_location(file, capture), capture.views
-    else:
-        views = _views_of(run) if run else []
-    if views:
-        file = replace(file, gaussians=file.in_capture_frame(), file_from_capture=None)
-    file = replace(file, gaussians=kept_for(file.gaussians, target))
+        # The file keeps its frame, so that its numbers are those of the other commands.
+        moved = file.cameras_in_file_frame(view.camera for view in views)
+        views = [replace(view, camera=camera) for view, camera in zip(views, moved, strict=True)]
+        if run is None:
+            edits = EditList(file, cameras=moved, device=target)
     cameras = run.cameras.values() if run else ()
     with (
         Viewer(
-            file.gaussians,
+            edits,
             title=scene.resolve().name,
             views=views,
             background=BACKGROUNDS.get(
@@ -68,7 +69,6 @@ def command(
             port=port,
             mode=mode,
             max_size=max((max(camera.width, camera.height) for camera in cameras), default=None),
-            source=file,
             run=run,
             up=up,
             device=target,

@@ -10,9 +10,11 @@ from mottle.datasets.capture import View
 from mottle.datasets.photos import Photo, load_layers
 from mottle.scene.camera import Camera
 from mottle.training.run.folder import Run
+from mottle.viewer.edited_scene import EditedScene
+from mottle.viewer.highlight import Selection
 from mottle.viewer.pictures import Color, Style, draw, psnr
 from mottle.viewer.space import ClientCamera
-from mottle.viewer.state import EditedScene, RenderSettings
+from mottle.viewer.state import RenderSettings
 
 MARGIN_GREY = 24
 
@@ -35,29 +37,27 @@ class Comparison:
         view: View,
         viewpoint: ClientCamera,
         max_size: int,
-        scene: EditedScene,
+        selection: Selection,
         settings: RenderSettings,
         on_visible: Callable[[bool], None],
     ) -> None:
         """It raises if the photo cannot be read. The session calls `on_visible` when it appears or goes."""
         self.view, self.on_visible, self._max_size = view, on_visible, max_size
-        self._viewpoint, self._crop, self._space, self._time = (
-            viewpoint,
-            scene.crop,
-            scene.space,
-            settings.time,
-        )
+        self._viewpoint, self._time = viewpoint, settings.time
+        self._edits, self._selected, self._edited = selection.scene.edits, selection.rows, False
         self._loaded: tuple[Color, Camera, Photo] | None = None
         self._drawn: tuple[EditedScene, Style, np.ndarray] | None = None
         self.caption = ""  # of what was last drawn
         self._photo(settings.style)
 
-    def holds(self, viewpoint: ClientCamera, scene: EditedScene, settings: RenderSettings) -> bool:
-        """Whether the client still stands where and when the photo was taken, and has not turned to cropping."""
+    def holds(self, viewpoint: ClientCamera, selection: Selection, settings: RenderSettings) -> bool:
+        """Whether the client still stands where and when the photo was taken, and has not turned to editing."""
+        scene = selection.scene
+        self._edited |= scene.edits not in (self._edits, None) or selection.rows is not self._selected
         return (
             viewpoint.stands_at(self._viewpoint)
             and (scene.whole.motion is None or settings.time == self._time)
-            and (scene.crop, scene.space) == (self._crop, self._space)
+            and not self._edited
         )
 
     def draw(self, scene: EditedScene, settings: RenderSettings, width: int, height: int) -> np.ndarray:

@@ -5,13 +5,13 @@ Every use of viser's internals is in this file, which is why pyproject.toml pins
 
 import asyncio
 import errno
-import json
 import socket
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
 from http import HTTPStatus
 from typing import Any, NoReturn
@@ -19,7 +19,7 @@ from typing import Any, NoReturn
 import rich
 import viser
 import websockets.asyncio.server
-from viser import _messages
+from viser import _icons, _messages
 from websockets import ConnectionClosed, Request, Response
 from websockets.asyncio.server import ServerConnection
 
@@ -31,12 +31,17 @@ PORTS_TRIED = 100
 # Viser buffers an upload of any size, even when the page has no upload button.
 _UPLOADS = (_messages.FileTransferStartUpload, _messages.FileTransferPart)
 _SHARING = (_messages.ShareUrlRequest, _messages.ShareUrlDisconnect)
-# Viser's notices would end after 200 pixels, run their lines together and hide the end of a long name.
-_NOTICE_STYLE = """
-.mantine-Notifications-root .mantine-Notification-root { max-height: none !important }
-.mantine-Notification-title, .mantine-Notification-description { white-space: pre-line; overflow-wrap: anywhere }
-"""
 _STARTING = threading.Lock()
+
+
+@dataclass
+class GestureMessage(_messages.Message, include_in_scene_serialization=False):
+    """From the page's own script. Viser finds the class by its name."""
+
+    content: str
+
+
+_messages.Message._subclass_from_type_string.cache_clear()  # another server may have listed the classes before
 
 
 class PrivateServer(viser.ViserServer):
@@ -66,13 +71,28 @@ class PrivateServer(viser.ViserServer):
         with _quiet():
             super().stop()
 
-    def set_up_page(self, title: str) -> None:
-        """Name the browser's tab, and let notices show all their text."""
-        style = (
-            f"Object.assign(document.createElement('style'), {{textContent: {json.dumps(_NOTICE_STYLE)}}})"
-        )
-        source = f"document.title = {json.dumps(title)}; document.head.append({style});"
-        self._websock_server.queue_message(_messages.RunJavascriptMessage(source=source))
+    def run_script(self, client: viser.ClientHandle, source: str) -> None:
+        client._websock_connection.queue_message(_messages.RunJavascriptMessage(source=source))
+
+    def on_gesture(self, callback: Callable[[viser.ClientHandle, str], None]) -> None:
+        """`callback` runs on the server's thread, in order with the client's other messages."""
+
+        async def heard(client_id: int, message: GestureMessage) -> None:
+            if (client := self.get_clients().get(client_id)) and isinstance(message.content, str):
+                callback(client, message.content)
+
+        self._websock_server.register_handler(GestureMessage, heard)
+
+    def soon(self, action: Callable[[], object]) -> None:
+        """From any thread, have the server's thread run `action`, unless it is stopping."""
+        self.get_event_loop().call_soon_threadsafe(lambda: None if self._stopping else action())
+
+    def every(self, seconds: float, action: Callable[[], None]) -> None:
+        def tick() -> None:
+            action()
+            self.later(seconds, tick)
+
+        self.soon(lambda: self.later(seconds, tick))
 
     def later(self, seconds: float, action: Callable[[], None]) -> asyncio.TimerHandle:
         """From the server's thread, have it run `action` then, unless it is stopping."""
@@ -156,6 +176,11 @@ def _answer(
         response.headers["Location"] = "./" + path.rpartition("/")[2]
         return response
     return serve_file(connection, Request(path[len(access.prefix) :], request.headers))
+
+
+def icon_svg(icon: Any) -> str:
+    """One of `viser.Icon`."""
+    return _icons.svg_from_icon(icon)
 
 
 def sendable(text: str) -> str:

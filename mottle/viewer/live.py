@@ -142,7 +142,7 @@ class LiveTraining:
         def redraw() -> None:
             start = time.perf_counter()
             try:
-                self._state.change_scene(whole=snapshot, run=learned)
+                self._state.replace_scene(snapshot, learned)
                 self._render_thread.update()
                 self._scene_time.spend(copying + time.perf_counter() - start)
                 if self._psnr_time.ready or self._panel.paused:

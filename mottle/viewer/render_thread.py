@@ -12,11 +12,17 @@ from functools import partial
 import viser
 
 from mottle.errors import MottleError
+from mottle.scene.levelling import within
+from mottle.scene.similarity import as_float64
 from mottle.viewer.connection import PrivateServer, sendable
+from mottle.viewer.edited_scene import EditedScene
 from mottle.viewer.frame_stream import IN_FLIGHT, FrameStream
 from mottle.viewer.session import Session, move
-from mottle.viewer.state import EditedScene, RenderSettings, ViewerState
+from mottle.viewer.space import ClientCamera, ViewerSpace
+from mottle.viewer.state import RenderSettings, ViewerState
 from mottle.viewer.streams import own_stream
+
+LEAST_UPSET = 45  # degrees
 
 
 class RenderThread:
@@ -34,6 +40,7 @@ class RenderThread:
         self._thread = threading.Thread(target=self._run, name="viewer-render", daemon=True)
         self._thread.start()
         state.on_change = self.wake
+        state.on_new_space.append(self._follow_space)
         server.on_client_connect(self._join)
         server.on_client_disconnect(self._leave)
 
@@ -49,7 +56,8 @@ class RenderThread:
         """The first view may be a photo's, so its comparison has to be ended too."""
         if session := self.sessions.get(client.client_id):
             session.comparison = None
-        move(client, self._state.space.first_view)
+        space = self._state.space
+        move(client, space.first_view, space.look_at(space.first_view))
         self.wake()
 
     def close(self) -> None:
@@ -60,12 +68,27 @@ class RenderThread:
 
     def update(self) -> float | None:
         """Update every window; for this thread only. Returns the time at which more will be due, if any."""
-        scene, settings, due = self._state.scene, self._state.settings, []
+        selection, settings, due = self._state.selection, self._state.settings, []
         for session in self.sessions.copy().values():
             with reporting(session.client, "Cannot draw the scene"):
-                due.append(session.update(scene, settings))
-                self._on_update(scene, settings)
+                due.append(session.update(selection, settings))
+                self._on_update(selection.scene, settings)
         return min(filter(None, due), default=None)
+
+    def _follow_space(self, old: ViewerSpace) -> None:
+        """When up changes, each camera stays where it is in the world, unless the scene has been upset."""
+        space = self._state.space
+        space.set_first_view(self._server)
+        if space.up.equal(old.up):
+            return
+        new_from_old = space.viewer_from_world @ old.viewer_from_world.inverse()
+        for session in self.sessions.copy().values():
+            client, camera = session.client, ClientCamera.of(session.client.camera)
+            if camera is None or not within(space.up, old.up, LEAST_UPSET):
+                self.reset_view(client)
+            else:
+                target = new_from_old(as_float64(client.camera.look_at)).numpy()
+                move(client, space.client_camera_of(old.camera_of(camera)), target)
 
     def _run(self) -> None:
         due = None

@@ -5,17 +5,19 @@ import time
 
 import numpy as np
 import viser
+from torch import Tensor
 
 from mottle.viewer.comparison import Comparison
 from mottle.viewer.connection import sendable
 from mottle.viewer.frame_stream import FrameStream
+from mottle.viewer.highlight import Selection
 from mottle.viewer.pictures import Color, draw
 from mottle.viewer.space import UP, ClientCamera
 from mottle.viewer.splats import BrowserSplats
-from mottle.viewer.state import EditedScene, RenderSettings
+from mottle.viewer.state import RenderSettings
 
 SETTLE_SECONDS = 0.15  # of stillness, after which a draft is replaced by the full picture
-HELPERS = "/helpers"  # the scene node under which cameras, key frames and the crop box are drawn
+HELPERS = "/helpers"  # the scene node under which cameras and key frames are drawn
 
 
 class SplatNode:
@@ -29,9 +31,11 @@ class SplatNode:
     def show(self, splats: BrowserSplats) -> bool:
         """Returns whether they had to be sent."""
         some = len(splats.centers) > 0  # viser cannot take an empty set
-        fresh, self._sent = some and splats is not self._sent, splats
+        fresh, last, self._sent = some and splats is not self._sent, self._sent, splats
         if fresh and self._handle is None:
             self._handle = splats.add_to(self._client.scene, self._name)
+        elif fresh and self._handle is not None and last is not None and last.centers is splats.centers:
+            self._handle.rgbs = splats.colors  # only the selection has changed
         elif fresh and self._handle is not None:
             self._handle.set_gaussians(*splats)
         if self._handle is not None:
@@ -52,29 +56,29 @@ class Session:
         self._compared: Comparison | None = None  # the one that the window shows
         self._caption: viser.NotificationHandle | None = None
         self._request: object = None  # what the last frame was drawn for
-        self._framed: EditedScene | None = None
+        self._framed: Selection | None = None
         self._refine_at: float | None = None  # set while the last frame is a draft
         self._flat_color: Color | None = None  # set while the last frame is one flat colour
         self._still, self._moving = SplatNode(client, "/splats"), SplatNode(client, "/moving-splats")
         self._near: float | None = None
         self._hidden_helpers: viser.FrameHandle | None = None
 
-    def update(self, scene: EditedScene, settings: RenderSettings) -> float | None:
+    def update(self, selection: Selection, settings: RenderSettings) -> float | None:
         """Send whatever is out of date. Returns the time at which more will be due, if any."""
         camera = ClientCamera.of(self.client.camera)
         if camera is None or not self.stream.has_room:
             return None
         comparison = self.comparison
-        if comparison is not None and not comparison.holds(camera, scene, settings):
+        if comparison is not None and not comparison.holds(camera, selection, settings):
             comparison = None
         self._compare(comparison)
         if settings.drawn_by_browser and comparison is None:
-            self._set_near(scene.space.near(camera))
-            self._hand_over(scene, settings.style.background, settings.time)
+            self._set_near(selection.scene.space.near(camera))
+            self._hand_over(selection, settings.style.background, settings.time)
             return None
         self._still.hide()
         self._moving.hide()
-        self._send_frame(scene, settings, camera, comparison)
+        self._send_frame(selection, settings, camera, comparison)
         return self._refine_at
 
     def close(self) -> None:
@@ -102,22 +106,23 @@ class Session:
 
     def _send_frame(
         self,
-        scene: EditedScene,
+        selection: Selection,
         settings: RenderSettings,
         camera: ClientCamera,
         comparison: Comparison | None,
     ) -> None:
-        request = (camera, settings, comparison, scene.crop, scene.splat_scale)
+        scene = selection.scene
+        request = (camera, settings, comparison, scene.edits, scene.splat_scale, selection.count)
         draft, start = request != self._request, time.perf_counter()
-        if not draft and (scene is self._framed if self._refine_at is None else start < self._refine_at):
+        if not draft and (selection is self._framed if self._refine_at is None else start < self._refine_at):
             return
         # Noted first, so that a frame that fails is not tried again and again.
-        self._request, self._framed, self._refine_at, self._flat_color = request, scene, None, None
+        self._request, self._framed, self._refine_at, self._flat_color = request, selection, None, None
         if draft and settings.adaptive:
             camera = camera.scaled(self.stream.resolution.scale_for(camera.width, camera.height))
         if comparison is None:
             picture = draw(
-                scene.active(settings.time), scene.space.camera_of(camera, settings.time), settings.style
+                selection.active(settings.time), scene.space.camera_of(camera, settings.time), settings.style
             )
         else:
             picture = comparison.draw(scene, settings, camera.width, camera.height)
@@ -127,15 +132,15 @@ class Session:
         if draft:
             self._refine_at = end + SETTLE_SECONDS
 
-    def _hand_over(self, scene: EditedScene, background: Color | None, moment: float) -> None:
+    def _hand_over(self, selection: Selection, background: Color | None, moment: float) -> None:
         self._request = self._framed = None
         if background != self._flat_color:
             self._flat_color = background
             self.stream.send(np.full((8, 8, 3), np.round(255 * np.array(background)), np.uint8))
-        self._still.show(scene.for_browser)
-        if scene.animation is None:
+        self._still.show(selection.for_browser)
+        if selection.animation is None:
             self._moving.hide()
-        elif self._moving.show(scene.animation.at(moment)):
+        elif self._moving.show(selection.animation.at(moment)):
             self.stream.count_in()
 
     def _set_near(self, near: float) -> None:
@@ -151,11 +156,17 @@ class Session:
             self._hidden_helpers = None
 
 
-def move(client: viser.ClientHandle, camera: ClientCamera) -> None:
+def move(client: viser.ClientHandle, camera: ClientCamera, look_at: np.ndarray | None = None) -> None:
     """Put the client's camera at `camera`, and keep its horizon level."""
     with client.atomic():
         client.camera.up_direction = UP
         client.camera.position = np.array(camera.position)
-        client.camera.look_at = camera.look_at()
+        client.camera.look_at = camera.look_at() if look_at is None else look_at
         client.camera.fov = camera.fov
+    client.flush()
+
+
+def orbit_around(client: viser.ClientHandle, point: Tensor) -> None:
+    """Turn the client's camera to `point` [3], in viewer space."""
+    client.camera.look_at = point.numpy()
     client.flush()

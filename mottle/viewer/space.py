@@ -13,10 +13,12 @@ import torch
 import viser
 from torch.nn.functional import normalize
 
+from mottle.export.editing.state import EditState
 from mottle.scene.camera import Camera, Vector
 from mottle.scene.clearance import clearance
 from mottle.scene.edits import transform_camera
-from mottle.scene.framing import Frame
+from mottle.scene.first_view import first_view
+from mottle.scene.framing import Frame, cut_out
 from mottle.scene.gaussians import Gaussians
 from mottle.scene.paths import NEAR_IN_RADII, orbit, vertical_fov_degrees
 from mottle.scene.rotations import matrix_from_quaternion, quaternion_from_matrix
@@ -28,6 +30,7 @@ MAX_SIDE = 4096  # of any picture drawn for a client, whatever size it says that
 MAX_PIXELS = 3840 * 2160
 FOV_RANGE = (math.radians(0.5), math.radians(170))
 FARTHEST = 1e6
+FRAMED_SAMPLE = 20_000
 
 
 @dataclass(frozen=True)
@@ -70,28 +73,57 @@ class ClientCamera:
         shift = math.dist(self.position, other.position)
         return shift < 1e-3 and bool(np.linalg.norm(self.axes[2] - other.axes[2]) < 1e-3)
 
-    def look_at(self) -> np.ndarray:
+    def look_at(self, center: Vector = (0.0, 0.0, 0.0), radius: float = 1.0) -> np.ndarray:
         """[3] a point to orbit around: on the optical axis, and as near to the subject as makes sense."""
         forward = self.axes[2]
-        return self.position + forward * max(-float(forward @ self.position), 0.25)
+        return self.position + forward * max(
+            float(forward @ (np.asarray(center) - self.position)), radius / 4
+        )
 
 
 class ViewerSpace:
+    """`up`, `center` and `radius` describe the subject, in the world. Edits move and size it within the space."""
+
+    first_view: ClientCamera
+
     def __init__(
         self, gaussians: Gaussians, cameras: Sequence[Camera] = (), up: Vector | None = None
     ) -> None:
         self._cameras, self._first_frame = cameras, viewing_frame(gaussians, cameras, up)
+        self._overruled: torch.Tensor | None = None  # an up of the edits, in whose place the first was given
         self._fit(self._first_frame)
 
-    def with_up(self, up: torch.Tensor) -> "ViewerSpace":
-        """Around the same subject, with the unit vector `up` [3], in the world, as its z."""
-        first, turned = self._first_frame, copy.copy(self)
-        ahead = first.forward if abs(first.forward @ up) < 0.9 else first.up
-        turned._fit(replace(first, up=up, north=None, forward=normalize(ahead - (ahead @ up) * up, dim=0)))
-        return turned
+    def overruling(self, edits: EditState) -> "ViewerSpace":
+        """It keeps its up for as long as the edits keep theirs."""
+        space = copy.copy(self)
+        space._overruled = _up_of(edits)
+        return space
+
+    def edited(self, edits: EditState | None) -> "ViewerSpace":
+        """With the up that the edits give, and a first view of what they have left."""
+        space, frame, up = copy.copy(self), self._first_frame, _up_of(edits)
+        if up is not None and not (self._overruled is not None and up.allclose(self._overruled)):
+            ahead = frame.forward if abs(frame.forward @ up) < 0.9 else frame.up
+            frame = replace(frame, up=up, north=None, forward=normalize(ahead - (ahead @ up) * up, dim=0))
+        space._fit(frame)
+        if edits is not None and not edits.kept.all():
+            rows, whole = edits.kept.nonzero()[:, 0], edits.trained.gaussians
+            space._face(whole[rows[:: len(rows) // FRAMED_SAMPLE + 1].to(whole.device)], frame)
+        return space
+
+    def _face(self, gaussians: Gaussians, frame: Frame) -> None:
+        """If they have been cut out of their surroundings, take them for the subject."""
+        if (ball := cut_out(gaussians)) is None or ball[1] == 0:
+            return
+        self.center, self.radius = ball
+        view = first_view(gaussians, [self.camera_of(self.first_view)], replace(frame, center=self.center))
+        camera = Camera.look_at(
+            view.position, view.target, up=self.up, width=1920, height=1080, fov_degrees=view.fov_degrees
+        )
+        self.first_view = self.client_camera_of(camera)
 
     def _fit(self, frame: Frame) -> None:
-        cameras, self.up = self._cameras, frame.up  # in the world
+        cameras, self.up, self.center, self.radius = self._cameras, frame.up, frame.center, frame.radius
         self._clearance = clearance(frame, cameras)
         rotation = torch.stack([torch.linalg.cross(frame.forward, frame.up), frame.forward, frame.up])
         self.viewer_from_world = Similarity(
@@ -122,6 +154,10 @@ class ViewerSpace:
         lens = (focal, focal, width / 2, height / 2, width, height, self.near(camera), time)
         return transform_camera(Camera(torch.from_numpy(pose), *lens), self._world_from_viewer)
 
+    def look_at(self, camera: ClientCamera) -> np.ndarray:
+        """[3] the point that `camera` should orbit around."""
+        return camera.look_at(self.viewer_from_world(self.center), self.radius * self.viewer_from_world.scale)
+
     def near(self, camera: ClientCamera) -> float:
         """The near plane, in viewer space."""
         return max(NEAR_IN_RADII, self._clearance * math.hypot(*camera.position))
@@ -134,6 +170,11 @@ class ViewerSpace:
 
     def set_first_view(self, server: viser.ViserServer) -> None:
         camera = server.initial_camera
-        camera.position, camera.look_at = np.array(self.first_view.position), self.first_view.look_at()
+        camera.position, camera.look_at = np.array(self.first_view.position), self.look_at(self.first_view)
         camera.up, camera.fov = np.array(UP), self.first_view.fov
         camera.near = self.near(self.first_view)
+
+
+def _up_of(edits: EditState | None) -> torch.Tensor | None:
+    """[3] in the world, if they have levelled the scene."""
+    return -edits.edited_from_trained.rotation[1] if edits and edits.levelled else None

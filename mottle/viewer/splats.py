@@ -30,12 +30,11 @@ class BrowserSplats(NamedTuple):
     opacities: np.ndarray  # [N, 1]
 
     @staticmethod
-    @torch.no_grad()
     def of(gaussians: Gaussians, space: ViewerSpace) -> "BrowserSplats":
-        gaussians = keep_most_visible(gaussians, BROWSER_LIMIT)
-        return BrowserSplats.row_for_row(gaussians[_drawn(gaussians)], space)
+        return BrowserSplats.row_for_row(pruned(gaussians)[0], space)
 
     @staticmethod
+    @torch.no_grad()
     def row_for_row(gaussians: Gaussians, space: ViewerSpace) -> "BrowserSplats":
         deviations = (gaussians.scales * (space.viewer_from_world.scale * MAGNIFICATION)).clamp_max(
             LARGEST_DEVIATION
@@ -90,6 +89,19 @@ class AnimationBuffer:
                 columns[-1][slots] = column
             self._last = time, BrowserSplats(*columns)
         return self._last[1]
+
+
+def pruned(gaussians: Gaussians) -> tuple[Gaussians, Tensor]:
+    """Those that the browser draws, and the numbers of their rows."""
+    numbers = torch.arange(len(gaussians), device=gaussians.device)
+    if len(gaussians) > BROWSER_LIMIT:
+        # An attribute follows its row. It is float32, which holds each half of the number exactly.
+        halves = torch.stack([numbers >> 16, numbers & 0xFFFF], dim=1).to(gaussians.means)
+        gaussians = keep_most_visible(gaussians.with_columns({"row": halves}), BROWSER_LIMIT)
+        high, low = gaussians.attributes["row"].long().T
+        numbers = high << 16 | low
+    drawn = _drawn(gaussians)
+    return (gaussians, numbers) if drawn.all() else (gaussians[drawn], numbers[drawn])
 
 
 def _drawn(gaussians: Gaussians) -> Tensor:

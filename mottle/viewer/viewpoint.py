@@ -12,6 +12,7 @@ from mottle.scene.framing import SAMPLE_SIZE, SURROUNDED_RATIO, Frame, estimate_
 from mottle.scene.gaussians import Gaussians
 from mottle.scene.rotations import matrix_from_quaternion
 from mottle.scene.similarity import as_float64
+from mottle.scene.sky import sky_rows
 
 SOLID_OPACITY = 0.2
 FEWEST_SOLID = 100
@@ -25,7 +26,7 @@ def viewing_frame(gaussians: Gaussians, cameras: Sequence[Camera] = (), up: Vect
     """`estimate_frame`, but for a place rather than an object: seen from within, with its ground level."""
     frame = estimate_frame(gaussians, cameras, up=up)
     sample = gaussians[:: len(gaussians) // SAMPLE_SIZE + 1]
-    sample = sample[sample.finite_rows() & (sample.opacities > SOLID_OPACITY)]
+    sample = sample[sample.finite_rows() & ~sky_rows(sample) & (sample.opacities > SOLID_OPACITY)]
     if cameras or len(sample) < FEWEST_SOLID:
         return frame
     sample = sample.map(as_float64)

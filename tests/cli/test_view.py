@@ -61,7 +61,9 @@ def test_a_shared_file_without_its_location_opens_alone_and_with_its_capture(tmp
     scores = []
 
     def score(viewer):
-        scores.append(psnr(*(draw(each, cameras[1], Style()) for each in (viewer.state.scene.shown, scene))))
+        space = viewer.state.space
+        picture = draw(viewer.state.scene.shown, space.camera_of(space.first_view).resized(64, 48), Style())
+        scores.append(max(psnr(picture, draw(scene, camera, Style())) for camera in cameras))
 
     monkeypatch.setattr(Viewer, "wait", score)
     for flags in ([], ["--data", str(tmp_path / "capture")]):

@@ -1,14 +1,17 @@
 import itertools
 import threading
 from contextlib import ExitStack, closing
+from pathlib import Path
 from unittest.mock import MagicMock
 
 import pytest
 
 from benchmarks.viewer_client import Client
+from mottle.datasets.capture import View
 from mottle.training.progress import Progress
 from mottle.viewer.server import Viewer
-from tests.viewer.subjects import subject, until, write_capture
+from tests.viewer.subjects import ring, subject, until, write_capture, write_run
+from tests.viewer.yard import WINDOW, Hand, yard
 
 
 @pytest.fixture(autouse=True)
@@ -92,3 +95,21 @@ def train(cleanup, monkeypatch):
         return training
 
     return train
+
+
+@pytest.fixture
+def run(tmp_path):
+    """The folder of a run of the `yard`."""
+    return write_run(tmp_path / "run", yard(), tmp_path / "yard", write_capture(tmp_path / "yard", yard()))
+
+
+@pytest.fixture
+def edit(serve, connect):
+    """A `Hand` in a viewer, by default of the `yard` from the first of its cameras."""
+
+    def edit(scene=None, **options):
+        views = [View(f"{number}.png", Path(f"{number}.png"), each) for number, each in enumerate(ring())]
+        viewer = serve(yard() if scene is None else scene, **{"views": views, "mode": "browser"} | options)
+        return Hand(viewer, connect(viewer, *WINDOW))
+
+    return edit

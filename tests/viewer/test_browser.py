@@ -6,10 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import torch
 from viser._messages import GuiUpdateMessage
 
-from mottle import Camera
+from mottle import Camera, read_capture
+from mottle.export.editing.edit_list import read_edits
 from mottle.formats.reading import read_scene
 from mottle.scene.first_view import first_view
 from mottle.scene.framing import estimate_frame
@@ -20,10 +20,11 @@ from mottle.viewer.pictures import Style, draw
 from mottle.viewer.space import ClientCamera
 from tests.browser import browser  # noqa: F401
 from tests.viewer.subjects import TIMEOUT, alike, decoded, mover, ring, subject, until
+from tests.viewer.yard import GREEN, NORMAL, RED, on_ground, pixel_of, rows, selected, tinted, yard
 
 DECIBELS = 38  # both modes reach 47 on this scene; a stale or unsorted picture stays far below
 CANVAS = "canvas[data-engine]"
-NO_NOTICES = ".mantine-Notifications-root { display: none }"
+NO_NOTICES = ".mantine-Notifications-root, .mottle-editor { display: none }"
 
 both_modes = pytest.mark.parametrize("mode", ["exact", "browser"])
 
@@ -67,7 +68,7 @@ class Window:
 
     def orbit(self):
         before = self.camera
-        self.drag((60, 420), (80, 0))
+        self.drag((60, 300), (80, 0))
         until(lambda: self.camera.axes[2] @ before.axes[2] < 0.8)
 
     @contextmanager
@@ -108,39 +109,137 @@ def new_page(browser, cleanup):  # noqa: F811
     assert errors == []
 
 
-@both_modes
-def test_load_orbit_crop_and_export(serve, new_page, views, tmp_path, mode):
-    gaussians = plain()
-    viewer = serve(gaussians, views=views, mode=mode)
-    window = Window(new_page(), viewer)
-    page = window.page
-    until(
-        lambda: (
-            window.camera.stands_at(viewer.state.space.client_camera_of(views[0].camera))
-            and window.shows(gaussians)
-        )
-    )
+class Desk(Window):
+    """With the editing tools. Places are points of the world."""
 
-    window.orbit()
-    until(lambda: window.shows(gaussians))
-    assert window.camera.axes[0][2] == pytest.approx(0, abs=1e-4)  # the horizon is still level
+    def at(self, point):
+        box = self.page.locator(CANVAS).bounding_box()
+        window = replace(self.camera, width=round(box["width"]), height=round(box["height"]))
+        return np.add(pixel_of(point, self.viewer.state.space.camera_of(window)), (box["x"], box["y"]))
 
-    window.open("tab", "Crop")
-    window.click("checkbox", "Show box")
-    window.fill("Size", "0.3")
-    window.click("checkbox", "Crop to box")
-    kept = gaussians[viewer.state.space.viewer_from_world(gaussians.means)[:, 0].abs() <= 0.15]
-    page.get_by_text(f"{len(kept)} of 300 Gaussians").wait_for()
-    until(lambda: window.shows(kept))
-    assert not window.shows(gaussians)
+    def take(self, tool, key=None):
+        self.page.keyboard.press(key) if key else self.open("button", tool)
+        self.page.get_by_role("button", name=tool, exact=True, pressed=True).wait_for()
 
-    window.open("tab", "Export")
-    window.choose("Format", ".ply")
+    def draw(self, *pixels, holding=None):
+        mouse, keyboard = self.page.mouse, self.page.keyboard
+        mouse.move(*pixels[0])
+        holding and keyboard.down(holding)
+        mouse.down()
+        for pixel in pixels[1:]:
+            mouse.move(*pixel)
+        mouse.up()
+        holding and keyboard.up(holding)
+
+    def has_selected(self, *parts):
+        until(lambda: selected(self.viewer).equal(rows(*parts)))
+
+    def pull(self, name, to=None):
+        """Drag a dot to a point, or a ring a little along itself."""
+        [points] = (mark.points for mark in self.viewer.editor.tool.marks() if mark.handle == name)
+        start, end = (points[8], points[10]) if to is None else (points[0], to)
+        under = "([x, y]) => document.elementFromPoint(x, y).dataset.handle"
+        until(lambda: self.page.evaluate(under, self.at(start).tolist()) == name)
+        self.draw(self.at(start), self.at(end))
+
+    def reload(self):
+        self.page.reload()
+        until(lambda: self.id not in (ids := self.viewer.server.get_clients()) and ids)
+        [self.id] = self.viewer.server.get_clients()
+        self.page.get_by_role("alert").get_by_role("button").click()
+        until(lambda: self.camera.stands_at(self.viewer.state.space.first_view))
+
+
+def select_with_every_tool(desk):
+    red, green, keyboard = desk.at(RED), desk.at(GREEN), desk.page.keyboard
+    standing = desk.camera
+    desk.take("Rectangle")
+    desk.draw(red - 35, red + 35)
+    desk.has_selected("red")
+    desk.take("Lasso", "l")
+    desk.draw(*green + np.array([(-50, 0), (0, -50), (50, 0), (30, 35), (-30, 35)]), holding="Shift")
+    desk.has_selected("red", "green")
+    desk.take("Brush", "b")
+    desk.draw(*red + np.array([(-30, -15), (30, -15), (30, 15), (-30, 15)]), holding="Control")
+    desk.has_selected("green")
+    until(lambda: desk.shows(tinted(yard(), rows("green"))))
+    assert not desk.shows(yard()) and desk.camera.stands_at(standing)
+    keyboard.press("i")
+    desk.has_selected("red", "ground", "sky")
+
+    desk.take("Sphere", "c")
+    desk.page.get_by_role("textbox", name="Radius").fill("1")
+    until(lambda: desk.viewer.editor.tool.region.radius == 1)
+    desk.pull("+Y", (0, 0.65, 0))
+    until(lambda: abs(desk.viewer.editor.tool.region.radius - 0.65) < 0.02)
+    desk.take("Piece")
+    desk.draw(red)
+    desk.has_selected("red")
+
+
+def test_a_run_is_cleaned_levelled_scaled_and_downloaded_across_a_reload(serve, new_page, run, tmp_path):
+    viewer = serve(read_edits(run), views=read_capture(tmp_path / "yard").views, mode="exact")
+    desk = Desk(new_page(), viewer)
+    page, keyboard = desk.page, desk.page.keyboard
+    select_with_every_tool(desk)
+    keyboard.press("Delete")
+    until(lambda: desk.shows(yard()[~rows("red")]))
+    desk.open("tab", "View")
+    desk.choose("Mode", "Browser")
+
+    desk.reload()
+    page.get_by_text("1. Delete a selection of 60").wait_for()
+    until(lambda: desk.shows(yard()[~rows("red")]))
+    keyboard.press("Control+z")
+    desk.has_selected("red")
+    keyboard.press("Control+Shift+Z")
+    desk.has_selected()
+    keyboard.press("Control+z")
+    desk.has_selected("red")
+    select_with_every_tool(desk)
+
+    desk.take("Box")
+    desk.pull("-Y", (0, -1.1, 0))
+    until(lambda: selected(viewer)[rows("red")].all())
+    gone = selected(viewer)
+    desk.open("button", "Delete")
+    page.get_by_text("1. Cut out the box").wait_for()
+
+    desk.take("Level", "h")
+    desk.pull("roll")
+    page.get_by_text("2. Level").wait_for()
+    until(lambda: desk.shows(yard()[~gone]))
+    for corner in (on_ground(1, -0.9), on_ground(1, 0.9), on_ground(-1, 1)):
+        desk.draw(desk.at(corner))
+    until(lambda: viewer.state.space.up @ NORMAL > np.cos(np.radians(1)))
+    until(lambda: desk.shows(yard()[~gone]))
+
+    desk.take("Measure")
+    for end in (on_ground(1, -0.9), on_ground(1, 0.9)):
+        desk.draw(desk.at(end))
+    desk.fill("Real length, m", "3.6")
+    desk.click("button", "Set scale")
+    page.locator("svg text", has_text="3.6 m").wait_for()
+
+    desk.take("Orbit", "o")
+    page.mouse.dblclick(*desk.at(GREEN))
+    middle = page.locator(CANVAS).bounding_box()["width"] / 2
+    until(lambda: abs(desk.at(GREEN)[0] - middle) < 3)
+    desk.take("Rectangle", "r")
+    before = desk.camera
+    desk.draw((60, 300), (100, 300), (140, 300), holding="Space")
+    until(lambda: desk.camera.axes[2] @ before.axes[2] < 0.8)
+    assert desk.camera.axes[0][2] == pytest.approx(0, abs=1e-4) and not selected(viewer).any()
+
+    desk.open("tab", "Export")
+    desk.choose("Format", ".ply")
     with page.expect_download() as download:
-        window.click("button", "Download scene")
-    assert download.value.suggested_filename == "subject.ply"
+        desk.click("button", "Download scene")
     download.value.save_as(tmp_path / "kept.ply")
-    assert torch.equal(read_scene(tmp_path / "kept.ply").gaussians.means, kept.means)
+    means = read_scene(tmp_path / "kept.ply").gaussians.means
+    assert means.allclose(read_edits(run).edited().gaussians.means) and len(means) == (~gone).sum()
+    assert means[rows("ground")[~gone], 1].abs().max() < 0.1
+    assert (means[0] - means[14]).norm() == pytest.approx(2 * 2.4, rel=0.02)
 
 
 @both_modes
@@ -156,11 +255,11 @@ def test_two_clients_have_their_own_views_and_one_may_leave_mid_frame(
     # The render thread is held inside the leaver's update until that client is gone.
     begun, gone, update = threading.Event(), threading.Event(), session.Session.update
 
-    def held(self, scene, settings):
-        if self.client.client_id == leaver.id and scene.whole.means.equal(plain(1).means):
+    def held(self, selection, settings):
+        if self.client.client_id == leaver.id and selection.scene.whole.means.equal(plain(1).means):
             begun.set()
             gone.wait(TIMEOUT)
-        return update(self, scene, settings)
+        return update(self, selection, settings)
 
     monkeypatch.setattr(session.Session, "update", held)
     viewer.show(plain(1))

@@ -91,6 +91,10 @@ def test_a_huge_window_gets_bounded_frames_and_screenshots(serve, connect, size)
 def test_senseless_cameras_and_values_do_not_stop_it(serve, connect, caplog):
     viewer = serve()
     client = connect(viewer)
+    client.gesture("action", name="Box")
+    client.gesture("action", name="Other")
+    client.gesture("drop", [(1e9, 0), (0, -1e9)], name="turn X")
+    client.send("GestureMessage", content=7)
     for label, value in [
         ("Splat scale", math.nan),
         ("SH degree", 99),
@@ -98,17 +102,19 @@ def test_senseless_cameras_and_values_do_not_stop_it(serve, connect, caplog):
         ("Background", (999, -5)),
         ("Size", (math.nan, -1.0)),
         ("Centre", (math.inf, 0.0, 0.0)),
-        ("Crop to box", True),
+        ("Turn", (math.nan, 1e300, 0.0)),
+        ("Combine", "Other"),
+        ("Brush size", -3),
     ]:
         client.set(label, value)
-    until(lambda: viewer.state.scene.crop and viewer.state.settings.style.background == (1, 0, 0))
+    until(lambda: viewer.editor.options.brush == 4 and viewer.state.settings.style.background == (1, 0, 0))
     until(lambda: viewer.state.scene.splat_scale == 0.05)
     for fault in ({"image_height": 0}, {"fov": math.nan}, {"wxyz": [0.0] * 4}, {"position": [math.inf] * 3}):
         client.orbit_to(1, 160, 120)
         until(lambda: client_camera_of(viewer))
         client.orbit_to(1, 160, 120, **fault)
         until(lambda: client_camera_of(viewer) is None)
-    for label, value in [("Splat scale", 1.0), ("Background", (0, 0, 0)), ("Crop to box", False)]:
+    for label, value in [("Splat scale", 1.0), ("Background", (0, 0, 0)), ("Select", "None")]:
         client.set(label, value)
     client.orbit_to(1, 480, 360)
     until(lambda: client_camera_of(viewer) and shows(viewer, client, subject()))

@@ -101,7 +101,7 @@ def test_the_score_stays_and_follows_the_background_as_a_transparent_photo_does(
     until(lambda: score(client) < 25)
 
 
-@pytest.mark.parametrize("action", ["move", "Reset view", "Crop to box", "leave"])
+@pytest.mark.parametrize("action", ["move", "Reset view", "select", "Turn upside down", "leave"])
 def test_a_comparison_ends_and_the_same_photo_can_be_chosen_again(views, serve, connect, action):
     viewer = serve(views=views)
     client = connect(viewer, 480, 360)
@@ -113,6 +113,10 @@ def test_a_comparison_ends_and_the_same_photo_can_be_chosen_again(views, serve, 
         client = connect(viewer, 480, 360)
     elif action == "move":
         client.orbit_to(1, 480, 360)
+    elif action == "select":
+        client.set("Select", "All")
+        until(lambda: score(client) is None)
+        client.set("Select", "None")
     else:
         client.set(action)
     until(lambda: score(client) is None and state_of(client, "Photo")["value"] == NO_VIEW)

@@ -16,7 +16,7 @@ from mottle.scene.similarity import Similarity
 from mottle.viewer.frame_stream import FrameStream
 from mottle.viewer.pictures import Style, draw
 from tests.viewer.subjects import alike, decoded, subject, until
-from tests.viewer.wire import client_camera_of, download, has_text, notice, shows, state_of
+from tests.viewer.wire import client_camera_of, download, has_text, notice, shows
 
 
 def test_a_move_brings_a_small_draft_and_then_the_full_picture(serve, connect, monkeypatch):
@@ -79,7 +79,7 @@ def test_a_large_scene_is_pruned_for_the_browser_and_says_so(serve, connect, mon
     assert "the 100 most visible of 300" in viewer.greeting()
     client = connect(viewer)
     until(lambda: has_text(client, "the 100 most visible of 300"))
-    assert len(viewer.state.scene.for_browser.centers) == 100
+    assert len(viewer.state.scene.for_browser[0].centers) == 100
 
 
 @pytest.mark.parametrize("mode", ["exact", "browser"])
@@ -95,13 +95,12 @@ def test_a_turned_box_crops_the_frame_and_the_export(serve, connect, tmp_path):
     gaussians = subject()
     viewer = serve(gaussians)
     client = connect(viewer, 480, 360)
+    client.gesture("action", name="Box")
     client.set("Size", (0.5, 9.0, 9.0))
-    client.set("Crop to box", True)
-    quarter_turn = [math.sqrt(0.5), 0.0, math.sqrt(0.5), 0.0]  # about y, which stands the thin side upright
-    client.send(
-        "TransformControlsUpdateMessage", name="/helpers/crop", wxyz=quarter_turn, position=[0, 0, 0.25]
-    )
-    heights = viewer.state.space.viewer_from_world(gaussians.means)[:, 2]
+    client.set("Turn", (0.0, 0.0, 90.0))  # which stands the thin side upright
+    client.set("Centre", (0.0, 0.25, 0.0))
+    client.gesture("action", name="Keep only")
+    heights = gaussians.means[:, 1]
     kept = gaussians[(heights >= 0) & (heights <= 0.5)]
     assert 50 < len(kept) < 150
     until(lambda: has_text(client, f"{len(kept)} of 300") and shows(viewer, client, kept))
@@ -130,23 +129,11 @@ def test_every_format_downloads(serve, connect, tmp_path, suffix):
         assert len(read_scene(file).gaussians) == 300
 
 
-def test_a_page_has_the_viewers_background_and_may_be_one_that_works_offline(serve, connect):
-    viewer = serve(background=(1, 1, 1))
-    client = connect(viewer)
+def test_a_page_has_the_viewers_background(serve, connect):
+    client = connect(serve(background=(1, 1, 1)))
     client.set("Format", ".html")
     client.set("Download scene")
     assert b'"background": [1.0, 1.0, 1.0]' in download(client, "subject.html")
-    client = connect(viewer)
-    until(
-        lambda: (
-            state_of(client, "Works offline")["visible"]
-            and not state_of(client, "Download scene")["disabled"]
-        )
-    )
-    client.set("Works offline", True)
-    client.set("Download scene")
-    page = download(client, "subject.html")
-    assert b"<title>subject</title>" in page and b"__VISER_EMBED_DATA__" in page
 
 
 def test_a_plain_ply_stays_in_its_frame_and_opens_the_right_way_up(serve, connect, views, tmp_path):
@@ -171,19 +158,20 @@ def test_a_web_format_stands_as_the_viewer_shows_it(serve, connect, tmp_path):
 def test_a_scene_is_flipped_with_its_crop_and_its_path_and_exported_so(serve, connect, tmp_path):
     viewer = serve()
     client = connect(viewer, 480, 360)
-    client.set("Centre", (0.3, 0.0, 0.8))
-    client.set("Crop to box", True)
+    for action in ("Box", "Keep only"):
+        client.gesture("action", name=action)
+    until(lambda: has_text(client, "1. Crop to"))
     places = []
     for count in (1, 2):
         client.orbit_to(count, 480, 360)
         client.set("Add key frame")
         until(lambda: has_text(client, f"Key frames: {count}"))  # noqa: B023
         places.append(viewer.state.space.camera_of(client_camera_of(viewer)).position)
-    kept = viewer.state.scene.cropped()
-    assert 50 < len(kept) < 250
+    kept = viewer.state.scene.shown
+    assert 20 < len(kept) < 250
 
-    client.set("Up", "Flipped")
-    until(lambda: viewer.state.space.up.tolist() == [0, 1, 0] and shows(viewer, client, kept))
+    client.set("Turn upside down")
+    until(lambda: viewer.state.space.up[1] > 0.9999 and shows(viewer, client, kept))
     until(lambda: client_camera_of(viewer).stands_at(viewer.state.space.first_view))
     assert viewer.state.space.camera_of(client_camera_of(viewer)).camera_from_world[1, 1] < -0.9
     client.set("Save path")

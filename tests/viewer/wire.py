@@ -1,5 +1,7 @@
 """Reads what a `Client` without a browser has received."""
 
+import json
+
 from mottle.viewer.pictures import Style, draw
 from mottle.viewer.space import ClientCamera
 from tests.viewer.subjects import alike, decoded, until
@@ -65,3 +67,10 @@ def state_of(client, label):
         if message["type"] == "GuiUpdateMessage" and message["uuid"] == first["uuid"]:
             state |= message["updates"]
     return state
+
+
+def page_state(client):
+    """What the page's own script was last told to show."""
+    calls = [each["source"] for each in client.of_type("RunJavascriptMessage")]
+    last = next((each for each in reversed(calls) if each.startswith("mottle.show(")), None)
+    return json.loads(last.removeprefix("mottle.show(").removesuffix(");")) if last else {"disabled": []}

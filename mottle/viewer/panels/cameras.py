@@ -1,7 +1,7 @@
 """The capture's cameras: go to one, and compare the scene with its photo."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -10,7 +10,7 @@ import viser
 
 from mottle.datasets.capture import View
 from mottle.viewer.comparison import Comparison, as_trained
-from mottle.viewer.connection import sendable
+from mottle.viewer.connection import PrivateServer, sendable
 from mottle.viewer.panels.inputs import assign, bounded
 from mottle.viewer.panels.timeline import Timeline
 from mottle.viewer.pictures import Style
@@ -39,12 +39,17 @@ def add_frustum(
     )
 
 
+def on_turn(server: PrivateServer, state: ViewerState, redraw: Callable[[], None]) -> None:
+    """Have the server's thread `redraw` what stands in viewer space, whenever that has turned."""
+    state.on_new_space.append(lambda old: None if old.up.equal(state.space.up) else server.soon(redraw))
+
+
 class CamerasPanel:
     """Its callbacks are coroutines, so they run in order, and the list names the photo that is shown."""
 
     def __init__(
         self,
-        server: viser.ViserServer,
+        server: PrivateServer,
         state: ViewerState,
         render_thread: RenderThread,
         timeline: Timeline,
@@ -79,7 +84,7 @@ class CamerasPanel:
         self._shown.on_update(self._show_frusta)
         self._choice.on_update(self._choose)
         self._steps.on_click(self._step)
-        state.on_turn.append(lambda _: self._draw_frusta() if self._frusta else None)
+        on_turn(server, state, lambda: self._draw_frusta() if self._frusta else None)
 
         @wipe.on_update
         async def _(_: viser.GuiEvent) -> None:
@@ -155,7 +160,7 @@ class CamerasPanel:
         move(client, replace(viewpoint, fov=2 * math.atan(overhang * math.tan(viewpoint.fov / 2))))
         with reporting(client, f"No photo to compare with at {view.name}"):
             session.comparison = Comparison(
-                view, viewpoint, self._max_size, state.scene, state.settings, list_it
+                view, viewpoint, self._max_size, state.selection, state.settings, list_it
             )
         if session.comparison is None:
             list_it(False)

@@ -6,7 +6,6 @@ from dataclasses import replace
 import viser
 
 from mottle.scene.harmonics import MAX_DEGREE
-from mottle.scene.similarity import as_float64
 from mottle.viewer.panels.inputs import bounded, bounded_vector
 from mottle.viewer.pictures import Layer
 from mottle.viewer.render_thread import RenderThread
@@ -21,15 +20,6 @@ LAYERS: dict[str, Layer] = {
     "Alpha": "alpha",
 }
 SPLAT_SCALES = (0.05, 1.5)
-AS_OPENED, FLIPPED = "As opened", "Flipped"
-AXES = {
-    "+X": (1, 0, 0),
-    "-X": (-1, 0, 0),
-    "+Y": (0, 1, 0),
-    "-Y": (0, -1, 0),
-    "+Z": (0, 0, 1),
-    "-Z": (0, 0, -1),
-}
 
 
 def add_display_panel(server: viser.ViserServer, state: ViewerState, render_thread: RenderThread) -> None:
@@ -65,28 +55,12 @@ def add_display_panel(server: viser.ViserServer, state: ViewerState, render_thre
                 background=(red, green, blue),
             )
             state.change_settings(exact=mode.value == EXACT, style=style, adaptive=adaptive.value)
-            state.change_scene(splat_scale=bounded(scale.value, *SPLAT_SCALES))
+            state.scale_splats(bounded(scale.value, *SPLAT_SCALES))
 
     for control in (mode, layer, degree, scale, background, adaptive):
         control.on_update(apply)
-
-    _add_up_control(server, state, render_thread)
 
     @gui.add_button("Reset view").on_click
     def _(event: viser.GuiEvent) -> None:
         if event.client is not None:
             render_thread.reset_view(event.client)
-
-
-def _add_up_control(server: viser.ViserServer, state: ViewerState, render_thread: RenderThread) -> None:
-    ups = {AS_OPENED: state.space.up, FLIPPED: -state.space.up}
-    ups |= {name: as_float64(axis) for name, axis in AXES.items()}
-    hint = "Which way is up, here and in exports. Choose Flipped for a scene that is upside down."
-    choice = server.gui.add_dropdown("Up", tuple(ups), hint=hint)
-
-    @choice.on_update
-    async def _(_: viser.GuiEvent) -> None:
-        state.turn(ups.get(choice.value, ups[AS_OPENED]))
-        state.space.set_first_view(server)
-        for client in server.get_clients().values():
-            render_thread.reset_view(client)

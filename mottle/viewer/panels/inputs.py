@@ -1,7 +1,11 @@
 """Viser stores whatever a client sends for a control, within the control's range or not."""
 
 import html
+from collections.abc import Callable
+from functools import partial
 from typing import Any
+
+import viser
 
 
 def bounded(value: Any, low: float, high: float) -> float:
@@ -16,6 +20,16 @@ def bounded_vector(values: Any, low: float, high: float, size: int = 3) -> tuple
 def assign(control: Any, value: Any) -> None:
     """Set a control's value, which mypy takes to be read-only."""
     control.value = value
+
+
+def on_input(control: Any, submit: Callable[..., None], action: Callable[[Any], object]) -> None:
+    """Whenever a client presses or changes `control`, `submit` a job that calls `action` with its value."""
+
+    async def heard(event: viser.GuiEvent) -> None:
+        if event.client is not None:
+            submit(partial(action, control.value), event.client)
+
+    (control.on_click if hasattr(control, "on_click") else control.on_update)(heard)
 
 
 def as_text(*lines: str) -> str:

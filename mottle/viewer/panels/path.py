@@ -13,7 +13,8 @@ from mottle.scene.edits import transform_camera
 from mottle.scene.paths import MAX_SECONDS, CameraPath
 from mottle.scene.playback import key_frame_times
 from mottle.scene.similarity import Similarity
-from mottle.viewer.panels.cameras import add_frustum
+from mottle.viewer.connection import PrivateServer
+from mottle.viewer.panels.cameras import add_frustum, on_turn
 from mottle.viewer.panels.inputs import as_text, bounded
 from mottle.viewer.panels.timeline import Timeline
 from mottle.viewer.session import HELPERS, move
@@ -33,7 +34,7 @@ class PathPanel:
 
     def __init__(
         self,
-        server: viser.ViserServer,
+        server: PrivateServer,
         state: ViewerState,
         timeline: Timeline,
         capture_from_world: Similarity,
@@ -65,7 +66,7 @@ class PathPanel:
         self._shown.on_update(self._redraw)
         self._play_button.on_click(self._play)
         self._save_button.on_click(self._save)
-        state.on_turn.append(lambda _: self._draw())
+        on_turn(server, state, self._draw)
         self._update_controls()
 
     def _path(self) -> CameraPath | None:

@@ -1,0 +1,1 @@
+"""The viewer's tools for selecting, deleting, levelling and measuring."""
