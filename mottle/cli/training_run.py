@@ -9,6 +9,8 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from mottle.cli import LAUNCHED, training_report
 from mottle.cli.devices import choose_device
 from mottle.cli.run_options import RunOptions
@@ -157,6 +159,9 @@ def _solve(data: Path, out: Path, settings: TrainSettings, options: RunOptions) 
 
 def _train(trainer: Trainer, out: Path, options: RunOptions, resumed: bool, stack: ExitStack) -> None:
     viewer = None
+    drawing = (
+        trainer.device if trainer.settings.blocks == 1 else torch.device("cpu")
+    )  # which holds all blocks
     if options.viewer:
         from mottle.viewer.server import Viewer
 
@@ -167,7 +172,7 @@ def _train(trainer: Trainer, out: Path, options: RunOptions, resumed: bool, stac
                 views=trainer.views,
                 background=trainer.background,
                 max_size=trainer.limits.max_size,
-                device=trainer.device if trainer.settings.blocks == 1 else "cpu",  # which holds all blocks
+                device=drawing,
                 host=options.host,
                 allowed_hosts=options.allow_host,
                 port=options.port,
@@ -207,7 +212,7 @@ def _train(trainer: Trainer, out: Path, options: RunOptions, resumed: bool, stac
         log.add_scores(metrics)
     print(training_report.finished(metrics, out, moves=trainer.motion != "none"), flush=True)
     if viewer and not stop.signal:
-        viewer.show(open_edits(out, device=viewer.state.scene.device)[0], run=trainer.record())
+        viewer.show(open_edits(out, device=drawing)[0], run=trainer.record())
         print(f"The scene is at {viewer.url}. Press Ctrl-C to close the viewer.", flush=True)
         viewer.wait()
 

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import signal
 from importlib.util import find_spec
 from pathlib import Path
 from unittest.mock import MagicMock
@@ -13,12 +14,14 @@ from mottle import Trainer, solve_poses
 from mottle.cli import training_run
 from mottle.cli.main import main
 from mottle.errors import DeviceError
+from mottle.export.editing.edit_list import read_edits
 from mottle.training.run.checkpoint import read_checkpoint
 from mottle.training.run.folder import read_run
 from mottle.training.run.logs import read_losses, write_losses
 from mottle.viewer import server
 from tests.folders import changes, contents
 from tests.poses import room
+from tests.viewer.subjects import until
 
 RELEASE = Path(__file__).with_name("release-0.1.0")
 TRAIN = "--steps 2 --max-gaussians 60 --max-size 32 --sh-degree 0 --device cpu"
@@ -131,6 +134,30 @@ def test_the_viewer_of_a_resumed_run_gets_the_earlier_losses(shell, run, monkeyp
     assert earlier == read_losses(run, 60) and (earlier[-1][0], losses[-1][0]) == (60, 80)
     write_losses(run, [(step, 0.5) for step in range(1, 5001)])
     assert len(read_losses(run, 5000)) == 2 * len(read_losses(run, 2500)) == 1000
+
+
+def test_a_watched_run_names_the_viewer_when_it_is_stopped_and_can_be_edited_once_finished(
+    shell, run, monkeypatch
+):
+    follow = server.Viewer.follow
+
+    def interrupted(viewer, progress, **options):
+        follow(viewer, progress, **options)
+        signal.raise_signal(signal.SIGINT)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(server.Viewer, "follow", interrupted)
+        _, out, _ = shell("train --out run --resume --steps 70 --viewer --port 0")
+    assert "To go on: mottle train --out run --resume --viewer" in out
+
+    def delete_a_sphere(viewer):
+        viewer.editor.submit(lambda: (viewer.editor.act("Sphere"), viewer.editor.act("Delete")))
+        until(lambda: viewer.state.scene.edits and not viewer.state.scene.kept.all())
+
+    monkeypatch.setattr(server.Viewer, "wait", delete_a_sphere)
+    assert shell("train --out run --resume --viewer --port 0")[0] == 0
+    [line] = read_edits(run).history
+    assert line.startswith("Cut out the sphere")
 
 
 def test_views_that_were_trained_on_are_not_called_held_out(shell, run):

@@ -319,6 +319,9 @@ def test_training_is_plotted_paused_and_resumed(serve, new_page, views, train):
         "Object.values(__viserTestpoints.uplots).map(({chart}) => [chart.scales.x.min, chart.scales.x.max])"
     )
     until(lambda: window.page.evaluate(ranges) == 2 * [[0, 10**6]])
+    for title, plot in zip(("Loss", "PSNR, dB"), window.page.locator(".uplot").all(), strict=True):
+        above = window.page.get_by_text(title, exact=True).bounding_box()
+        assert above["y"] + above["height"] <= plot.bounding_box()["y"] + 1
     window.click("button", "Pause")
     window.page.get_by_text("Paused: step").wait_for()
     paused_at = training.step

@@ -1,10 +1,11 @@
 // The buttons below the scene, their keys, and the line that says what to do next.
 
 // A key press as the server names it, such as "Ctrl+Shift+Z". Command counts as Ctrl.
-function keyName(event) {
-  const key = event.key?.length === 1 ? event.key.toUpperCase() : event.key;
-  const control = event.ctrlKey || event.metaKey;
-  return `${control ? "Ctrl+" : ""}${control && event.shiftKey ? "Shift+" : ""}${key}`;
+function keyName({ key = "", code = "", ctrlKey, metaKey, altKey, shiftKey }) {
+  const foreign = /^\p{L}$/u.test(key) && !/^[a-z]$/i.test(key); // such as Cyrillic, which goes by the key's place
+  const name = foreign ? code.replace("Key", "") : key.length === 1 ? key.toUpperCase() : key;
+  if (altKey) return /^[A-Z]$/.test(name) ? `Alt+${name}` : name; // many keyboards need it for a bracket
+  return ctrlKey || metaKey ? `Ctrl+${shiftKey ? "Shift+" : ""}${name}` : name;
 }
 
 function isTyping({ target }) {

@@ -10,6 +10,9 @@ from mottle.viewer.editing.editor import Editor
 from mottle.viewer.panels.inputs import as_text, on_input
 
 LISTED = 12
+OUTDATED = (
+    "Training has gone on since parts were deleted by hand, so those are back. Drop the outdated edits."
+)
 TRAINING = (
     "Training is still changing the scene. It can be measured now, and edited once training has finished."
 )
@@ -35,24 +38,14 @@ def add_edit_list_panel(gui: viser.GuiApi, editor: Editor) -> None:
 
     def show() -> None:
         edits = state.edit_list
-        lines = (
-            [TRAINING]
-            if edits is None
-            else [*filter(None, [editor.problem]), *warnings(edits), *_steps(edits)]
-        )
-        text.content = as_text(*map(sendable, lines))
+        paragraphs = [[TRAINING]] if edits is None else _paragraphs(edits, editor.problem)
+        text.content = "".join(as_text(*map(sendable, lines)) for lines in paragraphs if any(lines))
         drop.visible, reset.visible = bool(edits and edits.outdated), bool(edits and edits.can_undo)
 
     editor.on_change.append(show)
 
 
-def warnings(edits: EditList) -> list[str]:
-    outdated = (
-        "Training has gone on since parts were deleted by hand, so those are back. Drop the outdated edits."
-    )
-    return [*edits.notes, *[outdated] * bool(edits.outdated)]
-
-
-def _steps(edits: EditList) -> list[str]:
-    lines = [f"{number}. {line}" for number, line in enumerate(edits.history, start=1)]
-    return [*lines[-LISTED:], SAVED if edits.folder else UNSAVED]
+def _paragraphs(edits: EditList, problem: str) -> list[list[str]]:
+    steps = [f"{number}. {line}" for number, line in enumerate(edits.history, start=1)]
+    notes = [problem, *dict.fromkeys(edits.notes), OUTDATED if edits.outdated else ""]
+    return [*([note] for note in notes), steps[-LISTED:], [SAVED if edits.folder else UNSAVED]]

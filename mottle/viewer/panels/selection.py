@@ -81,7 +81,7 @@ class SelectionPanel:
         count, name = state.selection.count, editor.tool_name
         selects = isinstance(tool, StrokeTool | PieceTool | ShapeTool)
         self._folder.visible = state.edit_list is not None and (count > 0 or name not in ("Level", "Measure"))
-        advice = "" if selects else " Choose a tool below the scene."
+        advice = "" if selects else " Choose a tool in the toolbar."
         self._count.content = as_text(f"{count:,} selected." if count else f"Nothing is selected.{advice}")
         self._combine.visible, self._visible.visible = selects, isinstance(tool, StrokeTool)
         self._brush.visible, self._radius.visible = name == "Brush", name == "Sphere"
@@ -138,5 +138,5 @@ def _as_flag(region: Box | Sphere, decimals: int) -> str:
     elif region.wxyz == (1, 0, 0, 0):
         flag, numbers = "--crop", [*region.low, *region.high]
     else:
-        return ""
+        return "With a turn of 0 0 0, this gives the same box as a --crop."
     return " ".join(["On the command line:", flag, *(f"{each:.12g}" for each in _rounded(numbers, decimals))])
