@@ -1,6 +1,7 @@
 """Optional packages, which CI must have."""
 
 import os
+import sys
 
 import pytest
 
@@ -20,4 +21,5 @@ def xatlas_or_skip():
     try:
         return import_xatlas()
     except MottleError as error:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(str(error))
+        has_wheels = sys.version_info < (3, 14)
+        (pytest.fail if os.environ.get("CI") and has_wheels else pytest.skip)(str(error))

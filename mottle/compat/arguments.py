@@ -15,7 +15,7 @@ from mottle.rasterizer.stages import POSE_SIZE, Columns, pack_view
 from mottle.scene.camera import Camera
 from mottle.scene.harmonics import MAX_DEGREE, coefficient_count
 
-_POSITION = slice(POSE_SIZE - 3, POSE_SIZE)
+_NO_POSE = torch.eye(4, dtype=torch.float64, device="cpu")
 _LEAST_NEAR = 1e-30  # stands for a near plane of zero, which a Camera does not take
 _COEFFICIENT_COUNTS = [coefficient_count(degree) for degree in range(MAX_DEGREE + 1)]
 
@@ -162,23 +162,20 @@ def read_views(
     lenses = intrinsics.numpy(force=True).reshape(-1, 9).tolist()
     packed = np.stack(
         [
-            pack_view(
-                Camera(torch.from_numpy(pose), fx, fy, cx, cy, width, height, near or _LEAST_NEAR)
-            ).numpy()
-            for pose, (fx, _, cx, _, fy, cy, *_) in zip(poses, lenses, strict=True)
+            pack_view(Camera(_NO_POSE, fx, fy, cx, cy, width, height, near or _LEAST_NEAR)).numpy()
+            for fx, _, cx, _, fy, cy, *_ in lenses
         ]
     )
-    try:  # a true inverse, as gsplat's poses need not be rigid
-        packed[:, _POSITION] = np.linalg.inv(poses)[:, :3, 3]
+    try:  # gsplat's poses need not be rigid, so they go round the Camera, and need a true inverse
+        positions = np.linalg.inv(poses)[:, :3, 3]
     except np.linalg.LinAlgError as error:
         raise InputError(
             "A matrix in viewmats has no inverse; end each with the row (0, 0, 0, 1)."
         ) from error
+    packed[:, :POSE_SIZE] = np.hstack([poses[:, :3, :3].reshape(-1, 9), poses[:, :3, 3], positions])
     views = torch.from_numpy(packed).to(device, non_blocking=device.type == "cuda")
     if tracked(viewmats):
         live = viewmats.flatten(0, -3).to(views)
-        positions = torch.linalg.inv_ex(live).inverse[:, :3, 3]
-        views = torch.cat(
-            [live[:, :3, :3].flatten(1), live[:, :3, 3], positions, views[:, POSE_SIZE:]], dim=1
-        )
+        centres = torch.linalg.inv_ex(live).inverse[:, :3, 3]
+        views = torch.cat([live[:, :3, :3].flatten(1), live[:, :3, 3], centres, views[:, POSE_SIZE:]], dim=1)
     return apart(views, 1)
