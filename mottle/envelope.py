@@ -3,6 +3,7 @@
 Every version keeps this frame, so a reader can tell a newer file from a damaged one.
 """
 
+import io
 import struct
 import zlib
 from pathlib import Path
@@ -18,13 +19,16 @@ def seal(magic: bytes, version: int, body: bytes) -> bytes:
     return data + _CHECKSUM.pack(zlib.crc32(data))
 
 
-def unseal(path: Path, magic: bytes, newest: int) -> tuple[int, memoryview]:
-    """The version and the body. Damage raises ValueError or struct.error, for the caller to name the format."""
-    with path.open("rb") as stream:
+def unseal(path: Path, magic: bytes, newest: int, content: bytes | None = None) -> tuple[int, memoryview]:
+    """The version and the body. Damage raises ValueError or struct.error, for the caller to name the format.
+
+    With `content`, `path` only names it in messages.
+    """
+    with path.open("rb") if content is None else io.BytesIO(content) as stream:
         start, version, length = _HEADER.unpack(stream.read(_HEADER.size))
         if start != magic:
             raise ValueError("its first bytes are wrong")
-        if (size := path.stat().st_size) != length:
+        if (size := stream.seek(0, io.SEEK_END)) != length:
             raise ValueError(f"it has {size:,} bytes, and declares {length:,}")
         stream.seek(0)
         data = memoryview(stream.read())

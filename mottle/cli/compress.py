@@ -26,8 +26,8 @@ def command(
 
     Args:
         scene: A run folder or a scene file.
-        out: Ends in .mottle. Any format of `mottle export` gets the pruning and fine-tuning alone,
-            if it can hold the scene's motion.
+        out: Ends in .mottle, or in .html for a page of that. Any other format of `mottle export` gets the
+            pruning and fine-tuning alone, if it can hold the scene's motion.
         data: The capture; a run remembers its own. Without one, renders of the scene stand in for photos.
         masks: How to read the capture's masks. Auto ignores what is black in them, and inverted what is white.
         keep_location: Keep a geo-referenced scene's place in the file. A plain PLY of Gaussians always has it.

@@ -75,10 +75,10 @@ def command(
         spz_axes: SPZ's standard axes (rub), or those of a PLY (rdf), which some programs expect.
         input_axes: The axes of SCENE if that is an SPZ file; give rdf if it comes out upside down.
         background: The colour behind the scene in a page. By default the one that a run was trained on, else black.
-        offline: Write a page that needs no internet connection, without view-dependent colour.
+        offline: Changes nothing, as every page works without a network.
         keep_location: Keep a geo-referenced scene's place in the file. A plain PLY of Gaussians always has it.
         overwrite: Replace files that exist.
-        device: Where to compute: auto, cpu, cuda or cuda:N. A GPU matters for SOG.
+        device: Where to compute: auto, cpu, cuda or cuda:N. A GPU matters for SOG and for pages.
     """
     from mottle.cli.devices import choose_device
     from mottle.export.exporting import (
@@ -132,12 +132,7 @@ def command(
     color = BACKGROUNDS.get(
         background or (run and run.settings.get("background")) or "", BACKGROUNDS["black"]
     )
-    if offline:
-        from mottle.viewer.offline import offline_format
-
-        form = offline_format(color)
-    else:
-        form = format_of(out, color, sog_quality, spz_version, spz_axes)
+    form = format_of(out, color, sog_quality, spz_version, spz_axes)
     export = Export(source, form, cameras, edits, choose_device(device), keep_location)
     window = window_of(scene, source.gaussians, span, time=time, sequence=sequence or None)
     count = frames or round(window.frames) if window and sequence else 0

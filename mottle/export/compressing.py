@@ -24,11 +24,12 @@ from mottle.export.exporting import (
     without_attributes,
 )
 from mottle.export.location import KEPT, Shareable, Site
+from mottle.export.pages import page_size, settings_for_a_page
 from mottle.export.preparing import Edits, placement
 from mottle.export.restoring import restore_location
 from mottle.export.task import Task, Watcher, check_size
 from mottle.files import check_output, write_bytes
-from mottle.formats import native, splat
+from mottle.formats import native, page, splat
 from mottle.formats.reading import read_scene
 from mottle.formats.scene_file import SceneFile
 from mottle.scene.backgrounds import BACKGROUNDS
@@ -96,7 +97,7 @@ def compress_scene(
     """Write `gaussians` as a small file. They are left as they are.
 
     Args:
-        path: Ends in .mottle, or in a suffix that `export_scene` takes, which then gets the pruning alone.
+        path: Ends in .mottle or .html, or in another suffix that `export_scene` takes, for the pruning alone.
         capture: The photos to stay true to. Renders of `gaussians` take their place if there are none, or if
             the scene is only a part of what they show.
         run: The run that made the scene, for its settings, held-out views, refined poses and exposures.
@@ -194,16 +195,20 @@ def _compress(
     else:
         references = reference_views.from_renders(original, run, settings)
     with closing(references):
-        task = Task(stored, references, settings, watch or (lambda progress, _: progress))
-        if is_native:
+        is_page = path.suffix.lower() == page.SUFFIX
+        within = settings_for_a_page(settings, path, len(scene.gaussians)) if is_page else settings
+        task = Task(stored, references, within, watch or (lambda progress, _: progress))
+        cameras = list(references.view_set.cameras) if capture or run else []
+        if is_native or is_page:
             data, coded, draft = task.code()
             parts = coded.spending(draft)
-            check_size(len(data), settings, path)
-            write_bytes(path, data)
+            check_size(page_size(path, len(data)) if is_page else len(data), settings, path)
+            if is_page:
+                notes += task.carry_into(path, data, cameras, keep_location=keep_location)
+            else:
+                write_bytes(path, data)
         else:
-            notes += task.prune_into(
-                path, list(references.view_set.cameras) if capture or run else [], keep_location=keep_location
-            )
+            notes += task.prune_into(path, cameras, keep_location=keep_location)
         written, size = located(read_scene(path)), path.stat().st_size
         scores = references.score(written) | (
             {} if references.rendered else {"psnr_before": references.score(original)["psnr"]}

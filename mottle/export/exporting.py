@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +14,10 @@ from mottle.errors import DeviceError, InputError
 from mottle.export.baking import bake_harmonics
 from mottle.export.frames import prepare_frames
 from mottle.export.location import KEPT, Site
+from mottle.export.pages import write_page
 from mottle.export.preparing import Edits, Prepared, prepare
 from mottle.files import check_output
-from mottle.formats import native, sog, splat, spz
+from mottle.formats import native, page, sog, splat, spz
 from mottle.formats.ply.vertices import OPAQUE_LOGIT
 from mottle.formats.scene_file import SceneFile
 from mottle.formats.table import Format, formats
@@ -28,8 +30,8 @@ from mottle.scene.harmonics import MAX_DEGREE
 from mottle.scene.motion import check_time
 from mottle.scene.similarity import Similarity
 
-EXPORT_SUFFIXES = tuple(suffix for suffix, each in formats().items() if each.write)
-MOVING_SUFFIXES = tuple(suffix for suffix, each in formats().items() if each.write and each.keeps_motion)
+EXPORT_SUFFIXES = tuple(suffix for suffix in formats() if suffix != native.SUFFIX)
+MOVING_SUFFIXES = tuple(suffix for suffix in EXPORT_SUFFIXES if formats()[suffix].keeps_motion)
 
 _CPU = torch.device("cpu")
 
@@ -141,21 +143,21 @@ class Export:
         elif site.shows_in(scene):
             dropped.append(KEPT)
         if not self.format.keeps_attributes:
-            scene, lost = without_attributes(scene)
-            dropped += lost
+            dropped += without_attributes(scene)[
+                1
+            ]  # the writer ignores them, but a page is framed without the sky
         if self.format.for_sharing:
             scene = replace(scene, gaussians=with_unit_rotations(scene.gaussians))
         assert self.format.write
         dropped += self.format.write(path, scene, cameras)
-        if scene.antialiased and (variance := scene.gaussians.filter_variance) != MIP_FILTER_VARIANCE:
+        variance = scene.gaussians.filter_variance
+        if scene.antialiased and variance != MIP_FILTER_VARIANCE and export_suffix(path) != page.SUFFIX:
             dropped.append(
                 f"The scene is antialiased with a filter of {variance:g} square pixels, which Mottle reads back. "
                 f"Most other programs will draw it with {MIP_FILTER_VARIANCE}."
             )
         count = min(len(scene.gaussians), self.format.most or len(scene.gaussians))
-        return ExportReport(
-            path, path.stat().st_size, count, dropped, recorded if self.format.records else None
-        )
+        return ExportReport(path, path.stat().st_size, count, dropped, recorded)
 
 
 def export_scene(
@@ -216,9 +218,15 @@ def require_room_for_a_decoder(path: Path) -> None:
 
 
 def format_of(
-    path: Path, background: Sequence[float], sog_quality: sog.Quality, spz_version: int, spz_axes: spz.Axes
+    path: Path,
+    background: Sequence[float] = (0.0, 0.0, 0.0),
+    sog_quality: sog.Quality = "normal",
+    spz_version: int = 3,
+    spz_axes: spz.Axes = "rub",
 ) -> Format:
-    return formats(background, sog_quality, spz_version, spz_axes)[export_suffix(path)]
+    suffix = export_suffix(path)
+    form = formats(sog_quality, spz_version, spz_axes)[suffix]
+    return replace(form, write=partial(write_page, background=background)) if suffix == page.SUFFIX else form
 
 
 def files_written(path: Path) -> list[Path]:

@@ -17,8 +17,9 @@ from mottle.compression.reference_views import ReferenceViews
 from mottle.compression.searching import Trial, search
 from mottle.compression.settings import CompressSettings
 from mottle.errors import InputError
-from mottle.export.exporting import export_scene
+from mottle.export.exporting import ExportReport, export_scene
 from mottle.files import write_bytes
+from mottle.formats import native
 from mottle.formats.scene_file import SceneFile
 from mottle.scene.camera import Camera
 from mottle.scene.gaussians import Gaussians
@@ -69,17 +70,28 @@ class Task:
         self._run(tuner.run([*pruning, *coder.jobs], geometry_until=coding.GEOMETRY_UNTIL))
         return coder.finish(self._scene)
 
+    def carry_into(
+        self, path: Path, data: bytes, cameras: Sequence[Camera], *, keep_location: bool
+    ) -> list[str]:
+        """Write the page that holds the `data` that `code` made. The rest is as in `prune_into`."""
+        coded = native.decode(path, data)
+        return self._exporter(coded, cameras, keep_location)(coded.gaussians, path).dropped
+
+    def _exporter(
+        self, source: SceneFile, cameras: Sequence[Camera], keep_location: bool
+    ) -> Callable[[Gaussians, Path], ExportReport]:
+        return partial(
+            export_scene,
+            cameras=[camera.relative_to([-value for value in source.gaussians.origin]) for camera in cameras],
+            source=source,
+            background=self._references.importance_views.background,
+            keep_location=keep_location,
+        )
+
     def prune_into(self, path: Path, cameras: Sequence[Camera], *, keep_location: bool) -> list[str]:
         """Returns what the format lost. `cameras`, which look at it, show it which way is up."""
         gaussians, views, target = self._scene.gaussians, self._references.importance_views, self._target
-        cameras = [camera.relative_to([-value for value in gaussians.origin]) for camera in cameras]
-        export = partial(
-            export_scene,
-            cameras=cameras,
-            source=self._scene,
-            background=views.background,
-            keep_location=keep_location,
-        )
+        export = self._exporter(self._scene, cameras, keep_location)
         ranking = Ranking(removal_errors(gaussians, views), self._recovery)
         if target is None:
             return export(self._pruned(ranking, self._by_quality(ranking)[0]), path).dropped

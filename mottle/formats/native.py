@@ -12,7 +12,7 @@ import torch
 
 from mottle.envelope import seal, unseal
 from mottle.errors import InputError
-from mottle.formats.codec.decoder import decode
+from mottle.formats.codec import decoder
 from mottle.formats.codec.geometry import Cube
 from mottle.formats.limits import MAX_METADATA_BYTES, check_count
 from mottle.formats.scene_file import SceneFile
@@ -57,7 +57,13 @@ def pack(scene: SceneFile, coded: Coded | None, moving: Coded | None = None) -> 
 
 
 def read(path: Path) -> SceneFile:
-    (version, sections), notes = _sections(path), []
+    return decode(path, None)
+
+
+def decode(path: Path, content: bytes | None) -> SceneFile:
+    """The scene in `content`, which `path` names in messages; without any, the one in that file."""
+    version, body = unseal(path, MAGIC, VERSION, content)
+    sections, notes = _sections(body), []
     moves = version > STATIC_VERSION
     for name in sorted(sections.keys() - {_HEAD, *_STILL, *_MOVING * moves}):
         shown = ascii(name.decode("latin-1"))
@@ -84,7 +90,7 @@ def read(path: Path) -> SceneFile:
         x, y, z, side = map(float, (*fields["corner"], fields["side"]))
         if not (math.isfinite(x + y + z + side) and side > 0):
             raise ValueError("its bounds are not a cube")
-        return decode(
+        return decoder.decode(
             sections[names[0]], sections[names[1]], Cube((x, y, z), side), fields["gaussians"], degree, basis
         )
 
@@ -93,7 +99,9 @@ def read(path: Path) -> SceneFile:
         gaussians = joined([part(head, _STILL, None), part(head["moving"], _MOVING, basis)], basis, clip)
     else:
         gaussians = part(head, _STILL, None)
-    return SceneFile(gaussians, f"Mottle v{version}", notes).with_record(head)
+    return SceneFile(
+        gaussians, f"Mottle v{version}", notes, coded=seal(MAGIC, version, bytes(body))
+    ).with_record(head)
 
 
 def joined(parts: Sequence[Gaussians], basis: Basis, clip: Clip) -> Gaussians:
@@ -118,9 +126,7 @@ def _timing(head: dict[str, Any]) -> tuple[Basis, Clip]:
         raise ValueError("its basis of motion or its clip is impossible") from error
 
 
-def _sections(path: Path) -> tuple[int, dict[bytes, bytes]]:
-    """With the version."""
-    version, data = unseal(path, MAGIC, VERSION)
+def _sections(data: memoryview) -> dict[bytes, bytes]:
     sections, at = {}, 0
     while at < len(data):
         name, length = _SECTION.unpack_from(data, at)
@@ -128,4 +134,4 @@ def _sections(path: Path) -> tuple[int, dict[bytes, bytes]]:
         if at > len(data) or name in sections:
             raise ValueError("its sections overlap or repeat")
         sections[name] = bytes(data[at - length : at])
-    return version, sections
+    return sections

@@ -1,107 +1,96 @@
-"""One web page that holds a scene as SPZ and draws it with Spark, which it loads from a CDN."""
+"""One web page that holds a scene as a .mottle file, with the scripts in `web/` that decode and draw it."""
 
-import base64
 import html
 import json
 import re
-from collections.abc import Sequence
+import zlib
 from dataclasses import replace
+from functools import cache
 from importlib.resources import files
 from pathlib import Path
 from string import Template
 from typing import Any
 
+import numpy as np
+
 from mottle.errors import InputError
-from mottle.files import write_bytes
-from mottle.formats import page_motion, spz
-from mottle.formats.axes import SIGNS
+from mottle.formats import native, page_spz
 from mottle.formats.scene_file import SceneFile
-from mottle.scene.camera import Camera
-from mottle.scene.clearance import clearance
-from mottle.scene.first_view import first_view
-from mottle.scene.framing import estimate_frame
-from mottle.scene.similarity import as_float64
-from mottle.scene.visibility import BROWSER_LIMIT, keep_most_visible
+from mottle.scene.edits import transform
+from mottle.scene.similarity import Similarity
 
+SUFFIX = ".html"
 MAGIC = b"<!doctype html>"
-CDN = "https://cdn.jsdelivr.net/npm/"
+CHARACTERS_PER_BYTE = 16 / 13
 
-_THREE = f"{CDN}three@0.188.0/"
-_SPARK = f"{CDN}@sparkjsdev/spark@2.4.0/dist/spark.module.min.js"
-# Every script that the page loads. The tests hold these hashes to the files in the npm packages.
-INTEGRITY = {
-    _SPARK: "sha384-l3YW4aoELVLOS/98pVdbtomTlNC5JI/wquoyOlZU+QquatER+rivqZRZ9cGm6EJO",
-    f"{_THREE}build/three.module.js": (
-        "sha384-9vh2m9jxTBz7Nzrn3F+w6G9U6cEKYWz38+lP7eUnwU1v/P+0IOKINWHo2k8Q4SnX"
-    ),
-    f"{_THREE}build/three.core.js": (
-        "sha384-VLRUfTdVxHZhG/FAIK9aHlL1CRYMWaGD5M8ifi/oH8xU4OLsSkV+BmRK97htvynD"
-    ),
-    f"{_THREE}examples/jsm/controls/OrbitControls.js": (
-        "sha384-SI/9FNp6Nsln63lGAFjkNogkYfVn0E6wkWnoxFT6ttNnAJIEZ3/vK3RWkRva1Pzi"
-    ),
-    f"{_THREE}examples/jsm/postprocessing/Pass.js": (
-        "sha384-927X5fcqlqKPsXZV1w3tv5BZx797OXX3D/TDJk0FHwJd12z58B5aqS77g5LZoprI"
-    ),
-}
-IMPORTS = {
-    "spark": _SPARK,
-    "three": f"{_THREE}build/three.module.js",
-    "three/addons/": f"{_THREE}examples/jsm/",
-}
-_SCENE = re.compile(rb'<script id="scene" type="application/octet-stream">([^<]*)</script>')
+_MODULES = ("decoder", "sorter", "shaders", "renderer", "orbit", "timeline", "main")  # each after its imports
+_EMBEDDED = re.compile(
+    rb'<script id="settings" type="application/json">([^<]*)</script>\s*'
+    rb'<script id="scene" type="application/x-mottle" data-bytes="(\d{1,12})">([^<]*)</script>'
+)
+# Base 91, in the characters from # to ~, without the < that could end a script. It is 8% shorter than base 64.
+_DIGITS = np.array([code for code in range(35, 127) if code != ord("<")], np.uint8)
+_PAIR_BITS = 13
 
 
-def write(path: Path, scene: SceneFile, cameras: Sequence[Camera], background: Sequence[float]) -> list[str]:
-    shown = keep_most_visible(scene.gaussians, BROWSER_LIMIT)
-    caption = ""
-    if len(shown) < len(scene.gaussians):
-        caption = f"The page shows the {len(shown):,} most visible of {len(scene.gaussians):,} Gaussians."
-    moves = shown.motion is not None
-    shown = page_motion.moving_first(shown) if moves else shown
-    data, notes = spz.encode(replace(scene, gaussians=replace(shown, motion=None)))
-    notes += [page_motion.NOTE] * moves
-    settings = {
-        "view": _first_view(scene, cameras),
-        "background": list(map(float, background)),
-        "filterVariance": float(scene.gaussians.filter_variance) if scene.antialiased else 0,
-        "caption": caption,
-    }
-    preloads = (
-        f'<link rel="modulepreload" href="{url}" integrity="{digest}" crossorigin>'
-        for url, digest in INTEGRITY.items()
+def assemble(title: str, coded: bytes, settings: dict[str, Any]) -> bytes:
+    """The page. `settings` has the `view`, `background` and `caption` that main.mjs reads.
+
+    If the scene is to stand elsewhere than `coded` has it, they also have its `placement` and its `record`.
+    """
+    text = Template(_source("page.html")).substitute(
+        title=html.escape(title),
+        settings=json.dumps(settings).replace("<", "\\u003c"),
+        scene=_as_text(coded),
+        scene_bytes=len(coded),
+        viewer=_as_text(_viewer()),
+        viewer_bytes=len(_viewer()),
     )
-    text = Template(files(__package__).joinpath("page.html").read_text(encoding="utf-8")).substitute(
-        title=html.escape(path.stem),
-        import_map=json.dumps({"imports": IMPORTS, "integrity": INTEGRITY}, indent=2),
-        preloads="\n".join(preloads),
-        settings=json.dumps(settings),
-        timeline=page_motion.encode(shown) if moves else "",
-        scene=base64.b64encode(data).decode(),
-    )
-    write_bytes(path, text.encode(errors="replace"))
-    return [caption, *notes] if caption else notes
-
-
-def _first_view(scene: SceneFile, cameras: Sequence[Camera]) -> dict[str, Any]:
-    """In the embedded file's axes."""
-    frame = estimate_frame(scene.gaussians, cameras)
-    view = first_view(scene.gaussians, cameras, frame)
-    origin, signs = as_float64(scene.gaussians.origin), as_float64(SIGNS["rub"])
-    vectors = {"position": view.position - origin, "target": view.target - origin, "up": frame.up}
-    lens = {"fov": view.fov_degrees, "aspect": view.aspect, "radius": frame.radius}
-    return (
-        lens
-        | {"clearance": clearance(frame, cameras)}
-        | {name: (each * signs).tolist() for name, each in vectors.items()}
-    )
+    return text.encode(errors="replace")
 
 
 def read(path: Path) -> SceneFile:
-    embedded = _SCENE.search(page := path.read_bytes())
-    if embedded is None:
-        raise InputError(
-            f"{path} is a web page without a whole scene that Mottle can read. Give the scene file itself."
-        )
-    scene = spz.decode(path, base64.b64decode(embedded[1]))
-    return replace(scene, gaussians=page_motion.with_motion(scene.gaussians, page), format="HTML")
+    page = path.read_bytes()
+    if embedded := _EMBEDDED.search(page):
+        settings = json.loads(embedded[1])
+        scene = native.decode(path, _from_text(embedded[3])[: int(embedded[2])])
+        if "placement" in settings:
+            try:
+                moved = transform(scene.gaussians, Similarity.from_matrix(settings["placement"]))
+            except InputError as error:
+                raise ValueError("its placement is not a similarity") from error
+            scene = replace(scene, gaussians=moved).with_record(settings["record"])
+        return replace(scene, format="HTML")
+    if earlier := page_spz.read(path, page):
+        return replace(earlier, format="HTML")
+    raise InputError(
+        f"{path} is a web page without a whole scene that Mottle can read. Give the scene file itself."
+    )
+
+
+def _source(name: str) -> str:
+    return files(__package__).joinpath("web", name).read_text(encoding="utf-8")
+
+
+@cache
+def _viewer() -> bytes:
+    """The modules as one, without their indentation and their lines of comment, and deflated."""
+    lines = (line.strip() for name in _MODULES for line in _source(f"{name}.mjs").splitlines())
+    code = (line for line in lines if line and not line.startswith(("import ", "//", "/**", "* ", "*/")))
+    return zlib.compress("\n".join(line.removeprefix("export ") for line in code).encode(), 9)
+
+
+def _as_text(data: bytes) -> str:
+    """Two digits for every 13 bits. The lowest digit and the lowest bit come first."""
+    bits = np.unpackbits(np.frombuffer(data + bytes(-len(data) % _PAIR_BITS), np.uint8), bitorder="little")
+    pairs = np.packbits(bits.reshape(-1, _PAIR_BITS), axis=1, bitorder="little").view("<u2")
+    return _DIGITS[np.hstack([pairs % len(_DIGITS), pairs // len(_DIGITS)])].tobytes().decode()
+
+
+def _from_text(text: bytes) -> bytes:
+    codes = np.frombuffer(text, np.uint8)
+    low, high = (codes - _DIGITS[0] - (codes > ord("<"))).reshape(-1, 2, 1).astype("<u2").swapaxes(0, 1)
+    bits = np.unpackbits(
+        (low + len(_DIGITS) * high).view(np.uint8), axis=1, count=_PAIR_BITS, bitorder="little"
+    )
+    return np.packbits(bits, bitorder="little").tobytes()

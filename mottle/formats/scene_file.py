@@ -34,6 +34,9 @@ class SceneFile:
     antialiased: bool = False  # as `gaussians.antialiased`; if either is set, both are
     # If it is set, `file_from_capture` starts from a local frame, until `restore_location` has completed it.
     withheld_location: WithheldLocation | None = None
+    coded: bytes | None = field(
+        default=None, repr=False
+    )  # the .mottle file that was read, which a page can reuse
 
     def __post_init__(self) -> None:
         if self.antialiased and not self.gaussians.antialiased:

@@ -18,7 +18,7 @@ Writer = Callable[[Path, SceneFile, Sequence[Camera]], list[str]]  # returns wha
 
 @dataclass(frozen=True)
 class Format:
-    write: Writer | None  # None if only `mottle compress` makes it
+    write: Writer | None  # None if it needs the encoder, which lies in a layer above
     name: str = ""  # in messages
     magic: tuple[bytes, ...] = ()  # a file starts with one of these
     read: Reader | None = None
@@ -26,11 +26,9 @@ class Format:
     keeps_motion: bool = False
     keeps_attributes: bool = False
     most: int | None = None  # Gaussians in a file
-    records: bool = True  # whether a file says how its scene was moved
 
 
 def formats(
-    background: Sequence[float] = (0.0, 0.0, 0.0),
     sog_quality: sog.Quality = "normal",
     spz_version: int = 3,
     spz_axes: spz.Axes | None = None,
@@ -59,8 +57,8 @@ def formats(
             _without_cameras(partial(sog.write, quality=sog_quality)), "SOG", (sog.MAGIC,), sog.read_bundle
         ),
         ".glb": Format(_without_cameras(gltf.write), "GLB", (gltf_asset.MAGIC,), gltf.read_glb),
-        ".html": Format(
-            partial(page.write, background=background),
+        page.SUFFIX: Format(
+            None,
             "HTML",
             (page.MAGIC,),
             page.read,

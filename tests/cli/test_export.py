@@ -60,8 +60,7 @@ def test_the_offline_page_needs_no_cdn(export, tmp_path, capsys):
     export("run a.html --offline --max-gaussians 40")
     assert "40 Gaussians" in capsys.readouterr().out
     page = (tmp_path / "a.html").read_text(encoding="utf-8")
-    assert "viser" in page.lower()
-    assert "sparkjsdev" not in page
+    assert "https://" not in page and read_scene(tmp_path / "a.html").gaussians.sh_degree > 0
 
 
 @pytest.mark.parametrize(

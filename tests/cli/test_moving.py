@@ -180,30 +180,9 @@ def test_a_page_gives_back_its_motion(basis, rows):
         assert alike(draw(back, camera, Style()), draw(scene, camera, Style()), 38)
 
 
-@pytest.mark.parametrize(
-    ("old", "new"),
-    [
-        ('"rows": 240', '"rows": 239'),
-        ('"rows": 240', '"rows": 999'),
-        ('"terms"', '"t"'),
-        ('"terms": 1', '"terms": 0'),
-        ('stream">eJ', 'stream">AA'),
-        ('id="motion"', ""),
-    ],
-)
-def test_a_page_with_damaged_motion_is_refused(old, new, capsys):
-    mottle("export run a.html")
-    page = Path("a.html").read_text(encoding="utf-8")
-    Path("a.html").write_text(page.replace(old, new), encoding="utf-8")
-    with pytest.raises(SystemExit, match="2"):
-        mottle("info a.html")
-    assert "a.html" in capsys.readouterr().err
-
-
-def test_the_offline_page_holds_one_frame_and_says_so(capsys):
+def test_a_page_keeps_its_motion_with_the_offline_flag():
     mottle("export run a.html --offline")
-    assert f"{len(SCENE.at(0))} Gaussians" in (out := capsys.readouterr().out)
-    assert "holds the first of 11 frames" in out
+    assert read_scene("a.html").gaussians.clip == SCENE.clip
 
 
 def test_an_orbit_and_a_path_see_past_the_wall_of_a_rig_as_its_cameras_do(film):

@@ -38,7 +38,7 @@ def test_every_format_keeps_the_filter(tmp_path, suffix, variance):
     report = export_scene(replace(SCENE, antialiased=True, filter_variance=variance), tmp_path / f"a{suffix}")
     read = read_scene(report.path)
     assert (read.antialiased, read.gaussians.filter_variance, read.notes) == (True, variance, [])
-    assert ("other programs will draw it with 0.1" in str(report)) == (variance == 0.3)
+    assert ("other programs will draw it with 0.1" in str(report)) == (variance == 0.3 and suffix != ".html")
 
 
 @pytest.mark.parametrize("suffix", [".ply", ".compressed.ply", ".splat", ".spz", ".sog", ".glb"])

@@ -1,6 +1,5 @@
 """Files for sharing do not say where a scene was captured, and still line up with its capture."""
 
-import base64
 import json
 import math
 import re
@@ -67,10 +66,8 @@ def stated_numbers(path):
     if path.suffix == ".sog":
         data = zipfile.ZipFile(path).read("meta.json")
     elif path.suffix == ".html":
-        settings, packed = (
-            re.search(rb'id="%s"[^>]*>([^<]*)' % name, data)[1] for name in (b"settings", b"scene")
-        )
-        data = settings + base64.b64decode(packed).partition(b"}\0")[0]
+        settings = re.search(rb'id="settings"[^>]*>([^<]*)', data)[1]
+        data = settings + read_scene(path).coded.partition(b"GEOM")[0]
     elif path.suffix == ".splat":
         data = path.with_suffix(".splat.json").read_bytes()
     return np.array([abs(float(text)) for text in re.findall(rb"\d+\.\d{2,}(?:e-\d+)?|\d{6,}\.0", data)])

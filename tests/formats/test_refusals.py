@@ -142,7 +142,7 @@ def test_refusals_need_less_than_2_gb(good, tmp_path):
 @pytest.mark.parametrize("name", NAMES)
 def test_a_file_cut_anywhere_is_refused(good, tmp_path, name):
     data = good[name]
-    end = data.index(b'<script type="module">') - 10 if name == "a.html" else len(data)
+    end = data.index(b'<script id="viewer"') - 10 if name == "a.html" else len(data)
     for size in [*range(40), *range(40, end, 97), end - 1]:
         if name != "a.splat" or size % 32:  # which has no count to check against
             refusal(tmp_path, data[:size])

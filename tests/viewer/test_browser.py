@@ -11,15 +11,12 @@ from viser._messages import GuiUpdateMessage
 from mottle import Camera, read_capture
 from mottle.export.editing.edit_list import read_edits
 from mottle.formats.reading import read_scene
-from mottle.scene.first_view import first_view
-from mottle.scene.framing import estimate_frame
 from mottle.scene.harmonics import base_colors, sh_from_colors
 from mottle.viewer import session
-from mottle.viewer.offline import write_offline_page
 from mottle.viewer.pictures import Style, draw
 from mottle.viewer.space import ClientCamera
 from tests.browser import browser  # noqa: F401
-from tests.viewer.subjects import TIMEOUT, alike, decoded, mover, ring, subject, until
+from tests.viewer.subjects import TIMEOUT, alike, decoded, mover, subject, until
 from tests.viewer.yard import GREEN, NORMAL, RED, on_ground, pixel_of, rows, selected, tinted, yard
 
 DECIBELS = 38  # both modes reach 47 on this scene; a stale or unsorted picture stays far below
@@ -363,22 +360,3 @@ def test_a_long_notice_is_shown_whole(serve, new_page):
     )
     until(lambda: notice.bounding_box()["height"] > 250)
     assert not notice.evaluate(hidden)
-
-
-def test_the_offline_page_draws_the_scene_with_no_server_and_fits_a_phone(new_page, tmp_path):
-    write_offline_page(tmp_path / "a <b>.html", plain(), ring(), background=(1.0, 1.0, 1.0))
-    page, view = new_page(), first_view(plain(), ring(), estimate_frame(plain(), ring()))
-    requests = []
-    page.on("request", lambda request: requests.append(request.url))
-    page.goto((tmp_path / "a <b>.html").as_uri())
-    for width, height in ((800, 480), (390, 760)):
-        page.set_viewport_size({"width": width, "height": height})
-        slope = np.tan(np.radians(view.fov_degrees) / 2) * max(1, view.aspect * height / width)
-        lens = {"width": width, "height": height, "fov_degrees": np.degrees(2 * np.arctan(slope))}
-        expected = draw(
-            plain(), Camera.look_at(view.position, view.target, **lens), Style(background=(1, 1, 1))
-        )
-        middle = np.s_[60:-80]  # clear of the page's own buttons
-        until(lambda: alike(screen(page)[middle].copy(), expected[middle].copy(), DECIBELS))  # noqa: B023
-    assert page.title() == "a <b>"
-    assert not [url for url in requests if url.startswith(("http", "ws"))]

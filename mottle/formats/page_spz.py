@@ -1,52 +1,42 @@
-"""The motion in a page, beside its SPZ: a table for the rows that move, which come first.
+"""Reads the pages that release 0.1.0 wrote: an SPZ file, and beside it a table for the rows that move.
 
-A row of it is that of the `motion` column in the SPZ's axes, and then, if the basis turns, the rotation.
-SPZ and Spark may both negate a quaternion, and what is added to it over time would not follow.
+Those come first. A row of the table is that of the `motion` column in the SPZ's axes, and then, if the basis
+turns, the rotation.
 """
 
 import base64
 import json
 import re
 import zlib
-from dataclasses import asdict, replace
-from importlib.resources import files
-from string import Template
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import torch
 
 from mottle.errors import InputError
+from mottle.formats import spz
 from mottle.formats.axes import swap_axes
+from mottle.formats.scene_file import SceneFile
 from mottle.scene.gaussians import Gaussians
 from mottle.scene.motion import Basis, Clip
 
-DROPPED_BITS = 12  # of a float32, which leaves the precision of a half and the range; times are kept whole
-NOTE = "Rounded the motion to 12 significant bits."
-
+_SCENE = re.compile(rb'<script id="scene" type="application/octet-stream">([^<]*)</script>')
 _SCRIPTS = re.compile(
     rb'<script id="clip" type="application/json">([^<]{0,1000})</script>\s*'
     rb'<script id="motion" type="application/octet-stream">([^<]*)</script>'
 )
 
 
-def moving_first(gaussians: Gaussians) -> Gaussians:
-    return gaussians[gaussians.still_rows().argsort(stable=True)]
+def read(path: Path, page: bytes) -> SceneFile | None:
+    """None if `page` is not one of those."""
+    if (embedded := _SCENE.search(page)) is None:
+        return None
+    scene = spz.decode(path, base64.b64decode(embedded[1]))
+    return replace(scene, gaussians=_with_motion(scene.gaussians, page))
 
 
-def encode(gaussians: Gaussians) -> str:
-    """The page's timeline with the table, for Gaussians whose moving rows come first."""
-    moving = swap_axes(gaussians[~gaussians.still_rows()], "rub")
-    table = torch.cat([moving.moves.joined(), moving.rotations[:, : 4 * bool(moving.basis.turns)]], dim=1)
-    words = table.cpu().numpy().astype("<f4").view("<u4")
-    words[:, 1:] = (words[:, 1:] + (1 << DROPPED_BITS - 1)) >> DROPPED_BITS << DROPPED_BITS
-    planes = np.ascontiguousarray(words).view(np.uint8).T.tobytes()  # like bytes together compress better
-    return Template(files(__package__).joinpath("page_motion.html").read_text(encoding="utf-8")).substitute(
-        clip=json.dumps({**asdict(moving.clip), **asdict(moving.basis), "rows": len(moving)}),
-        motion=base64.b64encode(zlib.compress(planes)).decode(),
-    )
-
-
-def with_motion(gaussians: Gaussians, page: bytes) -> Gaussians:
+def _with_motion(gaussians: Gaussians, page: bytes) -> Gaussians:
     """The Gaussians of a page's SPZ, with the page's motion if it has any."""
     if (scripts := _SCRIPTS.search(page)) is None:
         if b'<script id="clip"' in page:
