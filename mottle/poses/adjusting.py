@@ -121,9 +121,8 @@ def minimise(
     damping, lowest = 1e-4, cost(state)
     for _ in range(steps):
         value = cost(trial := step(state, damping))
-        if (
-            lowest <= value < 2 * lowest
-        ):  # along a curved valley a good step climbs the wall, and the next descends
+        # Along a curved valley a good step climbs the wall, and the next descends.
+        if lowest <= value < 2 * lowest:
             value = cost(trial := step(trial, damping))
         if value < lowest:
             settled = lowest - value < tolerance * lowest and damping < 1e-3

@@ -1,17 +1,17 @@
 """From the view graph to a model that can be trusted, by one way after another until one gives it."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from mottle.poses.adjusting import adjust
+from mottle.poses.adjusting import WELL_KNOWN, adjust
 from mottle.poses.backend import SolverKernels
 from mottle.poses.checking import MAX_ERROR, TRUSTED_AGREEMENT, Verdict, judge, near_in_tree, supported
-from mottle.poses.colmap.child import Colmap
+from mottle.poses.colmap.child import Colmap, SolverError
 from mottle.poses.graph import ViewGraph
 from mottle.poses.job import Report
 from mottle.poses.lenses import Lenses, LensKind
@@ -34,10 +34,8 @@ OTHER_FOCALS = (0.55, 1.3, 2.2)  # times the longer side
 INITIAL_PAIRS, INITIAL_CANDIDATES = 2, 30
 ROUGH_STEPS = 24
 GROWTH = 1.3  # of a model, after which all of it is adjusted again
-ROUGH_POINTS, ROUGH_OBSERVATIONS = (
-    20,
-    10_000,
-)  # for each pair of pictures, but in all no fewer than the latter
+ROUGH_POINTS = 20  # for each pair of pictures
+ROUGH_OBSERVATIONS = 10_000  # but about so many at least in all
 
 
 class Candidate(NamedTuple):
@@ -61,23 +59,35 @@ class Mapper:
 
     def best(self) -> Candidate | None:
         """The first model that is sound and nearly whole, or else the best of all."""
-        count, best, whole_ones = len(self.graph.features.counts), None, 0
-        for name, model in self._attempts():
-            if model.size < max(2, best.merit()[0] if best else 0):
-                continue
-            model = refine(self.backend, model, self.graph.candidates, self.graph.maybe_own_lens, self.report)
-            candidate = Candidate(model, judge(model, self.graph.verified), name)
-            if best is None or candidate.merit() > best.merit(CLEARLY_BETTER):
-                best = candidate
-            linked = self.graph.verified.pairs[self.graph.verified.counts > 0]
-            enough = ENOUGH * int(components(linked, count).bincount().max())
-            whole_ones += model.size >= enough and candidate.verdict.agreement >= TRUSTED_AGREEMENT
-            done = (best.verdict.sound and best.model.size >= enough) or whole_ones == WHOLE_ONES
-            if done and count >= GLOBAL_FROM:  # fewer fit several focal lengths, and trying all is quick
-                break
+        count, whole_ones = len(self.graph.features.counts), 0
+        best: Candidate | None = None
+
+        def focals_known() -> bool:
+            return best is not None and best.verdict.sound and best.model.size >= WELL_KNOWN
+
+        try:
+            for name, model in self._attempts(focals_known):
+                if model.size < max(2, best.merit()[0] if best else 0):
+                    continue
+                candidate = self._refined(model, name)
+                if best is None or candidate.merit() > best.merit(CLEARLY_BETTER):
+                    best = candidate
+                linked = self.graph.verified.pairs[self.graph.verified.counts > 0]
+                enough = ENOUGH * int(components(linked, count).bincount().max())
+                whole_ones += model.size >= enough and candidate.verdict.agreement >= TRUSTED_AGREEMENT
+                done = (best.verdict.sound and best.model.size >= enough) or whole_ones == WHOLE_ONES
+                if done and count >= GLOBAL_FROM:  # fewer fit several focal lengths, and trying all is quick
+                    break
+        except SolverError:  # a crash in a later attempt need not cost the result of an earlier one
+            if best is None:
+                raise
         return best
 
-    def _attempts(self) -> Iterator[tuple[str, Reconstruction]]:
+    def _refined(self, model: Reconstruction, mapper: str) -> Candidate:
+        model = refine(self.backend, model, self.graph.candidates, self.graph.maybe_own_lens, self.report)
+        return Candidate(model, judge(model, self.graph.verified), mapper)
+
+    def _attempts(self, focals_known: Callable[[], bool]) -> Iterator[tuple[str, Reconstruction]]:
         graph, count = self.graph, len(self.graph.features.counts)
         lenses = graph.lenses
         if count >= GLOBAL_FROM:
@@ -89,12 +99,8 @@ class Mapper:
             near = near_in_tree(graph.verified, count)
             if (graph.verified.counts[~near] > 0).any():
                 self.report("placing cameras by the surest pairs", 0, count)
-                yield (
-                    "global",
-                    self._completed(
-                        self._globally(lenses, graph.verified.of_pairs(near)), "placing the rest"
-                    ),
-                )
+                model = self._globally(lenses, graph.verified.of_pairs(near))
+                yield "global", self._completed(model, "placing the rest")
             if graph.maybe_own_lens.any():
                 own = graph.lenses.separated(graph.maybe_own_lens)
                 model = self._calibrating(own, "trying a lens for each photo")
@@ -104,7 +110,7 @@ class Mapper:
         for model in self._initial_models(lenses, INITIAL_PAIRS):
             yield "incremental", self._completed(model, "placing cameras from one pair")
         guessed = lenses.stated.isnan() & (lenses.kinds == LensKind.PERSPECTIVE)
-        for focal in OTHER_FOCALS if guessed.any() else ():
+        for focal in OTHER_FOCALS if guessed.any() and not focals_known() else ():
             other = graph.lenses.changed(guessed, LensKind.PERSPECTIVE, focal * lenses.sizes[guessed].amax(1))
             for model in self._initial_models(other, 1):
                 yield "incremental", self._completed(model, "trying other focal lengths")
@@ -113,10 +119,8 @@ class Mapper:
             model = start_by_colmap(
                 self.colmap, graph, self.seed, lambda done: self.report(stage, done, count)
             )
-            yield (
-                "COLMAP",
-                self._completed(self._adjusted(model, 2 * MAX_ERROR, graph.verified), "placing the rest"),
-            )
+            model = self._adjusted(model, 2 * MAX_ERROR, graph.verified)
+            yield "COLMAP", self._completed(model, "placing the rest")
 
     def _calibrating(self, guessed: Lenses, stage: str) -> Reconstruction:
         graph, count = self.graph, len(guessed.of_picture)

@@ -13,9 +13,7 @@ from mottle.poses.features import Features
 from mottle.poses.job import Report
 from mottle.poses.lenses import Lenses
 
-RATIO = (
-    0.9  # of the distances to the nearest descriptor and the next. It can be lax, since support is asked too
-)
+RATIO = 0.9  # of the distances to the nearest descriptor and the next; lax, since support is asked too
 MAX_DISTANCE = 0.5  # between unit descriptors, where there may be no rival to compare with
 SUPPORT = 2  # matches nearby that must have moved alike
 # Comparisons of descriptors between two reports of progress. On a GPU they take some tens of milliseconds.
@@ -134,9 +132,8 @@ def match_along_lines(
         )
         best, rival = (2 - 2 * cosines).T
         least = best.new_full((len(b),), 2).scatter_reduce_(0, columns, best, "amin")
-        rows = ((best < RATIO**2 * rival) & (best < MAX_DISTANCE**2) & (best == least[columns])).nonzero()[
-            :, 0
-        ]
+        distinct = (best < RATIO**2 * rival) & (best < MAX_DISTANCE**2)
+        rows = (distinct & (best == least[columns])).nonzero()[:, 0]
         found.append(torch.stack([rows + ours.start, columns[rows] + theirs.start], 1))
     counts = torch.tensor([len(each) for each in found], device=pairs.device)
     matches = Matches(pairs, torch.repeat_interleave(counts), torch.cat(found))

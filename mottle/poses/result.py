@@ -46,9 +46,7 @@ def workspace(out: Path) -> Iterator[Path]:
 def written_files(out: Path, record: Record | None) -> list[Path]:
     """The files of the result in `out`. It is refused if others lie among them, as they would be lost or mixed in."""
     ours = set(recorded_files(out))
-    if (
-        record is not None and not ours
-    ):  # poses.json alone records early results: their model and their frames
+    if record is not None and not ours:  # for early results, poses.json alone records the model and frames
         ours = {out / "sparse" / "0" / f"{name}.bin" for name in _MODEL_FILES}
         ours |= {out / "images" / name for name in record.times} if isinstance(record.times, dict) else set()
     present = [file for name in _FOLDERS for file in _files_of(out / name)]

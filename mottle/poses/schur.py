@@ -1,10 +1,11 @@
 """Solves the normal equations of cameras and points, by eliminating the points (the Schur complement)."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 import torch
-from scipy.sparse import coo_array
+from scipy.sparse import bsr_array, coo_array
 from scipy.sparse.csgraph import reverse_cuthill_mckee
 from torch import Tensor
 
@@ -128,12 +129,10 @@ class SchurSolver:
 
     def _iterate(self, blocks: Tensor, extra: Tensor, inverses: Tensor, right: Tensor) -> Tensor:
         """Preconditioned conjugate gradients."""
-        both = torch.cat([blocks, blocks.mT])
-        rows, columns = self._blocks.flatten(), self._blocks.flip(0).flatten()
+        by_blocks = _symmetric_product(blocks, self._blocks, len(self._unknowns))
 
         def product(x: Tensor) -> Tensor:
-            spread = self._spread(x)
-            sums = torch.zeros_like(spread).index_add_(0, rows, (both * spread[columns, None]).sum(2))
+            sums = by_blocks(self._spread(x))
             return extra * x + torch.nn.functional.pad(self._gathered(sums), (0, len(x) - self._size))
 
         def preconditioned(x: Tensor) -> Tensor:
@@ -151,6 +150,17 @@ class SchurSolver:
             before, size = size, right @ turn
             direction = turn + size / before.clamp(min=1e-300) * direction
         return solution
+
+
+def _symmetric_product(blocks: Tensor, places: Tensor, count: int) -> Callable[[Tensor], Tensor]:
+    """Multiplies [count, C] by the matrix with `blocks` [B, C, C] at sorted `places` [2, B], plus its transpose."""
+    if blocks.device.type == "cpu":  # where the temporaries below would take most of the time
+        starts = places[0].numpy().searchsorted(np.arange(count + 1))
+        upper = bsr_array((blocks.numpy(), places[1].numpy(), starts), shape=(count * blocks.shape[1],) * 2)
+        whole = upper + upper.T
+        return lambda x: torch.from_numpy(whole @ x.numpy().ravel()).view(x.shape)
+    both, rows, columns = torch.cat([blocks, blocks.mT]), places.flatten(), places.flip(0).flatten()
+    return lambda x: torch.zeros_like(x).index_add_(0, rows, (both * x[columns, None]).sum(2))
 
 
 def _inner(a: Tensor, b: Tensor) -> Tensor:

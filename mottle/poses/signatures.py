@@ -25,10 +25,8 @@ def likeness(descriptors: Tensor, starts: np.ndarray, seed: int) -> np.ndarray:
         members = one_hot(_nearest(sample, words), WORDS).float()
         words = (members.T @ sample + words) / (members.sum(0)[:, None] + 1)
     pictures = torch.repeat_interleave(torch.from_numpy(np.diff(starts)).to(device))
-    sums, words = (
-        words.new_zeros(count * WORDS, words.shape[1]),
-        words.round(),
-    )  # whole numbers add in any order
+    sums = words.new_zeros(count * WORDS, words.shape[1])
+    words = words.round()  # whole numbers add up alike in any order
     for rows, owners in zip(descriptors.split(_ROWS), pictures.split(_ROWS), strict=True):
         nearest = _nearest(rows.float(), words)
         sums.index_add_(0, owners * WORDS + nearest, rows - words[nearest])

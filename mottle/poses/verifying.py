@@ -15,11 +15,8 @@ from mottle.poses.vectors import scrambled
 
 MAX_ERROR = 2.0  # working pixels, by Sampson's measure
 MIN_INLIERS = 15
-SAMPLES, MORE_SAMPLES = (
-    256,
-    4096,
-)  # the latter for pairs with under CLEAN inliers, which the former may have missed
-CLEAN = 0.65
+SAMPLES, MORE_SAMPLES = 256, 4096
+CLEAN = 0.65  # a pair with a smaller share of inliers gets more samples, since the first may all have missed
 REFITS = 2
 # Degrees from the axis to the middle of the shorter edge, were the picture to reach it.
 FISHEYE_ANGLES = (40, 50, 60, 70, 80, 90, 105, 120, 140, 160)

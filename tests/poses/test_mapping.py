@@ -8,7 +8,7 @@ import torch
 
 from mottle.poses import mapping
 from mottle.poses.checking import judge, supported
-from mottle.poses.colmap.child import running_colmap
+from mottle.poses.colmap.child import SolverError, running_colmap
 from mottle.poses.locating import attach, locate
 from mottle.poses.triangulating import triangulate
 from tests.poses import worlds
@@ -86,6 +86,21 @@ def test_another_way_is_tried_when_one_fails(colmap, graph, monkeypatch, broken,
         monkeypatch.setattr(mapping, "relate", lambda *_: [])
     best = solved(colmap, graph)
     assert best.mapper == mapper and is_right(best.model, POSES)
+
+
+def test_a_sound_model_spares_other_focal_lengths_and_outlives_a_crash(colmap, monkeypatch):
+    def crash(*_):
+        raise SolverError("stopped")
+
+    stages, graph = set(), worlds.graph_of(*worlds.relief(200), POSES)
+    monkeypatch.setattr(mapping, "ENOUGH", 2)
+    monkeypatch.setattr(mapping, "start_by_colmap", crash)
+    best = mapping.Mapper(BACKEND, colmap, graph, 0, lambda stage, *_: stages.add(stage)).best()
+    assert best.model.size == 8 and "placing cameras from one pair" in stages
+    assert "trying other focal lengths" not in stages
+    monkeypatch.setattr(mapping, "start_globally", crash)
+    with pytest.raises(SolverError):
+        solved(colmap, graph)
 
 
 @pytest.mark.parametrize("place", [locate, attach])
