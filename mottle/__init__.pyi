@@ -68,6 +68,8 @@ from .scene.similarity import Similarity as Similarity
 from .scene.edits import transform as transform
 from .scene.edits import transform_camera as transform_camera
 from .scene.framing import estimate_frame as estimate_frame
+from .export.editing.edit_list import read_edits as read_edits
+from .export.editing.edit_list import EditList as EditList
 
 # Moving scenes
 from .scene.motion import Basis as Basis

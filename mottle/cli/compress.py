@@ -17,6 +17,7 @@ def command(
     data: Path | None = None,
     compression: CompressSettings = CompressSettings(),
     masks: Masks | None = None,
+    no_edits: bool = False,
     keep_location: bool = False,
     overwrite: bool = False,
     device: str = "auto",
@@ -30,13 +31,14 @@ def command(
             pruning and fine-tuning alone, if it can hold the scene's motion.
         data: The capture; a run remembers its own. Without one, renders of the scene stand in for photos.
         masks: How to read the capture's masks. Auto ignores what is black in them, and inverted what is white.
+        no_edits: Leave out the edits of a run.
         keep_location: Keep a geo-referenced scene's place in the file. A plain PLY of Gaussians always has it.
         overwrite: Replace the file if it exists.
         device: auto, cpu, cuda or cuda:N.
         json: Print one JSON object.
     """
     from mottle.cli.devices import choose_device
-    from mottle.cli.scenes import capture_as_trained, lost_capture, open_scene, scene_files
+    from mottle.cli.scenes import applied, capture_as_trained, lost_capture, open_edits, scene_files
     from mottle.cli.training_report import with_bar
     from mottle.export.compressing import compress_scene, is_native_path
     from mottle.export.exporting import files_written
@@ -46,15 +48,18 @@ def command(
     is_native_path(out)
     check_outputs(files_written(out), overwrite=overwrite, reads=scene_files(scene))
     chosen = choose_device(device)
-    source, run = open_scene(scene)
-    lost = lost_capture(run) if run and not data else None
-    if lost:
+    edits, run = open_edits(scene, no_edits=no_edits, data=data, device=chosen)
+    source, capture, against = applied(edits), None, "renders of the scene, for want of photos"
+    if edits.cuts:
+        against = "renders of the scene, since its photos show what was cut away"
+    elif run and not data and (lost := lost_capture(run)):
         print(
             f"The run's capture is no longer at {lost}. Give it with --data for a better file.",
             file=sys.stderr,
         )
-    capture = capture_as_trained(source.gaussians, run, data, masks) if data or (run and not lost) else None
-    against = f"the photos of {capture.path}" if capture else "renders of the scene, for want of photos"
+    elif data or run:
+        capture = capture_as_trained(source.gaussians, run, data, masks)
+        against = f"the photos of {capture.path}"
     print(
         f"Weighing {len(source.gaussians):,} Gaussians against {against}, on {device_name(chosen)}.",
         file=sys.stderr,

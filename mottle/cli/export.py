@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from mottle.cli.progress import tracked
-from mottle.cli.scenes import open_scene, scene_files
+from mottle.cli.scenes import applied, open_edits, scene_files
 from mottle.cli.times import Span, check_times, window_of
 from mottle.errors import InputError
 from mottle.files import check_outputs, staged
@@ -45,6 +45,7 @@ def command(
     input_axes: Literal["rub", "rdf"] | None = None,
     background: Background | None = None,
     offline: bool = False,
+    no_edits: bool = False,
     keep_location: bool = False,
     overwrite: bool = False,
     device: str = "auto",
@@ -59,7 +60,7 @@ def command(
         frames: Write a sequence of so many files, evenly spaced in time.
         span: Write a sequence of this part of the clip, such as 0.2 0.6.
         crop: Keep what lies between a box's lowest and highest corner, in the coordinates of SCENE.
-        remove_floaters: Drop Gaussians that hang in empty space.
+        remove_floaters: Drop Gaussians that hang in empty space. Of a run, its photos tell which.
         max_gaussians: Keep only so many, the most visible.
         sh_degree: Drop the view-dependent colour above this degree.
         keep_neural: Keep a neural scene's decoder, in a PLY. Otherwise it is baked into harmonics.
@@ -76,11 +77,13 @@ def command(
         input_axes: The axes of SCENE if that is an SPZ file; give rdf if it comes out upside down.
         background: The colour behind the scene in a page. By default the one that a run was trained on, else black.
         offline: Changes nothing, as every page works without a network.
+        no_edits: Leave out the edits of a run.
         keep_location: Keep a geo-referenced scene's place in the file. A plain PLY of Gaussians always has it.
         overwrite: Replace files that exist.
         device: Where to compute: auto, cpu, cuda or cuda:N. A GPU matters for SOG and for pages.
     """
     from mottle.cli.devices import choose_device
+    from mottle.export.editing.operations import RemoveFloaters
     from mottle.export.exporting import (
         Export,
         export_suffix,
@@ -127,24 +130,32 @@ def command(
 
     if not sequence:  # whose files depend on the scene
         check([out])
-    source, run = open_scene(scene, spz_axes=input_axes)
-    cameras = [] if run is None else list(run.cameras.values())
+    chosen = choose_device(device)
+    listed, run = open_edits(scene, no_edits=no_edits, spz_axes=input_axes, device=chosen)
+    losses: list[str] = []
+    if remove_floaters and run and listed.state.trained.gaussians.motion is None:  # by the run's photos
+        source, edits = applied(listed, RemoveFloaters()), replace(edits, remove_floaters=False)
+        floaters = int(listed.state.kept.sum()) - len(source.gaussians)
+        losses += [f"Dropped {floaters:,} Gaussians that float."] * (floaters > 0)
+    else:
+        source = applied(listed)
+    cameras = [] if run is None else source.cameras_in_file_frame(run.cameras.values())
     color = BACKGROUNDS.get(
         background or (run and run.settings.get("background")) or "", BACKGROUNDS["black"]
     )
     form = format_of(out, color, sog_quality, spz_version, spz_axes)
-    export = Export(source, form, cameras, edits, choose_device(device), keep_location)
+    export = Export(source, form, cameras, edits, chosen, keep_location)
     window = window_of(scene, source.gaussians, span, time=time, sequence=sequence or None)
     count = frames or round(window.frames) if window and sequence else 0
     files = numbered(out, count) if count else [out]
     check(files)
-    losses: list[str] = []
     if source.gaussians.decoder is not None and not keep_neural:
         from mottle.cli.training_report import with_bar
 
-        export, losses = export.baked(
+        export, baking = export.baked(
             run=run, steps=bake_steps, watch=lambda fit, steps: with_bar(fit, 0, steps) if steps else fit
         )
+        losses += baking
     if window is None or not sequence:
         print(export.write(out, time), *losses, sep="\n  ")
         return

@@ -26,7 +26,7 @@ def command(path: Path, /, *, dynamic: bool = False, json: bool = False) -> None
         return
     width = max(11, *map(len, facts))
     for name, value in facts.items():
-        for line in value if name == "notes" else [_as_text(value)]:
+        for line in value if name in ("edits", "notes") else [_as_text(value)]:
             print(f"{name.replace('_', ' '):<{width}} {line}")
 
 
@@ -52,17 +52,20 @@ def _is_scene(path: Path) -> bool:
 
 
 def _scene_facts(path: Path) -> dict[str, Any]:
+    from mottle.export.editing.edit_list import EditList
     from mottle.formats.reading import read_scene
     from mottle.scene.playback import most_at_once
+    from mottle.scene.sky import without_sky
     from mottle.training.run.folder import locate_scene
 
     file, run = locate_scene(path)
     scene = read_scene(file)
-    gaussians = scene.gaussians
+    edits = EditList(scene, run=run, folder=run and file.parent)
+    gaussians = edits.state.scene().gaussians
     facts = {"format": scene.format, "gaussians": len(gaussians), "sh_degree": gaussians.sh_degree}
     facts["origin"] = list(gaussians.origin)
     if len(gaussians):
-        centres = gaussians.centres()
+        centres = (without_sky(gaussians) or gaussians).centres()
         facts |= {"low": centres.amin(dim=0).tolist(), "high": centres.amax(dim=0).tolist()}
     if gaussians.up is not None:
         facts["up"] = list(gaussians.up)
@@ -77,7 +80,9 @@ def _scene_facts(path: Path) -> dict[str, Any]:
         facts["decoder_weights"] = len(gaussians.decoder.weights)
     if run:
         facts |= {"capture": str(run.capture), "settings": run.settings}
-    return facts | {"notes": list(scene.notes)}
+    if edits.history:
+        facts |= {"trained_gaussians": len(scene.gaussians), "edits": edits.history}
+    return facts | {"notes": [*scene.notes, *edits.notes]}
 
 
 def _capture_facts(path: Path, dynamic: bool) -> dict[str, Any]:

@@ -16,6 +16,7 @@ COMMANDS: dict[str, str | None] = {
     "demo": None,
     "train": "out preset steps max_gaussians max_size holdout background dynamic surface resume viewer device",
     "view": None,
+    "edit": "crop min_opacity remove_floaters keep_subject scale true_height up upright undo reset",
     "export": "crop remove_floaters max_gaussians sh_degree time sequence overwrite",
     "compress": "target_mb quality data steps overwrite device json",
     "render": "out path cameras view width frames time layer overwrite",
@@ -32,10 +33,11 @@ TYPED = (
 
 _PLACEHOLDERS = {int: "N", float: "X", Path: "PATH", str: "TEXT"}
 _OWN_PLACEHOLDERS = {
-    **dict.fromkeys(("up", "rotate", "translate"), "X Y Z"),
+    **dict.fromkeys(("up", "origin", "rotate", "translate"), "X Y Z"),
     **dict.fromkeys(("max_size", "width", "height"), "PX"),
     **{
         "crop": "X Y Z X Y Z",
+        "sphere": "X Y Z R",
         "span": "FROM TO",
         "view": "NAME",
         "allow_host": "NAME",

@@ -47,6 +47,7 @@ def command(
     up: tuple[float, float, float] | None = None,
     distance: float | None = None,
     elevation: float | None = None,
+    no_edits: bool = False,
     overwrite: bool = False,
     device: str = "auto",
 ) -> None:
@@ -76,15 +77,17 @@ def command(
         up: The direction that is up in an orbit, such as 0 0 1. By default the cameras tell; else about -Y.
         distance: Orbit at this multiple of the usual distance.
         elevation: Orbit at so many degrees above level. By default the cameras tell; else 20.
+        no_edits: Leave out the edits of a run.
         overwrite: Replace pictures or a video that exist.
         device: auto, cpu, cuda or cuda:N.
     """
     from mottle.cli.devices import choose_device
-    from mottle.cli.scenes import footage_of, open_scene
+    from mottle.cli.scenes import footage_of, open_edited
     from mottle.export.restoring import restore_location
     from mottle.rasterizer.drawing import Drawer
     from mottle.scene.backgrounds import BACKGROUNDS
     from mottle.scene.paths import read_camera_path
+    from mottle.scene.similarity import as_float64
     from mottle.viewer.filming import Film
     from mottle.viewer.orbiting import orbit_of
     from mottle.viewer.pictures import Style, picture_of
@@ -104,7 +107,9 @@ def command(
         check_outputs([out], overwrite=overwrite)
     target = choose_device(device)
     route = None if path is None else read_camera_path(path)
-    file, run = open_scene(scene)
+    file, run = open_edited(scene, no_edits=no_edits, device=target)
+    if run and up and file.file_from_capture:  # it is drawn in the frame of its cameras
+        up = tuple((as_float64(up) @ file.file_from_capture.rotation).tolist())
     known, held_out, capture = capture_cameras(scene, file.gaussians, run, data, holdout)
     # With no capture, a path comes from the viewer on this same file, which showed it without its location.
     file = restore_location(file, capture) if capture else replace(file, withheld_location=None)

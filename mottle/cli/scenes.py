@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 
     from mottle.datasets.capture import Capture
     from mottle.export.editing.edit_list import EditList
+    from mottle.export.editing.operations import Edit
     from mottle.formats.scene_file import SceneFile
     from mottle.scene.gaussians import Gaussians
     from mottle.training.run.folder import Run
@@ -30,6 +32,7 @@ def open_scene(
     passes the file through `restore_location`.
     """
     from mottle.datasets.finding import VIDEO_SUFFIXES
+    from mottle.datasets.solved import known_up
     from mottle.formats.reading import read_scene
     from mottle.formats.recognition import holds_scene
     from mottle.training.run.folder import locate_scene
@@ -43,41 +46,54 @@ def open_scene(
         raise
     for note in scene.notes:
         print(f"{file}: {note}", file=sys.stderr)
+    if run and scene.gaussians.up is None and (up := known_up(run.capture)):  # early runs recorded none
+        scene = replace(scene, gaussians=replace(scene.gaussians, up=up))
     return scene, run
 
 
 def open_edits(
-    path: Path, *, spz_axes: Literal["rub", "rdf"] | None = None, device: "torch.device | None" = None
-) -> tuple["EditList", "Run | None"]:
-    """As `open_scene`, with a run's edits. A scene file gets an empty list, which is kept in memory only."""
-    from mottle.export.editing.edit_list import EditList
-
-    scene, run = open_scene(path, spz_axes=spz_axes)
-    folder = None if run is None else path if path.is_dir() else path.parent
-    edits = EditList(scene, run=run, folder=folder, device=device)
-    for note in edits.notes:
-        print(f"{folder}: {note}", file=sys.stderr)
-    return edits, run
-
-
-def open_edited(
     path: Path,
     *,
     no_edits: bool = False,
     spz_axes: Literal["rub", "rdf"] | None = None,
+    data: Path | None = None,
     device: "torch.device | None" = None,
+) -> tuple["EditList", "Run | None"]:
+    """As `open_scene`, with a run's edits. A scene file, or `no_edits`, gets an empty list that is never saved."""
+    from mottle.export.editing.edit_list import EditList
+
+    scene, run = open_scene(path, spz_axes=spz_axes)
+    folder = None if run is None or no_edits else path if path.is_dir() else path.parent
+    capture = None if data is None else partial(capture_as_trained, scene.gaussians, run, data, None)
+    edits = EditList(scene, run=run, folder=folder, capture=capture, device=device)
+    _print_notes(edits)
+    return edits, run
+
+
+def open_edited(
+    path: Path, *, no_edits: bool = False, device: "torch.device | None" = None
 ) -> tuple["SceneFile", "Run | None"]:
     """As `open_scene`, with a run's edits applied. The run's cameras need the scene's `cameras_in_file_frame`."""
-    if no_edits:
-        return open_scene(path, spz_axes=spz_axes)
-    edits, run = open_edits(path, spz_axes=spz_axes, device=device)
-    scene = edits.edited()
+    edits, run = open_edits(path, no_edits=no_edits, device=device)
+    return applied(edits), run
+
+
+def applied(edits: "EditList", *more: "Edit") -> "SceneFile":
+    """`edits.edited`, and a word on standard error, since the command line does not show a run's edits."""
+    told = len(edits.notes)
+    scene = edits.edited(*more)
+    _print_notes(edits, told)
     if count := len(edits.history):
         print(
             f"{edits.folder}: Applied {count} edit{'s' * (count > 1)}, which `mottle edit` lists.",
             file=sys.stderr,
         )
-    return scene, run
+    return scene
+
+
+def _print_notes(edits: "EditList", first: int = 0) -> None:
+    for note in edits.notes[first:]:
+        print(f"{edits.folder}: {note}" if edits.folder else note, file=sys.stderr)
 
 
 def scene_files(scene: Path) -> list[Path]:

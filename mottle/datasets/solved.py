@@ -58,6 +58,12 @@ def is_solved(folder: Path) -> bool:
         return False
 
 
+def known_up(capture: Path) -> tuple[float, float, float] | None:
+    """+Z if `capture` is a folder of poses that were aligned to GPS, whose axes are east, north and up."""
+    record = read_record(capture) if is_solved(capture) else None
+    return (0.0, 0.0, 1.0) if record and record.reference else None
+
+
 def is_whole(out: Path) -> bool:
     """Whether the model and the pictures that the record in `out` describes are there."""
     has_pictures = (out / "images").is_dir() or (out / PHOTOS_POINTER).is_file()

@@ -29,6 +29,7 @@ from mottle.scene.gaussians import MIP_FILTER_VARIANCE, Gaussians
 from mottle.scene.harmonics import MAX_DEGREE
 from mottle.scene.motion import check_time
 from mottle.scene.similarity import Similarity
+from mottle.scene.sky import SKY
 
 EXPORT_SUFFIXES = tuple(suffix for suffix in formats() if suffix != native.SUFFIX)
 MOVING_SUFFIXES = tuple(suffix for suffix in EXPORT_SUFFIXES if formats()[suffix].keeps_motion)
@@ -292,10 +293,11 @@ def export_suffix(path: Path) -> str:
 
 def without_attributes(scene: SceneFile) -> tuple[SceneFile, list[str]]:
     """The scene for a format that holds no attributes, and what it lost."""
-    if not (names := ", ".join(map(repr, scene.gaussians.attributes))):
+    if not scene.gaussians.attributes:
         return scene, []
+    names = ", ".join(repr(name) for name in scene.gaussians.attributes if name != SKY)  # which no user added
     bare = replace(scene, gaussians=replace(scene.gaussians, attributes={}))
-    return bare, [f"Dropped the attributes {names}, which only a plain PLY holds."]
+    return bare, [f"Dropped the attributes {names}, which only a plain PLY holds."] * bool(names)
 
 
 def with_unit_rotations(gaussians: Gaussians) -> Gaussians:

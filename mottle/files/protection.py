@@ -84,7 +84,7 @@ class Protection:
             for folder, name in _ancestors(place):
                 if _RUN_FILES.fullmatch(name.lower()) and self._is_run(folder):
                     raise InputError(
-                        f"{path} belongs to the run {folder}, and only training writes it. "
+                        f"{path} belongs to the run {folder}, and no output may replace it. "
                         "Choose another name or folder."
                     )
 

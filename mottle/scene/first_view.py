@@ -12,6 +12,7 @@ from mottle.scene.framing import SAMPLE_SIZE, Frame, cut_out
 from mottle.scene.gaussians import Gaussians
 from mottle.scene.levelling import within
 from mottle.scene.similarity import as_float64
+from mottle.scene.sky import without_sky
 
 FIELD_OF_VIEW = 50.0  # degrees, where there is no camera to take it from
 MARGIN = 1.15  # for the Gaussians' own size, and for the faint ones outside the subject's ball
@@ -49,7 +50,7 @@ def first_view(gaussians: Gaussians, cameras: Sequence[Camera], frame: Frame) ->
 
 def _shows_well(camera: Camera, gaussians: Gaussians, center: Tensor, radius: float) -> bool:
     """For a scene within that ball: an object must be whole, large and central, and a room must be in sight."""
-    sample = gaussians[:: len(gaussians) // SAMPLE_SIZE + 1]
+    sample = without_sky(gaussians[:: len(gaussians) // SAMPLE_SIZE + 1])
     pose = as_float64(camera.relative_to(gaussians.origin).camera_from_world)
     x, y, z = (as_float64(sample.centres()) @ pose[:3, :3].T + pose[:3, 3]).T
     u, v = camera.fx * x / z + camera.cx, camera.fy * y / z + camera.cy

@@ -13,12 +13,13 @@ from mottle.scene.earth import east_north_up, is_geocentric, is_projected
 from mottle.scene.gaussians import Gaussians, unit_direction
 from mottle.scene.levelling import Z_UP, Poses, estimate_up, look_down, within
 from mottle.scene.similarity import Similarity, as_float64
-from mottle.scene.sky import sky_rows
+from mottle.scene.sky import without_sky
 
 UP = (0.0, -1.0, 0.0)  # what viewers assume of a splat file, which declares no axes
 FORWARD = (0.0, 0.0, 1.0)
 NORTH = (0.0, 1.0, 0.0)  # where +Z is up on a map
 SAMPLE_SIZE = 100_000
+STRAYS = 0.0005  # of the scene's opacity
 SUBJECT_SHARE = 0.6  # of the scene's opacity; the rest may be a background that is any distance away
 # A scene has surroundings if its outskirts are this many times farther out than its median Gaussian.
 # The ratio is about 1.3 for a ball, 2 for a rod and 4 for a garden.
@@ -49,7 +50,7 @@ def estimate_frame(
     """The frame of what `cameras` look at or, without any, of the bulk of the Gaussians.
 
     Up is `up` if you give it, and otherwise `gaussians.up`. Failing those, geographic coordinates or the
-    cameras tell, and failing those it is -Y.
+    cameras tell, and failing those it is -Y. A scene whose own up is exactly +Z is a map, with north at +Y.
     """
     points, weights = _sample(gaussians)
     if cameras:
@@ -62,6 +63,8 @@ def estimate_frame(
     if is_geocentric(frame.center):
         _, north, vertical = east_north_up(frame.center)
         frame = with_up(frame, vertical, north)
+    elif gaussians.up == tuple(Z_UP.tolist()):
+        frame = replace(frame, north=as_float64(NORTH))
     if up is None and gaussians.up is None:
         return frame
     return with_up(frame, as_float64(unit_direction(gaussians.up if up is None else up)), frame.north)
@@ -77,10 +80,27 @@ def cut_out(gaussians: Gaussians) -> tuple[Tensor, float] | None:
     return _whole(*_sample(gaussians))
 
 
-def _frame_of_cameras(cameras: Sequence[Camera], points: Tensor, weights: Tensor) -> Frame:
+def extent_along(gaussians: Gaussians, direction: Tensor) -> float:
+    """The scene's length along a unit `direction` [3], without the sky and a few strays at each end."""
+    points, weights = _sample(gaussians)
+    places = points @ direction
+    return float(_quantile(places, weights, 1 - STRAYS) - _quantile(places, weights, STRAYS))
+
+
+def focus_of(cameras: Sequence[Camera]) -> Tensor | None:
+    """[3] the point that the cameras look at, if they do look at one."""
+    poses = _poses(cameras)
+    return _focus(poses.positions, poses.forwards)
+
+
+def _poses(cameras: Sequence[Camera]) -> Poses:
     matrices = torch.stack([as_float64(camera.camera_from_world) for camera in cameras])
     rights, downs, forwards = matrices[:, :3, :3].unbind(dim=1)
-    positions = -(matrices[:, :3, :3].mT @ matrices[:, :3, 3:])[..., 0]
+    return Poses(rights, downs, forwards, -(matrices[:, :3, :3].mT @ matrices[:, :3, 3:])[..., 0])
+
+
+def _frame_of_cameras(cameras: Sequence[Camera], points: Tensor, weights: Tensor) -> Frame:
+    rights, downs, forwards, positions = poses = _poses(cameras)
     focus = _focus(positions, forwards)
     center = _ahead(positions, forwards, points, weights) if focus is None else focus
     # The subject is what fills a typical photo.
@@ -88,7 +108,6 @@ def _frame_of_cameras(cameras: Sequence[Camera], points: Tensor, weights: Tensor
     radius = float(((center - positions).norm(dim=1) * slopes.atan().sin()).median())
     radius = radius or _bulk(points, weights)[1]
 
-    poses = Poses(rights, downs, forwards, positions)
     depth = float(((center - positions) * forwards).sum(dim=1).median())
     up, from_above, north = estimate_up(poses, depth), look_down(poses, depth), None
     headings = [-downs[0], rights[0]] if from_above else [forwards[0], -downs[0], rights[0]]
@@ -110,7 +129,7 @@ def _frame_of_cameras(cameras: Sequence[Camera], points: Tensor, weights: Tensor
 def _sample(gaussians: Gaussians) -> tuple[Tensor, Tensor]:
     """World positions [S, 3] and opacities [S] of some finite Gaussians; of the origin if there is none."""
     sample = gaussians[:: len(gaussians) // SAMPLE_SIZE + 1]
-    sample = sample[sample.finite_rows() & ~sky_rows(sample)]
+    sample = without_sky(sample[sample.finite_rows()])
     origin = as_float64(gaussians.origin)
     if len(sample) == 0:
         return origin[None], as_float64([1.0])

@@ -23,6 +23,7 @@ MAX_SECONDS = 3600.0
 
 NEAR_IN_RADII = 0.01
 ORBIT_FOV_DEGREES = 50.0
+WIDEST_FOV_DEGREES = 140.0
 ORBIT_ELEVATION = math.radians(20)
 MAX_ELEVATION = math.radians(80)  # straight down, a camera has no level axis
 WIDEST_GAP = math.radians(120)  # an orbit does not cross a wider stretch from which no photo was taken
@@ -57,7 +58,11 @@ def orbit(
         distance = frame.radius / math.sin(math.atan(slope))  # the subject's ball just fits
         azimuths, elevations = phases, np.full(count, ORBIT_ELEVATION)
     else:
-        fov = float(np.median([vertical_fov_degrees(camera) for camera in cameras]))
+        tall, wide = np.median([(each.height / each.fy, each.width / each.fx) for each in cameras], axis=0)
+        # A narrow picture would cut off what the photos held, so it is at least as wide as their shorter side.
+        fov = min(
+            math.degrees(2 * math.atan(max(tall, min(tall, wide) * height / width) / 2)), WIDEST_FOV_DEGREES
+        )
         offsets = torch.stack([as_float64(camera.position) for camera in cameras]) - frame.center
         distance = float(offsets.norm(dim=1).median()) or frame.radius
         x, y, z = (torch.cat([level_axes, frame.up[None]]) @ offsets.T).numpy()

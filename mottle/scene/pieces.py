@@ -45,9 +45,9 @@ def piece_of(gaussians: Gaussians, row: int, gap: float | None = None) -> Tensor
     return piece
 
 
-def spacing_around_zero(points: Tensor) -> float:
-    """The distance within which most of the `points` [N, 3] near zero have eight others."""
-    count = min(len(points), max(round(_NEARBY_SHARE * len(points)), _FEWEST_NEARBY))
+def spacing_around_zero(points: Tensor, share: float = _NEARBY_SHARE) -> float:
+    """The distance within which most have eight others, of that `share` of `points` [N, 3] which is nearest to zero."""
+    count = min(len(points), max(round(share * len(points)), _FEWEST_NEARBY))
     if count < 2:
         return 1.0
     nearby = points[points.norm(dim=1).topk(count, largest=False).indices]

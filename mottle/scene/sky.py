@@ -2,10 +2,16 @@
 
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from mottle.scene.gaussians import Gaussians
 
 SKY = "sky"  # the attribute that is 1 for the shell's Gaussians and 0 for the others
+
+_SAMPLE_SIZE = 50_000
+_FEWEST, _LEAST_SHARE = 32, 0.004  # of the Gaussians, in a shell that is found without marks
+_THICKNESS = 0.12  # of its radius, to each side; it need not be centred on the scene
+_NARROWEST = 0.98  # the length of its mean direction; a cone of 16 degrees to each side has this
 
 
 def sky_rows(gaussians: Gaussians) -> Tensor:
@@ -17,6 +23,31 @@ def sky_rows(gaussians: Gaussians) -> Tensor:
 
 
 def without_sky(gaussians: Gaussians) -> Gaussians:
-    """What bounds, framing, levelling and meshes go by. It is the scene itself if that has no sky."""
-    sky = sky_rows(gaussians)
+    """What bounds, framing, levelling and meshes go by. It is the scene itself if that has no sky.
+
+    Most formats lose the marks, so in a scene without any, a far shell counts as the sky.
+    """
+    sky = sky_rows(gaussians) if SKY in gaussians.attributes else _far_shell(gaussians.means.detach())
     return gaussians[~sky] if sky.any() else gaussians
+
+
+def _far_shell(points: Tensor) -> Tensor:
+    """[N] the outermost points, if they lie at one distance all around the others, beyond a nearly empty space."""
+    none = torch.zeros_like(points[:, 0], dtype=torch.bool)
+    sample = points[:: len(points) // _SAMPLE_SIZE + 1].float()
+    if len(sample := sample[sample.isfinite().all(dim=1)]) < 2 * _FEWEST:
+        return none
+    center = sample.median(dim=0).values
+    distances = (sample - center).norm(dim=1)
+    radius = distances.quantile(1 - _LEAST_SHARE / 2)
+    shares = distances / radius
+    shell = (shares - 1).abs() < _THICKNESS
+    count, inner, between = (
+        shell.sum(),
+        (shares < 1 / 3).sum(),
+        ((shares > 0.5) & (shares < 1) & ~shell).sum(),
+    )
+    is_wide = normalize(sample[shell] - center, dim=1).mean(dim=0).norm() < _NARROWEST
+    if min(count, inner) < _FEWEST or between > count / 4 or not is_wide:
+        return none
+    return ((points - center).norm(dim=1) / radius - 1).abs() < _THICKNESS

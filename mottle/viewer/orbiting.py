@@ -13,13 +13,16 @@ from mottle.scene.camera import Camera, Vector
 from mottle.scene.clearance import clearance
 from mottle.scene.framing import Frame, cut_out
 from mottle.scene.gaussians import Gaussians
-from mottle.scene.paths import orbit, vertical_fov_degrees
+from mottle.scene.paths import orbit, reframed, vertical_fov_degrees
+from mottle.scene.rotations import matrix_from_quaternion
 from mottle.scene.similarity import as_float64
+from mottle.scene.sky import without_sky
 from mottle.viewer.viewpoint import SOLID_OPACITY, viewing_frame
 
 _SAMPLE_SIZE = 20_000
 _TRIAL_VIEWS = 16
 _STRAYS = 0.002  # the share of the Gaussians that may stay outside the picture
+_SMALLEST = 0.7  # a subject that would fit at this share of the cameras' distance is approached
 _FILL = 0.9  # of the picture's width or height, by a subject that had to be fitted into it
 
 
@@ -33,7 +36,7 @@ def orbit_of(
     distance: float | None = None,
     elevation: float | None = None,
 ) -> list[Camera]:
-    """`orbit`, but far enough away to show all of a subject that has been cut out of its surroundings.
+    """`orbit`, but a subject that has been cut out of its surroundings is shown whole, and fills the picture.
 
     `distance` multiplies the distance from the subject, and `elevation` is in degrees above level.
     """
@@ -44,18 +47,21 @@ def orbit_of(
     if elevation is not None and not -89 <= elevation <= 89:
         raise InputError(f"--elevation {elevation} is in degrees above level. Give -89 to 89, such as 20.")
 
-    def around(frame: Frame, count: int) -> list[Camera]:
-        views = orbit(frame, cameras, count=count, width=size[0], height=size[1])
+    def around(frame: Frame, count: int, *, fitted: bool = False) -> list[Camera]:
+        # What is fitted into a narrow picture is seen from farther off, and not through a wider lens.
+        views = orbit(frame, cameras, count=count, width=max(size) if fitted else size[0], height=size[1])
+        views = [reframed(view, *size) for view in views]
         return views if elevation is None else [_moved(view, frame, elevation=elevation) for view in views]
 
-    frame, factor = viewing_frame(gaussians, cameras, up), 1.0
+    frame, factor, fitted = viewing_frame(gaussians, cameras, up), 1.0, False
     points, ball = _solid_points(gaussians), cut_out(gaussians)
-    is_object = ball and len(points) and not _fills_the_photos(points, cameras)
-    if ball and is_object and _overflow(points, around(frame, _TRIAL_VIEWS), frame, 1.0) > 1:
-        frame = replace(frame, center=ball[0])
-        factor = max(_overflow(points, around(frame, _TRIAL_VIEWS), frame, _FILL), 1.0)
+    if ball and len(points) and not _fills_the_photos(points, cameras):
+        fitted = not _SMALLEST < _overflow(points, around(frame, _TRIAL_VIEWS), frame, 1.0) <= 1
+    if ball and fitted:
+        frame = replace(frame, center=ball[0], radius=min(frame.radius, ball[1]))
+        factor = _overflow(points, around(frame, _TRIAL_VIEWS, fitted=True), frame, _FILL)
     factor *= distance or 1.0
-    views = around(frame, count)
+    views = around(frame, count, fitted=fitted)
     views = views if factor == 1 else [_moved(view, frame, factor=factor) for view in views]
     near = clearance(frame, cameras) * float((views[0].position - frame.center).norm())
     return [replace(view, near=max(view.near, near)) for view in views]
@@ -74,10 +80,13 @@ def _moved(view: Camera, frame: Frame, *, factor: float = 1.0, elevation: float 
 
 
 def _solid_points(gaussians: Gaussians) -> Tensor:
-    """[S, 3] in the world."""
-    sample = gaussians[:: len(gaussians) // _SAMPLE_SIZE + 1]
+    """[S, 3] in the world: a point at the rim of each of some Gaussians."""
+    sample = without_sky(gaussians[:: len(gaussians) // _SAMPLE_SIZE + 1])
     sample = sample[sample.finite_rows() & (sample.opacities > SOLID_OPACITY)]
-    return as_float64(sample.centres()) + as_float64(sample.origin)
+    sample = sample.map(as_float64)
+    signs = torch.randint(2, (len(sample), 3), generator=torch.Generator().manual_seed(0)) * 2 - 1
+    corners = matrix_from_quaternion(sample.rotations) @ (signs * sample.scales)[..., None]
+    return sample.centres() + corners[..., 0].nan_to_num() + as_float64(sample.origin)
 
 
 def _seen_by(camera: Camera, points: Tensor) -> tuple[Tensor, Tensor]:

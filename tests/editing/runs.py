@@ -15,9 +15,9 @@ def ring(count=8, distance=4.0, height=1.0, size=(48, 36)):
     return [Camera.look_at(each, (0, 0, 0), up=(0, 0, 1), width=size[0], height=size[1]) for each in places]
 
 
-def write_run(folder, gaussians, cameras=None):
+def write_run(folder, gaussians, cameras=None, capture=None):
     named = {f"{index}.png": camera for index, camera in enumerate(cameras or ring())}
-    Run(folder.resolve() / "lost", {"background": "black"}, named, []).write(folder)
+    Run((capture or folder / "lost").resolve(), {"background": "black"}, named, []).write(folder)
     with owning(folder):
         write_ply(folder / "scene.ply", gaussians)
     return folder

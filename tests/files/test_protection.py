@@ -100,7 +100,7 @@ def test_only_training_writes_a_runs_files(lost, tmp_path):
         lambda: mottle.compress_scene(scene, run / "scene.ply"),
         lambda: mottle.evaluate(scene, capture, previews=run / "previews"),
     ):
-        with pytest.raises(mottle.InputError, match="only training writes it"):
+        with pytest.raises(mottle.InputError, match="no output may replace it"):
             write()
     assert contents(run) == before
 

@@ -1,23 +1,26 @@
 """`EditList`: a scene's edits, with undo and redo, kept in its run."""
 
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 
 import torch
 
+from mottle.datasets.capture import Capture
+from mottle.datasets.reading import read_capture
 from mottle.errors import InputError
+from mottle.export.cleaning.photos import TrainingPhotos, training_cameras
 from mottle.export.editing import storage
-from mottle.export.editing.operations import CleanUp, Delete, Edit, Level
+from mottle.export.editing.operations import CleanUp, Crop, Delete, Edit, KeepSubject, Level, SetHeight
 from mottle.export.editing.state import EditState
 from mottle.export.editing.storage import Record, Step
 from mottle.files import user_path
 from mottle.formats.reading import read_scene
 from mottle.formats.scene_file import SceneFile
 from mottle.scene.camera import Camera
-from mottle.training.run.folder import Run, locate_scene
+from mottle.training.run.folder import RUN_FILE, Run, locate_scene, read_run
 
 
 class EditList:
@@ -25,7 +28,8 @@ class EditList:
 
     With a `folder`, every change is saved there at once, and builds on what other processes have saved.
     Without one, the edits live in memory. `cameras` are in the frame of the scene's Gaussians, and are by default
-    those that `run` trained on. Clean-ups are computed on `device`.
+    those that `run` trained on. A clean-up is computed on `device`, with the photos that `capture` returns; by
+    default the run's.
     """
 
     def __init__(
@@ -35,18 +39,29 @@ class EditList:
         run: Run | None = None,
         folder: Path | None = None,
         cameras: Sequence[Camera] | None = None,
+        capture: Callable[[], Capture | None] | None = None,
         device: torch.device | str | None = None,
     ) -> None:
         if cameras is None:
-            cameras = scene.cameras_in_file_frame(_training_cameras(run)) if run else []
+            cameras = scene.cameras_in_file_frame(training_cameras(run).values()) if run else []
         self.folder, self.device = folder, torch.device(device or scene.gaussians.device)
         self.notes: list[str] = []  # what had to be left out or computed anew, a sentence each
         self._scene = storage.scene_fingerprint(scene.gaussians)
         self._record = Record(storage.cameras_fingerprint(run.cameras if run else {}))
-        self._states = [EditState.of(scene, cameras)]  # before the first step, and after each
+        self._run, self._capture = run, capture or self._own_capture
+        everything = torch.ones(len(scene.gaussians), dtype=torch.bool)
+        self._states = [
+            EditState(scene, cameras, self._photos, everything)
+        ]  # before the first step, and after each
         self._saved: bytes | None = None
         self._lock = threading.RLock()
+        self._is_foreign = self._is_renewed = (
+            False  # the file is another run's; a clean-up in it was made anew
+        )
         self.refresh()
+        if self._is_renewed:  # to spare the next command that work
+            with suppress(InputError), self._changing():
+                self._adopt(self._record, save=True)
 
     @property
     def state(self) -> EditState:
@@ -77,14 +92,24 @@ class EditList:
         """How many deletions were selected in a scene that training has since replaced. They remove nothing."""
         return sum(self._is_outdated(edit) for step in self._record.steps for edit in step)
 
-    def edited(self) -> SceneFile:
-        """What every command writes. It refuses while something that was deleted would show again."""
+    @property
+    def cuts(self) -> bool:
+        """Whether something that the photos show may have been removed, so that fitting to them would undo it."""
+        return any(
+            isinstance(edit, Crop | Delete | KeepSubject) for step in self._record.steps for edit in step
+        )
+
+    def edited(self, *more: Edit) -> SceneFile:
+        """What every command writes, with `more` edits that are not kept.
+
+        It refuses while something that was deleted would show again.
+        """
         if self.outdated:
             raise InputError(
                 f"{self.folder} was trained further after parts of it were deleted by hand, so those are back. Go on "
                 f"with `mottle edit {self.folder} --drop-outdated`, and delete them again in the viewer if need be."
             )
-        return self.state.scene()
+        return self._made(more, self.state)[1].scene()
 
     def add(self, *edits: Edit) -> EditState:
         """Make `edits`, in that order, as one step. It is refused if it would leave no Gaussians."""
@@ -144,13 +169,20 @@ class EditList:
                 return False
             cameras = self._record.cameras
             record = Record(cameras) if data is None else storage.parse_record(data, self.folder)
-            if record.cameras != cameras:
+            self._is_foreign = record.cameras != cameras
+            if self._is_foreign:
                 self.notes += [
                     f"Its {storage.EDITS_FILE} belongs to an earlier run with other cameras, and is not applied. "
                     "The next edit starts a new list."
                 ] * bool(record.steps)
                 record = Record(cameras)
-            self._adopt(record, save=False)
+            try:
+                self._adopt(record, save=False)
+            except InputError as error:
+                raise InputError(
+                    f"{self.folder / storage.EDITS_FILE} cannot be applied. {error} "
+                    "Remove the file to use the run without its edits."
+                ) from error
             self._saved = data
             return True
 
@@ -166,6 +198,12 @@ class EditList:
     def _changing(self) -> Iterator[None]:
         with self._lock, storage.locked(self.folder) if self.folder else nullcontext():
             self.refresh()
+            if self.folder and self._is_foreign:
+                present = read_run(self.folder / RUN_FILE).cameras
+                if storage.cameras_fingerprint(present) != self._record.cameras:
+                    raise InputError(
+                        f"A new run has replaced the one that was in {self.folder}. Open it again."
+                    )
             yield
 
     def _adopt(self, record: Record, *, save: bool) -> None:
@@ -181,7 +219,7 @@ class EditList:
             states.append(state)
         record = replace(record, steps=tuple(steps))
         if save and self.folder:
-            self._saved = storage.write_record(self.folder, record)
+            self._saved, self._is_foreign = storage.write_record(self.folder, record), False
         self._record, self._states = record, states
 
     def _made(self, edits: Sequence[Edit], state: EditState) -> tuple[Step, EditState]:
@@ -195,18 +233,44 @@ class EditList:
                 raise InputError(
                     f"A selection needs a True or False for each of the trained scene's {len(state.kept):,} rows."
                 )
+            assert not isinstance(edit, SetHeight)
             state = edit.apply(state)
         return tuple(step), state
 
     def _completed(self, edit: Edit, state: EditState) -> Edit:
         if isinstance(edit, Level) and any(vector is None for vector in vars(edit).values()):
             return edit.completed(state)
+        if isinstance(edit, SetHeight):
+            return edit.completed(state)
         if isinstance(edit, Delete) and not edit.scene:
             return Delete(torch.as_tensor(edit.rows).to("cpu", torch.bool, copy=True), self._scene)
         if isinstance(edit, CleanUp) and edit.scene != self._scene:
-            rows = state.kept.masked_scatter(state.kept, edit.judge(state, self.device).cpu())
-            return type(edit)(rows, self._scene)
+            if edit.scene:
+                self._is_renewed = True
+                self.notes.append(f'The scene has been trained further, so "{edit}" was made anew.')
+            return type(edit)(edit.judge(state, self.device), self._scene)
         return edit
+
+    def _own_capture(self) -> Capture | None:
+        if self._run is None:
+            return None
+        moves = self.state.trained.gaussians.motion is not None
+        with suppress(InputError):  # a run outlives its capture
+            return read_capture(
+                self._run.capture, masks=self._run.settings.get("masks", "auto"), dynamic=moves
+            )
+        return None
+
+    def _photos(self) -> TrainingPhotos | None:
+        if (capture := self._capture()) and (
+            photos := TrainingPhotos.of(self.state.trained, capture, self._run)
+        ).views:
+            return photos
+        self.notes.append(
+            "Without the capture's photos, only floaters of up to eight Gaussians are found."
+            + " `mottle edit` takes its new place as --data." * bool(self._run)
+        )
+        return None
 
     def _is_outdated(self, edit: Edit) -> bool:
         return isinstance(edit, Delete) and edit.scene != self._scene
@@ -218,8 +282,3 @@ def read_edits(run: Path | str, *, device: torch.device | str | None = None) -> 
     if record is None:
         raise InputError(f"{run} is not a run, and only a run keeps edits. Give the --out of `mottle train`.")
     return EditList(read_scene(file), run=record, folder=file.parent, device=device)
-
-
-def _training_cameras(run: Run) -> list[Camera]:
-    held_out = set(run.held_out)
-    return [camera for name, camera in (run.cameras | run.refined_cameras).items() if name not in held_out]

@@ -8,10 +8,11 @@ from torch.linalg import cross
 from torch.nn.functional import normalize
 
 from mottle.errors import InputError
+from mottle.export.cleaning.floaters import find_floaters
+from mottle.export.cleaning.subject import find_subject
 from mottle.export.editing.state import EditState
 from mottle.scene.camera import Vector
-from mottle.scene.edits import floater_rows
-from mottle.scene.framing import FORWARD, UP, Frame, estimate_frame, with_up
+from mottle.scene.framing import FORWARD, UP, Frame, estimate_frame, extent_along, with_up
 from mottle.scene.gaussians import unit_direction
 from mottle.scene.regions import Region, in_words
 from mottle.scene.similarity import Similarity, as_float64
@@ -75,7 +76,7 @@ class CleanUp:
     scene: str = ""
 
     def judge(self, state: EditState, device: torch.device) -> Tensor:
-        """[K] which of the kept rows to remove."""
+        """[N] True for the rows to remove, on the CPU."""
         raise NotImplementedError
 
     def apply(self, state: EditState) -> EditState:
@@ -84,11 +85,23 @@ class CleanUp:
 
 
 class RemoveFloaters(CleanUp):
+    """Removes what hangs in empty space and is not in the photos."""
+
     def judge(self, state: EditState, device: torch.device) -> Tensor:
-        return floater_rows(state.remaining())
+        return find_floaters(state.trained.gaussians.to(device), state.photos()).cpu()
 
     def __str__(self) -> str:
         return "Remove floaters"
+
+
+class KeepSubject(CleanUp):
+    """Removes all but what the cameras look at: its ground, its surroundings and the sky."""
+
+    def judge(self, state: EditState, device: torch.device) -> Tensor:
+        return ~find_subject(state.whole().to(device), state.cameras, state.kept.to(device)).cpu()
+
+    def __str__(self) -> str:
+        return "Keep the subject"
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,6 +118,29 @@ class Scale:
 
     def __str__(self) -> str:
         return f"Scale by {self.factor:.6g}"
+
+
+@dataclass(frozen=True, eq=False)
+class SetHeight:
+    """Scales the scene so that what is left of it is `height` tall. The list stores that as a `Scale`."""
+
+    height: float
+
+    def __post_init__(self) -> None:
+        if not 0 < self.height < torch.inf:
+            raise InputError(
+                f"A height of {self.height} is impossible; give a finite positive one, such as 1.8."
+            )
+
+    def completed(self, state: EditState) -> Scale:
+        remaining = state.remaining()
+        height = extent_along(remaining, estimate_frame(remaining, state.cameras).up)
+        if not height > 0:
+            raise InputError("What is left of the scene has no height. Give its size with --scale.")
+        return Scale(self.height / (height * state.edited_from_trained.scale))
+
+    def __str__(self) -> str:
+        return f"Scale to a height of {self.height:g}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -153,4 +189,4 @@ class Level:
         return ", with ".join(["Level", " and ".join(parts)][: 1 + bool(parts)])
 
 
-Edit = Crop | MinOpacity | Delete | CleanUp | Scale | Level
+Edit = Crop | MinOpacity | Delete | CleanUp | Scale | SetHeight | Level

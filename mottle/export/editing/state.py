@@ -1,11 +1,11 @@
 """A scene after some edits: which of its rows are left, and the frame in which it stands."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
-import torch
 from torch import Tensor
 
+from mottle.export.cleaning.photos import TrainingPhotos
 from mottle.formats.scene_file import SceneFile
 from mottle.scene.camera import Camera
 from mottle.scene.edits import transform, transform_camera
@@ -18,14 +18,11 @@ from mottle.scene.similarity import Similarity, as_float64
 class EditState:
     trained: SceneFile  # before any edit
     cameras: Sequence[Camera]  # that it was trained with, in its frame
+    photos: Callable[[], TrainingPhotos | None]  # reads them, if they can be found
     kept: Tensor  # [N] bool, on the CPU
     # Into the frame in which every number is given and shown. It changes nothing until an edit scales or levels.
     edited_from_trained: Similarity = field(default_factory=Similarity)
     levelled: bool = False  # an edit has made -Y the up of that frame
-
-    @staticmethod
-    def of(scene: SceneFile, cameras: Sequence[Camera]) -> "EditState":
-        return EditState(scene, cameras, torch.ones(len(scene.gaussians), dtype=torch.bool))
 
     @property
     def moved(self) -> bool:
@@ -41,14 +38,15 @@ class EditState:
         origin = as_float64(gaussians.origin).to(gaussians.device)
         return self.edited_from_trained(gaussians.centres().detach().double() + origin)
 
+    def whole(self) -> Gaussians:
+        """All rows, in the trained frame, with the up that the edits have chosen."""
+        up = tuple((as_float64(UP) @ self.edited_from_trained.rotation).tolist())
+        return replace(self.trained.gaussians, up=up) if self.levelled else self.trained.gaussians
+
     def remaining(self) -> Gaussians:
-        """The kept rows, in the trained frame."""
-        gaussians = self.trained.gaussians
-        if self.levelled:
-            gaussians = replace(
-                gaussians, up=tuple((as_float64(UP) @ self.edited_from_trained.rotation).tolist())
-            )
-        return gaussians if self.kept.all() else gaussians[self.kept.to(gaussians.device)]
+        """The kept rows of `whole()`."""
+        whole = self.whole()
+        return whole if self.kept.all() else whole[self.kept.to(whole.device)]
 
     def scene(self) -> SceneFile:
         """The kept rows in the edited frame, which `file_from_capture` records as an export does."""

@@ -1,4 +1,4 @@
-"""edits.json, the file in which a run keeps its edits. docs/editing.md describes it."""
+"""edits.json, the file in which a run keeps its edits."""
 
 import base64
 import hashlib
@@ -22,6 +22,7 @@ from mottle.export.editing.operations import (
     Crop,
     Delete,
     Edit,
+    KeepSubject,
     Level,
     MinOpacity,
     RemoveFloaters,
@@ -38,7 +39,11 @@ FORMAT_VERSION = 1
 
 _LOCK_FILE = ".edits.lock"
 _LOCK_SECONDS = 30
-_BY_ROW: dict[str, type[Delete] | type[CleanUp]] = {"delete": Delete, "remove_floaters": RemoveFloaters}
+_BY_ROW: dict[str, type[Delete] | type[CleanUp]] = {
+    "delete": Delete,
+    "remove_floaters": RemoveFloaters,
+    "keep_subject": KeepSubject,
+}
 
 Step = tuple[Edit, ...]  # what one command or one click did, and one undo takes back
 
@@ -108,15 +113,11 @@ def parse_record(data: bytes, folder: Path) -> Record:
             )
             return Record(str(fields["cameras"]), steps, undone)
     except (ValueError, KeyError, TypeError, OverflowError, RecursionError, InputError, zlib.error) as error:
-        raise damaged(folder, error) from error
+        raise InputError(
+            f"{folder / EDITS_FILE} is damaged ({error!r}). Remove it to use the run without its edits."
+        ) from error
     raise InputError(
         f"{folder / EDITS_FILE} has format version {version}, from a newer Mottle. Upgrade Mottle to open it."
-    )
-
-
-def damaged(folder: Path, error: Exception) -> InputError:
-    return InputError(
-        f"{folder / EDITS_FILE} is damaged ({error!r}). Remove it to use the run without its edits."
     )
 
 

@@ -15,6 +15,7 @@ import filelock
 import torch
 
 from mottle.datasets.capture import Capture
+from mottle.datasets.solved import known_up
 from mottle.errors import InputError
 from mottle.files import (
     Protection,
@@ -142,7 +143,8 @@ def write_scene(trainer: Training, folder: Path, *, keep_checkpoint: bool) -> Pa
     scene, record = trainer.gaussians.to("cpu"), trainer.record()
     scene = scene[scene.finite_rows() & (scene.opacities >= MIN_ALPHA)]
     if len(scene):  # so that the file stands upright away from its run too
-        scene = replace(scene, up=unit_direction(estimate_frame(scene, [*record.cameras.values()]).up))
+        up = known_up(record.capture) or estimate_frame(scene, [*record.cameras.values()]).up
+        scene = replace(scene, up=unit_direction(up))
     stale = [folder / METRICS_FILE, *(folder / PREVIEW_FOLDER / f"{index}.png" for index in range(PREVIEWS))]
     if not keep_checkpoint:
         shards = [path for path in (folder / SHARD_FOLDER).glob("*") if _SHARD.fullmatch(path.name)]

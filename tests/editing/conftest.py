@@ -1,0 +1,3 @@
+from tests.cli.conftest import mottle, shell
+
+__all__ = ["mottle", "shell"]
