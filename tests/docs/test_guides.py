@@ -2,19 +2,27 @@
 
 import shlex
 import shutil
+from dataclasses import replace
+from importlib.util import find_spec
 from pathlib import Path
 
 import av
 import numpy as np
 import pytest
+import torch
+from PIL import Image
 
 import mottle
 from mottle.cli.main import main
 from mottle.datasets import demo
 from tests.docs.test_manual import BLOCK, ROOT, text_of
+from tests.editing import yard
+from tests.editing.runs import ring
+from tests.poses.room import write_clip
 
 SMALL = {
     "demo": "--steps 150 --device cpu",
+    "train": "--steps 200 --max-size 96 --max-gaussians 6000 --device cpu",
     "render": "--width 64 --fps 2",
     "compress": "--steps 0",
 }
@@ -48,3 +56,17 @@ def test_a_moving_scene(follow, tiny_rig, monkeypatch):
     assert not mottle.read_scene("toys.mottle").gaussians.still_rows().all()
     assert mottle.read_scene("instant.spz").gaussians.motion is None
     assert Path("toys.html").stat().st_size > 10 * len(mottle.read_scene("runs/toys").gaussians)
+
+
+@pytest.mark.skipif(find_spec("pycolmap") is None, reason="needs pycolmap")
+def test_from_a_phone_to_a_web_page(follow):
+    speckles = torch.randn(len(yard.YARD), 1, 3, generator=torch.Generator().manual_seed(0))
+    speckled = replace(yard.YARD, sh=speckles)
+    pictures = [mottle.render(speckled, camera).color.clamp(0, 1) for camera in ring(24, size=(256, 192))]
+    write_clip("statue.mp4", [Image.fromarray((255 * each).byte().numpy()) for each in pictures])
+    follow("phone-to-page.md")
+    width = 2 * yard.RADIUS * 1.8 / (yard.TOP - yard.FLOOR)
+    for file in ("statue.html", "statue.spz"):
+        means = mottle.read_scene(file).gaussians.means
+        assert (means.amax(dim=0) - means.amin(dim=0)).tolist() == pytest.approx([width, 1.8, width], abs=0.3)
+    assert frames_of("turntable.mp4")[:, 18, 32].max(axis=1).min() > 30
