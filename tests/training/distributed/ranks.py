@@ -73,7 +73,7 @@ def one_view(group, engine, height, halo=division.HALO):
 
     def watched(columns, splats, gradients, sink):
         seen["sums"] = [
-            each[: state.count].clone() for each in (gradients.geometry[:, :6], *gradients.colors.T[:3])
+            each[: state.count].clone() for each in (*gradients.geometry.T[:6], *gradients.colors.T[:3])
         ]
         seen["splats"] = Splats(*(each[: state.count] for each in splats[:3]))
         project_grad(columns, splats, gradients, sink)
