@@ -1,0 +1,48 @@
+"""The picture sheets of ordinary_captures.py."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+from ordinary_scores import Target
+from PIL import Image
+from torch import Tensor
+
+import mottle
+from mottle import Camera, Gaussians
+
+_RAISED, _BACK = 0.3, 0.5  # of the depth in the middle of the view
+
+
+def viewpoints(targets: Sequence[Target], reference: Gaussians) -> list[Target]:
+    """The last and the first held-out view; and the first raised, and moved back, each with its photo dimmed."""
+    last, first = targets[-1], targets[0]
+    camera, (height, width, _) = first.camera, first.photo.shape
+    depths = mottle.render(reference, camera).depth[
+        height // 2 : 3 * height // 4, width // 4 : 3 * width // 4
+    ]
+    depth, (_, down, ahead) = float(depths.median()), camera.camera_from_world[:3, :3]
+    moved = [
+        Camera.look_at(
+            camera.position - shift, camera.position + depth * ahead, up=-down, width=width, height=height
+        )
+        for shift in (_RAISED * depth * down, _BACK * depth * ahead)
+    ]
+    return [last, first] + [
+        Target(replace(camera, camera_from_world=each.camera_from_world), first.photo / 4) for each in moved
+    ]
+
+
+@torch.no_grad()
+def column(scene: Gaussians | None, targets: Sequence[Target], width: int = 400) -> np.ndarray:
+    """The scene from each viewpoint, one below the other; or without a scene, the photos."""
+    images = [each.photo if scene is None else mottle.render(scene, each.camera).color for each in targets]
+    return np.concatenate([_shrunk(image, width) for image in images])
+
+
+def _shrunk(image: Tensor, width: int) -> np.ndarray:
+    picture = Image.fromarray((255 * image.clamp(0, 1)).round().byte().cpu().numpy())
+    return np.asarray(
+        picture.resize((width, width * picture.height // picture.width), Image.Resampling.LANCZOS)
+    )
