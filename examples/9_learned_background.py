@@ -56,7 +56,7 @@ feature = mottle.Feature("background", {"background": texels}, after=fill, bake=
 
 
 def main(capture: mottle.Capture, steps: int = 600) -> mottle.Trainer:
-    settings = mottle.TrainSettings(steps=steps, max_size=240, holdout=8)
+    settings = mottle.TrainSettings(steps=steps, max_size=240, holdout=8, sky="off")
     trainer = mottle.Trainer(capture, settings, features=[feature])
     for _ in trainer.run():
         pass

@@ -52,6 +52,12 @@ def describe(trainer: Trainer) -> str:
         lines.append(f"Defaults of --preset {trainer.settings.preset}: {chosen}.")
     if trainer.learns_exposure:
         lines.append("Learning each photo's exposure and white balance.")
+    if trainer.method.sky:
+        lines.append("Learning the sky apart from the scene; --sky off prevents that.")
+    if trainer.method.dropout:
+        lines.append(
+            f"Few photos see each point, so dropout leaves out {trainer.method.dropout:.0%} of the Gaussians."
+        )
     if trainer.refines_poses:
         lines.append("Refining the cameras' poses.")
     if trainer.photos.streamed and ranks == 1:

@@ -30,7 +30,7 @@ from mottle.training.config import overrides
 from mottle.training.data.photo_store import PhotoStore
 from mottle.training.feature import Feature
 from mottle.training.features.depths import DepthMaps
-from mottle.training.features.sparse_views.feature import dropout_feature
+from mottle.training.features.dropout import dropout_feature, share_for_few_photos
 from mottle.training.features.surface.feature import surface_feature
 from mottle.training.optim import camera_optimization
 from mottle.training.optim.state import TrainingState
@@ -81,7 +81,7 @@ class ReferenceViews:
                     f"Fine-tuning without the run's depth maps. {error}", RuntimeWarning, stacklevel=2
                 )
         if self.trained.views and not self.rendered:
-            features.append(dropout_feature(self.trained.views))
+            features.append(dropout_feature(share_for_few_photos(self.trained.views)))
         return features
 
     @cached_property

@@ -131,7 +131,8 @@ def render(
         color = torch.addcmul(color, 1 - alpha[..., None], read_background(background, color.shape, device))
     radii = torch.stack([splats.radii for splats in all_splats]) if batched else all_splats[0].radii
     depth = depth_sum / alpha.clamp_min(MIN_ALPHA / 2)
-    return Rendering(color, alpha, depth, means2d, radii, *(shape or (None, None, None)), pairs)
+    median_depth, normal, distortion = shape or (None, None, None)
+    return Rendering(color, alpha, depth, means2d, radii, median_depth, normal, distortion, pairs)
 
 
 def _project(

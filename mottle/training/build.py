@@ -18,12 +18,18 @@ from mottle.training.data import frame
 from mottle.training.densify.control import Densifier, densification_steps
 from mottle.training.densify.strategy import SceneInfo, Strategy
 from mottle.training.feature import Callback, Feature, Initial, Initialize, check_features, parameters_of
+from mottle.training.features.automatic import dropout_share, is_ordinary, sky_for
 from mottle.training.features.decoder.feature import decoder_feature
 from mottle.training.features.deformation.feature import Deformation
 from mottle.training.features.depths import DepthMaps
+from mottle.training.features.dropout import dropout_feature
+from mottle.training.features.hidden import hidden_feature
+from mottle.training.features.local_exposure import LOCAL_EXPOSURE
 from mottle.training.features.rig.feature import Rig
+from mottle.training.features.sky.feature import had_sky
 from mottle.training.features.sparse_views.feature import most_sh_degree, sparse_views_feature
 from mottle.training.features.surface.feature import surface_feature
+from mottle.training.features.transients import transients_feature
 from mottle.training.optim.schedule import Hyperparameters
 from mottle.training.optim.state import TrainingState
 from mottle.training.paging import time_windows
@@ -32,7 +38,7 @@ from mottle.training.paging.blocks import schedule as blocks
 from mottle.training.paging.host_store import Rows
 from mottle.training.pipeline.optimizer import declare_parameters
 from mottle.training.problem import Problem
-from mottle.training.run.checkpoint import Beginning
+from mottle.training.run.checkpoint import Beginning, Checkpoint
 from mottle.training.settings import TrainSettings
 
 
@@ -48,10 +54,14 @@ def effective_settings(settings: TrainSettings) -> TrainSettings:
 
 
 class Method:
-    """The features that the settings ask for, followed by the user's own, and the strategy."""
+    """The features that the settings or the capture call for, followed by the user's own, and the strategy."""
 
     def __init__(
-        self, setup: Setup, features: Sequence[Feature] = (), strategy: Strategy | None = None
+        self,
+        setup: Setup,
+        features: Sequence[Feature] = (),
+        strategy: Strategy | None = None,
+        start: Gaussians | Checkpoint | None = None,
     ) -> None:
         self.setup, settings, kind = setup, setup.settings, setup.kind
         self._rig = Rig(setup) if kind.motion != "none" and not kind.one_camera else None
@@ -62,13 +72,20 @@ class Method:
         if not isinstance(self.strategy, Strategy):
             raise InputError(f"strategy is {strategy!r}; give an instance of a subclass of mottle.Strategy.")
         densifications = densification_steps(self.strategy, setup.limits.steps)
+        self.sky, self.dropout = sky_for(setup, had_sky(start)), dropout_share(setup)
+        prunes_hidden = densifications and strategy is None and is_ordinary(setup)
         built_in = [
+            None if setup.capture.clip or settings.blocks > 1 else LOCAL_EXPOSURE,
+            self.sky.feature if self.sky else None,
+            dropout_feature(self.dropout) if self.dropout else None,
+            hidden_feature(densifications[-1]) if prunes_hidden else None,
             surface_feature(settings.loss_weights, surfels=settings.surfels) if settings.surface else None,
             self.depths.feature if self.depths else None,
             sparse_views_feature(setup) if settings.views is not None else None,
             Deformation(setup, densifications).feature if kind.one_camera else None,
             self._rig.feature if self._rig else None,
             decoder_feature(setup) if settings.appearance != "harmonics" else None,
+            transients_feature(setup) if settings.ignore_transients else None,
         ]
         self.features = [*(each for each in built_in if each), *features]
         check_features(self.features)
@@ -176,7 +193,7 @@ class Method:
                 steps=limits.steps,
                 initial_count=beginning.initial_count,
                 seed=setup.settings.seed,
-                budget=limits.max_gaussians,
+                budget=limits.max_gaussians - (self.sky.count if self.sky else 0),
             )
             callbacks = [densifier.callback]
         return problem, callbacks + [

@@ -22,6 +22,7 @@ LmOnly = Literal["all", "appearance", "colors"]
 LmLoss = Literal["auto", "l1-ssim", "l2"]
 Preset = Literal["fast", "balanced", "quality"]
 Masks = Literal["auto", "inverted", "none"]
+Automatic = Literal["auto", "off"]
 Switch = Literal["auto", "on", "off"]
 
 
@@ -83,6 +84,12 @@ class TrainSettings:
     """Learn each photo's exposure and white balance. Auto is on if the photos clearly differ."""
     refine_poses: Switch = "auto"
     """Learn a correction to each camera's pose. Auto is on for up to 100 photos without transparency or --blocks."""
+    sky: Automatic = "auto"
+    """Learn the sky apart, and save it as a far shell of Gaussians. Auto does so if the photos show one."""
+    dropout: Automatic = "auto"
+    """Leave out some Gaussians in each step, against overfitting. Auto does so if few photos see each point."""
+    ignore_transients: bool = False
+    """Discount passers-by and other things that only some photos show. It needs the capture's points."""
     blocks: int = 1
     """Train a static scene in this many blocks that take turns. The device holds 2/N of the Gaussians. It is slower."""
     photo_memory: float | None = None
@@ -162,6 +169,8 @@ class TrainSettings:
             ("masks", Masks),
             ("exposure", Switch),
             ("refine_poses", Switch),
+            ("sky", Automatic),
+            ("dropout", Automatic),
         ):
             if getattr(self, name) not in get_args(kind):
                 raise InputError(
@@ -179,6 +188,10 @@ class TrainSettings:
             raise InputError(f"--steps {self.steps} is too large; use at most {MOST_STEPS:,}.")
         if not 0 < self.lm_pixels <= 1:
             raise InputError(f"--lm-pixels {self.lm_pixels} is not a share; give one above 0 and up to 1.")
+        if self.ignore_transients and self.blocks > 1:
+            raise InputError(
+                "--ignore-transients needs the whole scene on the device. Leave it out, or --blocks."
+            )
         if self.surfels and not self.surface:
             raise InputError("--surfels is a way to train a surface. Add --surface, or leave it out.")
         for name in ("depth_kind", "depth_weight") if self.depths is None else ():

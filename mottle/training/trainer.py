@@ -26,6 +26,7 @@ from mottle.training.config.combinations import ONE_CAMERA, RIG, refuse_clashes
 from mottle.training.config.limits import Budget, expected_seconds, plan_budget
 from mottle.training.config.setup import Setup
 from mottle.training.data import frame
+from mottle.training.data.evidence import textured_share
 from mottle.training.data.kinds import Kind, kind_of
 from mottle.training.data.photo_files import Filed
 from mottle.training.data.photo_store import PhotoStore
@@ -80,6 +81,7 @@ class Trainer:
         self._launched = time.perf_counter() if launched is None else launched
         self.settings, self._earlier = settings or TrainSettings(), earlier
         self._own_features, self._own_strategy = [*features], strategy
+        self._written: dict[Path, int] = {}
         _check_arguments(capture, self.settings, self._own_features)
         self.device = choose_device(self.settings.device)
         self.background = BACKGROUNDS[self.settings.background]
@@ -91,11 +93,12 @@ class Trainer:
         budget = budget_for()
         warm_up = None if checkpoint else start_warm_up(self.device, effective.sh_degree)
         origin = self._load_photos(budget, checkpoint)
-        self.limits, _, self.notes = budget_for(solid=self.photos.solid_share)
+        textured = textured_share(self.photos.photo, len(self.cameras))
+        self.limits, _, self.notes = budget_for(solid=self.photos.solid_share, textured=textured)
 
         inputs = self.capture, self.views, self.cameras, self.photos, origin, kind
         setup = Setup(*inputs, effective, self.limits, self.device, self.point_settings, self.ranks)
-        self.method = Method(setup, self._own_features, strategy)
+        self.method = Method(setup, self._own_features, strategy, begun)
         if isinstance(begun, Checkpoint):
             self._resume(begun)
         else:
@@ -268,13 +271,15 @@ class Trainer:
             yield from optimize(state, stepped, step, callbacks, until=bounds[0], batch=settings.batch)
             del step  # its buffers make room for the next pass
         if settings.optimizer == "lm":
+            if self.method.sky:
+                self.method.sky.move_into_scene(state)
             yield from finishing.finish(state, problem, self._lm_settings, bounds)
 
     @property
     def _lm_settings(self) -> TrainSettings:
         """Levenberg-Marquardt minimises the photometric loss alone, so it leaves what other losses have shaped."""
         settings = self.settings
-        shaped = settings.surface or settings.depths or settings.views
+        shaped = settings.surface or settings.depths or settings.views or settings.ignore_transients
         shaped = shaped or any(each.loss or each.regularizer for each in self._own_features)
         return replace(settings, lm_only="colors") if shaped and settings.optimizer == "lm" else settings
 
@@ -282,8 +287,20 @@ class Trainer:
         """It shares memory with the live state."""
         return Checkpoint(self.state, self._beginning, self._train_seconds)
 
-    def write_checkpoint(self, path: Path) -> None:
+    def write_checkpoint(self, path: Path | str) -> None:
+        """`save` and `finish` keep it, if it is the `checkpoint.npz` of their folder."""
+        file = Path(path).expanduser()
+        self._write_checkpoint(file)
+        self._written[file.resolve()] = file.stat().st_mtime_ns
+
+    def _write_checkpoint(self, path: Path) -> None:
         write_checkpoint(path, self.checkpoint())
+
+    def wrote(self, checkpoint: Path) -> bool:
+        """Whether that file is still the one that `write_checkpoint` left."""
+        return (
+            checkpoint.is_file() and self._written.get(checkpoint.resolve()) == checkpoint.stat().st_mtime_ns
+        )
 
     def record(self) -> Run:
         """What the run folder remembers."""

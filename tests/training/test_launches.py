@@ -11,16 +11,19 @@ from mottle import Trainer, TrainSettings, read_capture
 from mottle.training.pipeline.recorder import HostWaits
 from mottle.training.step import Step
 from tests.combinations.scenery import write_capture
+from tests.training.ordinary.outdoors import write_outdoors
 from tests.training.replays import recorded
 
 # The settings, the kind of capture, and the most launches that a step may have: its own kernels and torch's together.
 RUNS = {
-    "default": ({}, "static", 13),
-    "batch": ({"batch": 2}, "static", 14),
+    "default": ({"dropout": "off"}, "static", 13),
+    "batch": ({"batch": 2, "dropout": "off"}, "static", 14),
+    "dropout": ({}, "static", 22),
     "surface": ({"surface": True, "surfels": True}, "static", 125),
-    "depths": ({"depths": "depths", "depth_kind": "inverse"}, "static", 125),
+    "depths": ({"depths": "depths", "depth_kind": "inverse", "dropout": "off"}, "static", 125),
     "neural": ({"appearance": "neural"}, "static", 106),
     "views": ({"views": 6}, "static", 22),
+    "sky": ({"ignore_transients": True, "max_gaussians": 4_000}, "outdoors", 128),
     "rig": ({}, "rig", 13),
     "one camera": ({}, "one camera", 226),
 }
@@ -58,9 +61,9 @@ def counted(launcher):
 @pytest.mark.parametrize("name", RUNS)
 def test_no_built_in_feature_waits_for_the_host_or_launches_more_than_it_did(cuda_engine, name, tmp_path):
     settings, kind, most = RUNS[name]
-    folder = write_capture(tmp_path, kind)
+    folder = write_outdoors(tmp_path).path if kind == "outdoors" else write_capture(tmp_path, kind)
     settings = settings | ({"depths": str(folder / "depths")} if "depths" in settings else {})
-    settings = TrainSettings(steps=40, max_gaussians=330, device=str(cuda_engine.device), **settings)
+    settings = TrainSettings(steps=40, device=str(cuda_engine.device), **{"max_gaussians": 330} | settings)
     trainer = Trainer(read_capture(folder), settings)
     state, problem, launcher = trainer.state, trainer.problem(), cuda_engine.launcher
     state.step = 20  # every loss is on by now
@@ -77,7 +80,9 @@ def test_no_built_in_feature_waits_for_the_host_or_launches_more_than_it_did(cud
     with patch.object(step, "_take", watched):
         step.advance(20 + 2 * settings.batch)
     assert [waits for _, waits in taken] == settings.batch * [[]]
-    assert all(counts["update"] == 1 and counts.total() <= most for counts, _ in taken), taken
+    assert all(counts["update"] == 1 and counts.total() <= most for counts, _ in taken), [
+        (counts.total(), counts) for counts, _ in taken
+    ]
 
     step.recorder.enabled = True
     with recorded(step):

@@ -58,3 +58,20 @@ def test_neighbours_face_the_same_way_from_elsewhere():
     assert stereo.partners(poses, 0, near=0.5) == [5, 4, 3]
     assert stereo.partners(poses, 0, near=6) == [4, 3, 5]  # farther off for a farther scene
     assert stereo.partners(poses, 0, near=2, widest=0.6) == [5, 4]
+
+
+def test_checked_points_on_a_plain_patch_take_their_depth_from_around_it():
+    views = [photograph(x, y) for x, y in ((0, 0), (0.5, 0), (-0.5, 0.1), (0, 0.6))]
+    for view in views:
+        rays = stereo.rays_through(view.camera, torch.arange(96 * 96))
+        view.looks[:, (stereo.in_world(view.camera, 3 * rays).abs().amax(dim=1) < 0.8).view(96, 96)] = 0.5
+
+    def on_the_plane(checked):
+        points, colors = stereo.sweep(
+            views[0], views[1:], (1, 30), 2000, torch.Generator().manual_seed(0), checked=checked
+        )
+        plain = (colors == 0.5).all(dim=1)
+        assert plain.sum() > 30
+        return (points[plain, 2].abs() < 0.3).float().mean()
+
+    assert on_the_plane(True) > 0.9 and on_the_plane(False) < 0.6

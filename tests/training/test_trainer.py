@@ -328,3 +328,13 @@ def test_the_default_budget_counts_only_solid_pixels(capture):
 def test_the_saved_scene_knows_which_way_is_up_away_from_its_run(plain, tmp_path):
     copy = shutil.copy(plain.save(tmp_path / "run"), tmp_path / "copy.ply")
     assert read_scene(copy).gaussians.up == pytest.approx((0, 0, 1), abs=0.05)
+
+
+def test_saving_keeps_the_trainers_own_checkpoint_and_not_that_of_another(capture, tmp_path):
+    first, second, file = trained(capture, steps=1), trained(capture, steps=1), tmp_path / "checkpoint.npz"
+    first.save(tmp_path)
+    first.write_checkpoint(str(file))
+    first.finish(tmp_path)
+    assert read_checkpoint(file).state.step == 1
+    second.save(tmp_path)
+    assert not file.exists()

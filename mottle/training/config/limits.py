@@ -34,6 +34,8 @@ _MOST_VISITS = 300  # steps per photo; past it, a few photos are only overfitted
 _FEWEST_STEPS = 1_000  # or the preset's own, if that is less
 _GAUSSIANS_PER_PIXEL = 2  # of one photo; more have no detail left to fit
 _FEW_VIEWS_GAUSSIANS_PER_PIXEL = 0.6  # with more, a few photos are overfitted
+# The count that the textured pixels of all photos support: this times their square root, or one for so many of them.
+_GAUSSIANS_PER_ROOT, _MOST_EVIDENCE = 150, 100
 _LARGE_SITE_PIXELS = 200_000_000  # of all photos; beyond it, a GPU's budget grows in proportion
 _FEWEST_GAUSSIANS = 1_000
 _PHOTO_SHARE = 0.4  # of free memory, at most
@@ -44,9 +46,13 @@ _LONG_CLIP_PHOTOS = 320  # room for this many, which is enough to stream them, h
 
 
 def preset_limits(
-    settings: TrainSettings, cameras: Sequence[Camera], device_type: str, solid: float = 1.0
+    settings: TrainSettings,
+    cameras: Sequence[Camera],
+    device_type: str,
+    solid: float = 1.0,
+    textured: float | None = None,
 ) -> Limits:
-    """`solid` is the share of pixels that are neither transparent nor masked out."""
+    """`solid` is the share of pixels that are neither transparent nor masked out, and `textured` that with detail."""
     effort, views = PRESETS[device_type][settings.preset], len(cameras)
     longest = max(max(each.width, each.height) for each in cameras)
     max_size = settings.max_size or min(effort.max_size, longest)
@@ -59,6 +65,9 @@ def preset_limits(
     gaussians = min(effort.max_gaussians, density * max(pixels))
     if device_type == "cuda" and cameras[0].time is None:  # a clip's frames all show the same site
         gaussians = max(gaussians, effort.max_gaussians * sum(pixels) / _LARGE_SITE_PIXELS)
+    if textured is not None and cameras[0].time is None and not settings.views:
+        evidence = textured * sum(_pixels(cameras, max_size))
+        gaussians = min(gaussians, max(_GAUSSIANS_PER_ROOT * evidence**0.5, evidence / _MOST_EVIDENCE))
     return Limits(int(round(steps, -2)), max(round(gaussians), _FEWEST_GAUSSIANS), max_size)
 
 
@@ -71,10 +80,11 @@ def plan_budget(
     *,
     existing: int = 0,
     solid: float = 1.0,
+    textured: float | None = None,
     ranks: Ranks = ALONE,
 ) -> Budget:
     """`free` is in bytes, of one rank. `existing` Gaussians, of a scene or checkpoint to go on from, must all fit."""
-    steps, gaussians, max_size = preset_limits(settings, cameras, device.type, solid)
+    steps, gaussians, max_size = preset_limits(settings, cameras, device.type, solid, textured)
     steps, pixels = min(round(steps * kind.blocks_per_view), MOST_STEPS), _pixels(cameras, max_size)
     gaussians = settings.max_gaussians or max(gaussians, existing)
     if gaussians < existing:

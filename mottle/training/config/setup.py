@@ -21,6 +21,8 @@ from mottle.training.settings import TrainSettings
 
 # A schedule counts as long by both of these: steps for each photo, and steps over the square root of the photos.
 _LONG_VISITS, _LONG_LENGTHS = (50, 100), (800, 1_100)
+_FAST_GROWTH = 40, 80  # Gaussians a step
+_ENOUGH_POINTS = 1_000  # for densification to reach every surface from
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +56,17 @@ class Setup:
         return float(min(np.interp(visits, _LONG_VISITS, [0, 1]), np.interp(length, _LONG_LENGTHS, [0, 1])))
 
     @property
+    def _hurry(self) -> float:
+        """From 0 to 1. Stereo's false points stay as haze, so it is for a run with no time to find the surfaces."""
+        if self.capture.clip or self.settings.blocks > 1 or self.settings.views:
+            return 1.0
+        if len(self.capture.points) < _ENOUGH_POINTS:
+            return 1.0
+        steps = max(self.limits.steps, 1)
+        few_visits = np.interp(steps / len(self.cameras), _LONG_VISITS, [1, 0])
+        return float(min(few_visits, np.interp(self.limits.max_gaussians / steps, _FAST_GROWTH, [0, 1])))
+
+    @property
     def initializer(self) -> Initializer:
         return Initializer(self.capture, self.cameras, self.photos, self.origin, self.settings)
 
@@ -61,7 +74,7 @@ class Setup:
         """For a static scene, from the capture's points and stereo, or from a `scene` that exists."""
         if scene is None:
             home = torch.device("cpu") if self.settings.blocks > 1 else None  # they may not fit the device
-            point_settings = self.point_settings.paced(self.long_schedule)
+            point_settings = self.point_settings.paced(self.long_schedule, self._hurry)
             gaussians, landmarks = self.initializer.initial_gaussians(
                 self.limits.max_gaussians, point_settings, home
             )

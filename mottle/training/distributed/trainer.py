@@ -129,7 +129,7 @@ class ShardedTrainer(Trainer):
                 own = own[(own.opacities * own.scales.amax(dim=1)).topk(most // self.ranks.size).indices]
             return collected(self.ranks, own)
 
-    def write_checkpoint(self, path: Path) -> None:
+    def _write_checkpoint(self, path: Path) -> None:
         """The leader's file goes last, and names the others. Until then, the earlier checkpoint is whole."""
         name = uuid.uuid4().hex[:8]
         failures = self.write_shard(str(path.resolve()), name)

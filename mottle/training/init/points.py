@@ -37,13 +37,13 @@ class PointSettings:
     size: float = 0.45  # times the distance to their neighbours
     beside_points: float = 1.0  # times `stereo_share`, if the capture has points of its own
 
-    def paced(self, long_schedule: float) -> "PointSettings":
+    def paced(self, long_schedule: float, hurry: float = 1.0) -> "PointSettings":
         """A long run has the time to find its surfaces, and does better from few, faint initial points."""
         return replace(
             self,
             opacity=self.opacity + long_schedule * (0.1 - self.opacity),
             size=self.size + long_schedule * (1 - self.size),
-            beside_points=self.beside_points * (1 - long_schedule),
+            beside_points=self.beside_points * min(1 - long_schedule, hurry),
         )
 
 
@@ -131,7 +131,8 @@ class Initializer:
             if len(others) >= 3 or len(known) == 0:
                 neighbours = [thumbnail(other) for other in others]
                 share = math.ceil(wanted / len(chosen))
-                found.append(stereo.sweep(thumbnail(view), neighbours, depths, share, self._generator))
+                given = thumbnail(view), neighbours, depths, share, self._generator
+                found.append(stereo.sweep(*given, checked=len(known) > 0 and not self._photos.transparent))
         points, colors = (torch.cat(parts) for parts in zip(*found, strict=True))
         if self._photos.transparent and len(points):
             refuted = torch.zeros_like(points[:, 0])

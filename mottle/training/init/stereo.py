@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import avg_pool2d, grid_sample, interpolate, pad
+from torch.nn.functional import avg_pool2d, avg_pool3d, grid_sample, interpolate, pad
 
 from mottle.gpu.devices import sent
 from mottle.scene.camera import Camera
+from mottle.training.init.filling import filled
 from mottle.training.problem import Pixels
 
 NEIGHBOURS = 4
@@ -18,6 +19,11 @@ _BASELINE = 0.15  # the best, over the nearest depth
 _PLANES = 128
 _RAYS_AT_ONCE = {"cuda": 8192, "cpu": 256}  # for the one's launches, and for the other's cache
 _UNSEEN_COST = 0.5
+# A match is unique if its cost, with that of noise, is under this share of the best of those some planes away.
+_UNIQUENESS, _NOISE, _RIVAL_DISTANCE = 0.9, 0.003, 8
+_RAYS_PER_CELL, _PLANES_PER_LAYER = 3, 3  # a ray is compared with those in the 3x3x3 voxels around it
+_LEAST_AGREEMENT, _FEWEST_AGREEING = 0.3, 3
+_PLAIN_SHARE = 0.1  # of the rays that have no sure match nearby
 _RING = ((2, 0), (2, 2), (0, 2), (-2, 2), (-2, 0), (-2, -2), (0, -2), (2, -2))  # eighths of a turn
 
 
@@ -80,10 +86,13 @@ def sweep(
     depths: tuple[float, float],
     count: int,
     generator: torch.Generator,
+    *,
+    checked: bool = False,
 ) -> tuple[Tensor, Tensor]:
     """Up to `count` world points [P, 3] between the two `depths`, and their colours [P, 3].
 
-    Without neighbours nothing tells depths apart, and they are drawn at random.
+    Without neighbours nothing tells depths apart, and they are drawn at random. If `checked`, doubtful matches are left
+    out, which suits a capture that has points of its own.
     """
     camera, device = view.camera, view.looks.device
     pixels = sample_pixels(view.solid, round(count / KEPT_SHARE), generator)
@@ -96,13 +105,41 @@ def sweep(
         matchers = [Matcher(camera, other, rays, looks) for other in neighbours]
         parts = range(0, len(pixels), size := _RAYS_AT_ONCE[device.type])
         found = [_best_planes(matchers, slice(first, first + size), inverse_depth) for first in parts]
-        best, doubt = map(torch.cat, zip(*found, strict=True))
+        best, doubt, unique = map(torch.cat, zip(*found, strict=True))
         planes = (best + jitter - 0.5).clamp(0, _PLANES - 1)
     else:
         planes, doubt = jitter * (_PLANES - 1), rays.new_empty(len(rays)).uniform_(generator=generator)
-    kept = doubt.argsort()[: math.ceil(KEPT_SHARE * len(pixels))]
+    if checked and neighbours and len(pixels):
+        planes, kept = _checked(camera, pixels, planes, unique, jitter)
+    else:
+        kept = doubt.argsort()[: math.ceil(KEPT_SHARE * len(pixels))]
     points = rays[kept] / (farthest + stride * planes[kept, None])
     return in_world(camera, points), looks[:3, kept].T
+
+
+def _checked(
+    camera: Camera, pixels: Tensor, planes: Tensor, unique: Tensor, draws: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The rays' planes, and which to keep: those with a `unique` match that the rays around them bear out.
+
+    A plain wall matches at any depth. It gets a few points, at depths that are filled in from its edges.
+    """
+    size = max(1, round(math.sqrt(_RAYS_PER_CELL * camera.width * camera.height / len(pixels))))
+    shape = -(-camera.height // size), -(-camera.width // size)
+    cells = pixels // camera.width // size * shape[1] + pixels % camera.width // size
+    layers = -(-_PLANES // _PLANES_PER_LAYER)
+    voxels = cells * layers + planes.long() // _PLANES_PER_LAYER
+    counts = planes.new_zeros(math.prod(shape) * layers).index_add_(0, voxels, unique.float())
+    around = avg_pool3d(pad(counts.view(1, *shape, layers), (1,) * 6), 3, 1, divisor_override=1)[0]
+    agreeing, voters = around.flatten()[voxels], around.sum(dim=2).flatten()[cells] / 3
+    sure = unique & (agreeing >= (_LEAST_AGREEMENT * voters).clamp_min(_FEWEST_AGREEING))
+
+    sums = planes.new_zeros(math.prod(shape), 2).index_add_(
+        0, cells, torch.stack([planes * sure, sure.float()], dim=1)
+    )
+    between = filled(sums[:, 0].view(1, *shape), sums[:, 1].view(shape)).flatten()[cells]
+    spare = (sums[cells, 1] == 0) & (draws < _PLAIN_SHARE) & sure.any()
+    return planes.where(sure, between), (sure | spare).nonzero()[:, 0]
 
 
 class Matcher:
@@ -130,8 +167,10 @@ class Matcher:
         return theirs.sub_(self._looks[:, part, None]).abs_().mean(dim=0).where(seen, unseen)
 
 
-def _best_planes(matchers: Sequence[Matcher], part: slice, inverse_depth: Tensor) -> tuple[Tensor, Tensor]:
-    """Each ray's plane and its doubt. Only the best two neighbours count: the others may be occluded."""
+def _best_planes(matchers: Sequence[Matcher], part: slice, inverse_depth: Tensor) -> tuple[Tensor, ...]:
+    """Each ray's plane, its doubt, and whether no other plane comes close.
+
+    Only the best two neighbours count: the others may be occluded."""
     lowest = second = matchers[0].costs(part, inverse_depth)
     for index, matcher in enumerate(matchers[1:]):
         costs = matcher.costs(part, inverse_depth)
@@ -140,7 +179,10 @@ def _best_planes(matchers: Sequence[Matcher], part: slice, inverse_depth: Tensor
     costs = lowest + second
     least, best = costs.min(dim=1)
     seen = second < _UNSEEN_COST
-    return best, (least + 1e-3) / ((costs * seen).sum(dim=1) / seen.sum(dim=1).clamp_min(1) + 1e-3)
+    doubt = (least + 1e-3) / ((costs * seen).sum(dim=1) / seen.sum(dim=1).clamp_min(1) + 1e-3)
+    apart = (torch.arange(costs.shape[1], device=costs.device) - best[:, None]).abs() > _RIVAL_DISTANCE
+    rival = costs.where(apart & seen, torch.inf).amin(dim=1)
+    return best, doubt, (least + _NOISE < _UNIQUENESS * rival) & rival.isfinite()
 
 
 def outside_silhouette(view: Thumbnail, points: Tensor) -> Tensor:

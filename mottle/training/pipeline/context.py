@@ -53,10 +53,11 @@ class StepContext:
     _plain_background: Tensor
 
     surfels: bool = False  # `before` may set it, to draw flat discs; the feature must ask for `depth`
-    opacity_factors: Tensor | None = None  # [N]; `channels` may set it. It gets no gradient
+    opacity_factors: Tensor | None = None  # [N]; `before` or `channels` may set it. It gets no gradient
     weight: Tensor | None = None  # [H, W]; `after` may set it, to scale each pixel's photometric gradient
     color: Tensor = field(init=False)  # [H, W, 3] over black, before exposure compensation
     alpha: Tensor = field(init=False)  # [H, W]
+    exposure: Tensor = field(init=False)  # [3] that `color` will be multiplied by, without gradient
     blended_color: Tensor = field(init=False)  # what these two were before any `after` hook
     blended_alpha: Tensor = field(init=False)
     channels: dict[str, Tensor] = field(default_factory=dict)  # [H, W, C] by the name of the feature

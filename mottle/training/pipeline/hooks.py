@@ -83,6 +83,7 @@ class Hooks:
             assert step.layers.shape is not None
             step.color = step.blended_color = parts[0]
             step.alpha = step.blended_alpha = step.layers.shape[0]
+            step.exposure = self.exposure.detach()
             step.channels = dict(zip(self._widths, parts[1:], strict=True))
             for _ in self._run("after"):
                 pass

@@ -132,7 +132,9 @@ def declare_parameters(
         name: value.to(device, copy=True) for name, value in values.items() if name not in parameters
     }
     for name, parameter in parameters.items():
-        initial = values[name].to(device, copy=True) if name in values else parameter.values(device)
+        initial = (
+            values[name].to(device, copy=True).contiguous() if name in values else parameter.values(device)
+        )
         if parameter.domain == "gaussian":
             if name in DRAWN_COLUMNS:
                 raise InputError(

@@ -70,18 +70,21 @@ class Training(Protocol):
     def gaussians(self) -> Gaussians: ...
     def record(self) -> Run: ...
     def checkpoint(self) -> Checkpoint: ...
+    def wrote(self, checkpoint: Path) -> bool: ...
 
 
 def save_run(trainer: Training, folder: Path | str) -> Path:
-    """`Trainer.save`. A run that is in `folder` is replaced, checkpoint and all."""
+    """`Trainer.save`. A run that is in `folder` is replaced, and so is a checkpoint that is not this trainer's."""
     with _taken(user_path(folder)) as taken:
-        return write_scene(trainer, taken, keep_checkpoint=False)
+        return write_scene(trainer, taken, keep_checkpoint=trainer.wrote(taken / CHECKPOINT_FILE))
 
 
 def finish_run(trainer: Training, folder: Path | str, launched: float) -> dict[str, Any]:
     """`Trainer.finish`. `total_seconds` counts from `launched`, a `time.perf_counter()`."""
     with _taken(user_path(folder)) as taken:
-        return write_scene_and_scores(trainer, taken, launched, keep_checkpoint=False)
+        return write_scene_and_scores(
+            trainer, taken, launched, keep_checkpoint=trainer.wrote(taken / CHECKPOINT_FILE)
+        )
 
 
 @contextmanager

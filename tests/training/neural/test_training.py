@@ -140,6 +140,6 @@ def test_what_cannot_be_done_is_refused(run, tmp_path, capsys):
 def test_a_new_decoder_joins_a_long_run_late(run, capture, steps, trained_before, first):
     start = scene_in(run) if trained_before else None
     trainer = Trainer(capture, TrainSettings(**TINY | NEURAL | {"steps": steps}), start=start)
-    (feature,) = trainer.method.features
+    feature = trainer.method.features[-1]
     feature.prepare(trainer.state)
     assert feature.schedules["decoding"](np.arange(steps) / steps).argmax() == first

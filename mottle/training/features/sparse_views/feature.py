@@ -1,9 +1,7 @@
-"""What `--views` changes in training: its initial points, the degree of harmonics, and dropout."""
+"""What `--views` changes in training: its initial points, the degree of harmonics and the learning rates."""
 
 import math
 from dataclasses import replace
-
-import torch
 
 from mottle.scene.gaussians import Gaussians
 from mottle.scene.neighbours import morton_order
@@ -13,10 +11,8 @@ from mottle.training.feature import Feature, Initial, Initialize
 from mottle.training.features.sparse_views.points import dense_points
 from mottle.training.init.points import gaussians_at
 from mottle.training.optim.schedule import Hyperparameters
-from mottle.training.pipeline.context import StepContext
 from mottle.training.settings import TrainSettings
 
-_DROPOUT = 0.7  # over the square root of the number of photos
 _POSITIONS_FACTOR, _DECAY, _FINAL_SHARE = 3.0, 0.8, 0.02
 
 
@@ -24,22 +20,6 @@ def most_sh_degree(settings: TrainSettings) -> int:
     """No more harmonics than photos, which is all that they determine; but a decoder needs its features."""
     assert settings.views
     return max(math.isqrt(settings.views) - 1, int(settings.appearance != "harmonics"))
-
-
-def dropout_feature(views: int) -> Feature:
-    """Each step leaves out a share of the Gaussians and strengthens the rest.
-
-    No pixel can then rest on a few that cancel each other's errors only from where the photos were taken.
-    """
-    share = _DROPOUT / math.sqrt(views)
-
-    def drop(step: StepContext) -> None:
-        kept = (
-            torch.rand(len(step.gaussians), generator=step.generator, device=step.gaussians.device) >= share
-        )
-        step.opacity_factors = kept / (1 - share)
-
-    return Feature("sparse views", channels=drop)
 
 
 def sparse_views_feature(setup: Setup) -> Feature:
@@ -69,7 +49,4 @@ def sparse_views_feature(setup: Setup) -> Feature:
             given.with_positions_at(_POSITIONS_FACTOR), decay_share=_DECAY, final_share=_FINAL_SHARE
         )
 
-    assert setup.settings.views
-    return replace(
-        dropout_feature(setup.settings.views), initialize=initialize, hyperparameters=hyperparameters
-    )
+    return Feature("sparse views", initialize=initialize, hyperparameters=hyperparameters)

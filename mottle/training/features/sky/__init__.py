@@ -1,0 +1,1 @@
+"""The sky, learned apart from the Gaussians."""
