@@ -17,6 +17,7 @@ from mottle.poses.vectors import summed
 from mottle.poses.verifying import MAX_ERROR, MIN_INLIERS, recognise_lenses, verify
 
 STILL = 1.0  # working pixels that a match may move and yet be fixed in the picture
+RIM = 0.85  # of half the shorter side
 WEAK_PAIR, WEAK_PICTURE = 200, 400  # matches
 REMATCHING = 10**9  # comparisons of descriptors that weak pairs may cost; some seconds on a CPU
 _KINDS = {
@@ -38,17 +39,12 @@ class ViewGraph:
             choose_pairs(job.pictures, self.alike, local_places(job.pictures)[0]), "matching"
         )
 
-        # What stays put in most pairs is fixed to the camera: a watermark, a tripod, or a turntable's backdrop.
-        still = matches.count(self._is_still(matches))
-        self._has_fixed_parts = 2 * int((still >= MIN_INLIERS).sum()) > int(
-            (matches.counts >= MIN_INLIERS).sum()
-        )
-        self.still_share = float(still.sum() / max(len(matches.pair_of), 1)) if self._has_fixed_parts else 0.0
-
+        self._has_fixed_parts = self._still_share(matches) > 0
         self.candidates = self._moving(matches)
         self.lenses = recognise_lenses(
             backend, features, self.lenses, self.candidates, _KINDS[job.lens], job.seed
         )
+        self.still_share = self._still_share(self._off_rims(matches)) if self._has_fixed_parts else 0.0
         # Photos that name no lens, and share one only for being of one size.
         nameless = torch.tensor([not picture.lens for picture in job.pictures], device=backend.device)
         shared = (self.lenses.of_picture.bincount() > 1) & (self.lenses.kinds == LensKind.PERSPECTIVE)
@@ -103,6 +99,20 @@ class ViewGraph:
     def _verified(self, matches: Matches) -> tuple[Matches, Tensor]:
         inliers, fundamentals = verify(self._backend, self.features, self.lenses, matches, self._seed)
         return matches.where(inliers), fundamentals
+
+    def _still_share(self, matches: Matches) -> float:
+        """What stays put in most pairs is fixed to the camera: a watermark, a tripod, or a turntable's backdrop."""
+        still = matches.count(self._is_still(matches))
+        is_usual = 2 * (still >= MIN_INLIERS).sum() > (matches.counts >= MIN_INLIERS).sum()
+        return float(still.sum() / len(matches.pair_of)) if is_usual else 0.0
+
+    def _off_rims(self, matches: Matches) -> Matches:
+        """The edge of a fisheye's round picture stays put too, but says nothing of the capture."""
+        rows = matches.features[:, 0]
+        lens = self.lenses.of_picture[self.features.pictures[rows]]
+        halves = self.lenses.sizes[lens] / 2
+        inside = (self.features.pixels[rows] - halves).norm(dim=1) < RIM * halves.amin(1)
+        return matches.where(inside | (self.lenses.kinds[lens] != LensKind.FISHEYE))
 
     def _is_still(self, matches: Matches) -> Tensor:
         first, second = self.features.pixels[matches.features].unbind(1)

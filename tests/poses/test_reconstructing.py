@@ -131,8 +131,14 @@ def test_a_very_wide_lens_is_recognised_and_solved(tmp_path, lens):
     poses = room.walk(5)
     (tmp_path / "in").mkdir()
     for index, pose in enumerate(poses):
-        room.photograph(pose, 2, lens=lens).save(tmp_path / f"in/{index}.jpg", quality=95)
-    assert f"5 pictures through a {lens} lens" in str(solve_poses(tmp_path / "in", tmp_path / "out"))
+        photo = room.photograph(pose, 2, lens=lens)
+        if lens == "fisheye":  # in a round frame, with marks on it
+            radius = np.hypot(*np.ogrid[-192:192, -256:256])[..., None]
+            frame = np.asarray(room.photograph(poses[0], 2, seed=1)) * (radius < 250)
+            photo = Image.fromarray(np.where(radius < 230, photo, frame))
+        photo.save(tmp_path / f"in/{index}.jpg", quality=95)
+    report = str(solve_poses(tmp_path / "in", tmp_path / "out"))
+    assert f"5 pictures through a {lens} lens" in report and "stays put" not in report
     degrees, metres = room.pose_errors(
         [v for v in read_capture(tmp_path / "out").views if not any(v.aim)], poses
     )
