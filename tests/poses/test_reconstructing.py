@@ -126,9 +126,10 @@ def test_unrelated_photos_are_not_called_a_pan(tmp_path):
         solve_poses(tmp_path / "in", tmp_path / "out")
 
 
+@pytest.mark.parametrize("filmed", [False, True], ids=["photos", "video"])
 @pytest.mark.parametrize("lens", ["fisheye", "360"])
-def test_a_very_wide_lens_is_recognised_and_solved(tmp_path, lens):
-    poses = room.walk(5)
+def test_a_very_wide_lens_is_recognised_and_solved(tmp_path, lens, filmed):
+    poses, photos = room.walk(5), []
     (tmp_path / "in").mkdir()
     for index, pose in enumerate(poses):
         photo = room.photograph(pose, 2, lens=lens)
@@ -137,7 +138,9 @@ def test_a_very_wide_lens_is_recognised_and_solved(tmp_path, lens):
             frame = np.asarray(room.photograph(poses[0], 2, seed=1)) * (radius < 250)
             photo = Image.fromarray(np.where(radius < 230, photo, frame))
         photo.save(tmp_path / f"in/{index}.jpg", quality=95)
-    report = str(solve_poses(tmp_path / "in", tmp_path / "out"))
+        photos.append(photo)
+    source = room.write_clip(tmp_path / "walk.mp4", photos) if filmed else tmp_path / "in"
+    report = str(solve_poses(source, tmp_path / "out"))
     assert f"5 pictures through a {lens} lens" in report and "stays put" not in report
     degrees, metres = room.pose_errors(
         [v for v in read_capture(tmp_path / "out").views if not any(v.aim)], poses
