@@ -1,7 +1,7 @@
 """Sets up .venv on first use, then runs the demo, the tests or the linters.
 
     python3 scripts/bootstrap.py demo [options of `mottle demo`]
-    python3 scripts/bootstrap.py test [options of pytest]
+    python3 scripts/bootstrap.py test [--quick] [options of pytest]
     python3 scripts/bootstrap.py lint
     python3 scripts/bootstrap.py install    (only what the last two need, so that they can then run at once)
 
@@ -62,7 +62,8 @@ def main(task: str = "", *options: str) -> None:
             once(
                 "node", packages / "package-lock.json", [npm, "ci", "--ignore-scripts", "--prefix", packages]
             )
-        run(PROGRAMS / "python", "-m", "pytest", *(options or ("-q", "-n", "2", "--dist", "worksteal")))
+        usual = ("-q", "-n", "2", "--dist", "worksteal") if set(options) <= {"--quick"} else ()
+        run(PROGRAMS / "python", "-m", "pytest", *usual, *options)
     elif task == "lint":
         install("[dev]")
         run(PROGRAMS / "ruff", "check", ".")
