@@ -172,7 +172,7 @@ class Viewer:
             if host in EVERY_ADDRESS:
                 lines.append(f"From another machine: {self._url_at(socket.gethostname())}")
             lines.append(
-                "Whoever has this address can download the scene and see the photos. It is not encrypted."
+                "Whoever has this address can edit and download the scene, and see the photos. It is not encrypted."
             )
         if self.state.settings.drawn_by_browser and (notice := pruning_notice(self.state.scene.at_once)):
             lines.append(notice)

@@ -152,7 +152,11 @@ class Editor:
             changed, problem = False, str(error)
         if changed:
             self.history.restart()
-        if changed or problem != self.problem:
+        # An edit that was refused may have taken in the other process's changes.
+        behind = edit_list is not None and edit_list.state is not self._state.scene.edits
+        if behind:
+            self._state.apply_edits()
+        if changed or behind or problem != self.problem:
             self.problem = problem
             self._show()
 

@@ -11,7 +11,7 @@ from mottle.export.editing.edit_list import EditList
 from mottle.export.editing.operations import Edit
 from mottle.viewer.state import ViewerState
 
-REMEMBERED = 100  # changes. Beyond those, edits can still be undone, but not selections
+REMEMBERED = 32  # changes, each with a byte for every Gaussian. Edits can be undone beyond those
 
 
 class Change(NamedTuple):

@@ -4,19 +4,17 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.linalg import cross
 
-from mottle.errors import InputError
 from mottle.export.editing.operations import Level
 from mottle.scene.camera import Vector
 from mottle.scene.similarity import as_float64
 from mottle.viewer.editing import dragging
 from mottle.viewer.editing.gestures import Gesture
+from mottle.viewer.editing.ground import ground_normal
 from mottle.viewer.editing.history import History
 from mottle.viewer.editing.marks import AXIS_COLORS, OUTLINE, WHITE, Mark, circle
 from mottle.viewer.editing.tool import Options, Tool
 
-LEAST_WIDTH = 0.05  # of the triangle of the three points, as a share of its length
 GRID_LINES = 9
 RING_SIZE = 0.35  # of the grid's half-width
 RINGS = {"pitch": (0, AXIS_COLORS[0]), "roll": (1, AXIS_COLORS[2]), "heading": (2, AXIS_COLORS[1])}
@@ -104,13 +102,10 @@ class LevelTool(Tool):
 
     def _level_on(self, points: Tensor, eye: Tensor) -> None:
         """Up is the side from which the points were seen, and the origin lies in their plane below the subject."""
-        sides = points - points.roll(1, dims=0)
-        normal = cross(sides[0], sides[1])
-        if not normal.norm() > LEAST_WIDTH * sides.square().sum(dim=1).max():
-            raise InputError("Those three points lie almost in a line. Click the corners of a wide triangle.")
-        up, center = normal / normal.norm(), self.scene.space.center
+        targets, center = self.scene.targets(self.history.state.settings.time), self.scene.space.center
+        up = ground_normal(points, targets.gaussians)
         up = up if up @ (eye - points[0]) > 0 else -up
-        self._level(up, center - ((center - points[0]) @ up) * up)
+        self._level(up, center - ((center - points.mean(dim=0)) @ up) * up)
 
     def _level(self, up: Tensor, origin: Tensor, forward: Tensor | None = None) -> None:
         frame = self.scene.edited_from_trained
