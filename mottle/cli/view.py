@@ -23,6 +23,7 @@ def command(
     mode: Literal["auto", "exact", "browser"] = "auto",
     data: Path | None = None,
     up: tuple[float, float, float] | None = None,
+    no_edits: bool = False,
     device: str = "auto",
 ) -> None:
     """Look around a scene in the browser. Play it if it moves, clean, level and measure it, and export it.
@@ -35,6 +36,7 @@ def command(
         mode: Who draws: Mottle, exactly, or the browser. Auto is exact on a GPU.
         data: The capture, for its cameras and photos. A run knows its own.
         up: The direction that is up, such as 0 0 1. By default the cameras tell; else about -Y.
+        no_edits: Show a run as it was trained, and save no edits in it.
         device: auto, cpu, cuda or cuda:N.
     """
     from mottle.cli.devices import choose_device
@@ -45,7 +47,7 @@ def command(
     from mottle.viewer.server import Viewer
 
     target = choose_device(device)
-    edits, run = open_edits(scene, device=target)
+    edits, run = open_edits(scene, no_edits=no_edits, data=data, device=target)
     file, views = edits.state.trained, _views_of(run) if run and data is None else []
     if data is not None:
         capture = capture_for(file.gaussians, data, run)
@@ -54,7 +56,7 @@ def command(
         moved = file.cameras_in_file_frame(view.camera for view in views)
         views = [replace(view, camera=camera) for view, camera in zip(views, moved, strict=True)]
         if run is None:
-            edits = EditList(file, cameras=moved, device=target)
+            edits = EditList(file, cameras=moved, capture=lambda: capture, device=target)
     cameras = run.cameras.values() if run else ()
     with (
         Viewer(

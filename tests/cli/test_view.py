@@ -6,8 +6,9 @@ import urllib.request
 
 import pytest
 
-from mottle import export_scene, read_scene
+from mottle import export_scene, read_edits, read_scene
 from mottle.cli.main import main
+from mottle.export.editing.operations import MinOpacity, Scale
 from mottle.scene.edits import transform, transform_camera
 from mottle.scene.similarity import Similarity
 from mottle.viewer.pictures import Style, draw, psnr
@@ -38,6 +39,28 @@ def test_a_run_opens_at_a_photo_on_its_background(run, monkeypatch, capsys):
     out, err = capsys.readouterr()
     assert out.startswith("Viewer: http://127.0.0.1:")
     assert err == ""
+
+
+@pytest.mark.parametrize("flags", [[], ["--no-edits"]])
+def test_a_run_opens_with_its_edits_and_saves_further_ones_unless_told_not_to(run, monkeypatch, flags):
+    read_edits(run).add(MinOpacity(0.7))
+    left, shown = int(read_edits(run).state.kept.sum()), []
+
+    def scale(viewer):
+        shown.append(len(viewer.state.scene.shown))
+        viewer.state.edit_list.add(Scale(2))
+
+    monkeypatch.setattr(Viewer, "wait", scale)
+    main(["view", str(run), *flags, "--port", "0", "--device", "cpu"])
+    assert left < 300 and (shown[0], len(read_edits(run).history)) == ((300, 1) if flags else (left, 2))
+
+
+def test_a_file_keeps_its_own_frame_beside_its_capture(run, tmp_path, monkeypatch):
+    main(["export", str(run), str(file := tmp_path / "large.ply"), "--scale", "3", "--device", "cpu"])
+    shown = []
+    monkeypatch.setattr(Viewer, "wait", lambda viewer: shown.append(viewer.state.scene.edits.positions()))
+    main(["view", str(file), "--data", str(tmp_path / "capture"), "--port", "0", "--device", "cpu"])
+    assert shown[0].float().equal(read_scene(file).gaussians.means)
 
 
 def test_a_run_opens_without_its_capture(run, tmp_path, monkeypatch, capsys):

@@ -100,7 +100,8 @@ def train(cleanup, monkeypatch):
 @pytest.fixture
 def run(tmp_path):
     """The folder of a run of the `yard`."""
-    return write_run(tmp_path / "run", yard(), tmp_path / "yard", write_capture(tmp_path / "yard", yard()))
+    views = write_capture(tmp_path / "yard", yard(), background=(1, 1, 1))
+    return write_run(tmp_path / "run", yard(), tmp_path / "yard", views)
 
 
 @pytest.fixture

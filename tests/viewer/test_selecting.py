@@ -175,6 +175,7 @@ def test_a_new_box_stands_upright_with_the_least_turn():
     up = Similarity.from_euler((10, 0, 5)).rotation @ as_float64((0, -1, 0))
     axes = upright_axes(torch.eye(3, dtype=torch.float64), up)
     assert axes[1].allclose(-up) and axes.det() == pytest.approx(1) and axes.diag().min() > 0.98
+    assert upright_axes(axes, Similarity.from_euler((0.2, 0, 0)).rotation @ up).equal(axes)
 
 
 def test_the_selection_is_tinted_in_frames_and_splats_but_not_in_a_screenshot(edit):

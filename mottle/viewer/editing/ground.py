@@ -38,7 +38,7 @@ def ground_normal(points: Tensor, gaussians: Gaussians) -> Tensor:
 
 
 def _fit(points: Tensor, opacities: Tensor, start: Tensor, bands: tuple[float, ...]) -> tuple[float, Tensor]:
-    """The opacity that the plane gathers in the last band, and its normal. It begins through zero, with Tukey's weights."""
+    """A plane, begun through zero and fitted with Tukey's weights: the opacity in its last band, and its normal."""
     center, normal = points.new_zeros(3), start
     for band in sorted(ROUNDS * bands, reverse=True):
         closeness = (1 - ((points - center) @ normal / band).square()).clamp_min(0)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.linalg import cross
 
+from mottle.scene.levelling import within
 from mottle.scene.regions import Box, Region, Sphere
 from mottle.scene.rotations import matrix_from_quaternion, quaternion_from_matrix
 from mottle.scene.similarity import Similarity, as_float64
@@ -16,7 +17,9 @@ from mottle.viewer.editing.marks import AXIS_COLORS, WHITE, Mark, circle
 
 FACES = {f"{'+-'[side < 0]}{'XYZ'[axis]}": (axis, side) for axis in range(3) for side in (1, -1)}
 RINGS = {f"turn {'XYZ'[axis]}": axis for axis in range(3)}
-RING_SIZE = 0.4  # of the middle half-length
+LEAST_TURN = 4e-4  # the sine of half of 0.05 degrees, which the panel shows as 0
+UPRIGHT = 0.5  # degrees, within which axes count as standing upright
+RING_SIZE = 0.45  # of the mean half-length
 THINNEST = 0.01  # of the length that a drag began with
 _CORNERS = list(itertools.product((-1, 1), repeat=3))
 _EDGES = [pair for pair in itertools.combinations(_CORNERS, 2) if sum(map(int.__ne__, *pair)) == 1]
@@ -35,7 +38,7 @@ class Shape:
         if self.is_sphere:
             return Sphere(tuple(center.tolist()), float(halves[0]))
         wxyz = quaternion_from_matrix(edited_from_trained.rotation @ self.axes.T)
-        return Box.around(center, 2 * halves, wxyz if wxyz[1:].norm() > 1e-7 else (1.0, 0.0, 0.0, 0.0))
+        return Box.around(center, 2 * halves, wxyz if wxyz[1:].norm() > LEAST_TURN else (1.0, 0.0, 0.0, 0.0))
 
     def marks(self) -> list[Mark]:
         center, axes, halves = self.center, self.axes, self.halves
@@ -67,7 +70,7 @@ class Shape:
 
     @property
     def _ring(self) -> float:
-        return RING_SIZE * float(self.halves.median())
+        return RING_SIZE * float(self.halves.mean())
 
     def _face(self, axis: int, side: int) -> Tensor:
         return self.center + side * self.halves[axis] * self.axes[axis]
@@ -78,4 +81,6 @@ def upright_axes(axes: Tensor, up: Tensor) -> Tensor:
     cosines = axes @ up
     index = cosines.abs().argmax()
     nearest = axes[index] * cosines[index].sign()
+    if within(nearest, up, UPRIGHT):
+        return axes
     return axes @ matrix_from_quaternion(torch.cat([(1 + nearest @ up)[None], cross(nearest, up)])).T

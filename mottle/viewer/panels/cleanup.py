@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import viser
 
-from mottle.export.editing.operations import Edit, MinOpacity, RemoveFloaters
+from mottle.export.editing.operations import Edit, KeepSubject, MinOpacity, RemoveFloaters
 from mottle.viewer.editing.editor import Editor
 from mottle.viewer.panels.buttons import add_slow_button
 from mottle.viewer.panels.inputs import bounded
@@ -34,5 +34,6 @@ def add_cleanup_panel(gui: viser.GuiApi, editor: Editor) -> None:
         add_button(
             "Remove faint", "All below the least opacity.", lambda: MinOpacity(bounded(opacity.value, 0, 1))
         )
-        add_button("Remove floaters", "Specks and clumps that hang in empty space.", RemoveFloaters)
+        add_button("Remove floaters", "What hangs in empty space and is not in the photos.", RemoveFloaters)
+        add_button("Keep subject", "Cuts what the cameras look at from its surroundings.", KeepSubject)
     editor.on_change.append(lambda: setattr(folder, "visible", state.edit_list is not None))

@@ -19,7 +19,7 @@ TRAINING = (
 SAVED = (
     "Edits are saved in the run at once, and every command applies them. The trained scene is not changed."
 )
-UNSAVED = "This scene is no run, so edits last until the viewer is closed. To keep them, download it on the Export tab."
+UNSAVED = "Edits are not saved, and last until the viewer is closed. To keep them, use the Export tab."
 
 
 def add_edit_list_panel(gui: viser.GuiApi, editor: Editor) -> None:

@@ -138,5 +138,5 @@ def _as_flag(region: Box | Sphere, decimals: int) -> str:
     elif region.wxyz == (1, 0, 0, 0):
         flag, numbers = "--crop", [*region.low, *region.high]
     else:
-        return "With a turn of 0 0 0, this gives the same box as a --crop."
+        return "Set the turn to 0 0 0 to see the box as a --crop."
     return " ".join(["On the command line:", flag, *(f"{each:.12g}" for each in _rounded(numbers, decimals))])
