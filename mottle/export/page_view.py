@@ -32,6 +32,10 @@ def page_view(
     if (ball := cut_out(gaussians)) and (view.position - ball[0]).norm() > ball[1]:
         is_photographed = bool(cameras) and torch.equal(view.position, as_float64(cameras[0].position))
         view = _fitted(view, gaussians, frame.up, keep_lens=is_photographed)
+    elif (
+        ball is None
+    ):  # a wide photo's sides are surroundings, and fitting them would show more sky than was seen
+        view = view._replace(aspect=min(view.aspect, 1.0))
     return {
         "position": stored_from_world(view.position).tolist(),
         "target": stored_from_world(view.target).tolist(),

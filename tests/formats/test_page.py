@@ -1,5 +1,6 @@
 """What a page holds. test_page_browser.py has what it shows."""
 
+import math
 from dataclasses import replace
 from pathlib import Path
 
@@ -7,16 +8,19 @@ import pytest
 import torch
 
 from mottle import (
+    Camera,
     CompressSettings,
     Edits,
     InputError,
     Similarity,
     compress_scene,
+    concatenate,
     export_scene,
     read_scene,
     render,
 )
 from mottle.compression.whole_scene import code_whole_scene
+from mottle.export.page_view import page_view
 from mottle.export.pages import ROUNDED
 from mottle.scene.edits import transform
 from mottle.scene.motion import Basis
@@ -118,3 +122,14 @@ def test_one_of_them_with_damaged_motion_is_refused(tmp_path, old, new):
     (tmp_path / "a.html").write_text(page.replace(old, new), encoding="utf-8")
     with pytest.raises(InputError, match=r"a\.html is a damaged HTML"):
         read_scene(tmp_path / "a.html")
+
+
+def test_a_narrow_window_shows_all_of_an_object_but_only_the_middle_of_a_place():
+    island = landscape(400, degree=0)
+    far = replace(island, means=30 * island.means)
+    camera = Camera.look_at((0, -2.6, 1), (0, 0, 0), width=160, height=80, fov_degrees=45)
+    assert page_view(concatenate([island, far]), [camera], Similarity())["aspect"] == 1
+    view = page_view(island, [camera], Similarity())
+    x, _, z = (island.means @ camera.camera_from_world[:3, :3].T.float() + camera.camera_from_world[:3, 3]).T
+    assert view["position"] == pytest.approx([0, -2.6, 1], abs=1e-5)
+    assert 1 < (x / z).abs().max() / math.tan(math.radians(view["fov"] / 2)) < view["aspect"] <= 2
