@@ -106,7 +106,7 @@ function crc32(bytes) {
 
 // Streams
 
-const LIMB = 1 << 24; // also the sum of a table's probabilities
+const LIMB = 1 << 24, PER_LIMB = 1 / LIMB; // a limb is also the sum of a table's probabilities
 const SLOT_SHIFT = 14; // a table knows the first token of every 2^14 quantiles
 
 async function inflate(block, most) {
@@ -162,10 +162,11 @@ class Stream {
 
   /** Takes out the token whose interval begins at `start` and has this `size`. */
   consume(start, size) {
-    const lower = this.middle * size + (this.low - start), carry = (lower / LIMB) | 0, upper = this.high * size + carry;
-    this.low = (lower - carry * LIMB) | 0;
-    this.high = (upper / LIMB) | 0;
-    this.middle = (upper - this.high * LIMB) | 0;
+    const { high, middle } = this, rest = this.low - start;
+    const carry = ((middle * size + rest) * PER_LIMB) | 0; // exact in float64; the low bits come from integers
+    this.low = (Math.imul(middle, size) + rest) & (LIMB - 1);
+    this.middle = (Math.imul(high, size) + carry) & (LIMB - 1);
+    this.high = ((high * size + carry) * PER_LIMB) | 0;
     if (this.needsWord()) this.takeWord();
   }
 
@@ -222,15 +223,16 @@ class Stream {
     }
   }
 
-  /** Reads a model, and gives its value for each of the `rows` of the `features`. */
-  model(features, rows) {
-    const sums = new Int32Array(rows.length).fill(256 * this.parameter(1 - (1 << 20), (1 << 20) - 1));
-    const weights = this.parameters(features.length, -2047, 2047);
-    for (let first = 0; first < features.length; first += 3) { // one pass for three is much quicker than three
-      const [a, b = a, c = a] = features.slice(first), [u, v = 0, w = 0] = weights.slice(first);
-      addWeighted(sums, rows, a, u, b, v, c, w, first + 3 < features.length ? 0 : 8);
+  /** Reads a model, and sets `out` to its value for the `features` from `first` on, which is clamped. */
+  model(features, first, out, low, high) {
+    const bias = 256 * this.parameter(1 - (1 << 20), (1 << 20) - 1), weights = this.parameters(features.length, -2047, 2047);
+    const used = features.flatMap((feature, i) => (weights[i] ? [[feature.subarray(first), weights[i]]] : []));
+    out.fill(bias);
+    for (let i = 0; i < used.length; i += 4) { // one pass for four is much quicker than four
+      const none = [used[0][0], 0], [a, b = none, c = none, d = none] = used.slice(i);
+      addWeighted(out, ...a, ...b, ...c, ...d);
     }
-    return sums;
+    return shiftAndClamp(out, low, high);
   }
 
   close() {
@@ -239,11 +241,15 @@ class Stream {
   }
 }
 
-function addWeighted(sums, rows, a, u, b, v, c, w, shift) {
-  for (let i = 0; i < rows.length; i++) {
-    const row = rows[i];
-    sums[i] = (sums[i] + Math.imul(u, a[row]) + Math.imul(v, b[row]) + Math.imul(w, c[row])) >> shift;
+function addWeighted(sums, a, s, b, t, c, u, d, v) {
+  for (let i = 0; i < sums.length; i++) {
+    sums[i] = (sums[i] + Math.imul(s, a[i]) + Math.imul(t, b[i]) + Math.imul(u, c[i]) + Math.imul(v, d[i])) | 0;
   }
+}
+
+function shiftAndClamp(sums, low, high) {
+  for (let i = 0; i < sums.length; i++) sums[i] = clamp(sums[i] >> 8, low, high);
+  return sums;
 }
 
 // The octree
@@ -350,52 +356,72 @@ function sharesOf({ centres, slabs }, rows, stride, last) {
   return shares;
 }
 
-/** For a level's rows, sets `means` to the mean of the neighbours' `values`, and `clues` from that of their `misses`. */
-function average({ rows, stride, last, shares }, values, means, misses, clues) {
+/**
+ * Sets a level's `means` from the neighbours' values, and its `clues` from their misses. `earlier` has a value and a
+ * miss for each row of the earlier levels, in Morton order.
+ */
+function average({ first, rows, shares }, earlier, means, clues) {
+  const last = 2 * (first - 1);
   for (let i = 0; i < rows.length; i++) {
-    const row = rows[i];
     let value = 0, miss = 0;
-    for (let j = 0, at = row - 5 * stride; j < 6; j++, at += 2 * stride) {
-      const other = at < 0 ? 0 : at > last ? last : at, share = shares[6 * i + j];
-      value += share * values[other];
-      miss += share * misses[other];
+    for (let j = 6 * i, at = 2 * i - 4, end = j + 6; j < end; j++, at += 2) {
+      const other = at < 0 ? 0 : at > last ? last : at, share = shares[j];
+      value = (value + Math.imul(share, earlier[other])) | 0;
+      miss = (miss + Math.imul(share, earlier[other + 1])) | 0;
     }
-    means[row] = value >> 8;
-    clues[row] = log2((miss >> 8) + 1);
+    means[first + i] = value >> 8;
+    clues[first + i] = log2((miss >> 8) + 1);
   }
 }
 
-function applyCounts(rows, predictions, symbols, logSteps, values, misses) {
-  for (let i = 0; i < rows.length; i++) {
-    const row = rows[i], prediction = clamp(predictions[i], -LARGEST, LARGEST), step = exp2(logSteps[row]);
-    values[row] = clamp((prediction + Math.imul(signed(symbols[i]), step)) | 0, -LARGEST, LARGEST);
-    misses[row] = Math.abs(values[row] - prediction) + (step >> 2);
+/** Turns the `predictions` into values, and those of the `earlier` levels into the ones for the next. */
+function applyCounts(predictions, symbols, logSteps, earlier, known) {
+  for (let i = known - 1; earlier && i > 0; i--) {
+    earlier[4 * i] = earlier[2 * i];
+    earlier[4 * i + 1] = earlier[2 * i + 1];
+  }
+  for (let i = 0; i < predictions.length; i++) {
+    const prediction = predictions[i], step = exp2(logSteps[i]), at = known ? 4 * i + 2 : 2 * i;
+    const value = (predictions[i] = clamp((prediction + Math.imul(signed(symbols[i]), step)) | 0, -LARGEST, LARGEST));
+    if (!earlier) continue;
+    earlier[at] = value;
+    earlier[at + 1] = Math.abs(value - prediction) + (step >> 2);
   }
 }
 
 function contextsOf(sizes) {
   const contexts = new Uint8Array(sizes.length);
-  for (let i = 0; i < sizes.length; i++) contexts[i] = clamp((sizes[i] + 4096) >> 9, 0, 23);
+  for (let i = 0; i < sizes.length; i++) contexts[i] = (sizes[i] + 4096) >> 9;
   return contexts;
 }
 
-/** What is decoded so far: `values` and their neighbours' `means`, by name and in Morton order. */
+/** What is decoded so far: `values` and their neighbours' `means`, by name and in coding order. */
 class Known {
   constructor(cells) {
-    const count = (this.count = cells.depths.length), codingOrder = new Int32Array(count);
-    this.values = { depth: cells.depths };
-    this.means = {};
-    this.misses = new Int32Array(count);
-    this.clues = new Int32Array(count);
-    this.allRows = integers(count, (row) => row);
+    const count = (this.count = cells.depths.length), mortonRows = (this.mortonRows = new Int32Array(count));
     let end = 0;
     this.levels = [0, 16, 8, 4, 2, 1].map((stride) => {
       const first = end, spacing = 2 * stride || GROUP, last = count - 1 - ((count - 1) % spacing);
-      for (let row = stride; row < count; row += spacing) codingOrder[end++] = row;
-      const rows = codingOrder.subarray(first, end);
-      return { rows, stride, last, shares: stride ? sharesOf(cells, rows, stride, last) : null };
+      for (let row = stride; row < count; row += spacing) mortonRows[end++] = row;
+      const rows = mortonRows.subarray(first, end);
+      return { first, rows, stride, shares: stride ? sharesOf(cells, rows, stride, last) : null };
     });
-    this.asAnchors = [{ rows: codingOrder, stride: 0, last: 0, shares: null }];
+    this.asAnchors = [{ first: 0, rows: mortonRows, stride: 0, shares: null }];
+    this.values = { depth: this.inCodingOrder(cells.depths) };
+    this.means = {};
+    this.scratch = [2, 1, 1, 1].map((width) => new Int32Array(width * count));
+  }
+
+  inCodingOrder(values) {
+    const { mortonRows } = this, ordered = new Int32Array(this.count);
+    for (let i = 0; i < ordered.length; i++) ordered[i] = values[mortonRows[i]];
+    return ordered;
+  }
+
+  inMortonOrder(values) {
+    const { mortonRows } = this, ordered = new Int32Array(this.count);
+    for (let i = 0; i < ordered.length; i++) ordered[mortonRows[i]] = values[i];
+    return ordered;
   }
 
   features(given) {
@@ -406,35 +432,36 @@ class Known {
     this.values[name] = integers(this.count, make);
   }
 
-  logSteps(stream, given) {
-    const logs = stream.model(this.features(given), this.allRows);
-    for (let row = 0; row < logs.length; row++) logs[row] = clamp(logs[row], 0, LARGEST_LOG_STEP);
-    return logs;
+  logSteps(stream, given, out = new Int32Array(this.count)) {
+    return stream.model(this.features(given), 0, out, 0, LARGEST_LOG_STEP);
   }
 
   /** A column is smooth if it has a list of those that it `follows`. */
   column(stream, name, given, follows) {
-    const features = this.features(given), logSteps = this.logSteps(stream, given), { misses, clues } = this;
+    const [earlier, clues, sizes, logSteps] = this.scratch, features = this.features(given);
     const values = new Int32Array(this.count), means = follows && new Int32Array(this.count);
+    this.logSteps(stream, given, logSteps);
     for (const level of follows ? this.levels : this.asAnchors) {
-      const { rows, stride } = level;
+      const { first, rows, stride } = level, end = first + rows.length;
       if (!rows.length) continue;
-      if (stride) average(level, values, means, misses, clues);
+      if (stride) average(level, earlier, means, clues);
       const around = stride ? [means, ...follows.map((other) => this.means[other])] : [];
-      const predictions = stream.model([...features, ...around], rows);
-      const sizes = stream.model([...features, logSteps, ...(stride ? [clues] : [])], rows);
-      applyCounts(rows, predictions, stream.batch(name, contextsOf(sizes)), logSteps, values, misses);
+      const predictions = stream.model([...features, ...around], first, values.subarray(first, end), -LARGEST, LARGEST);
+      const expected = [...features, logSteps, ...(stride ? [clues] : [])];
+      const contexts = contextsOf(stream.model(expected, first, sizes.subarray(first, end), -4096, 8191));
+      applyCounts(predictions, stream.batch(name, contexts), logSteps.subarray(first), end < this.count ? earlier : null, first);
     }
     this.means[name] = means;
     return (this.values[name] = values);
   }
 
   hint(stream, name) {
-    const values = (this.values[name] = new Int32Array(this.count));
+    const values = new Int32Array(this.count);
     let sum = 0;
     stream.batch(name, new Uint8Array(Math.ceil(this.count / GROUP))).forEach((change, group) => {
       values.fill(512 * clamp((sum += signed(change)), -63, 63), GROUP * group, GROUP * (group + 1));
     });
+    this.values[name] = this.inCodingOrder(values);
   }
 }
 
@@ -490,7 +517,7 @@ function addRows(sh, { entries, order, places }, logSteps, basis, coefficients) 
 function readHarmonics(stream, known, sh) {
   const { count } = known, size = sh.length / count, coefficients = size / 3, width = size - 3;
   known.hint(stream, "sweep");
-  const logSteps = known.logSteps(stream, [...SHOWING, "sweep"]);
+  const logSteps = known.inMortonOrder(known.logSteps(stream, [...SHOWING, "sweep"]));
   const shift = stream.parameter(-LARGEST_LOG_STEP, LARGEST_LOG_STEP);
   const basis = Float64Array.from(stream.parameters((coefficients - 1) * coefficients, -LARGEST, LARGEST));
   const usual = integers(Math.ceil(count / GROUP), (group) => {
@@ -522,7 +549,7 @@ function readPart(shapes, looks, cube, basis, out) {
   const slabTimes = basis ? shapes.parameters(shapes.parameter(1, Math.min(count, 1 << 17)), -(1 << 30), 1 << 30) : [0];
   const cells = readOctree(shapes, count, slabTimes.length), known = new Known(cells);
   readShapes(shapes, known);
-  writeShapes(known.values, cells, cube, out);
+  writeShapes(known, cells, cube, out);
   if (basis) readMotion(shapes, known, basis, briefest, (row) => slabTimes[cells.slabs[row]], out);
   shapes.close();
   readLooks(looks, known, out);
@@ -547,12 +574,12 @@ function readShapes(stream, known) {
 /** One component of a cross product, in float32. */
 const crossed = (a, b, c, d) => f32(f32(a * b) - f32(c * d));
 
-function writeShapes(values, { centres, depths }, { corner, side }, { means, logScales, rotations }) {
+function writeShapes({ values, mortonRows }, { centres, depths }, { corner, side }, { means, logScales, rotations }) {
   const { needle, twist, "swing x": swingX, "swing y": swingY } = values, unit = side / powerOfTwo(DEEPEST + 1);
   const scales = BODY.slice(1).map((name) => values[name]), offsets = BODY.slice(1).map((name) => values[`${name} offset`]);
   const [left, top, front] = corner;
-  for (let row = 0; row < depths.length; row++) {
-    const a = swingX[row] / 4096, b = swingY[row] / 4096, t = twist[row] / 4096;
+  for (let coded = 0; coded < depths.length; coded++) {
+    const row = mortonRows[coded], a = swingX[coded] / 4096, b = swingY[coded] / 4096, t = twist[coded] / 4096;
     const swung = f32(f32(a * a) + f32(b * b)), tt = f32(t * t), n = f32(f32(1 + swung) * f32(1 + tt));
     const c = f32(f32(1 - tt) / n), s = f32((2 * t) / n), rest = f32(1 - swung);
     const w = (rotations[4 * row] = f32(rest * c));
@@ -560,11 +587,11 @@ function writeShapes(values, { centres, depths }, { corner, side }, { means, log
     const y = (rotations[4 * row + 2] = f32(f32(2 * b * c) - f32(2 * a * s)));
     const z = (rotations[4 * row + 3] = f32(rest * s));
 
-    const i = needle[row] ? 1 : 0, j = i + 1, k = (i + 2) % 3, at = 3 * row;
-    logScales[at] = scales[i][row] / 1024;
-    logScales[at + 1] = scales[j][row] / 1024;
-    logScales[at + 2] = scales[k][row] / 1024;
-    const vx = offsets[i][row] / 16384, vy = offsets[j][row] / 16384, vz = offsets[k][row] / 16384;
+    const i = needle[coded] ? 1 : 0, j = i + 1, k = (i + 2) % 3, at = 3 * row;
+    logScales[at] = scales[i][coded] / 1024;
+    logScales[at + 1] = scales[j][coded] / 1024;
+    logScales[at + 2] = scales[k][coded] / 1024;
+    const vx = offsets[i][coded] / 16384, vy = offsets[j][coded] / 16384, vz = offsets[k][coded] / 16384;
     const mx = 2 * crossed(y, vz, z, vy), my = 2 * crossed(z, vx, x, vz), mz = 2 * crossed(x, vy, y, vx);
     const cell = side / powerOfTwo(depths[row] >> 10);
     means[at] = centres[at] * unit + left + f32(f32(vx + f32(w * mx)) + crossed(y, mz, z, my)) * cell;
@@ -574,12 +601,15 @@ function writeShapes(values, { centres, depths }, { corner, side }, { means, log
 }
 
 function readLooks(stream, known, { opacityLogits, sh }) {
-  const opacity = known.column(stream, "opacity", BODY, BODY), size = sh.length / known.count;
+  const size = sh.length / known.count;
+  known.column(stream, "opacity", BODY, BODY);
   known.hint(stream, "plainness");
   if (size > 3) readHarmonics(stream, known, sh);
-  const luma = known.column(stream, "luma", SHOWING, ["weight", "opacity"]);
-  const orange = known.column(stream, "orange", [...SHOWING, "luma"], ["luma"]);
-  const green = known.column(stream, "green", [...SHOWING, "luma", "orange"], ["luma", "orange"]);
+  known.column(stream, "luma", SHOWING, ["weight", "opacity"]);
+  known.column(stream, "orange", [...SHOWING, "luma"], ["luma"]);
+  known.column(stream, "green", [...SHOWING, "luma", "orange"], ["luma", "orange"]);
+  const inOrder = (name) => known.inMortonOrder(known.values[name]);
+  const [opacity, luma, orange, green] = ["opacity", "luma", "orange", "green"].map(inOrder);
   for (let row = 0; row < known.count; row++) {
     const u = Math.min(opacity[row], -64) / 1024;
     opacityLogits[row] = u - f32(1 / u);
@@ -617,7 +647,7 @@ function readTrack(stream, known, name, terms, parts, fourier, motion, offset) {
     for (let k = 0, i = 0; k < terms; k++) {
       const stretch = fourier && k ? 0 : Math.min((k + 1) * (briefness[row] >> 10), 60);
       for (const scale = powerOfTwo(exponents[k] + stretch + gears[row]), end = i + parts; i < end; sums[i++] = 0) {
-        motion[width * row + offset + i] = sums[i] * scale;
+        motion[width * known.mortonRows[row] + offset + i] = sums[i] * scale;
       }
     }
   }
@@ -630,13 +660,14 @@ function readMotion(stream, known, { kind, terms, turns }, briefest, slabTimeOf,
   known.derive("life", (row) => Math.min(lifetime[row], 0));
   known.derive("briefness", (row) => 1024 * clamp(Math.imul(values.life[row], -1477) >> 20, 1, briefest));
   values.level = new Int32Array(count);
-  known.levels.forEach(({ rows }, level) => rows.forEach((row) => (values.level[row] = 1024 * level)));
+  known.levels.forEach(({ first }, level) => values.level.fill(1024 * level, first));
   values.speed = readTrack(stream, known, "travel", terms, 3, fourier, motion, 2);
   if (turns) readTrack(stream, known, "turning", turns, 4, fourier, motion, turning);
   const time = known.column(stream, "time", [...BODY, "life", "briefness", "speed"], []);
-  for (let row = 0; row < count; row++) {
-    motion[width * row] = slabTimeOf(row) / (1 << 20) + time[row] * powerOfTwo(-10 - (values.briefness[row] >> 10));
-    motion[width * row + 1] = Math.min(lifetime[row] / 1024, 8);
+  for (let coded = 0; coded < count; coded++) {
+    const row = known.mortonRows[coded];
+    motion[width * row] = slabTimeOf(row) / (1 << 20) + time[coded] * powerOfTwo(-10 - (values.briefness[coded] >> 10));
+    motion[width * row + 1] = Math.min(lifetime[coded] / 1024, 8);
     const w = rotations[4 * row], x = rotations[4 * row + 1], y = rotations[4 * row + 2], z = rotations[4 * row + 3];
     for (let at = width * row + turning; at < width * (row + 1); at += 4) {
       const s = motion[at], a = motion[at + 1], b = motion[at + 2], c = motion[at + 3];
