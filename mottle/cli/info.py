@@ -60,7 +60,7 @@ def _scene_facts(path: Path) -> dict[str, Any]:
 
     file, run = locate_scene(path)
     scene = read_scene(file)
-    edits = EditList(scene, run=run, folder=run and file.parent)
+    edits = EditList(scene, run=run, folder=file.parent if run else None)
     gaussians = edits.state.scene().gaussians
     facts = {"format": scene.format, "gaussians": len(gaussians), "sh_degree": gaussians.sh_degree}
     facts["origin"] = list(gaussians.origin)

@@ -29,6 +29,7 @@ PLANTED = {
     "few": clump(30, (1.5, 0.3, 0.5)),
     "dense": clump(300, (-1.0, -1.5, 0.6)),
     "before a camera": clump(30, (3.6, 0.0, 0.9), 0.02, (0.5, 0.5, 0.5)),
+    "beside the lamp": clump(1, (0.0, 1.9, 0.6), 0.15),
     "above every photo": clump(300, (0.0, 0.0, 5.0)),
     "on the pillar": clump(30, (0.0, -0.45, 0.2), 0.05),
 }
@@ -42,7 +43,7 @@ def test_clumps_that_the_photos_do_not_show_go_and_one_that_they_show_stays(tmp_
     assert evaluate(state.remaining(), capture)["psnr"] > evaluate(with_sky(seen), capture)["psnr"] - 0.05
     yard, lamp, *planted, sky = kept.split([len(YARD), len(LAMP), *map(len, PLANTED.values()), 400])
     left = {name: int(rows.sum()) for name, rows in zip(PLANTED, planted, strict=True)}
-    assert left.pop("on the pillar") <= 6 and not any(left.values()), left  # those few are inside it
+    assert not any(left.values()), left
     assert yard.float().mean() > 0.99 and lamp.all() and sky.all()
 
 

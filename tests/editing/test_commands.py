@@ -9,7 +9,8 @@ import torch
 import trimesh
 from PIL import Image
 
-from mottle import concatenate, read_edits, read_scene
+from mottle import Similarity, concatenate, read_edits, read_scene, transform_camera
+from mottle.datasets.solved import Record, write_record
 from mottle.export.editing.operations import Delete
 from tests.editing.runs import write_run
 from tests.editing.yard import CAMERAS, FLOOR, PILLAR, RADIUS, TOP, YARD, clump, with_sky, write_yard
@@ -44,7 +45,7 @@ def outline(file):
 def test_every_file_holds_the_same_clean_upright_subject_at_its_true_size(do):
     trained, score = Path("run/scene.ply").read_bytes(), do("eval run --json")
     do("edit run --remove-floaters --keep-subject")
-    do("edit run --upright --true-height 3")
+    do("edit run --origin 0.2 0.3 -0.8 --true-height 3")
     for line in (
         "export run a.ply",
         "export run a.spz",
@@ -64,8 +65,10 @@ def test_every_file_holds_the_same_clean_upright_subject_at_its_true_size(do):
 
     open3d_or_skip()
     do("mesh run --out mesh.glb --resolution 48")
-    mesh = np.sort(trimesh.load("mesh.glb").bounds * [1, -1, -1], axis=0)  # from glTF's axes
-    assert np.allclose(mesh, bounds("a.ply"), atol=0.25)
+    mesh = np.sort(trimesh.load("mesh.glb").bounds * [-1, -1, 1], axis=0)  # from glTF's axes
+    assert np.allclose(mesh.mean(axis=0), bounds("a.ply").mean(axis=0), atol=0.07)  # a voxel
+    # On each side, the surface lies two standard deviations and up to a voxel outside the centres.
+    assert np.allclose(np.diff(mesh, axis=0), np.diff(bounds("a.ply"), axis=0) + 4 * 0.067, atol=0.14)
 
 
 def test_a_crop_means_the_same_to_edit_and_export_and_is_in_the_frame_that_info_shows(do):
@@ -160,3 +163,20 @@ def test_a_mistake_is_named_and_changes_nothing(do, shell, line, message):
     Path("copy.ply").write_bytes(Path("run/scene.ply").read_bytes())
     status, _, errors = shell(line)
     assert status == 2 and message in errors and not Path("run/edits.json").exists()
+
+
+def test_a_run_aligned_to_gps_is_exported_with_its_own_up_and_north(do, tmp_path):
+    def turn(line):
+        do(f"export run a.spz --overwrite {line}")
+        return read_scene("a.spz").file_from_capture.rotation
+
+    tilt = Similarity.from_euler((4, 0, 0))  # so that the cameras mislead
+    write_run(Path("run"), YARD, [transform_camera(each, tilt) for each in CAMERAS], tmp_path / "capture")
+    east_down_north = torch.tensor([[1.0, 0, 0], [0, 0, -1], [0, 1, 0]]).double()
+    assert not torch.allclose(turn("")[1], east_down_north[1], atol=0.03)
+    write_record(
+        Path("capture"), Record("", "", None, 0, 12, 12, [], {"axes": "east-north-up"}), pointer=False
+    )
+    assert torch.allclose(turn(""), east_down_north)
+    do("edit run --scale 2 --upright")
+    assert torch.allclose(turn(""), east_down_north)

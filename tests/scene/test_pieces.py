@@ -5,13 +5,13 @@ import torch
 from scipy import ndimage
 from torch.nn.functional import normalize
 
-from mottle import InputError, concatenate
+from mottle import InputError, Similarity, concatenate, transform
 from mottle.scene.pieces import label_pieces, piece_of
 from tests.scenes import random_gaussians
 
 
 def ball(count, center, radius, opacity_logit=2.0):
-    scene = random_gaussians(count, degree=0, seed=count)
+    scene = random_gaussians(count, degree=0, seed=count, scale=0.005)
     means = radius * normalize(scene.rotations[:, :3], dim=1) + torch.tensor(center)
     return replace(scene, means=means, opacity_logits=torch.full((count,), opacity_logit))
 
@@ -20,7 +20,8 @@ def ball(count, center, radius, opacity_logit=2.0):
 def test_labels_agree_with_scipy_on_a_dense_grid(share):
     filled = torch.rand(24, 24, 24, generator=torch.Generator().manual_seed(0)) < share
     wanted, count = ndimage.label(filled.numpy(), torch.ones(3, 3, 3))
-    labels = label_pieces(filled.nonzero() - 11.5, torch.ones(int(filled.sum()), dtype=torch.bool), 1.0)
+    scene = replace(random_gaussians(int(filled.sum()), degree=0, scale=0.01), means=filled.nonzero() - 11.5)
+    labels = label_pieces(scene, torch.ones(len(scene), dtype=torch.bool), 1.0)
     pairs = torch.stack([labels, torch.from_numpy(wanted)[filled]], dim=1)
     assert len(labels.unique()) == len(pairs.unique(dim=0)) == count
 
@@ -30,7 +31,7 @@ def test_pieces_of_any_size_and_density_are_told_apart_through_haze(scale):
     parts = [ball(6000, (0, 0, 0), 1), ball(300, (1.6, 0, 0), 0.1), ball(900, (0, 40, 0), 10)]
     haze = replace(ball(40, (0, 0, 0), 1, -4.0), means=torch.linspace(1, 1.5, 40)[:, None] * torch.eye(3)[0])
     scene = concatenate([*parts, haze])
-    scene = replace(scene, means=scale * scene.means)
+    scene = transform(scene, Similarity(scale=scale))
     owners = torch.arange(3).repeat_interleave(torch.tensor([len(part) for part in parts]))
     for row in (0, 17, 6000, 6200, 6300, 7000):
         assert torch.equal(piece_of(scene, row)[:7200], owners == owners[row])
@@ -44,3 +45,10 @@ def test_the_sky_lone_and_broken_gaussians_are_pieces_of_their_own():
     assert piece_of(scene[100:101], 0).tolist() == [True]
     with pytest.raises(InputError, match="no row 500"):
         piece_of(scene, 500)
+
+
+def test_a_plain_surface_of_few_large_gaussians_holds_together_along_them_only():
+    scene = ball(6, (0, 0, 0), 1)
+    scene.means[:] = torch.tensor([[0, 0, 0], [5, 0, 0], [10, 0, 0], [15, 0, 0], [5, 5, 0], [5, 0, 3.0]])
+    scene.log_scales[:], scene.rotations[:] = torch.tensor([2, 0.1, 0.1]).log(), torch.eye(4)[0]
+    assert piece_of(scene, 0, gap=1).tolist() == [True] * 4 + [False] * 2

@@ -36,7 +36,7 @@ _WRONG = 8.0  # times a photo's mean error, in the pixels that a Gaussian paints
 _SEEN_THROUGH = 0.85  # its depth over that of what those pixels show
 _LEAST_MENDED = 0.25  # of the error in a group's pixels, for the photos to contradict it
 _ROUNDS = 3
-_FITTING_STEPS = 60
+_FITTING_STEPS, _LEAST_KEPT = 60, 0.2
 _DECIBELS = 10 / math.log(10)  # lost for a small relative rise of the error
 
 
@@ -64,33 +64,37 @@ def _judge(scene: Gaussians, photos: TrainingPhotos) -> tuple[Tensor, Tensor, fl
         return torch.zeros_like(judged), torch.zeros_like(judged), 0.0
     comparison = _Comparison(scene, photos)
     painted, mismatch, depths, costs = comparison.measure()
-    groups, apart, dense, hanging = _clumps(
+    groups, pieces, dense, hanging = _clumps(
         scene.centres().cpu(), judged, judged & (mismatch > _WRONG * painted)
     )
+    apart = pieces >= 0
     still = scene.still_rows().cpu()  # the others may show only at times that no chosen photo has
     hanging[hanging.clone()] = ~comparison.may_miss(hanging)
 
     # Many suspects are real, and their holes blur the others' verdicts. So a first trial only makes a shortlist.
     losses, errors = comparison.try_without(groups >= 0)
     listed = (groups >= 0) & (apart | (losses < 0))
-    total = partial(_totals, groups=groups, among=listed)
+    total, own = partial(_totals, groups=groups, among=listed), partial(_totals, groups=pieces, among=apart)
     listed = listed & (
         (total(losses) < total(errors))
         | (hanging & (total(losses) < MOST_LOSS))
-        | (apart & (total(mismatch) > _WRONG * total(painted)))
+        | (apart & ((own(losses) < 0) | (own(mismatch) > _WRONG * own(painted))))
     )
     haze = _cheapest(costs, painted, judged & still & ~listed & (depths < _SEEN_THROUGH * painted))
     groups[haze] = groups.max() + 1 + torch.arange(int(haze.sum()))
     listed |= haze
 
     total = partial(_totals, groups=groups, among=listed)
-    losses, errors = map(total, comparison.try_without(listed))
-    contradicted = listed & (losses < -_LEAST_MENDED * errors)
-    counts = total(torch.ones_like(losses))
+    losses, errors = comparison.try_without(listed)
+    verdicts = losses + _LEAST_MENDED * errors
+    # A floater and a real piece can share a group, so a piece's own verdict comes first where it is clear.
+    contradicted = listed & (
+        (apart & (own(verdicts) < 0)) | ((total(verdicts) < 0) & ~(dense & (own(losses) > 0)))
+    )
+    gain, losses, counts = -float(losses[contradicted].sum()), total(losses), total(torch.ones_like(losses))
     loose = listed & ~contradicted & (total((haze | (hanging & still)).float()) > counts / 2)
     needless = _cheapest(losses / counts, total(painted) / counts, loose)
     needless &= total(needless.float()) == counts  # all of a group, or none
-    gain = -float((losses / counts)[contradicted].sum())
     if gain >= MOST_LOSS:  # a group that large may have taken in real Gaussians which it hid
         contradicted &= ~comparison.would_help(contradicted & ~dense, contradicted)
     return contradicted, needless, gain
@@ -112,8 +116,8 @@ def _cheapest(losses: Tensor, painted: Tensor, among: Tensor) -> Tensor:
 
 class _Clumps(NamedTuple):
     groups: Tensor  # [N] a number for each group of suspects, and -1 for the other Gaussians
-    apart: Tensor  # [N] it is in a small piece
-    dense: Tensor  # [N] which has more Gaussians than each has neighbours
+    pieces: Tensor  # [N] a number for each small piece, and -1 for the large ones
+    dense: Tensor  # [N] it is in a small piece that has more Gaussians than each has neighbours
     hanging: Tensor  # [N] it is in a small piece, and far from every large one
 
 
@@ -135,9 +139,10 @@ def _clumps(centres: Tensor, judged: Tensor, wrong: Tensor) -> _Clumps:
     dense = apart & (sizes[pieces] > _NEIGHBOURS)
     suspects, groups = apart | wrong[judged].numpy(), np.full(count, -1, np.int64)
     groups[suspects] = connected_components(graph[suspects][:, suspects], connection="weak")[1]
+    numbers = (groups, np.where(apart, pieces, -1).astype(np.int64))
     return _Clumps(
-        torch.full((len(judged),), -1).masked_scatter(judged, torch.from_numpy(groups)),
-        *(judged.masked_scatter(judged, torch.from_numpy(each)) for each in (apart, dense, hanging)),
+        *(torch.full((len(judged),), -1).masked_scatter(judged, torch.from_numpy(each)) for each in numbers),
+        *(judged.masked_scatter(judged, torch.from_numpy(each)) for each in (dense, hanging)),
     )
 
 
@@ -184,7 +189,7 @@ class _Comparison:
         return losses, errors
 
     def would_help(self, rows: Tensor, removed: Tensor) -> Tensor:
-        """Which of `rows` keep over half their opacity, if that is fitted to the photos without the other `removed`."""
+        """Which of `rows` keep some of their opacity, if that is fitted to the photos without the other `removed`."""
         if not rows.any():
             return rows
         rows, shown = rows.to(self.scene.device), (rows | ~removed).to(self.scene.device)
@@ -200,7 +205,7 @@ class _Comparison:
                     _error(self._draw(trial, photo), photo, gains).sum().backward()
                 optimizer.step()
                 shares.data.clamp_(0.02, 1)
-        return rows.masked_scatter(rows, shares > 0.5).cpu()
+        return rows.masked_scatter(rows, shares > _LEAST_KEPT).cpu()
 
     def may_miss(self, rows: Tensor) -> Tensor:
         """[K] whether each of the `rows` [N] that are True faces some camera, but none of the chosen photos'."""

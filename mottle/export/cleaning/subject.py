@@ -19,13 +19,14 @@ from mottle.rasterizer.rendering import Rendering
 from mottle.scene.camera import Camera
 from mottle.scene.framing import Frame, cut_out, estimate_frame, focus_of
 from mottle.scene.gaussians import Gaussians
-from mottle.scene.pieces import label_pieces, spacing_around_zero
+from mottle.scene.pieces import label_pieces, shapes_at, spacing_around_zero
 from mottle.scene.similarity import as_float64
 from mottle.scene.sky import sky_rows
 
 _DISTANCE_IN_RADII = 2.0  # at which cameras would stand, for a scene that comes without any
 _REACH = 0.9  # from the subject's vertical axis, which stops short of the cameras
 _SOLID_OPACITY = 0.3
+_CELL_IN_SPACINGS = 1.2
 _CENTRAL = 0.25  # a piece counts by how much of it lies about so near the centre
 _LEAST_SHARE = 0.1  # of the most central piece, for another to be kept beside it
 
@@ -48,7 +49,7 @@ def find_subject(gaussians: Gaussians, cameras: Sequence[Camera], among: Tensor 
     Only rows that are True in `among` [N] can be part of it, but all show where the ground is.
     """
     frame = estimate_frame(gaussians, cameras)
-    points = _around_the_subject(gaussians, cameras, frame)
+    offsets, points = _around_the_subject(gaussians, cameras, frame)
     usable = gaussians.finite_rows() & ~sky_rows(gaussians)
     solid = usable & (gaussians.opacities >= min(_SOLID_OPACITY, float(gaussians.opacities.nanmedian())))
     inside = usable & (points[:, :2].norm(dim=1) < _REACH)
@@ -60,18 +61,22 @@ def find_subject(gaussians: Gaussians, cameras: Sequence[Camera], among: Tensor 
             "Nothing stands where the cameras look. Choose what to keep with --crop, or in the viewer."
         )
 
-    points, solid = points[inside], solid[inside]
-    labels = label_pieces(points, solid, 1.5 * spacing_around_zero(points[solid], share=0.5))
-    centrality = solid * (-(points.norm(dim=1) / _CENTRAL).square()).exp().clamp_min(1e-9)
-    scores = torch.zeros(int(labels.max()) + 2, device=points.device).index_add_(0, labels + 1, centrality)
+    shapes, solid = shapes_at(gaussians, offsets)[inside], solid[inside]
+    labels = label_pieces(
+        shapes, solid, _CELL_IN_SPACINGS * spacing_around_zero(shapes.means[solid], share=0.5)
+    )
+    centrality = solid * (-(points[inside].norm(dim=1) / _CENTRAL).square()).exp().clamp_min(1e-9)
+    scores = centrality.new_zeros(int(labels.max()) + 2).index_add_(0, labels + 1, centrality)
     subject = inside.masked_scatter(inside, (scores >= _LEAST_SHARE * scores.max())[labels + 1])
     for _ in range(2):  # thick haze is part of the outline at first
         subject = subject.masked_scatter(subject, ~_haze(gaussians[subject], frame))
     return subject
 
 
-def _around_the_subject(gaussians: Gaussians, cameras: Sequence[Camera], frame: Frame) -> Tensor:
-    """[N, 3] the centres, from the subject's."""
+def _around_the_subject(
+    gaussians: Gaussians, cameras: Sequence[Camera], frame: Frame
+) -> tuple[Tensor, Tensor]:
+    """[N, 3] the centres from the subject's: in the world's axes and lengths, and in this module's."""
     center, distance = frame.center, _DISTANCE_IN_RADII * frame.radius
     if cameras:
         if (focus := focus_of(cameras)) is None:
@@ -83,7 +88,8 @@ def _around_the_subject(gaussians: Gaussians, cameras: Sequence[Camera], frame: 
         center, distance = focus, float((positions - focus).norm(dim=1).median())
     axes = torch.stack([cross(frame.forward, frame.up), frame.forward, frame.up], dim=1) / distance
     centres = gaussians.centres().detach()
-    return (centres - (center - as_float64(gaussians.origin)).to(centres)) @ axes.to(centres)
+    offsets = centres - (center - as_float64(gaussians.origin)).to(centres)
+    return offsets, offsets @ axes.to(centres)
 
 
 def _ground(points: Tensor) -> Tensor | None:

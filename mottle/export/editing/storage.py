@@ -56,7 +56,7 @@ class Record:
 
 
 def scene_fingerprint(gaussians: Gaussians) -> str:
-    return hashlib.sha256(gaussians.means.detach().float().cpu().contiguous().numpy()).hexdigest()[:32]
+    return hashlib.sha256(gaussians.means.detach().float().cpu().numpy().tobytes()).hexdigest()[:32]
 
 
 def cameras_fingerprint(cameras: Mapping[str, Camera]) -> str:
