@@ -1,6 +1,7 @@
 """What a page holds. test_page_browser.py has what it shows."""
 
 import math
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -133,3 +134,19 @@ def test_a_narrow_window_shows_all_of_an_object_but_only_the_middle_of_a_place()
     x, _, z = (island.means @ camera.camera_from_world[:3, :3].T.float() + camera.camera_from_world[:3, 3]).T
     assert view["position"] == pytest.approx([0, -2.6, 1], abs=1e-5)
     assert 1 < (x / z).abs().max() / math.tan(math.radians(view["fov"] / 2)) < view["aspect"] <= 2
+
+
+@pytest.mark.parametrize("column", ["means", "log_scales", "opacity_logits", "sh"])
+def test_a_scene_of_absurd_values_still_gives_a_whole_page(tmp_path, column):
+    scene = landscape(1100, degree=1)
+    if column == "means":
+        scene.means.zero_()
+    else:
+        getattr(scene, column)[::2], getattr(scene, column)[1::2] = (
+            -200,
+            60 if column != "opacity_logits" else -90,
+        )
+    report = export_scene(scene, tmp_path / "a.html", cameras=ring(2, 24).cameras)
+    page = read_scene(report.path)
+    assert len(page.gaussians) == 1100 and page.notes == []
+    assert not re.search(rb'id="settings"[^<]*(NaN|Infinity)', report.path.read_bytes())
