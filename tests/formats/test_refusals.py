@@ -39,6 +39,11 @@ for path in sys.argv[1:]:
 """
 
 
+def end_of_scene(name, data):
+    """A page goes on with its viewer, without which its scene can still be read."""
+    return data.index(b'<script id="viewer"') - 10 if name == "a.html" else len(data)
+
+
 @pytest.fixture(scope="module")
 def good(tmp_path_factory):
     """The bytes of one scene in every format."""
@@ -104,7 +109,10 @@ def test_refusals_need_less_than_2_gb(good, tmp_path):
     cases = {
         "whole": (good["a.sog"], "101 Gaussians"),
         "cloud": ((tmp_path / "cloud").read_bytes(), "point cloud with too few points"),
-        **{f"half-{name}": (data[: len(data) // 2], "ends|truncated|whole") for name, data in good.items()},
+        **{
+            f"half-{name}": (data[: end_of_scene(name, data) // 2], "ends|truncated|whole")
+            for name, data in good.items()
+        },
         "ply-count": (good["a.ply"].replace(b"element vertex 101", trillion), "claims 1,000,000,000,000"),
         "packed-count": (
             good["a.compressed.ply"].replace(b"element vertex 101", trillion),
@@ -142,7 +150,7 @@ def test_refusals_need_less_than_2_gb(good, tmp_path):
 @pytest.mark.parametrize("name", NAMES)
 def test_a_file_cut_anywhere_is_refused(good, tmp_path, name):
     data = good[name]
-    end = data.index(b'<script id="viewer"') - 10 if name == "a.html" else len(data)
+    end = end_of_scene(name, data)
     for size in [*range(40), *range(40, end, 97), end - 1]:
         if name != "a.splat" or size % 32:  # which has no count to check against
             refusal(tmp_path, data[:size])
