@@ -21,7 +21,7 @@ from mottle.training.settings import TrainSettings
 
 # A schedule counts as long by both of these: steps for each photo, and steps over the square root of the photos.
 _LONG_VISITS, _LONG_LENGTHS = (50, 100), (800, 1_100)
-_FAST_GROWTH = 40, 80  # Gaussians a step
+_FEW_VISITS, _FAST_GROWTH = (15, 30), (40, 80)  # steps a photo, and Gaussians a step
 _ENOUGH_POINTS = 1_000  # for densification to reach every surface from
 
 
@@ -63,8 +63,9 @@ class Setup:
         if len(self.capture.points) < _ENOUGH_POINTS:
             return 1.0
         steps = max(self.limits.steps, 1)
-        few_visits = np.interp(steps / len(self.cameras), _LONG_VISITS, [1, 0])
-        return float(min(few_visits, np.interp(self.limits.max_gaussians / steps, _FAST_GROWTH, [0, 1])))
+        visits, growth = steps / len(self.cameras), self.limits.max_gaussians / steps
+        short = max(np.interp(visits, _FEW_VISITS, [1, 0]), np.interp(growth, _FAST_GROWTH, [0, 1]))
+        return float(min(short, np.interp(visits, _LONG_VISITS, [1, 0])))
 
     @property
     def initializer(self) -> Initializer:

@@ -42,3 +42,10 @@ def test_dropout_is_for_captures_in_which_few_photos_see_each_point(tmp_path):
     capture = write_outdoors(tmp_path)
     assert "dropout" in [each.name for each in trainer_for(capture).method.features]
     assert "dropout" not in [each.name for each in trainer_for(capture, dropout="off").method.features]
+
+
+@pytest.mark.parametrize(("steps", "stereo"), [(150, True), (400, False)])
+def test_stereo_adds_to_enough_points_only_in_a_short_run(tmp_path, steps, stereo):
+    capture = write_outdoors(tmp_path)
+    setup = trainer_for(capture, steps=steps, max_gaussians=5_000, sky="off").method.setup
+    assert setup.point_settings.paced(setup.long_schedule, setup._hurry).beside_points == stereo
