@@ -64,11 +64,12 @@ def extract_mesh(
     open3d = import_open3d("Meshing")
     if settings.texture:
         import_xatlas()
-    origin, scene = gaussians.origin, replace(without_sky(gaussians).at(time or 0.0), origin=(0.0, 0.0, 0.0))
+    origin, cameras = gaussians.origin, read_cameras(cameras) if cameras else []
+    scene = replace(without_sky(gaussians, cameras).at(time or 0.0), origin=(0.0, 0.0, 0.0))
     if len(scene) == 0:
         raise _no_surface(settings)
     scene = scene.map(torch.Tensor.detach).to(device or scene.device)
-    given = [_plain(camera.relative_to(origin)) for camera in read_cameras(cameras)] if cameras else []
+    given = [_plain(camera.relative_to(origin)) for camera in cameras]
     frame = estimate_frame(scene, given)
     views = _views(given or _all_round(frame, min(INVENTED_VIEWS, settings.max_views)), settings)
     box = None if settings.crop is None else np.reshape(settings.crop, (2, 3)) - origin

@@ -1,9 +1,12 @@
 """The sky of a scene: a far shell of plain Gaussians, which is drawn but is no part of what the scene holds."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from mottle.scene.camera import Camera
 from mottle.scene.gaussians import Gaussians
 
 SKY = "sky"  # the attribute that is 1 for the shell's Gaussians and 0 for the others
@@ -22,16 +25,20 @@ def sky_rows(gaussians: Gaussians) -> Tensor:
     return marks.flatten() > 0.5
 
 
-def without_sky(gaussians: Gaussians) -> Gaussians:
+def without_sky(gaussians: Gaussians, cameras: Sequence[Camera] = ()) -> Gaussians:
     """What bounds, framing, levelling and meshes go by. It is the scene itself if that has no sky.
 
-    Most formats lose the marks, so in a scene without any, a far shell counts as the sky.
+    Most formats lose the marks, so in a scene without any, a far shell counts as the sky. If most of the
+    `cameras` stand well out towards it, it is the wall of a round room instead.
     """
-    sky = sky_rows(gaussians) if SKY in gaussians.attributes else _far_shell(gaussians.means.detach())
+    if SKY in gaussians.attributes:
+        sky = sky_rows(gaussians)
+    else:
+        sky = _far_shell(gaussians.means.detach(), [each.relative_to(gaussians.origin) for each in cameras])
     return gaussians[~sky] if sky.any() else gaussians
 
 
-def _far_shell(points: Tensor) -> Tensor:
+def _far_shell(points: Tensor, cameras: Sequence[Camera]) -> Tensor:
     """[N] the outermost points, if they lie at one distance all around the others, beyond a nearly empty space."""
     none = torch.zeros_like(points[:, 0], dtype=torch.bool)
     sample = points[:: len(points) // _SAMPLE_SIZE + 1].float()
@@ -49,5 +56,9 @@ def _far_shell(points: Tensor) -> Tensor:
     )
     is_wide = normalize(sample[shell] - center, dim=1).mean(dim=0).norm() < _NARROWEST
     if min(count, inner) < _FEWEST or between > count / 4 or not is_wide:
+        return none
+    if 2 * sum(bool((each.position.to(center) - center).norm() > radius / 3) for each in cameras) > len(
+        cameras
+    ):
         return none
     return ((points - center).norm(dim=1) / radius - 1).abs() < _THICKNESS

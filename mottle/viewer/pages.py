@@ -17,8 +17,12 @@ class Pages:
     def __init__(self, server: PrivateServer, title: str) -> None:
         folder = files("mottle.viewer") / "page"
         actions = [action._asdict() | {"icon": action.icon and icon_svg(action.icon)} for action in ACTIONS]
-        setup = {"title": title, "style": (folder / "style.css").read_text("utf-8"), "actions": actions}
-        sources = [(folder / name).read_text("utf-8") for name in SCRIPTS]
+        setup = {
+            "title": title,
+            "style": (folder / "style.css").read_text(encoding="utf-8"),
+            "actions": actions,
+        }
+        sources = [(folder / name).read_text(encoding="utf-8") for name in SCRIPTS]
         self._script = "\n".join([f"const setup = {json.dumps(setup)};", *sources])
         self._server, self._state, self._lock = server, "", threading.Lock()
         self._clients: dict[int, viser.ClientHandle] = {}  # those that have the script

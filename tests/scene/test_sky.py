@@ -18,6 +18,7 @@ def test_a_shell_without_marks_is_found_and_changes_no_frame(scene, count):
     whole = concatenate([scene, replace(shell, means=shell.means + 3)])
     assert torch.equal(without_sky(whole).means, scene.means)
     for cameras in ([], CAMERAS):
+        assert len(without_sky(whole, cameras)) == len(scene)
         own, other = estimate_frame(scene, cameras), estimate_frame(whole, cameras)
         assert torch.equal(own.center, other.center) and own.radius == other.radius
     assert (cut_out(whole) is None) == (cut_out(scene) is None)
