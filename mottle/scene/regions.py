@@ -81,8 +81,10 @@ Region = Box | Sphere
 
 def in_words(vector: Vector) -> str:
     """As it is typed on a command line, to four digits or, for map coordinates, to a hundredth."""
+    values = _numbers(vector)
+    noise = 1e-12 * max((abs(value) for value in values if math.isfinite(value)), default=0)
     return " ".join(
-        f"{value:.2f}" if abs(value) >= 100 else f"{value + 0.0:.4g}" for value in _numbers(vector)
+        "0" if abs(value) <= noise else f"{value:{'.2f' if abs(value) >= 100 else '.4g'}}" for value in values
     )
 
 
