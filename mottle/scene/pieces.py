@@ -54,7 +54,8 @@ def piece_of(gaussians: Gaussians, row: int, gap: float | None = None) -> Tensor
 def shapes_at(gaussians: Gaussians, means: Tensor) -> Gaussians:
     """Static Gaussians at other `means`, without the colours that would make picking rows slow."""
     shapes = (gaussians.log_scales, gaussians.rotations, gaussians.opacity_logits, gaussians.sh[:, :1])
-    return Gaussians(means, *(column.detach().to(means.dtype) for column in shapes))
+    log_scales, rotations, opacity_logits, sh = (column.detach().to(means.dtype) for column in shapes)
+    return Gaussians(means, log_scales, rotations, opacity_logits, sh)
 
 
 def spacing_around_zero(points: Tensor, share: float = _NEARBY_SHARE) -> float:
