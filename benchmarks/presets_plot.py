@@ -1,4 +1,4 @@
-"""Draws what presets.py measured on the garden, beside the peers' figures in docs/performance.md.
+"""Draws what presets.py measured on the garden, beside the peers' figures in docs/internals/performance.md.
 
 python benchmarks/presets_plot.py garden.json --out docs/images/speed.png
 """

@@ -1,4 +1,4 @@
-# The public API, by the topics of docs/api.md. __init__.py reads this file too.
+# The public API, by the topics of docs/reference/api.md. __init__.py reads this file too.
 # ruff: noqa: I001
 
 # The core

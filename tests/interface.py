@@ -13,7 +13,7 @@ def interface():
     public = {name: getattr(mottle, name) for name in mottle.__all__}
     public["compat.rasterization"] = mottle.compat.rasterization
     lines = [line for name, value in public.items() for line in _lines_of(name, value)]
-    return [*lines, *_options(Path(mottle.__file__).parents[1] / "docs/commands.md")]
+    return [*lines, *_options(Path(mottle.__file__).parents[1] / "docs/reference/commands.md")]
 
 
 def _lines_of(name, value):

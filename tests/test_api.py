@@ -47,12 +47,14 @@ def test_every_public_function_is_annotated_and_takes_paths_as_text():
 
 
 def test_the_api_page_lists_exactly_the_public_names():
-    cells = re.findall(r"^\| (`.*?) \|", (ROOT / "docs/api.md").read_text(encoding="utf-8"), re.MULTILINE)
+    cells = re.findall(
+        r"^\| (`.*?) \|", (ROOT / "docs/reference/api.md").read_text(encoding="utf-8"), re.MULTILINE
+    )
     assert sorted(re.findall(r"`(\w+)`", " ".join(cells))) == sorted(PUBLIC)
 
 
 def test_docs_and_examples_use_only_public_names():
-    for path in [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*.py")]:
+    for path in [ROOT / "README.md", *ROOT.glob("docs/*/*.md"), *ROOT.glob("examples/*.py")]:
         text = path.read_text(encoding="utf-8")
         used = re.findall(r"(?<![\w./])mottle\.(\w+)\(", text)
         used += re.findall(r"\w+", " ".join(re.findall(r"^from mottle import (.*)", text, re.MULTILINE)))
@@ -64,7 +66,7 @@ def test_docs_and_examples_use_only_public_names():
 def test_a_pages_snippets_run(page, tiny_capture, tmp_path, monkeypatch):
     shutil.copytree(tiny_capture, tmp_path / "demo-capture")
     monkeypatch.chdir(tmp_path)
-    text = (ROOT / f"docs/{page}.md").read_text(encoding="utf-8")
+    text = next(ROOT.glob(f"docs/*/{page}.md")).read_text(encoding="utf-8")
     snippets = re.findall(r"^```python\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
     assert snippets
     exec(compile("\n".join(snippets), f"the snippets of {page}.md", "exec"), {})

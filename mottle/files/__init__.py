@@ -1,4 +1,4 @@
-"""The one way to the user's files: every command and every writer goes through here. docs/files.md has the rules."""
+"""The one way to the user's files: every command and writer goes through here. See docs/reference/files.md."""
 
 from mottle.files.marks import MARK, is_own_output, is_run, is_training_folder, picture_mark
 from mottle.files.outputs import check_output, check_outputs

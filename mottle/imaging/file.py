@@ -1,4 +1,4 @@
-"""The .mimg file, as docs/images.md lays it out."""
+"""The .mimg file, as docs/reference/images.md lays it out."""
 
 import lzma
 import math

@@ -1,4 +1,4 @@
-"""The parts from which a training method is made. docs/extending.md is the guide to them."""
+"""The parts from which a training method is made. docs/guides/extending.md is the guide to them."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field

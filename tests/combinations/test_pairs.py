@@ -141,7 +141,11 @@ def test_a_resumed_run_takes_a_flag_that_is_typed_at_its_default(captures, tmp_p
 
 
 def test_the_table_in_the_manual_is_that_of_the_code():
-    lines = (Path(__file__).parents[2] / "docs" / "combinations.md").read_text(encoding="utf-8").splitlines()
+    lines = (
+        (Path(__file__).parents[2] / "docs" / "reference" / "combinations.md")
+        .read_text(encoding="utf-8")
+        .splitlines()
+    )
     (_, *columns), _, *rows = (
         [re.sub(r"\]\(.*\)|[\[`]", "", cell).strip() for cell in line.split("|")[1:-1]]
         for line in lines

@@ -1,4 +1,4 @@
-"""A slow decoder that follows docs/mottle-format.md, one Gaussian at a time. It shares no code with Mottle."""
+"""A slow decoder that follows docs/internals/mottle-format.md, Gaussian by Gaussian. It shares no code with Mottle."""
 
 import json
 import struct

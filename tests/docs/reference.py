@@ -1,11 +1,11 @@
-"""Writes docs/commands.md from the commands themselves: python -m tests.docs.reference"""
+"""Writes docs/reference/commands.md from the commands themselves: python -m tests.docs.reference"""
 
 import re
 from pathlib import Path
 
 from mottle.cli.options import COMMANDS, Command
 
-PAGE = Path(__file__).parents[2] / "docs" / "commands.md"
+PAGE = Path(__file__).parents[2] / "docs" / "reference" / "commands.md"
 TOPICS = {
     "train": "[Training](training.md), [Captures](captures.md), [Runs](runs.md), [Combinations](combinations.md)",
     "view": "[The viewer](viewer.md)",

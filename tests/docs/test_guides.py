@@ -33,7 +33,11 @@ def follow(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
     def run(page):
-        blocks = [body for language, body in BLOCK.findall(text_of(ROOT / "docs" / page)) if language == "sh"]
+        blocks = [
+            body
+            for language, body in BLOCK.findall(text_of(ROOT / "docs" / "guides" / page))
+            if language == "sh"
+        ]
         for line in "".join(blocks).splitlines():
             program, command, *arguments = shlex.split(line, comments=True)
             assert program == "mottle"

@@ -11,7 +11,7 @@ from mottle.cli.parsing import parse
 from tests.docs.reference import PAGE, reference
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 OTHER_PROJECTS = {"examples/simple_trainer.py"}  # gsplat's
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -1,1 +1,1 @@
-"""The .mottle codec. docs/mottle-format.md specifies what it writes."""
+"""The .mottle codec. docs/internals/mottle-format.md specifies what it writes."""

@@ -1,5 +1,5 @@
 // Decodes a .mottle file to the same bits as Mottle does. It runs in browsers and in Node 18 or later, and
-// imports nothing. docs/mottle-format.md specifies the format, and this file uses its terms.
+// imports nothing. docs/internals/mottle-format.md specifies the format, and this file uses its terms.
 
 const MAGIC = [0x89, 0x4d, 0x4f, 0x54, 0x54, 0x4c, 0x45, 0x0a];
 const NEWEST_VERSION = 2;

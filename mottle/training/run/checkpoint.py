@@ -1,6 +1,6 @@
 """Checkpoints: all that training needs to go on exactly where it stopped.
 
-A checkpoint is an uncompressed NumPy archive, read without pickle. docs/runs.md specifies it.
+A checkpoint is an uncompressed NumPy archive, read without pickle. docs/reference/runs.md specifies it.
 """
 
 import json
