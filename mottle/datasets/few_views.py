@@ -1,4 +1,4 @@
-"""Chooses a few well-spread photos of a capture, by a rule that depends on nothing but their cameras."""
+"""Chooses a few well-spread photos of a capture, by rules that depend on nothing but their cameras or their order."""
 
 from collections.abc import Sequence
 
@@ -29,3 +29,8 @@ def spread_out(cameras: Sequence[Camera], count: int) -> list[int]:
         gaps[chosen] = -1
         chosen.append(int(gaps.argmax()))
     return chosen
+
+
+def spread_views(views: int, count: int) -> list[int]:
+    """At most `count` numbers of so many `views`, evenly apart in their order."""
+    return sorted({index * views // count for index in range(count)})

@@ -1,6 +1,6 @@
 """Scores a scene against photos."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -10,7 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from mottle.datasets.capture import Capture, View
+from mottle.datasets.capture import Capture
+from mottle.datasets.few_views import spread_views
 from mottle.datasets.photos import load_layers, write_image
 from mottle.errors import InputError
 from mottle.files import check_output, user_path
@@ -64,7 +65,7 @@ def evaluate(
     train, held_out = capture.split(holdout)
     views = held_out or train
     color = BACKGROUNDS[background]
-    shown = _spread(views, PREVIEWS)
+    shown = [views[index] for index in spread_views(len(views), PREVIEWS)]
     folder = user_path(previews) if previews else None
     files = [check_output(folder / f"{index}.png") for index in range(len(shown))] if folder else []
     draw = partial(render, gaussians) if device is None else Drawer(gaussians, torch.device(device))
@@ -112,7 +113,3 @@ def _score(
     if lpips:
         score["lpips"] = lpips(*comparable(image, photo, keep))
     return score
-
-
-def _spread(views: Sequence[View], count: int) -> list[View]:
-    return [views[index] for index in sorted({step * len(views) // count for step in range(count)})]

@@ -1,5 +1,6 @@
 """The kinds of edit. An edit's numbers are in the frame that the edits before it have left."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 
 import torch
@@ -69,15 +70,15 @@ class Delete:
 
 
 @dataclass(frozen=True, eq=False)
-class CleanUp:
+class CleanUp(ABC):
     """Removes the rows that `judge` picks. That is slow, so the list stores them, and asks anew for a new scene."""
 
     rows: Tensor | None = None
     scene: str = ""
 
+    @abstractmethod
     def judge(self, state: EditState, device: torch.device) -> Tensor:
         """[N] True for the rows to remove, on the CPU."""
-        raise NotImplementedError
 
     def apply(self, state: EditState) -> EditState:
         assert self.rows is not None

@@ -8,7 +8,7 @@ from torch import Tensor
 from mottle.export.cleaning.photos import TrainingPhotos
 from mottle.formats.scene_file import SceneFile
 from mottle.scene.camera import Camera
-from mottle.scene.edits import transform, transform_camera
+from mottle.scene.edits import transform
 from mottle.scene.framing import UP
 from mottle.scene.gaussians import Gaussians
 from mottle.scene.similarity import Similarity, as_float64
@@ -58,9 +58,3 @@ class EditState:
             gaussians=replace(gaussians, up=UP) if self.levelled else gaussians,
             file_from_capture=self.edited_from_trained @ (self.trained.file_from_capture or Similarity()),
         )
-
-    def edited_cameras(self) -> list[Camera]:
-        """`cameras` where they see `scene()`."""
-        return [
-            transform_camera(each, self.edited_from_trained) if self.moved else each for each in self.cameras
-        ]

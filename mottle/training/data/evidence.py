@@ -5,16 +5,13 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import torch
 
+from mottle.datasets.few_views import spread_views
 from mottle.scene.camera import Camera
+from mottle.training.data.frame import depths_in_frame
 from mottle.training.problem import Pixels
 
 _PROBED_VIEWS, _PROBED_POINTS = 16, 500
 _LEAST_CONTRAST = 8  # levels of 255, with the next pixels across and down; less is noise or shading
-
-
-def spread_views(views: int, count: int) -> list[int]:
-    """At most `count` of their numbers, evenly apart."""
-    return sorted({index * views // count for index in range(count)})
 
 
 def textured_share(photo_of: Callable[[int], Pixels], views: int) -> float:
@@ -31,9 +28,5 @@ def textured_share(photo_of: Callable[[int], Pixels], views: int) -> float:
 
 def views_per_point(cameras: Sequence[Camera], points: np.ndarray) -> float:
     """The median number of cameras that have one of the `points` [P, 3] in their frame, hidden or not."""
-    sample, counts = points[:: len(points) // _PROBED_POINTS + 1], 0
-    for camera in cameras:
-        pose = camera.camera_from_world.numpy()
-        x, y, z = (sample @ pose[:3, :3].T + pose[:3, 3]).T
-        counts += (abs(x) * camera.fx < z * camera.width / 2) & (abs(y) * camera.fy < z * camera.height / 2)
-    return float(np.median(counts))
+    sample = points[:: len(points) // _PROBED_POINTS + 1]
+    return float(np.median(sum(depths_in_frame(camera, sample)[1] for camera in cameras)))

@@ -42,6 +42,13 @@ def positions_of(cameras: Sequence[Camera]) -> Tensor:
     return torch.stack([camera.position for camera in cameras]).double()
 
 
+def depths_in_frame(camera: Camera, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """[P] the depth of each of the `points` [P, 3], and [P] whether it is within the camera's field of view."""
+    pose = camera.camera_from_world.numpy()
+    x, y, z = (points @ pose[:3, :3].T + pose[:3, 3]).T
+    return z, (abs(x) * camera.fx < z * camera.width / 2) & (abs(y) * camera.fy < z * camera.height / 2)
+
+
 def typical_depth(cameras: Sequence[Camera]) -> float:
     """How far ahead of the cameras their axes meet."""
     positions = positions_of(cameras)

@@ -22,9 +22,8 @@ _LATEST = 0.96  # share of the run; the rest heals the gaps
 
 def areas(gaussians: Gaussians, viewpoints: Tensor, focal_length: float) -> Tensor:
     """[N] in pixels, times the opacity, as seen end on from the root mean square distance of the `viewpoints`."""
-    squares = (gaussians.means - viewpoints.mean(dim=0)).square().sum(dim=1) + viewpoints.var(
-        dim=0, correction=0
-    ).sum()
+    spread = viewpoints.var(dim=0, correction=0).sum()
+    squares = (gaussians.means - viewpoints.mean(dim=0)).square().sum(dim=1) + spread
     sections = (gaussians.log_scales.sum(dim=1) - gaussians.log_scales.amax(dim=1)).exp()
     return 2 * math.pi * focal_length**2 * gaussians.opacities * sections / squares
 

@@ -22,10 +22,8 @@ from mottle.training.pipeline.context import StepContext
 
 _NAME = "transients"
 _CELLS = 160  # along a photo's longest side; pictures are compared at this size, where detail does not count
-_LEAST_ERROR, _USUAL_ERRORS = (
-    0.03,
-    3.0,
-)  # an outlier has more than this, plus so many times the photo's usual error
+# An outlier has more than the first, plus so many times the photo's usual error.
+_LEAST_ERROR, _USUAL_ERRORS = 0.03, 3.0
 _BLOB, _MARGIN = 5, 5  # cells across a window that is over half outliers, and by which that is widened
 _AROUND, _FAIR_SHARE = 9, 0.5  # cells across a window that has so much of the mean density of points
 _MOST_POINTS = 50_000

@@ -20,6 +20,7 @@ from torch import Tensor
 
 from mottle.rasterizer.stages import GAIN, pack_view
 from mottle.scene.camera import Camera
+from mottle.training.data.frame import depths_in_frame
 from mottle.training.optim.moments import PER_VIEW, moved_moments
 
 POSE_VALUES, VALUES = 6, 9
@@ -47,9 +48,8 @@ def initial_camera_parameters(
     if log_exposures is not None:
         rows["values"][:, POSE_VALUES:] = log_exposures
     for row, camera in zip(rows, cameras, strict=True):
-        pose = camera.camera_from_world.numpy()
-        x, y, z = (sample @ pose[:3, :3].T + pose[:3, 3]).T
-        seen = z[(abs(x) * camera.fx < z * camera.width / 2) & (abs(y) * camera.fy < z * camera.height / 2)]
+        z, inside = depths_in_frame(camera, sample)
+        seen = z[inside]
         row["pivot_depth"] = np.median(seen) if len(seen) else max(abs(z).max(initial=0), 1)
     return torch.from_numpy(rows.view(np.float32).reshape(len(cameras), -1))
 

@@ -12,13 +12,13 @@ import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d, interpolate, normalize
 
+from mottle.datasets.few_views import spread_views
 from mottle.scene.gaussians import Gaussians, concatenate
 from mottle.scene.levelling import Poses, estimate_up
 from mottle.scene.sky import SKY as NAME
 from mottle.scene.sky import sky_rows, without_sky
 from mottle.training.config.setup import Setup
 from mottle.training.data import frame
-from mottle.training.data.evidence import spread_views
 from mottle.training.feature import Callback, Feature, Initial, Initialize, Parameter
 from mottle.training.features.sky import dome
 from mottle.training.features.sky.masks import GROUND, SKY, SkyMask, cell_rays, cell_size, find_sky
@@ -34,9 +34,8 @@ FEWEST_GAUSSIANS = 4_000  # a smaller budget has no room for the shell
 
 _LEAST_SHARE = 0.03  # of the photos' area
 _PROBED_VIEWS, _PAINTED_VIEWS, _MOST_POINTS = 16, 48, 20_000
-_RADIUS = (
-    30  # scene extents. Farther would be truer, and strain the range of SPZ and the far planes of viewers
-)
+# In scene extents. Farther would be truer, and strain the range of SPZ and the far planes of viewers.
+_RADIUS = 30
 _SHELL_SHARE, _SHELL_COUNTS = 0.05, (1_000, 16_000)  # of the budget, and at least and at most
 # On alpha. A Gaussian stays in front of the sky only if it mends an error in colour of about this much.
 _SKY_PENALTY = 0.1
@@ -114,9 +113,8 @@ class Sky:
         for view in views:
             camera = self._setup.cameras[view]
             pixels, inside = pixels_of(camera, points)
-            x, y = (pixels.where(inside[:, None], 0).long() // cell_size(camera.width, camera.height)).unbind(
-                1
-            )
+            size = cell_size(camera.width, camera.height)
+            x, y = (pixels.where(inside[:, None], 0).long() // size).unbind(dim=1)
             votes += inside * ((self._labels[view][y, x] == SKY).float() - 1 / 3)
         return votes > 0
 
