@@ -5,9 +5,14 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from json import dumps
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from mottle.errors import InputError
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from mottle.scene.georeference import Georeference
 
 
 def command(path: Path, /, *, dynamic: bool = False, json: bool = False) -> None:
@@ -26,7 +31,9 @@ def command(path: Path, /, *, dynamic: bool = False, json: bool = False) -> None
         return
     width = max(11, *map(len, facts))
     for name, value in facts.items():
-        for line in value if name in ("edits", "notes") else [_as_text(value)]:
+        if name == "control_points":
+            value = [_residual_text(each) for each in value]
+        for line in value if name in ("control_points", "edits", "notes") else [_as_text(value)]:
             print(f"{name.replace('_', ' '):<{width}} {line}")
 
 
@@ -52,7 +59,10 @@ def _is_scene(path: Path) -> bool:
 
 
 def _scene_facts(path: Path) -> dict[str, Any]:
+    import numpy as np
+
     from mottle.export.editing.edit_list import EditList
+    from mottle.export.georeferencing import georeference_of
     from mottle.formats.reading import read_scene
     from mottle.scene.playback import most_at_once
     from mottle.scene.sky import without_sky
@@ -61,12 +71,15 @@ def _scene_facts(path: Path) -> dict[str, Any]:
     file, run = locate_scene(path)
     scene = read_scene(file)
     edits = EditList(scene, run=run, folder=file.parent if run else None)
-    gaussians = edits.state.scene().gaussians
+    edited = edits.state.scene()
+    gaussians = edited.gaussians
     facts = {"format": scene.format, "gaussians": len(gaussians), "sh_degree": gaussians.sh_degree}
     facts["origin"] = list(gaussians.origin)
     if len(gaussians):
         centres = (without_sky(gaussians) or gaussians).centres()
         facts |= {"low": centres.amin(dim=0).tolist(), "high": centres.amax(dim=0).tolist()}
+        middle = centres.nanmedian(dim=0).values.numpy() + np.array(gaussians.origin)
+        facts |= _place_facts(georeference_of(edited, run), middle)
     if gaussians.up is not None:
         facts["up"] = list(gaussians.up)
     if gaussians.antialiased:
@@ -86,6 +99,8 @@ def _scene_facts(path: Path) -> dict[str, Any]:
 
 
 def _capture_facts(path: Path, dynamic: bool) -> dict[str, Any]:
+    import numpy as np
+
     from mottle.datasets.reading import read_capture
 
     capture = read_capture(path, dynamic=dynamic)
@@ -100,7 +115,25 @@ def _capture_facts(path: Path, dynamic: bool) -> dict[str, Any]:
     }
     if capture.clip is not None:
         facts |= asdict(capture.clip) | {"cameras": len({view.rig_camera for view in capture.views})}
-    return facts | {"notes": capture.notes}
+    middle = np.median([view.camera.position.numpy() for view in capture.views], axis=0)
+    return facts | _place_facts(capture.georeference, middle) | {"notes": capture.notes}
+
+
+def _place_facts(georeference: "Georeference | None", position: "np.ndarray") -> dict[str, Any]:
+    if georeference is None:
+        return {}
+    from mottle.export.georeferencing import described
+
+    facts: dict[str, Any] = {"georeference": described(georeference, position)}
+    if georeference.residuals:
+        facts["control_points"] = [asdict(each) for each in georeference.residuals]
+    return facts
+
+
+def _residual_text(point: dict[str, Any]) -> str:
+    offsets = [f"{point[axis]:+.3f} m {axis}" for axis in ("east", "north", "up") if point[axis] is not None]
+    marks = f"{point['pixels']:.1f} px in {point['photos']} photos"
+    return f"{point['name']} ({point['role']}): {', '.join(offsets)}; {marks}"
 
 
 def _as_text(value: Any) -> str:

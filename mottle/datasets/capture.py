@@ -10,6 +10,7 @@ from mottle.datasets.lens import Calibration
 from mottle.datasets.pinholes import Aim
 from mottle.errors import InputError
 from mottle.scene.camera import Camera
+from mottle.scene.georeference import Georeference
 from mottle.scene.motion import Clip
 
 
@@ -64,6 +65,7 @@ class Capture:
     depth_range: tuple[float, float] | None = None  # nearest and farthest depth in any view, if recorded
     clip: Clip | None = None  # if the scene moves; every view's camera then has a time
     split_is_final: bool = False  # `test_names` already follow from a holdout, and no other changes them
+    georeference: Georeference | None = None  # where its frame lies on the Earth, if anything says
 
     def frozen(self) -> "Capture":
         """The same views and split, as if nothing moved."""

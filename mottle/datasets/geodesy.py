@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from mottle.errors import InputError
+from mottle.scene.georeference import Georeference, local_axes
+from mottle.scene.similarity import Similarity
 
 Convert = Callable[[np.ndarray], np.ndarray]  # from positions [N, 3] to positions [N, 3]
 
@@ -20,12 +22,16 @@ _FAR_OUT = 50  # a site lies at least this many times its own width from longitu
 
 
 @dataclass(frozen=True, eq=False)
-class Georeference:
+class DeclaredSystem:
     """What a camera file says of where its world lies, and of the system in which its points were likely exported."""
 
     world_from_geocentric: np.ndarray = field(default_factory=lambda: np.eye(4))
     crs: str | None = None  # as WKT
     controls: np.ndarray | None = None  # [N, 2, 3] the same positions in `crs` and geocentric
+
+    @property
+    def georeference(self) -> Georeference:
+        return Georeference(Similarity.from_matrix(self.world_from_geocentric.tolist()).inverse())
 
 
 def geocentric(geodetic: np.ndarray) -> np.ndarray:
@@ -34,17 +40,6 @@ def geocentric(geodetic: np.ndarray) -> np.ndarray:
 
 def geodetic(geocentric: np.ndarray) -> np.ndarray:
     return _converter(_GEOCENTRIC, _GEODETIC)(geocentric)
-
-
-def local_axes(geodetic: np.ndarray) -> np.ndarray:
-    """[..., 3, 3] whose rows are east, north and up at each place, in geocentric axes."""
-    longitude, latitude = np.radians(geodetic[..., 0]), np.radians(geodetic[..., 1])
-    east = np.stack([-np.sin(longitude), np.cos(longitude), np.zeros_like(longitude)], axis=-1)
-    up = np.stack(
-        [np.cos(latitude) * np.cos(longitude), np.cos(latitude) * np.sin(longitude), np.sin(latitude)],
-        axis=-1,
-    )
-    return np.stack([east, np.cross(up, east), up], axis=-2)
 
 
 def local_from_geocentric(origin: np.ndarray) -> np.ndarray:
@@ -86,11 +81,11 @@ def are_degrees(positions: np.ndarray) -> bool | None:
 
 
 def conversions(
-    cloud: np.ndarray, cameras: np.ndarray, known: Georeference | None
+    cloud: np.ndarray, cameras: np.ndarray, known: DeclaredSystem | None
 ) -> Iterator[tuple[str, Convert]]:
     """The systems that `cloud` could be in, the likeliest first, each with its way into that of the `cameras`."""
     if known is None and are_geocentric(cameras):
-        yield from conversions(cloud, cameras, Georeference())
+        yield from conversions(cloud, cameras, DeclaredSystem())
     if known is not None and known.crs and (declared := _declared(known)):
         yield declared[0], _then(declared[1], known.world_from_geocentric)
     systems: dict[str, Convert] = {}
@@ -110,7 +105,7 @@ def conversions(
                 yield f"{name} to {zone}", _chained(convert, _converter(_GEOCENTRIC, code))
 
 
-def _declared(known: Georeference) -> tuple[str, Convert] | None:
+def _declared(known: DeclaredSystem) -> tuple[str, Convert] | None:
     """From the project's own system to geocentric coordinates on the same datum, which needs no grid file."""
     import pyproj
 

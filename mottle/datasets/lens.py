@@ -73,6 +73,24 @@ class Calibration:
             seen &= np.hypot(x - self.width / 2, y - self.height / 2) <= self.circle * self.width
         return x, y, seen
 
+    def ray_through(self, x: float, y: float) -> np.ndarray | None:
+        """[3] the unit ray that lands on a point of the photo, or None if the photo shows nothing there."""
+        if not (0 <= x <= self.width and 0 <= y <= self.height):
+            return None
+        rays = rays_at(np.linspace(0, math.pi, 91)[:, None], np.arange(72) * math.tau / 72).reshape(3, -1)
+        u, v, seen = self.look(rays)
+        ray = rays[:, np.where(seen, np.hypot(u - x, v - y), np.inf).argmin()]
+        for _ in range(20):  # Newton's method, from the nearest of those
+            sideways = np.linalg.svd(ray[None])[2][1:].T * 1e-7
+            pixels = np.array(self.project(ray[:, None] + np.c_[np.zeros(3), sideways]))
+            if not np.isfinite(pixels).all():
+                break
+            if np.abs(miss := (x, y) - pixels[:, 0]).max() < 1e-4:
+                return ray
+            ray = ray + sideways @ np.linalg.lstsq(pixels[:, 1:] - pixels[:, :1], miss, rcond=None)[0]
+            ray /= np.linalg.norm(ray)
+        return None
+
 
 def rays_at(angle: np.ndarray | float, azimuth: np.ndarray | float) -> np.ndarray:
     """[3, ...] unit rays at `angle` from the axis, and `azimuth` from x towards y."""

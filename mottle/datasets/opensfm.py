@@ -10,6 +10,7 @@ import numpy as np
 
 from mottle.datasets.assembly import PosedPhoto, pose_from_axes, views_from_photos
 from mottle.datasets.capture import Capture
+from mottle.datasets.control_points import named_system
 from mottle.datasets.finding import (
     PHOTO_FOLDERS,
     PhotoHeader,
@@ -27,8 +28,11 @@ from mottle.datasets.points import listed_points, points_beside
 from mottle.datasets.projections import Distortion, Dual, Fisheye, Projection
 from mottle.datasets.text_files import beginning, read_text, shown
 from mottle.errors import InputError
+from mottle.scene.georeference import Georeference, map_system
+from mottle.scene.similarity import Similarity
 
 MAIN_FILE, ODM_FOLDER = "reconstruction.json", "opensfm"
+TOPOCENTRIC_FILE = "reconstruction.topocentric.json"
 
 _REMEDY = "Solve the cameras again with OpenSfM or OpenDroneMap."
 _PERSPECTIVE = ("perspective", "brown", "radial", "simple_radial")
@@ -77,7 +81,26 @@ def read_opensfm(path: Path) -> Capture:
     cloud = model.fields.get("points")
     points = listed_points(list(cloud.values()) if isinstance(cloud, dict) else cloud, path, notes)
     points = points if len(points[0]) else points_beside(path.parent, views, notes)
-    return Capture(home, "OpenSfM", views, *points, notes=notes)
+    return Capture(
+        home, "OpenSfM", views, *points, notes=notes, georeference=_georeference(path, home, model)
+    )
+
+
+def _georeference(path: Path, home: Path, model: Entry) -> Georeference | None:
+    """OpenSfM works east, north and up from a reference, which is zero without GPS.
+
+    OpenDroneMap sets that file aside, and puts one in its place that is on the grid of coords.txt, less an offset.
+    """
+    with suppress(InputError, OSError, ValueError, IndexError):
+        if path.name.lower() != TOPOCENTRIC_FILE and child(path.parent, TOPOCENTRIC_FILE).is_file():
+            header, offset = beginning(home / "odm_georeferencing" / "coords.txt").splitlines()[:2]
+            east, north = map(float, offset.split()[:2])
+            map_system(crs := named_system(header))
+            return Georeference(Similarity.from_euler((0, 0, 0), (east, north, 0)), crs)
+        place = [model.part("reference_lla").number(name) for name in ("longitude", "latitude", "altitude")]
+        if any(place[:2]) and abs(place[1]) <= 90:
+            return Georeference.east_north_up(*place)
+    return None
 
 
 def _largest(path: Path, notes: list[str]) -> Entry:

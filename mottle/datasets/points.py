@@ -8,7 +8,7 @@ import numpy as np
 
 from mottle.datasets.capture import View
 from mottle.datasets.finding import files_in
-from mottle.datasets.geodesy import Georeference
+from mottle.datasets.geodesy import DeclaredSystem
 from mottle.datasets.notes import counted, listed
 from mottle.datasets.registration import ENOUGH_POINTS, registered
 from mottle.errors import InputError
@@ -93,7 +93,7 @@ def named_cloud(path: Path, views: list[View], notes: list[str]) -> Points:
 
 
 def points_beside(
-    folder: Path, views: list[View], notes: list[str], place: Georeference | None = None
+    folder: Path, views: list[View], notes: list[str], place: DeclaredSystem | None = None
 ) -> Points:
     """The points of a PLY file that no camera file names, if it is plain which one and the views see it."""
     clouds = {path.stem.lower(): path for path in files_in(folder, ".ply") if not _is_scene(path)}

@@ -17,6 +17,7 @@ from mottle.datasets.finding import (
     child,
     files_in,
 )
+from mottle.datasets.georeferencing import with_georeference
 from mottle.datasets.llff import POSES_FILE, read_llff
 from mottle.datasets.masks import MaskUse, with_masks
 from mottle.datasets.metashape.reader import is_metashape, read_metashape
@@ -76,6 +77,7 @@ def read_capture(
             capture = as_sequence(capture)
         if not keep_copies:
             capture = without_copies(capture)
+        capture = with_georeference(capture)
     except NoPosesError:
         if dynamic:
             check_unsolved(list_source(path.resolve(), out=path.resolve().parent))

@@ -21,6 +21,7 @@ from mottle.datasets.points import MAX_COORDINATE, points_beside
 from mottle.datasets.projections import Distortion
 from mottle.datasets.text_files import beginning, read_text, shown
 from mottle.errors import InputError
+from mottle.scene.georeference import local_axes
 
 REQUIRED = ("name", "x", "y", "alt", "heading", "pitch", "roll", "f")
 OPTIONAL = ("px", "py", "k1", "k2", "k3", "k4", "t1", "t2")
@@ -76,7 +77,9 @@ def read_realityscan(path: Path) -> Capture:
         )
     views = views_from_photos(photos, path, notes)
     points = points_beside(path.parent, views, notes, place)
-    return Capture(path.parent, "RealityScan CSV", views, *points, notes=notes)
+    return Capture(
+        path.parent, "RealityScan CSV", views, *points, notes=notes, georeference=place and place.georeference
+    )
 
 
 def _header(path: Path) -> _Header:
@@ -194,7 +197,7 @@ def _refuse_collapsed_angles(path: Path, rows: list[_Row]) -> None:
 
 def _in_metres(
     degrees: np.ndarray, axes: np.ndarray, notes: list[str]
-) -> tuple[np.ndarray, np.ndarray, geodesy.Georeference]:
+) -> tuple[np.ndarray, np.ndarray, geodesy.DeclaredSystem]:
     """East, north and up from the first camera. Each camera's angles are from its own north and up."""
     local = geodesy.local_from_geocentric(degrees[0])
     notes.append(
@@ -205,8 +208,8 @@ def _in_metres(
         positions = geodesy.transformed(local, geodesy.geocentric(degrees))
     return (
         positions,
-        local[:3, :3] @ geodesy.local_axes(degrees).swapaxes(1, 2) @ axes,
-        geodesy.Georeference(local),
+        local[:3, :3] @ local_axes(degrees).swapaxes(1, 2) @ axes,
+        geodesy.DeclaredSystem(local),
     )
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from mottle.datasets.capture import Capture, View
-from mottle.datasets.geodesy import Georeference, are_degrees, conversions
+from mottle.datasets.geodesy import DeclaredSystem, are_degrees, conversions
 from mottle.errors import InputError
 
 ENOUGH_CAMERAS, ENOUGH_POINTS = 5, 10  # to tell their shape
@@ -40,7 +40,7 @@ def registered(
     views: Sequence[View],
     name: str,
     notes: list[str],
-    known: Georeference | None = None,
+    known: DeclaredSystem | None = None,
 ) -> np.ndarray | None:
     """The points of `name` as they are, or converted to suit the cameras, or None with a note that says why."""
     if not len(positions):

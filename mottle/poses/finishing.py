@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from mottle.datasets.gps import align, local_places
 from mottle.datasets.notes import counted
-from mottle.poses.gps import align, local_places
 from mottle.poses.job import SolveSummary, SourceImage
 from mottle.poses.lenses import LensKind
 from mottle.poses.model import Reconstruction
@@ -58,7 +58,7 @@ def _moved(
 
 def set_on_earth(model: Reconstruction, pictures: list[SourceImage], outcome: SolveSummary) -> Reconstruction:
     placed = [pictures[index] for index in model.placed.nonzero()[:, 0].tolist()]
-    places, origin = local_places(placed)
+    places, origin = local_places([picture.gps for picture in placed])
     if origin is None:
         return model
     fit = align(

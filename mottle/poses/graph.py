@@ -4,10 +4,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from mottle.datasets.gps import local_places
 from mottle.poses.backend import SolverKernels
 from mottle.poses.checking import STRONG, spanning_tree
 from mottle.poses.features import Features, working_size
-from mottle.poses.gps import local_places
 from mottle.poses.job import Job, Report, SourceImage
 from mottle.poses.lenses import Lenses, LensKind
 from mottle.poses.matching import Matches, joined, match_along_lines, match_pairs
@@ -36,7 +36,8 @@ class ViewGraph:
         self.features, self.lenses = features, _stated_lenses(job.pictures, backend.device)
         self.alike = likeness(features.descriptors, features.starts, job.seed)
         matches = self._match(
-            choose_pairs(job.pictures, self.alike, local_places(job.pictures)[0]), "matching"
+            choose_pairs(job.pictures, self.alike, local_places([each.gps for each in job.pictures])[0]),
+            "matching",
         )
 
         self._has_fixed_parts = self._still_share(matches) > 0

@@ -318,6 +318,7 @@ class Trainer:
             gains,
             features=[each.name for each in self._own_features],
             strategy=None if self._own_strategy is None else repr(self._own_strategy),
+            georeference=self.capture.georeference,
         )
 
     def save(self, folder: Path | str) -> Path:

@@ -2,15 +2,14 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
-from mottle.poses.gps import align, local_places
-from mottle.poses.job import SourceImage
+from mottle.datasets.gps import align, local_places
 from tests.poses import room
 
 TURN = Rotation.from_rotvec([0.4, -2.0, 1.1]).as_matrix()
 
 
 def places_of(*fixes):
-    return local_places([SourceImage("", "", 4, 3, "", gps=fix) for fix in fixes])
+    return local_places(fixes)
 
 
 def scrambled(poses):

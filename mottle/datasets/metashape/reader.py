@@ -49,7 +49,7 @@ def read_metashape(path: Path) -> Capture:
     chunk, component, cameras = _largest_part(path, parse(path), notes)
     world_from_chunk = _placement(path, chunk, component)
     matrices = np.stack([world_from_chunk @ _chunk_from_camera(path, camera) for camera in cameras])
-    place = _georeference(chunk, cameras, matrices[:, :3, 3])
+    place = _declared_system(chunk, cameras, matrices[:, :3, 3])
 
     @cache
     def calibration(sensor: Element) -> Calibration:
@@ -71,7 +71,9 @@ def read_metashape(path: Path) -> Capture:
     views = views_from_photos(photos, path, notes)
     notes += _remarks(cameras)
     points = points_beside(path.parent, views, notes, place)
-    return Capture(path.parent, "Metashape XML", views, *points, notes=notes)
+    return Capture(
+        path.parent, "Metashape XML", views, *points, notes=notes, georeference=place and place.georeference
+    )
 
 
 def _largest_part(path: Path, root: Element, notes: list[str]) -> tuple[Element, str | None, list[_Aligned]]:
@@ -140,9 +142,9 @@ def _reference(camera: _Aligned) -> np.ndarray | None:
     return position if np.isfinite(position).all() else None
 
 
-def _georeference(
+def _declared_system(
     chunk: Element, cameras: list[_Aligned], positions: np.ndarray
-) -> geodesy.Georeference | None:
+) -> geodesy.DeclaredSystem | None:
     crs = chunk.findtext("reference", "").strip()
     if crs.upper().startswith("LOCAL_CS") or not geodesy.are_geocentric(positions):
         return None
@@ -154,10 +156,10 @@ def _georeference(
         and not any(map(is_off, camera.master.findall("reference")))
     ]
     is_usable = controls and chunk.find("camera_reference") is None
-    return geodesy.Georeference(crs=crs, controls=np.array(controls) if is_usable else None)
+    return geodesy.DeclaredSystem(crs=crs, controls=np.array(controls) if is_usable else None)
 
 
-def _listing(camera: _Aligned, position: np.ndarray, place: geodesy.Georeference | None) -> ListedPhoto:
+def _listing(camera: _Aligned, position: np.ndarray, place: geodesy.DeclaredSystem | None) -> ListedPhoto:
     if place is None and (reference := _reference(camera)) is not None:
         position = (
             geodesy.geocentric(reference[None])[0] if geodesy.within_degrees(reference[None]) else reference

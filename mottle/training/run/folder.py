@@ -13,6 +13,7 @@ from mottle.files.marks import PREVIEW_FOLDER as PREVIEW_FOLDER
 from mottle.files.marks import RUN_FILE as RUN_FILE
 from mottle.formats.names import SCENE_FILE
 from mottle.scene.camera import Camera
+from mottle.scene.georeference import Georeference
 
 FORMAT_VERSION = 1
 
@@ -38,6 +39,7 @@ class Run:
     # The names of the user's own `Feature` and `Strategy` objects.
     features: list[str] = field(default_factory=list)
     strategy: str | None = None
+    georeference: Georeference | None = None  # of the capture. No scene file gets it unasked
 
     def write(self, folder: Path) -> None:
         with owning(folder):
@@ -57,6 +59,8 @@ class Run:
         }
         if self.settings.get("views"):
             fields["view_rule"] = RULE
+        if self.georeference is not None:
+            fields["georeference"] = self.georeference.to_json()
         own = {"features": self.features, "strategy": self.strategy}
         return fields | {name: value for name, value in own.items() if value}
 
@@ -92,6 +96,7 @@ def read_run(path: Path) -> Run:
                 dict(fields.get("gains", {})),
                 list(fields.get("features", [])),
                 fields.get("strategy"),
+                Georeference.from_json(fields["georeference"]) if "georeference" in fields else None,
             )
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise InputError(

@@ -1,19 +1,19 @@
-"""Sets a solved model on the Earth: metres east, north and up from a reference point."""
+"""Fits cameras to their photos' GPS, in metres east, north and up from a reference point."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import least_squares
-from scipy.spatial.transform import Rotation
 
-from mottle.poses.job import SourceImage
+from mottle.scene.georeference import local_axes, to_geocentric
+
+Fix = tuple[float, float, float | None]  # degrees north, degrees east, metres
 
 MAX_NOISE = 0.25  # of the cameras' spread; beyond it GPS says too little about scale and direction
 WANDER = 25.0  # metres; a receiver at rest spreads less, so such a path is real and twice the noise is borne
 MIN_FIXES = 4  # three fit almost anything, so their error says nothing
 INDEPENDENT_FIXES = 4  # errors last for minutes, so a capture's fixes are worth only so many
 ROLL, PITCH = np.radians([3, 30])  # how far cameras usually are from level, and from looking ahead or down
-_RADIUS, _ECCENTRICITY_SQUARED = 6378137.0, 6.69437999014e-3  # WGS 84
 
 
 @dataclass(frozen=True)
@@ -27,24 +27,19 @@ class Alignment:
     tilt_guessed: bool  # the fixes lie on a line, about which the model could roll
 
 
-def local_places(pictures: list[SourceImage]) -> tuple[np.ndarray, tuple[float, float, float] | None]:
+def local_places(known: Sequence[Fix | None]) -> tuple[np.ndarray, tuple[float, float, float] | None]:
     """[N, 3] east, north and up, or NaN, and their origin: the fix in the middle of them."""
-    places = np.full((len(pictures), 3), np.nan)
-    located = [index for index, picture in enumerate(pictures) if picture.gps]
+    places = np.full((len(known), 3), np.nan)
+    located = [index for index, fix in enumerate(known) if fix]
     if not located:
         return places, None
-    fixes = np.array([pictures[index].gps for index in located], float)
-    known = np.isfinite(fixes[:, 2])
-    fixes[~known, 2] = np.median(fixes[known, 2]) if known.any() else 0
-    north, east = np.radians(fixes[:, :2].T)
-    up = np.column_stack([np.cos(north) * np.cos(east), np.cos(north) * np.sin(east), np.sin(north)])
-    normal = _RADIUS / np.sqrt(1 - _ECCENTRICITY_SQUARED * up[:, 2:] ** 2)
-    earth = up * (normal * [1, 1, 1 - _ECCENTRICITY_SQUARED] + fixes[:, 2:])
+    fixes = np.array([known[index] for index in located], float)
+    has_altitude = np.isfinite(fixes[:, 2])
+    fixes[~has_altitude, 2] = np.median(fixes[has_altitude, 2]) if has_altitude.any() else 0
+    geodetic = fixes[:, [1, 0, 2]]
+    earth = to_geocentric(geodetic)
     middle = np.linalg.norm(earth - np.median(earth, axis=0), axis=1).argmin()
-    eastward = np.array([-np.sin(east[middle]), np.cos(east[middle]), 0])
-    places[located] = (earth - earth[middle]) @ np.column_stack(
-        [eastward, np.cross(up[middle], eastward), up[middle]]
-    )
+    places[located] = (earth - earth[middle]) @ local_axes(geodetic[middle]).T
     return places, tuple(fixes[middle].tolist())
 
 
@@ -93,6 +88,9 @@ def _weighted(
     An altitude that drifts would tilt the model, so the cameras' `axes` [N, 3, 3] have a say too: people keep the
     horizon level, and more loosely look either ahead or down.
     """
+    from scipy.optimize import least_squares  # slow to load, and every capture imports this module
+    from scipy.spatial.transform import Rotation
+
     rights, means = axes[:, :, 0], -axes[:, :, 1:].mean(axis=0).T
     upward = means[(means @ rotation[2]).argmax()]
     roll = max(ROLL, np.linalg.svd(rights, compute_uv=False)[2] / np.sqrt(len(rights)))
