@@ -1,15 +1,33 @@
-"""Weighted k-means, for palettes of many thousand entries."""
+"""Weighted k-means, for palettes of many thousand entries.
+
+Many centres are shared among regions, and a point is compared with those of its own region only. A GPU ends with
+iterations in which every point is compared with every centre.
+"""
 
 import math
+from itertools import accumulate, pairwise
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from mottle.formats.nearest import Span, nearest
+
 ITERATIONS = 8
-# The most centres that each point is compared with. A GPU can afford a whole palette.
-CPU_WIDTH = 2048
-# Distances held at once: what fits a CPU's cache, and 512 MB on a GPU.
-CPU_BATCH, GPU_BATCH = 1 << 20, 1 << 27
+WHOLE_ITERATIONS = {"cpu": 0, "cuda": 2}
+WIDTH = 2048  # the most centres that need no regions
+_SAMPLES_PER_REGION = 256
+
+
+class _Points(NamedTuple):
+    values: Tensor  # [N, D]
+    weights: Tensor  # [N]
+
+    def only(self, rows: Tensor) -> "_Points":
+        return _Points(self.values.index_select(0, rows), self.weights.index_select(0, rows))
+
+    def errors(self, centers: Tensor, labels: Tensor) -> Tensor:
+        return self.weights * centers.index_select(0, labels).sub_(self.values).square_().sum(dim=1)
 
 
 def kmeans(points: Tensor, weights: Tensor, count: int) -> tuple[Tensor, Tensor]:
@@ -17,48 +35,60 @@ def kmeans(points: Tensor, weights: Tensor, count: int) -> tuple[Tensor, Tensor]
 
     They lower the sum of squared distances times `weights` [N], which must be positive.
     """
+    # The first centres are drawn from the heavy points, without replacement, by an exponential race.
     generator = torch.Generator(points.device).manual_seed(0)
-    if points.device.type != "cpu" or count <= CPU_WIDTH:
-        return _lloyd(points, weights, count, generator)
-
-    # Split the points into regions, and share the centres among those by how much error each holds.
-    centers, regions = _lloyd(points, weights, math.ceil(4 * count / CPU_WIDTH), generator)
-    errors = (weights * (points - centers[regions]).square().sum(dim=1)).sqrt()
-    shares = errors.new_zeros(len(centers)).index_add_(0, regions, errors).double()
-    counts = 1 + ((count - len(centers)) * shares / shares.sum().clamp_min(1e-30)).long()
-    parts: list[Tensor] = []
-    labels = torch.empty_like(regions)
-    for region, its_count in enumerate(counts.tolist()):
-        rows = (regions == region).nonzero()[:, 0]
-        part, its_labels = _lloyd(points[rows], weights[rows], its_count, generator)
-        labels[rows] = its_labels + sum(map(len, parts))
-        parts.append(part)
-    return torch.cat(parts), labels
+    order = (torch.empty_like(weights).exponential_(generator=generator) / weights).argsort()
+    given, count = _Points(points, weights), min(count, len(points))
+    spans = [Span(0, len(points), 0, count)]
+    if count > WIDTH:
+        order, spans = _in_regions(given, order, count)
+    ordered = given.only(order)
+    first = torch.cat([ordered.values[each.first :][: each.end_center - each.first_center] for each in spans])
+    centers, labels = _lloyd(ordered, first, spans, ITERATIONS)
+    if len(spans) > 1 and (iterations := WHOLE_ITERATIONS.get(points.device.type)):
+        centers, labels = _lloyd(ordered, centers, [Span(0, len(points), 0, len(centers))], iterations)
+    used = labels.bincount(minlength=len(centers)) > 0
+    return centers[used], torch.empty_like(labels).index_copy_(0, order, (used.cumsum(dim=0) - 1)[labels])
 
 
-def _lloyd(points: Tensor, weights: Tensor, count: int, generator: torch.Generator) -> tuple[Tensor, Tensor]:
-    # Draw the first centres from the heavy points, without replacement, by an exponential race.
-    times = torch.empty_like(weights).exponential_(generator=generator) / weights
-    centers = points[times.topk(min(count, len(points)), largest=False).indices]
-    weighted = points * weights[:, None]
-    for iteration in range(ITERATIONS):
-        labels = nearest(points, centers)
-        totals = weights.new_zeros(len(centers)).index_add_(0, labels, weights)
-        used = totals > 0
-        centers = torch.zeros_like(centers).index_add_(0, labels, weighted) / totals.where(used, 1)[:, None]
-        if iteration < ITERATIONS - 1:  # move the idle centres to the points that are served worst
-            errors = weights * (points - centers[labels]).square().sum(dim=1)
-            worst = errors.topk(len(centers)).indices
-            centers = centers.where(used[:, None], points[worst[(~used).cumsum(dim=0) - 1]])
-    return centers[used], (used.cumsum(dim=0) - 1)[labels]
+def _in_regions(points: _Points, order: Tensor, count: int) -> tuple[Tensor, list[Span]]:
+    """`order` grouped by region, and each region's share of `count` centres, which follows the error that it holds."""
+    regions = math.ceil(4 * count / WIDTH)
+    sample = points.values[order[: _SAMPLES_PER_REGION * regions]]  # drawn by weight, so they now weigh alike
+    centers, _ = _lloyd(
+        _Points(sample, torch.ones_like(sample[:, 0])),
+        sample[:regions],
+        [Span(0, len(sample), 0, regions)],
+        ITERATIONS,
+    )
+    labels = nearest(points.values, centers, [Span(0, len(order), 0, regions)])
+    shares = labels.bincount(points.errors(centers, labels).sqrt().double(), regions).cpu()
+    sizes = labels.bincount(minlength=regions).cpu()
+    counts = (1 + (count - regions) * shares / shares.sum().clamp_min(1e-30)).long().minimum(sizes)
+    bounds = (pairwise(accumulate(each[sizes > 0].tolist(), initial=0)) for each in (sizes, counts))
+    spans = [Span(*rows, *its_centers) for rows, its_centers in zip(*bounds, strict=True)]
+    return order[labels[order].argsort(stable=True)], spans
 
 
-def nearest(points: Tensor, centers: Tensor) -> Tensor:
-    """[N] the centre nearest to each point."""
-    # |p - c|^2 = |p|^2 - 2 (p . c - |c|^2 / 2), and the bracket is one product if p gains a 1.
-    right = torch.cat([centers, -centers.square().sum(dim=1, keepdim=True) / 2], dim=1).T.contiguous()
-    left = torch.nn.functional.pad(points, (0, 1), value=1)
-    if points.device.type == "cpu":  # NumPy's argmax uses vector instructions, and torch's does not
-        batches = left.split(max(1, CPU_BATCH // len(centers)))
-        return torch.cat([torch.from_numpy((batch @ right).numpy().argmax(axis=1)) for batch in batches])
-    return torch.cat([(batch @ right).argmax(dim=1) for batch in left.split(GPU_BATCH // len(centers))])
+def _lloyd(points: _Points, centers: Tensor, spans: list[Span], iterations: int) -> tuple[Tensor, Tensor]:
+    weighted = points.values * points.weights[:, None]
+    for iteration in range(iterations):
+        labels = nearest(points.values, centers, spans)
+        totals = weighted.new_zeros(len(centers)).index_add_(0, labels, points.weights)[:, None]
+        sums = torch.zeros_like(centers).index_add_(0, labels, weighted)
+        centers = (sums / totals).where(totals > 0, centers)
+        if iteration < iterations - 1 and len(idle := (totals[:, 0] == 0).nonzero()[:, 0]):
+            centers[idle] = points.values[_worst_served(points.errors(centers, labels), idle, spans)]
+    return centers, labels
+
+
+def _worst_served(errors: Tensor, idle: Tensor, spans: list[Span]) -> Tensor:
+    """For each of the `idle` centres, another one of the points of its span that have the largest `errors`."""
+    firsts, ends, first_centers, _ = torch.tensor(spans, device=idle.device).T.contiguous()
+    homes = torch.bucketize(idle, first_centers, right=True) - 1
+    ranks = torch.arange(len(idle), device=idle.device) - torch.bucketize(first_centers, idle)[homes]
+    # The bits of a positive float rise with it.
+    keys = (torch.repeat_interleave(ends - firsts, output_size=len(errors)) << 32) - errors.float().view(
+        torch.int32
+    )
+    return keys.argsort()[firsts[homes] + ranks]

@@ -54,8 +54,9 @@ def write(path: Path, scene: SceneFile, quality: Quality = "normal") -> list[str
 def _encode_webp(pixels: Tensor) -> bytes:
     stream = io.BytesIO()
     # Without `exact`, the encoder changes the colour of transparent pixels.
+    # Method 4 takes six times as long, for 0.1% of the bytes.
     Image.fromarray(pixels.cpu().numpy()).save(
-        stream, "WEBP", lossless=True, exact=True, quality=75, method=4
+        stream, "WEBP", lossless=True, exact=True, quality=75, method=1
     )
     return stream.getvalue()
 

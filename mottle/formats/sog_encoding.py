@@ -31,6 +31,7 @@ THINNEST = 6.0  # log of a Gaussian's longest axis over its shortest; any thinne
 WEIGHT_POWER = 0.25
 # What a step in colour or scale counts for in the sort, beside one in a position's high byte.
 LOOK_WEIGHT = 0.05
+_FRAME_SAMPLE = 4096  # Gaussians that say roughly where the subject is
 LARGEST_VALUE = 1e4  # of a colour coefficient or a log scale, so that squares stay finite
 
 
@@ -150,7 +151,7 @@ def _codebook(values: Tensor, step: float) -> tuple[list[float], Tensor]:
 
 def _palette(gaussians: Gaussians, steps: Steps) -> tuple[dict[str, Any], Tensor, Tensor]:
     """The fields of meta.json, the palette's image, and each Gaussian's entry."""
-    coverage = logsigmoid(gaussians.opacity_logits) + log_solid_angles(gaussians)
+    coverage = logsigmoid(gaussians.opacity_logits) + log_solid_angles(gaussians, _FRAME_SAMPLE)
     weights = ((coverage - coverage.median()).nan_to_num().clamp(-10, 10) * WEIGHT_POWER).exp()
     size = min(MAX_PALETTE, len(gaussians) // steps.gaussians_per_entry + PALETTE_COLUMNS)
     centers, labels = kmeans(

@@ -43,9 +43,12 @@ def _with_coarser_sky(gaussians: Gaussians, sky: Tensor, count: int) -> Gaussian
     return grown[(~sky).index_fill_(0, chosen, True)]
 
 
-def log_solid_angles(gaussians: Gaussians) -> Tensor:
-    """[N] how large each Gaussian looks from the edge of the subject, up to a constant."""
-    frame = estimate_frame(gaussians)
+def log_solid_angles(gaussians: Gaussians, sample: int | None = None) -> Tensor:
+    """[N] how large each Gaussian looks from the edge of the subject, up to a constant.
+
+    Finding the subject from at most `sample` Gaussians is quicker.
+    """
+    frame = estimate_frame(gaussians[:: len(gaussians) // sample + 1] if sample else gaussians)
     center = (frame.center - frame.center.new_tensor(gaussians.origin)).to(gaussians.means)
     distances2 = (gaussians.means - center).square().sum(dim=1) + frame.radius**2
     log_areas = gaussians.log_scales.sum(dim=1) - gaussians.log_scales.amin(dim=1)

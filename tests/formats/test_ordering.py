@@ -1,5 +1,6 @@
 """The k-d order, the grid sort, k-means and pruning."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
@@ -7,11 +8,14 @@ import torch
 
 from mottle import render
 from mottle.formats import kmeans as kmeans_module
+from mottle.formats import plas
 from mottle.formats.kmeans import kmeans
+from mottle.formats.nearest import Span, nearest
 from mottle.formats.ordering import spatial_order
 from mottle.formats.plas import sort_grid
 from mottle.scene.visibility import keep_most_visible
 from tests.compression.comparing import psnr
+from tests.engines import ENGINES, engine_named
 from tests.scenes import random_gaussians, skewed_camera
 
 DEVICES = [
@@ -47,6 +51,44 @@ def test_a_shuffled_ramp_is_sorted_back(device):
     assert roughness(cells[order].view(ramp.shape)) < 1.5 * roughness(ramp)
 
 
+@pytest.mark.parametrize("radius", [1, 3, 40])
+def test_the_compiled_steps_of_the_sort_are_those_of_pytorch(radius, monkeypatch):
+    monkeypatch.setattr(plas, "_BAND", 64)
+    grid = torch.randn(23, 30, 9, generator=seeded())
+    groups = plas._random_groups(23, 30, 2 * radius + 2, seeded())
+    with ThreadPoolExecutor(2) as pool:
+        plain, compiled = plas._Board(grid.clone()), plas._CompiledBoard(grid.clone(), pool)
+        for board in (plain, compiled):
+            board.blur(radius)
+        torch.testing.assert_close(compiled._target, plain._target)
+        for board in (plain, compiled):
+            board._target = torch.randn(grid.shape, generator=seeded()).flip(0)  # without ties
+            board.trade(groups)
+            assert torch.equal(board._cells, grid.flatten(0, 1)[board.order])
+    assert torch.equal(compiled.order, plain.order)
+    assert (plain.order != torch.arange(23 * 30)).sum() > groups.numel() / 2
+
+
+@pytest.mark.parametrize("engine_name", ENGINES)
+@pytest.mark.parametrize("dimensions", [9, 24, 45])
+def test_each_point_gets_the_nearest_centre_of_its_span(engine_name, dimensions):
+    engine, generator = engine_named(engine_name), seeded()
+    points, centers = (torch.randn(count, dimensions, generator=generator) for count in (600, 200))
+    spans = [Span(0, 1, 0, 3), Span(1, 257, 3, 4), Span(257, 600, 4, 200)]
+    labels = nearest(points.to(engine.device), centers.to(engine.device), spans, engine.launcher).cpu()
+    for first, end, low, high in spans:
+        distances = torch.cdist(points[first:end].double(), centers[low:high].double())
+        assert torch.equal(labels[first:end], low + distances.argmin(dim=1))
+
+
+@pytest.mark.parametrize("width", [16, 2048])
+def test_centres_that_begin_on_equal_points_move_to_the_others(width, monkeypatch):
+    monkeypatch.setattr(kmeans_module, "WIDTH", width)
+    points = torch.cat([torch.zeros(2000, 3), torch.randn(60, 3, generator=seeded())])
+    centers, labels = kmeans(points, torch.ones(2060), 100)
+    assert (points - centers[labels]).square().sum() < 0.02 * points.square().sum()
+
+
 @pytest.mark.parametrize("shape", [(1, 4), (2, 2), (3, 8), (7, 3)])
 def test_tiny_grids_are_permuted(shape):
     order = sort_grid(torch.rand(*shape, 3, generator=seeded()))
@@ -56,7 +98,7 @@ def test_tiny_grids_are_permuted(shape):
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("width", [16, 2048])
 def test_kmeans_finds_separate_clusters(device, width, monkeypatch):
-    monkeypatch.setattr(kmeans_module, "CPU_WIDTH", width)
+    monkeypatch.setattr(kmeans_module, "WIDTH", width)
     generator = seeded()
     noise = 0.01 * torch.randn(2000, 9, generator=generator)
     points = (torch.randn(20, 9, generator=generator).repeat(100, 1) + noise).to(device)

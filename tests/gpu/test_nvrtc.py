@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 import mottle
+from mottle.formats.nearest import nearest_kernel
 from mottle.gpu.compiler import compiled
 from mottle.poses.cuda import backend as poses
 from mottle.rasterizer.additive import cuda as additive
@@ -24,6 +25,7 @@ SOURCES = [
     poses.MATCHING,
     poses.PRODUCTS,
     bin.SOURCE,
+    nearest_kernel(45).source,
     blend_statistics.statistics_kernel().source,
     loss.loss_kernel(False).source,
     loss.loss_kernel(True).source,
