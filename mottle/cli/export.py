@@ -1,6 +1,7 @@
 """`mottle export`"""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -33,6 +34,8 @@ def command(
     sh_degree: Literal[0, 1, 2, 3] | None = None,
     keep_neural: bool = False,
     bake_steps: int | None = None,
+    lod_steps: int | None = None,
+    level: int | None = None,
     upright: bool = False,
     no_upright: bool = False,
     up: Triple = None,
@@ -54,7 +57,7 @@ def command(
 
     Args:
         scene: A run folder or a scene file.
-        out: Ends in .ply, .compressed.ply, .splat, .spz, .sog, .glb or .html.
+        out: Ends in .ply, .compressed.ply, .splat, .spz, .sog, .glb, .html, /lod-meta.json or /tileset.json.
         time: Write a moving scene as it stands at this time, from 0 (first frame) to 1 (last).
         sequence: Write a numbered file for each frame of a moving scene: OUT_0000.ply and so on.
         frames: Write a sequence of so many files, evenly spaced in time.
@@ -65,6 +68,8 @@ def command(
         sh_degree: Drop the view-dependent colour above this degree.
         keep_neural: Keep a neural scene's decoder, in a PLY. Otherwise it is baked into harmonics.
         bake_steps: Steps of that baking; by default 3,000 on a GPU and 1,000 on a CPU.
+        lod_steps: Training steps for each level of detail; by default 200.
+        level: The level to read of a Streamed SOG.
         upright: Level the scene and centre it. The default, but for plain PLY, --rotate or --translate.
         no_upright: Keep the frame of SCENE.
         up: The direction that is up in SCENE, such as 0 0 1. By default the file or a run's cameras tell; else -Y.
@@ -80,7 +85,7 @@ def command(
         no_edits: Leave out the edits of a run.
         keep_location: Keep a geo-referenced scene's place in the file. A plain PLY of Gaussians always has it.
         overwrite: Replace files that exist.
-        device: Where to compute: auto, cpu, cuda or cuda:N. A GPU matters for SOG and for pages.
+        device: Where to compute: auto, cpu, cuda or cuda:N. A GPU matters for SOG, levels and pages.
     """
     from mottle.cli.devices import choose_device
     from mottle.export.editing.operations import RemoveFloaters
@@ -93,12 +98,14 @@ def command(
         require_room_for_a_decoder,
         summary_of,
     )
+    from mottle.export.georeferencing import georeference_of
+    from mottle.export.levels.folders import LevelOptions, check_folder, has_levels
     from mottle.export.preparing import Edits
     from mottle.scene.similarity import Similarity
 
     if other := _OTHER_COMMANDS.get(out.suffix.lower()):
         raise InputError(f"{out} is not a scene file. Write it with: mottle {other} {scene} --out {out}")
-    if export_suffix(out) != ".html" and offline:
+    if (has_levels(out) or export_suffix(out) != ".html") and offline:
         raise InputError(f"--offline is for pages, and {out} is none. End the name with .html.")
     if keep_neural:
         require_room_for_a_decoder(out)
@@ -107,6 +114,11 @@ def command(
     sequence = sequence or frames is not None or span is not None
     if sequence and time is not None:
         raise InputError("--time gives one file. Leave it out for a sequence.")
+    require_at_least("lod_steps", lod_steps, 0)
+    if lod_steps is not None and not has_levels(out):
+        raise InputError(f"--lod-steps is for levels of detail, and {out} has none. Write DIR/lod-meta.json.")
+    if sequence and has_levels(out):
+        raise InputError(f"{out} holds one instant. Choose it with --time.")
     if no_upright and (upright or up):
         raise InputError("--no-upright contradicts --upright and --up. Give only one of them.")
     move = None
@@ -130,8 +142,10 @@ def command(
 
     if not sequence:  # whose files depend on the scene
         check([out])
+    if has_levels(out):
+        check_folder(out, overwrite=overwrite)
     chosen = choose_device(device)
-    listed, run = open_edits(scene, no_edits=no_edits, spz_axes=input_axes, device=chosen)
+    listed, run = open_edits(scene, no_edits=no_edits, spz_axes=input_axes, level=level, device=chosen)
     losses: list[str] = []
     if remove_floaters and run and listed.state.trained.gaussians.motion is None:  # by the run's photos
         source, edits = applied(listed, RemoveFloaters()), replace(edits, remove_floaters=False)
@@ -156,6 +170,12 @@ def command(
             run=run, steps=bake_steps, watch=lambda fit, steps: with_bar(fit, 0, steps) if steps else fit
         )
         losses += baking
+    if has_levels(out):
+        held_out = {at for at, name in enumerate(run.cameras) if name in run.held_out} if run else set()
+        place, watch = georeference_of(source, run), partial(tracked, label="Making levels")
+        options = LevelOptions(lod_steps, sog_quality, color, place, held_out, overwrite, watch)
+        print(export.write_levels(out, options, time), *losses, sep="\n  ")
+        return
     if window is None or not sequence:
         print(export.write(out, time), *losses, sep="\n  ")
         return

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 
 def open_scene(
-    path: Path, *, spz_axes: Literal["rub", "rdf"] | None = None
+    path: Path, *, spz_axes: Literal["rub", "rdf"] | None = None, level: int | None = None
 ) -> tuple["SceneFile", "Run | None"]:
     """Read a run folder or a scene file, and say on standard error what was assumed or left out.
 
@@ -39,7 +39,7 @@ def open_scene(
 
     file, run = locate_scene(path)
     try:
-        scene = read_scene(file, spz_axes=spz_axes)
+        scene = read_scene(file, spz_axes=spz_axes, level=level)
     except InputError as error:
         if (file.is_dir() or file.suffix.lower() in VIDEO_SUFFIXES) and not holds_scene(file):
             raise InputError(f"{error} If it is a capture, first: mottle train {path} --out RUN") from error
@@ -56,13 +56,14 @@ def open_edits(
     *,
     no_edits: bool = False,
     spz_axes: Literal["rub", "rdf"] | None = None,
+    level: int | None = None,
     data: Path | None = None,
     device: "torch.device | None" = None,
 ) -> tuple["EditList", "Run | None"]:
     """As `open_scene`, with a run's edits. A scene file, or `no_edits`, gets an empty list that is never saved."""
     from mottle.export.editing.edit_list import EditList
 
-    scene, run = open_scene(path, spz_axes=spz_axes)
+    scene, run = open_scene(path, spz_axes=spz_axes, level=level)
     folder = None if run is None or no_edits else path if path.is_dir() else path.parent
     capture = None if data is None else partial(capture_as_trained, scene.gaussians, run, data, None)
     edits = EditList(scene, run=run, folder=folder, capture=capture, device=device)

@@ -42,6 +42,7 @@ def command(
     from mottle.cli.devices import choose_device
     from mottle.cli.scenes import capture_for, open_edits
     from mottle.export.editing.edit_list import EditList
+    from mottle.export.georeferencing import georeference_of
     from mottle.export.restoring import restore_location
     from mottle.scene.backgrounds import BACKGROUNDS
     from mottle.viewer.server import Viewer
@@ -49,9 +50,11 @@ def command(
     target = choose_device(device)
     edits, run = open_edits(scene, no_edits=no_edits, data=data, device=target)
     file, views = edits.state.trained, _views_of(run) if run and data is None else []
+    georeference = None
     if data is not None:
         capture = capture_for(file.gaussians, data, run)
         file, views = restore_location(file, capture), capture.views
+        georeference = georeference_of(file, run, capture)
         # The file keeps its frame, so that its numbers are those of the other commands.
         moved = file.cameras_in_file_frame(view.camera for view in views)
         views = [replace(view, camera=camera) for view, camera in zip(views, moved, strict=True)]
@@ -73,6 +76,7 @@ def command(
             max_size=max((max(camera.width, camera.height) for camera in cameras), default=None),
             run=run,
             up=up,
+            georeference=georeference,
             device=target,
         ) as viewer,
         suppress(KeyboardInterrupt),

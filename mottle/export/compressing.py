@@ -20,12 +20,11 @@ from mottle.export.exporting import (
     export_suffix,
     needing_memory,
     size_in_words,
-    with_unit_rotations,
     without_attributes,
 )
 from mottle.export.location import KEPT, Shareable, Site
 from mottle.export.pages import page_size, settings_for_a_page
-from mottle.export.preparing import Edits, placement
+from mottle.export.preparing import Edits, placement, with_unit_rotations
 from mottle.export.restoring import restore_location
 from mottle.export.task import Task, Watcher, check_size
 from mottle.files import check_output, write_bytes

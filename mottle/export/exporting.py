@@ -13,19 +13,20 @@ import torch
 from mottle.errors import DeviceError, InputError
 from mottle.export.baking import bake_harmonics
 from mottle.export.frames import prepare_frames
+from mottle.export.georeferencing import georeference_of
+from mottle.export.levels.folders import INDEX_FILES, LevelOptions, has_levels, write_folder
 from mottle.export.location import KEPT, Site
 from mottle.export.pages import write_page
-from mottle.export.preparing import Edits, Prepared, prepare
+from mottle.export.preparing import Edits, Prepared, prepare, with_unit_rotations
 from mottle.files import check_output
 from mottle.formats import native, page, sog, splat, spz
-from mottle.formats.ply.vertices import OPAQUE_LOGIT
 from mottle.formats.scene_file import SceneFile
 from mottle.formats.table import Format, formats
 from mottle.gpu import memory
-from mottle.rasterizer.conventions import MIN_QUATERNION_NORM2
 from mottle.scene.camera import Camera
 from mottle.scene.edits import transform_camera
 from mottle.scene.gaussians import MIP_FILTER_VARIANCE, Gaussians
+from mottle.scene.georeference import Georeference
 from mottle.scene.harmonics import MAX_DEGREE
 from mottle.scene.motion import check_time
 from mottle.scene.similarity import Similarity
@@ -95,11 +96,31 @@ class Export:
             return report
         [report] = self.write_frames([path], [0.0 if time is None else check_time(time)])
         if time is None:
-            report.dropped.append(
-                f"This format has no motion, so it holds the first of {gaussians.clip.frames:,} frames. "
-                "`mottle export` takes --time T for another, and --sequence for a file of each."
-            )
+            report.dropped.append(self._first_frame_note())
         return report
+
+    def write_levels(self, path: Path, options: LevelOptions, time: float | None = None) -> ExportReport:
+        """To the folder whose index is `path`, which `has_levels`."""
+        with needing_memory("make the levels of detail", self.device):
+            size, count, notes, recorded = write_folder(
+                path,
+                self.scene,
+                self.cameras,
+                self.edits,
+                options,
+                time=0.0 if time is None else check_time(time),
+                keep_location=self.keep_location,
+                device=self.device,
+            )
+        notes += without_attributes(self.scene)[1]
+        notes += [self._first_frame_note()] * (time is None and self.scene.gaussians.motion is not None)
+        return ExportReport(path, size, count, notes, recorded)
+
+    def _first_frame_note(self) -> str:
+        return (
+            f"This format has no motion, so it holds the first of {self.scene.gaussians.clip.frames:,} frames. "
+            "`mottle export` takes --time T for another, and --sequence for a file of each."
+        )
 
     def write_frames(self, paths: Sequence[Path], times: Sequence[float]) -> Iterator[ExportReport]:
         def frames(device: torch.device, first: int) -> Iterator[Prepared]:
@@ -175,9 +196,13 @@ def export_scene(
     time: float | None = None,
     keep_neural: bool | None = None,
     keep_location: bool = False,
+    lod_steps: int | None = None,
+    georeference: Georeference | None = None,
     device: torch.device | str | None = None,
 ) -> ExportReport:
     """Write `gaussians` in the format that the suffix of `path` names.
+
+    The names lod-meta.json and tileset.json ask for Streamed SOG and 3D Tiles, which fill the folder around them.
 
     Args:
         cameras: The capture's, in the frame of `gaussians`. They show the subject and which way is up.
@@ -192,6 +217,8 @@ def export_scene(
         keep_neural: Write a neural scene's decoder, which only a plain PLY holds and only Mottle reads.
             Otherwise it is baked into harmonics. By default a plain PLY keeps it, unless `edits` set an SH degree.
         keep_location: Keep a geo-referenced scene's place in a format other than plain PLY, which always has it.
+        lod_steps: Steps for which each coarse level of detail is trained.
+        georeference: Where 3D Tiles go on the Earth, such as a capture's. By default geocentric coordinates tell.
         device: Where to compute; by default where the Gaussians are.
     """
     path = check_output(path)
@@ -202,17 +229,23 @@ def export_scene(
         scene, form, cameras, edits or Edits(), torch.device(device or gaussians.device), keep_location
     )
     if keep_neural is None:
-        keep_neural = export_suffix(path) == ".ply" and export.edits.sh_degree is None
+        keep_neural = not form.for_sharing and export.edits.sh_degree is None
     elif keep_neural:
         require_room_for_a_decoder(path)
     export, losses = (export, []) if keep_neural else export.baked()
-    report = export.write(path, time)
+    if has_levels(path):
+        options = LevelOptions(
+            lod_steps, sog_quality, background, georeference or georeference_of(scene, None)
+        )
+        report = export.write_levels(path, options, time)
+    else:
+        report = export.write(path, time)
     report.dropped[:0] = losses
     return report
 
 
 def require_room_for_a_decoder(path: Path) -> None:
-    if export_suffix(path) != ".ply":
+    if has_levels(path) or export_suffix(path) != ".ply":
         raise InputError(
             f"{path} cannot hold a neural appearance. Write a plain .ply, or leave out --keep-neural."
         )
@@ -225,6 +258,8 @@ def format_of(
     spz_version: int = 3,
     spz_axes: spz.Axes = "rub",
 ) -> Format:
+    if has_levels(path):
+        return Format(None)
     suffix = export_suffix(path)
     form = formats(sog_quality, spz_version, spz_axes)[suffix]
     return replace(form, write=partial(write_page, background=background)) if suffix == page.SUFFIX else form
@@ -286,6 +321,10 @@ def export_suffix(path: Path) -> str:
     matches = [suffix for suffix in EXPORT_SUFFIXES if path.name.lower().endswith(suffix)]
     if path.suffix.lower() == native.SUFFIX:
         raise InputError(f"{path} is not a format that is exported. Write it with `mottle compress`.")
+    if has_levels(path):
+        raise InputError(f"{path} is a folder of many files, which only `mottle export` writes.")
+    if path.suffix.lower() == ".json":
+        raise InputError(f"{path} names no format. For levels of detail, name it {' or '.join(INDEX_FILES)}.")
     if not matches:
         raise InputError(f"{path} names no format. End the name with one of {', '.join(EXPORT_SUFFIXES)}.")
     return max(matches, key=len)
@@ -298,20 +337,3 @@ def without_attributes(scene: SceneFile) -> tuple[SceneFile, list[str]]:
     names = ", ".join(repr(name) for name in scene.gaussians.attributes if name != SKY)  # which no user added
     bare = replace(scene, gaussians=replace(scene.gaussians, attributes={}))
     return bare, [f"Dropped the attributes {names}, which only a plain PLY holds."] * bool(names)
-
-
-def with_unit_rotations(gaussians: Gaussians) -> Gaussians:
-    """Compact formats cannot hold a zero quaternion. Such a Gaussian is not drawn, so it becomes clear."""
-    lengths2 = gaussians.rotations.double().square().sum(dim=1, keepdim=True)
-    drawn = lengths2 > MIN_QUATERNION_NORM2
-    unit = (gaussians.rotations / lengths2.sqrt()).float()
-    motion = None
-    if gaussians.motion is not None:  # what is added to a rotation over time shrinks with it
-        moves, lengths = gaussians.moves, lengths2.sqrt().where(drawn, 1)
-        motion = moves._replace(turning=moves.turning / lengths[:, None].to(moves.turning)).joined()
-    return replace(
-        gaussians,
-        motion=motion,
-        rotations=torch.where(drawn, unit, unit.new_tensor([1, 0, 0, 0])),
-        opacity_logits=gaussians.opacity_logits.where(drawn[:, 0], -OPAQUE_LOGIT),
-    )

@@ -18,7 +18,7 @@ from mottle.scene.camera import Camera
 from mottle.scene.earth import east_north_up, is_geocentric
 from mottle.scene.edits import transform
 from mottle.scene.framing import UP, estimate_frame
-from mottle.scene.gaussians import FAR_FROM_ZERO, Gaussians
+from mottle.scene.gaussians import FAR_FROM_ZERO
 from mottle.scene.levelling import Z_UP, within
 from mottle.scene.rotations import matrix_from_quaternion, quaternion_from_matrix
 from mottle.scene.similarity import Similarity, as_float64
@@ -117,10 +117,9 @@ class Site:
 
         up = estimate_frame(scene.gaussians).up
         known = scene.gaussians.up is not None or not torch.equal(up, as_float64(UP))
-        kept = self._without_rows_at_zero(scene) if self._is_in_record(scene) else scene.gaussians
-        notes = [LEFT_OUT]
-        if strays := len(scene.gaussians) - len(kept):
-            notes.append(f"Dropped {strays:,} stray Gaussians at the zero of the capture's coordinates.")
+        kept, notes = scene.gaussians, [LEFT_OUT]
+        if self._is_in_record(scene) and (strays := self.rows_at_zero(scene)).any():
+            kept, notes = kept[~strays], [*notes, strays_note(int(strays.sum()))]
         gaussians = transform(kept, move)
         if known:  # rounded for the same reason as the rotation
             gaussians = replace(gaussians, up=tuple((move.rotation @ up).round(decimals=3).tolist()))
@@ -133,14 +132,13 @@ class Site:
         )
         return Shareable(shared, move, local if self._is_in_record(scene) else None, tuple(notes))
 
-    def _without_rows_at_zero(self, scene: SceneFile) -> Gaussians:
-        """Point clouds often hold failed points there, and the way from the scene to those is its location."""
+    def rows_at_zero(self, scene: SceneFile) -> Tensor:
+        """[N] Point clouds often hold failed points there, and the way from the scene to those is its location."""
         gaussians, file_from_capture = scene.gaussians, scene.file_from_capture or Similarity()
         zero = (file_from_capture.translation - as_float64(gaussians.origin)).to(gaussians.means)
-        stray = (gaussians.means - zero).norm(dim=1) < 1e-3 * float(
+        return (gaussians.means - zero).norm(dim=1) < 1e-3 * float(
             self.center.norm()
         ) * file_from_capture.scale
-        return gaussians[~stray] if stray.any() else gaussians
 
     def _is_in_record(self, scene: SceneFile) -> bool:
         return scene.withheld_location is None and is_located(self.center, self.radius)
@@ -148,6 +146,10 @@ class Site:
     def _is_in_coordinates(self, scene: SceneFile) -> bool:
         file_from_capture = scene.file_from_capture or Similarity()
         return is_located(file_from_capture(self.center), self.radius * file_from_capture.scale)
+
+
+def strays_note(count: int) -> str:
+    return f"Dropped {count:,} stray Gaussians at the zero of the capture's coordinates."
 
 
 def mean_position(cameras: Sequence[Camera]) -> Tensor:

@@ -32,6 +32,7 @@ def write_page(
     total, shown = len(scene.gaussians), keep_most_visible(scene.gaussians, BROWSER_LIMIT)
     notes = [f"The page shows the {len(shown):,} most visible of {total:,} Gaussians."] * (len(shown) < total)
     settings: dict[str, Any] = {"background": list(map(float, background)), "caption": "".join(notes)}
+    notes += ["To stream all of them from a folder, export to DIR/lod-meta.json."] * bool(notes)
     scene = replace(scene, gaussians=shown)
     if scene.coded and (placement := _placement(scene, native.decode(path, scene.coded))):
         coded, (move, origin) = scene.coded, placement

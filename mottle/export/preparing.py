@@ -4,8 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+import torch
+
 from mottle.errors import InputError
+from mottle.formats.ply.vertices import OPAQUE_LOGIT
 from mottle.formats.scene_file import SceneFile
+from mottle.rasterizer.conventions import MIN_QUATERNION_NORM2
 from mottle.scene.camera import Camera, Vector
 from mottle.scene.edits import crop, lower_sh_degree, remove_floaters, transform, transform_camera
 from mottle.scene.framing import UP, estimate_frame
@@ -37,7 +41,7 @@ class Prepared(NamedTuple):
 
 def prepare(scene: SceneFile, cameras: Sequence[Camera], edits: Edits, *, for_sharing: bool) -> Prepared:
     """Apply `edits`, and add the transform that they make to the one that `scene` has recorded."""
-    gaussians, dropped = _reduce(scene.gaussians, edits)
+    gaussians, dropped = reduced(scene.gaussians, edits)
     up, move = placement(replace(scene, gaussians=gaussians), cameras, edits, for_sharing=for_sharing)
     gaussians = replace(gaussians, up=up)
     if move is None:
@@ -64,7 +68,7 @@ def placement(
     return up, (edits.transform or Similarity()) @ frame.upright_from_world if upright else edits.transform
 
 
-def _reduce(gaussians: Gaussians, edits: Edits) -> tuple[Gaussians, list[str]]:
+def reduced(gaussians: Gaussians, edits: Edits) -> tuple[Gaussians, list[str]]:
     dropped = []
 
     def keep(kept: Gaussians, others: str) -> Gaussians:
@@ -79,7 +83,10 @@ def _reduce(gaussians: Gaussians, edits: Edits) -> tuple[Gaussians, list[str]]:
 
     if len(gaussians) == 0:
         raise InputError("The scene has no Gaussians, so there is nothing to export. Give another one.")
-    gaussians = keep(gaussians[gaussians.finite_rows()], "with non-finite values")
+    if not all(
+        column.sum().isfinite() for column in gaussians.drawn_columns().values()
+    ):  # which copies nothing
+        gaussians = keep(gaussians[gaussians.finite_rows()], "with non-finite values")
     if edits.crop is not None:
         gaussians = keep(crop(gaussians, *edits.crop), "outside the crop box")
     if edits.remove_floaters:
@@ -90,3 +97,20 @@ def _reduce(gaussians: Gaussians, edits: Edits) -> tuple[Gaussians, list[str]]:
         dropped.append(f"Lowered the SH degree from {gaussians.sh_degree} to {edits.sh_degree}.")
         gaussians = lower_sh_degree(gaussians, edits.sh_degree)
     return gaussians, dropped
+
+
+def with_unit_rotations(gaussians: Gaussians) -> Gaussians:
+    """Compact formats cannot hold a zero quaternion. Such a Gaussian is not drawn, so it becomes clear."""
+    lengths2 = gaussians.rotations.double().square().sum(dim=1, keepdim=True)
+    drawn = lengths2 > MIN_QUATERNION_NORM2
+    unit = (gaussians.rotations / lengths2.sqrt()).float()
+    motion = None
+    if gaussians.motion is not None:  # what is added to a rotation over time shrinks with it
+        moves, lengths = gaussians.moves, lengths2.sqrt().where(drawn, 1)
+        motion = moves._replace(turning=moves.turning / lengths[:, None].to(moves.turning)).joined()
+    return replace(
+        gaussians,
+        motion=motion,
+        rotations=torch.where(drawn, unit, unit.new_tensor([1, 0, 0, 0])),
+        opacity_logits=gaussians.opacity_logits.where(drawn[:, 0], -OPAQUE_LOGIT),
+    )

@@ -1,5 +1,6 @@
 """The one way to the user's files: every command and writer goes through here. See docs/reference/files.md."""
 
+from mottle.files.folders import check_beside, replacing_folder
 from mottle.files.marks import MARK, is_own_output, is_run, is_training_folder, picture_mark
 from mottle.files.outputs import check_output, check_outputs
 from mottle.files.paths import cache_folder, user_path
@@ -11,6 +12,7 @@ __all__ = [
     "MARK",
     "Protection",
     "cache_folder",
+    "check_beside",
     "check_output",
     "check_outputs",
     "is_own_output",
@@ -22,6 +24,7 @@ __all__ = [
     "remove_leftovers",
     "remove_recorded",
     "replacing",
+    "replacing_folder",
     "staged",
     "user_path",
     "write_bytes",

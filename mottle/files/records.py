@@ -11,19 +11,19 @@ from mottle.files.writing import write_json
 RECORD_FILE = ".mottle-files.json"
 
 
-def write_record_of(folder: Path, files: Iterable[Path]) -> None:
+def write_record_of(folder: Path, files: Iterable[Path], name: str = RECORD_FILE) -> None:
     """Record `files`, which lie in `folder` or below it, with their present content, in place of any earlier record.
 
     Paths are kept relative, so the record may be moved together with its files.
     """
     digests = {file.relative_to(folder).as_posix(): _digest(file) for file in sorted(files)}
-    write_json(folder / RECORD_FILE, {"version": 1, "sha256": digests})
+    write_json(folder / name, {"version": 1, "sha256": digests})
 
 
-def recorded_files(folder: Path) -> list[Path]:
+def recorded_files(folder: Path, record: str = RECORD_FILE) -> list[Path]:
     """The recorded files that are still as Mottle wrote them. One that was changed or replaced is the user's."""
     try:
-        digests = dict(json.loads((folder / RECORD_FILE).read_bytes())["sha256"])
+        digests = dict(json.loads((folder / record).read_bytes())["sha256"])
     except (OSError, ValueError, KeyError, TypeError):
         return []
     home, files = folder.resolve(), []

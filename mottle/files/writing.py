@@ -41,7 +41,7 @@ def replacing(path: Path) -> Iterator[Path]:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         yield temporary
-        _rename(temporary, path)
+        rename(temporary, path)
     except OSError as error:
         raise WriteError(path, error) from error
     except WriteError as error:  # of a writer that was handed the temporary path
@@ -67,7 +67,7 @@ def staged(folder: Path) -> Iterator[Path]:
         for entry in entries:
             protection.refuse(folder / entry.name)
         for entry in entries:
-            _rename(entry, folder / entry.name)
+            rename(entry, folder / entry.name)
     except OSError as error:
         raise WriteError(folder, error) from error
     except WriteError as error:
@@ -78,7 +78,7 @@ def staged(folder: Path) -> Iterator[Path]:
         shutil.rmtree(staging, ignore_errors=True)
 
 
-def _rename(temporary: Path, path: Path) -> None:
+def rename(temporary: Path, path: Path) -> None:
     """Windows refuses while any program has either file open, as a virus scanner has for a moment."""
     for pause in (0, *_PAUSES):
         time.sleep(pause)

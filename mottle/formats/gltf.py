@@ -38,7 +38,7 @@ _AXES = "luf"
 _POINTS = 0
 
 
-def _sh_names(degree: int) -> list[str]:
+def sh_names(degree: int) -> list[str]:
     return [
         f"{EXTENSION}:SH_DEGREE_{band}_COEF_{index}"
         for band in range(degree + 1)
@@ -56,7 +56,7 @@ def write(path: Path, scene: SceneFile) -> list[str]:
         f"{EXTENSION}:ROTATION": normalize(gaussians.rotations, dim=1).roll(-1, dims=1),
         f"{EXTENSION}:SCALE": gaussians.scales,
         f"{EXTENSION}:OPACITY": opacities,
-        **dict(zip(_sh_names(gaussians.sh_degree), gaussians.sh.unbind(dim=1), strict=True)),
+        **dict(zip(sh_names(gaussians.sh_degree), gaussians.sh.unbind(dim=1), strict=True)),
     }
     primitive = {
         "mode": _POINTS,
@@ -124,9 +124,9 @@ def _read_attributes(asset: Asset, attributes: dict[str, int]) -> Gaussians:
         index = attributes[f"_{name}" if f"_{name}" in attributes else f"{EXTENSION}:{name}"]
         return asset.values(index, width)
 
-    degrees = [degree for degree in range(MAX_DEGREE + 1) if set(_sh_names(degree)) <= set(attributes)]
+    degrees = [degree for degree in range(MAX_DEGREE + 1) if set(sh_names(degree)) <= set(attributes)]
     if degrees:
-        sh = torch.stack([asset.values(attributes[name], 3) for name in _sh_names(degrees[-1])], dim=1)
+        sh = torch.stack([asset.values(attributes[name], 3) for name in sh_names(degrees[-1])], dim=1)
         opacities = attribute("OPACITY", 1)
     else:  # and had only a colour
         colors, opacities = asset.values(attributes["COLOR_0"], 4).split(3, dim=1)

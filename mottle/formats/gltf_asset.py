@@ -74,10 +74,10 @@ def write_glb(
         "bufferViews": views,
         "buffers": [{"byteLength": offset}],
     }
-    _write_chunks(path, document | fields, arrays)
+    write_chunks(path, document | fields, arrays)
 
 
-def _write_chunks(path: Path, document: dict[str, Any], arrays: list[Tensor]) -> None:
+def write_chunks(path: Path, document: dict[str, Any], arrays: list[Tensor]) -> None:
     text = json.dumps(document, separators=(",", ":")).encode()
     text += b" " * (-len(text) % 4)
     binary_size = sum(values.nbytes for values in arrays)

@@ -23,7 +23,10 @@ SUFFIX = ".html"
 MAGIC = b"<!doctype html>"
 CHARACTERS_PER_BYTE = 16 / 13
 
-_MODULES = ("decoder", "sorter", "shaders", "renderer", "orbit", "timeline", "main")  # each after its imports
+# Each module comes after its imports.
+_DRAWING = ("sorter", "shaders", "renderer", "orbit", "timeline")
+_WHOLE = ("decoder", *_DRAWING, "whole", "main")
+_STREAMING = (*_DRAWING, "chunks", "detail", "streaming", "main")
 _EMBEDDED = re.compile(
     rb'<script id="settings" type="application/json">([^<]*)</script>\s*'
     rb'<script id="scene" type="application/x-mottle" data-bytes="(\d{1,12})">([^<]*)</script>'
@@ -38,13 +41,22 @@ def assemble(title: str, coded: bytes, settings: dict[str, Any]) -> bytes:
 
     If the scene is to stand elsewhere than `coded` has it, they also have its `placement` and its `record`.
     """
+    return _assembled(title, coded, settings, _viewer(_WHOLE))
+
+
+def assemble_streaming(title: str, settings: dict[str, Any]) -> bytes:
+    """A page with no scene inside, which streams the lod-meta.json beside it."""
+    return _assembled(title, b"", settings | {"streams": True}, _viewer(_STREAMING))
+
+
+def _assembled(title: str, coded: bytes, settings: dict[str, Any], viewer: bytes) -> bytes:
     text = Template(_source("page.html")).substitute(
         title=html.escape(title),
         settings=json.dumps(settings).replace("<", "\\u003c"),
         scene=_as_text(coded),
         scene_bytes=len(coded),
-        viewer=_as_text(_viewer()),
-        viewer_bytes=len(_viewer()),
+        viewer=_as_text(viewer),
+        viewer_bytes=len(viewer),
     )
     return text.encode(errors="replace")
 
@@ -53,6 +65,8 @@ def read(path: Path) -> SceneFile:
     page = path.read_bytes()
     if embedded := _EMBEDDED.search(page):
         settings = json.loads(embedded[1])
+        if settings.get("streams"):
+            raise InputError(f"{path} holds no scene, but streams the one beside it. Give its folder.")
         scene = native.decode(path, _from_text(embedded[3])[: int(embedded[2])])
         if "placement" in settings:
             try:
@@ -73,9 +87,9 @@ def _source(name: str) -> str:
 
 
 @cache
-def _viewer() -> bytes:
+def _viewer(modules: tuple[str, ...]) -> bytes:
     """The modules as one, without their indentation and their lines of comment, and deflated."""
-    lines = (line.strip() for name in _MODULES for line in _source(f"{name}.mjs").splitlines())
+    lines = (line.strip() for name in modules for line in _source(f"{name}.mjs").splitlines())
     code = (line for line in lines if line and not line.startswith(("import ", "//", "/**", "* ", "*/")))
     return zlib.compress("\n".join(line.removeprefix("export ") for line in code).encode(), 9)
 

@@ -13,7 +13,7 @@ from zstandard import ZstdError
 
 from mottle.errors import InputError
 from mottle.files import user_path
-from mottle.formats import cloud, gltf, native, sog, splat, spz
+from mottle.formats import cloud, gltf, native, sog, splat, spz, streamed_sog
 from mottle.formats.limits import MAX_METADATA_BYTES
 from mottle.formats.names import SPLAT_IMAGE_MAGIC
 from mottle.formats.recognition import scene_file_in, why_unread
@@ -32,27 +32,28 @@ _DAMAGE = (
 )
 
 
-def read_scene(path: Path | str, *, spz_axes: spz.Axes | None = None) -> SceneFile:
+def read_scene(path: Path | str, *, spz_axes: spz.Axes | None = None, level: int | None = None) -> SceneFile:
     """The scene in a file or a folder: float32, on the CPU, without non-finite Gaussians.
 
-    A folder is a run, an unbundled SOG scene, or the output of Inria's or gsplat's trainer.
+    A folder is a run, an unbundled or streamed SOG scene, or the output of Inria's or gsplat's trainer.
     `spz_axes` says how an SPZ file is stored, in place of what it declares or is assumed to.
+    `level` is the level of detail to read of a Streamed SOG; by default 0, the finest.
     """
     given = user_path(path)
     if reason := why_unread(given):
         raise InputError(reason)
     if not given.is_dir():
-        return _read_file(given, spz_axes)
+        return _read_file(given, spz_axes, level)
     file = scene_file_in(given) or given / sog.META_FILE
     if not file.is_file():
         raise InputError(f"{given} is a folder, but neither a run nor a SOG scene. Give a scene file.")
-    scene = _read_file(file, spz_axes)
+    scene = _read_file(file, spz_axes, level)
     if file.parent != given:
         scene.notes.insert(0, f"Read its last iteration, {file.relative_to(given).as_posix()}.")
     return scene
 
 
-def _read_file(path: Path, spz_axes: spz.Axes | None) -> SceneFile:
+def _read_file(path: Path, spz_axes: spz.Axes | None, level: int | None) -> SceneFile:
     try:
         with path.open("rb") as stream:
             start = stream.read(4096)
@@ -60,6 +61,12 @@ def _read_file(path: Path, spz_axes: spz.Axes | None) -> SceneFile:
         raise InputError(f"Cannot read {path}: {error.strerror or error}. Check the path.") from error
 
     name, reader = _recognize(path, start, spz_axes)
+    if level and path.name != streamed_sog.INDEX_FILE:
+        raise InputError(
+            f"{path} has no level {level}: only a Streamed SOG has levels of detail. Leave it out."
+        )
+    if level:
+        reader = partial(_read_json, level=level)
     try:
         return _tidied(reader(path))
     except InputError:
@@ -103,12 +110,14 @@ def _recognize(path: Path, start: bytes, spz_axes: spz.Axes | None) -> tuple[str
     raise InputError(f"{path} is {'not a scene file' if start else 'empty'}. Give a {READABLE} file.")
 
 
-def _read_json(path: Path) -> SceneFile:
+def _read_json(path: Path, level: int = 0) -> SceneFile:
     if path.stat().st_size > MAX_METADATA_BYTES:
         raise InputError(
             f"{path} is JSON of over {MAX_METADATA_BYTES >> 20} MiB. If it is glTF, convert it to GLB."
         )
     document = json.loads(path.read_bytes())
+    if "lodLevels" in document:
+        return streamed_sog.read(path, document, level)
     if "means" in document:
         return sog.read_folder(path, document)
     if "asset" in document:

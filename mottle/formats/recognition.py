@@ -8,6 +8,7 @@ from mottle.formats.names import SCENE_FILE
 
 SOG_META_FILE = "meta.json"
 STREAMED_SOG_FILE = "lod-meta.json"
+TILESET_FILE = "tileset.json"
 
 _START_BYTES = 1 << 16
 _CONVERT = "Convert it with `npx @playcanvas/splat-transform {arguments} scene.ply`, and give that."
@@ -24,11 +25,13 @@ _LEGACY_TORCH_MAGIC = b"\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19"  # pic
 
 
 def scene_file_in(folder: Path) -> Path | None:
-    """The file that holds the scene of a run, an unbundled SOG or another trainer's output folder."""
+    """The file that holds the scene of a run, an unbundled or streamed SOG, or another trainer's output folder."""
     if (folder / SCENE_FILE).is_file():
         return folder / SCENE_FILE
     if b'"means"' in _start_of(folder / SOG_META_FILE):
         return folder / SOG_META_FILE
+    if (folder / STREAMED_SOG_FILE).is_file():
+        return folder / STREAMED_SOG_FILE
     # Inria's layout from any of its levels, and then gsplat's.
     patterns = (
         "point_cloud/iteration_*/point_cloud.ply",
@@ -44,9 +47,17 @@ def scene_file_in(folder: Path) -> Path | None:
 def why_unread(path: Path) -> str | None:
     """For a scene of a kind that Mottle knows and does not read: what it is and what to do, as whole sentences."""
     if path.is_dir():
-        inside = [path / STREAMED_SOG_FILE, scene_file_in(path)]
-        if inside[1] is None:
-            for pattern in ("*.ksplat", "*.lcc", "*.lcc2", "*.pth", "ckpts/*.pt", "nerfstudio_models/*.ckpt"):
+        inside = [scene_file_in(path)]
+        if inside[0] is None:
+            for pattern in (
+                TILESET_FILE,
+                "*.ksplat",
+                "*.lcc",
+                "*.lcc2",
+                "*.pth",
+                "ckpts/*.pt",
+                "nerfstudio_models/*.ckpt",
+            ):
                 inside += sorted(path.glob(pattern))[-1:]
         return next(filter(None, (why_unread(file) for file in inside if file and file.is_file())), None)
     start, suffix = _start_of(path), path.suffix.lower()
@@ -55,9 +66,11 @@ def why_unread(path: Path) -> str | None:
         return f"{path} {_ANCHORS}"
     if _is_checkpoint(path, start):
         return f"{path} {_CHECKPOINT}"
-    if start.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{") and _is_streamed(path, start):
-        remedy = _CONVERT.format(arguments=f"--select-lod 0 {quoted}")
-        return f"{path} indexes a streamed SOG scene, whose levels of detail Mottle does not read. {remedy}"
+    if suffix == ".json" and b'"geometricError"' in start:
+        return (
+            f"{path} indexes 3D Tiles, which Mottle writes and does not read. "
+            "Give the scene that they were made from, or the .glb file of one tile."
+        )
     if suffix == ".ksplat" and start.startswith(b"\0"):  # its major version
         remedy = _CONVERT.format(arguments=quoted)
         return f"{path} is a .ksplat scene of GaussianSplats3D, which Mottle does not read. {remedy}"
@@ -91,7 +104,11 @@ def holds_scene(path: Path) -> bool:
     if start.startswith(b"ply"):
         return re.search(rb"^property \w+ (rot_0|packed_position)\s", start, re.MULTILINE) is not None
     is_sog = path.name == SOG_META_FILE and b'"means"' in start
-    return is_sog or path.suffix.lower() in (".splat", ".spz", ".sog", ".mottle")
+    return (
+        is_sog
+        or path.name == STREAMED_SOG_FILE
+        or path.suffix.lower() in (".splat", ".spz", ".sog", ".mottle")
+    )
 
 
 def _start_of(path: Path) -> bytes:
@@ -111,7 +128,3 @@ def _is_checkpoint(path: Path, start: bytes) -> bool:
     if start.startswith(b"PK\x03\x04"):
         return b"/data.pkl" in start[:512]
     return start.startswith(b"\x80") and _LEGACY_TORCH_MAGIC in start[:32]
-
-
-def _is_streamed(path: Path, start: bytes) -> bool:
-    return b'"lodLevels"' in start or path.name == STREAMED_SOG_FILE

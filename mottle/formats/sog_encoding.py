@@ -60,7 +60,7 @@ class Encoded(NamedTuple):
     notes: list[str]  # what was lost
 
 
-def encode(gaussians: Gaussians, steps: Steps) -> Encoded:
+def encode(gaussians: Gaussians, steps: Steps, *, keep_order: bool = False) -> Encoded:
     warped = gaussians.means.double().sign() * gaussians.means.double().abs().log1p()
     low, high = warped.aminmax(dim=0)
     positions = to_steps(shares_between(warped, low, high), 16)
@@ -86,7 +86,9 @@ def encode(gaussians: Gaussians, steps: Steps) -> Encoded:
     if gaussians.sh_degree > 0:
         fields["shN"], images["shN_centroids.webp"], labels = _palette(gaussians, steps)
         columns["shN_labels.webp"] = torch.stack([labels & 255, labels >> 8, torch.zeros_like(labels)], dim=1)
-    grid = _arrange(torch.cat([positions / 256, LOOK_WEIGHT * colors, LOOK_WEIGHT * scales], dim=1))
+    grid = _arrange(
+        torch.cat([positions / 256, LOOK_WEIGHT * colors, LOOK_WEIGHT * scales], dim=1), keep_order
+    )
     images |= {name: column.to(torch.uint8)[grid] for name, column in columns.items()}
 
     notes = ["Rounded positions to 16 bits and the rest to 8 or fewer."]
@@ -169,13 +171,13 @@ def _palette(gaussians: Gaussians, steps: Steps) -> tuple[dict[str, Any], Tensor
     return fields, entries.view(len(entries) // PALETTE_COLUMNS, -1, 3), order.argsort()[labels]
 
 
-def _arrange(keys: Tensor) -> Tensor:
+def _arrange(keys: Tensor, keep_order: bool) -> Tensor:
     """[H, W] the row of `keys` [N, C] for each pixel. The pixels after the N-th repeat the last one."""
     count = len(keys)
     width = math.ceil(math.sqrt(count) / 4) * 4
     height = math.ceil(count / width / 4) * 4
     # The unused pixels must come last, so a last row that is not full stays out of the sort.
-    order = spatial_order(keys[:, :3], width)
-    if whole_rows := count // width * width:
+    order = torch.arange(count, device=keys.device) if keep_order else spatial_order(keys[:, :3], width)
+    if not keep_order and (whole_rows := count // width * width):
         order[:whole_rows] = order[sort_grid(keys[order[:whole_rows]].view(-1, width, keys.shape[1]))]
     return torch.cat([order, order[-1:].expand(width * height - count)]).view(height, width)

@@ -9,14 +9,17 @@ import torch
 from torch import Tensor
 
 from mottle.export.editing.state import EditState
+from mottle.export.georeferencing import georeference_of
+from mottle.formats.scene_file import SceneFile
 from mottle.scene.gaussians import Gaussians
+from mottle.scene.georeference import Georeference
 from mottle.scene.playback import Player, lives, most_at_once, player
 from mottle.scene.regions import Region
 from mottle.scene.similarity import Similarity
 from mottle.scene.sky import sky_rows
 from mottle.training.run.folder import Run
 from mottle.viewer.space import ViewerSpace
-from mottle.viewer.splats import AnimationBuffer, BrowserSplats, pruned
+from mottle.viewer.splats import AnimationBuffer, BrowserSplats, browser_budget, pruned
 
 
 class Targets(NamedTuple):
@@ -43,6 +46,7 @@ class EditedScene:
     edits: EditState | None = None  # None while training changes the scene
     splat_scale: float = 1.0
     run: Run | None = None  # for the poses and exposures that were learned together with `whole`
+    given_georeference: Georeference | None = None  # in place of the run's
 
     @property
     def edited_from_trained(self) -> Similarity:
@@ -77,6 +81,19 @@ class EditedScene:
     def at_once(self) -> int:
         """The most Gaussians that show at one time."""
         return len(self.shown) if self.shown.motion is None else most_at_once(self.shown)
+
+    @cached_property
+    def streams(self) -> bool:
+        """Whether a browser gets it in levels of detail. One that moves or is being trained is pruned instead."""
+        return (
+            self.whole.motion is None and self.edits is not None and int(self.kept.sum()) > browser_budget()
+        )
+
+    @cached_property
+    def georeference(self) -> Georeference | None:
+        """Of the world."""
+        file = SceneFile(self.whole) if self.edits is None else self.edits.trained
+        return self.given_georeference or georeference_of(file, self.run)
 
     @cached_property
     def animation(self) -> AnimationBuffer | None:

@@ -51,8 +51,7 @@ class Selection:
         splats, sent = self.scene.for_browser
         if self.rows is None:
             return splats
-        colors, shares = torch.from_numpy(splats.colors), self._shares()[sent].cpu()
-        return splats._replace(colors=colors.lerp(colors.new_tensor(TINT), shares[:, None]).numpy())
+        return tinted_splats(splats, self.rows[self.scene.kept][sent])
 
     def _shares(self) -> Tensor:
         """[K] of the tint, in each Gaussian that is shown."""
@@ -66,3 +65,9 @@ class Selection:
         sh = shown.sh * (1 - shares)[:, None, None]
         sh[:, :1] += shares[:, None, None] * sh_from_colors(sh.new_tensor([TINT]))
         return replace(shown, sh=sh)
+
+
+def tinted_splats(splats: BrowserSplats, selected: Tensor) -> BrowserSplats:
+    colors = torch.from_numpy(splats.colors)
+    shares = TINT_SHARE * selected.to(colors)
+    return splats._replace(colors=colors.lerp(colors.new_tensor(TINT), shares[:, None]).numpy())

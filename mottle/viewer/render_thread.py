@@ -17,8 +17,10 @@ from mottle.scene.similarity import as_float64
 from mottle.viewer.connection import PrivateServer, sendable
 from mottle.viewer.edited_scene import EditedScene
 from mottle.viewer.frame_stream import IN_FLIGHT, FrameStream
+from mottle.viewer.levels import Levels
 from mottle.viewer.session import Session, move
 from mottle.viewer.space import ClientCamera, ViewerSpace
+from mottle.viewer.splats import browser_budget
 from mottle.viewer.state import RenderSettings, ViewerState
 from mottle.viewer.streams import own_stream
 
@@ -35,6 +37,7 @@ class RenderThread:
         self._server, self._state, self._on_update = server, state, on_update
         self.sessions: dict[int, Session] = {}  # by client id
         self._jobs: deque[Callable[[], None]] = deque()
+        self.levels: Levels | None = None  # of the last scene that needed any
         self._awake, self._closed = threading.Event(), False
         self._encoders = ThreadPoolExecutor(IN_FLIGHT, thread_name_prefix="viewer-encoder")
         self._thread = threading.Thread(target=self._run, name="viewer-render", daemon=True)
@@ -64,16 +67,29 @@ class RenderThread:
         self._closed = True
         self.wake()
         self._thread.join()
+        if self.levels is not None:
+            self.levels.close()
         self._encoders.shutdown(cancel_futures=True)
 
     def update(self) -> float | None:
         """Update every window; for this thread only. Returns the time at which more will be due, if any."""
         selection, settings, due = self._state.selection, self._state.settings, []
+        levels = self._levels_for(selection.scene) if settings.drawn_by_browser else None
         for session in self.sessions.copy().values():
             with reporting(session.client, "Cannot draw the scene"):
-                due.append(session.update(selection, settings))
+                due.append(session.update(selection, settings, levels))
                 self._on_update(selection.scene, settings)
         return min(filter(None, due), default=None)
+
+    def _levels_for(self, scene: EditedScene) -> Levels | None:
+        """None if it needs none, or while they are being merged."""
+        if not scene.streams:
+            return None
+        if self.levels is None or self.levels.whole is not scene.whole:
+            if self.levels is not None:
+                self.levels.close()
+            self.levels = Levels(scene.whole, browser_budget(), self.wake)
+        return self.levels if self.levels.ready else None
 
     def _follow_space(self, old: ViewerSpace) -> None:
         """When up changes, each camera stays where it is in the world, unless the scene has been upset."""

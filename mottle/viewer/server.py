@@ -17,6 +17,7 @@ from mottle.export.editing.edit_list import EditList
 from mottle.formats.scene_file import SceneFile
 from mottle.scene.camera import Vector
 from mottle.scene.gaussians import Gaussians, unit_direction
+from mottle.scene.georeference import Georeference
 from mottle.scene.playback import kept_for
 from mottle.scene.similarity import Similarity, as_float64
 from mottle.training.progress import Progress
@@ -41,7 +42,7 @@ from mottle.viewer.panels.training import TrainingPanel
 from mottle.viewer.pictures import Color, Style
 from mottle.viewer.render_thread import RenderThread
 from mottle.viewer.space import MAX_SIDE, ViewerSpace
-from mottle.viewer.splats import pruning_notice
+from mottle.viewer.splats import browser_budget, pruning_notice
 from mottle.viewer.state import RenderSettings, ViewerState
 from mottle.viewer.streams import settled
 
@@ -70,6 +71,7 @@ class Viewer:
             exposures that it has learned.
         losses: The steps and losses from before a resumed run, with which the plot begins.
         up: The direction that is up, in place of the estimate or of the edits' own.
+        georeference: Where the scene lies on the Earth, in place of what `run` or its coordinates say.
         device: The one that draws; by default that of the Gaussians. A moving scene waits in host memory,
             and only its active segments go there.
     """
@@ -90,6 +92,7 @@ class Viewer:
         run: Run | None = None,
         losses: Sequence[tuple[int, float]] = (),
         up: Vector | None = None,
+        georeference: Georeference | None = None,
         device: torch.device | str | None = None,
     ) -> None:
         if mode not in get_args(Mode):
@@ -108,7 +111,7 @@ class Viewer:
         else:
             up = as_float64(unit_direction(up)) @ edits.edited_from_trained.rotation
             space = ViewerSpace(gaussians, self._cameras, up).overruling(edits).edited(edits)
-        scene = EditedScene(gaussians, space, device, edits, run=run)
+        scene = EditedScene(gaussians, space, device, edits, run=run, given_georeference=georeference)
         self.state = ViewerState(scene, RenderSettings(exact, style), edit_list)
         self._probe = PsnrProbe(views, max_size, background)
         self._live: LiveTraining | None = None
@@ -174,7 +177,7 @@ class Viewer:
             lines.append(
                 "Whoever has this address can edit and download the scene, and see the photos. It is not encrypted."
             )
-        if self.state.settings.drawn_by_browser and (notice := pruning_notice(self.state.scene.at_once)):
+        if self.state.settings.drawn_by_browser and (notice := self._notice(self.state.scene)):
             lines.append(notice)
         return "\n".join(lines)
 
@@ -252,10 +255,19 @@ class Viewer:
     def _url_at(self, address: str) -> str:
         return f"http://{address}:{self.server.get_port()}{self.server.access.prefix}"
 
+    def _notice(self, scene: EditedScene) -> str | None:
+        if not scene.streams:
+            return pruning_notice(scene.at_once)
+        notice = f"The browser streams levels of detail, at most {browser_budget():,} Gaussians at a time."
+        levels = self._render_thread.levels
+        return (
+            notice if levels and levels.ready else f"{notice} Until they are merged, it draws a pruned copy."
+        )
+
     def _summarize(self, scene: EditedScene, settings: RenderSettings) -> None:
         shown, whole = len(scene.shown), len(scene.whole)
         count = f"{whole:,}" if shown == whole else f"{shown:,} of {whole:,}"
-        notice = pruning_notice(scene.at_once) if settings.drawn_by_browser else None
+        notice = self._notice(scene) if settings.drawn_by_browser else None
         neural = "neural appearance; the browser draws base colours only"
         appearance = neural if scene.whole.decoder else f"SH degree {scene.whole.sh_degree}"
         lines = [f"{count} Gaussians, {appearance}", *filter(None, [notice])]

@@ -11,40 +11,15 @@ from mottle.viewer.comparison import Comparison
 from mottle.viewer.connection import sendable
 from mottle.viewer.frame_stream import FrameStream
 from mottle.viewer.highlight import Selection
+from mottle.viewer.levels import Levels
 from mottle.viewer.pictures import Color, draw
 from mottle.viewer.space import UP, ClientCamera
-from mottle.viewer.splats import BrowserSplats
+from mottle.viewer.splats import SplatNode
 from mottle.viewer.state import RenderSettings
+from mottle.viewer.streaming import LevelStream
 
 SETTLE_SECONDS = 0.15  # of stillness, after which a draft is replaced by the full picture
 HELPERS = "/helpers"  # the scene node under which cameras and key frames are drawn
-
-
-class SplatNode:
-    """Splats in one client's scene."""
-
-    def __init__(self, client: viser.ClientHandle, name: str) -> None:
-        self._client, self._name = client, name
-        self._handle: viser.GaussianSplatHandle | None = None
-        self._sent: BrowserSplats | None = None
-
-    def show(self, splats: BrowserSplats) -> bool:
-        """Returns whether they had to be sent."""
-        some = len(splats.centers) > 0  # viser cannot take an empty set
-        fresh, last, self._sent = some and splats is not self._sent, self._sent, splats
-        if fresh and self._handle is None:
-            self._handle = splats.add_to(self._client.scene, self._name)
-        elif fresh and self._handle is not None and last is not None and last.centers is splats.centers:
-            self._handle.rgbs = splats.colors  # only the selection has changed
-        elif fresh and self._handle is not None:
-            self._handle.set_gaussians(*splats)
-        if self._handle is not None:
-            self._handle.visible = some
-        return fresh
-
-    def hide(self) -> None:
-        if self._handle is not None:
-            self._handle.visible = False
 
 
 class Session:
@@ -60,10 +35,13 @@ class Session:
         self._refine_at: float | None = None  # set while the last frame is a draft
         self._flat_color: Color | None = None  # set while the last frame is one flat colour
         self._still, self._moving = SplatNode(client, "/splats"), SplatNode(client, "/moving-splats")
+        self.levels, self._has_splats = LevelStream(client), False
         self._near: float | None = None
         self._hidden_helpers: viser.FrameHandle | None = None
 
-    def update(self, selection: Selection, settings: RenderSettings) -> float | None:
+    def update(
+        self, selection: Selection, settings: RenderSettings, levels: Levels | None = None
+    ) -> float | None:
         """Send whatever is out of date. Returns the time at which more will be due, if any."""
         camera = ClientCamera.of(self.client.camera)
         if camera is None or not self.stream.has_room:
@@ -74,8 +52,8 @@ class Session:
         self._compare(comparison)
         if settings.drawn_by_browser and comparison is None:
             self._set_near(selection.scene.space.near(camera))
-            self._hand_over(selection, settings.style.background, settings.time)
-            return None
+            return self._hand_over(selection, settings, camera, levels)
+        self.levels.hide()
         self._still.hide()
         self._moving.hide()
         self._send_frame(selection, settings, camera, comparison)
@@ -132,16 +110,25 @@ class Session:
         if draft:
             self._refine_at = end + SETTLE_SECONDS
 
-    def _hand_over(self, selection: Selection, background: Color | None, moment: float) -> None:
+    def _hand_over(
+        self, selection: Selection, settings: RenderSettings, camera: ClientCamera, levels: Levels | None
+    ) -> float | None:
         self._request = self._framed = None
+        background, first, self._has_splats = settings.style.background, not self._has_splats, True
         if background != self._flat_color:
             self._flat_color = background
             self.stream.send(np.full((8, 8, 3), np.round(255 * np.array(background)), np.uint8))
+        if levels is not None:
+            self._still.hide()
+            self._moving.hide()
+            return self.levels.show(levels, selection, camera, first=first)
+        self.levels.hide()
         self._still.show(selection.for_browser)
         if selection.animation is None:
             self._moving.hide()
-        elif self._moving.show(selection.animation.at(moment)):
+        elif self._moving.show(selection.animation.at(settings.time)):
             self.stream.count_in()
+        return None
 
     def _set_near(self, near: float) -> None:
         if not math.isclose(near, self._near or 0.0, rel_tol=0.05):  # the client answers each change

@@ -53,6 +53,33 @@ class BrowserSplats(NamedTuple):
         return scene.add_gaussian_splats(name, *self, scale=1 / MAGNIFICATION)
 
 
+class SplatNode:
+    """Splats in one client's scene."""
+
+    def __init__(self, client: viser.ClientHandle, name: str) -> None:
+        self._client, self._name = client, name
+        self._handle: viser.GaussianSplatHandle | None = None
+        self._sent: BrowserSplats | None = None
+
+    def show(self, splats: BrowserSplats) -> bool:
+        """Returns whether they had to be sent."""
+        some = len(splats.centers) > 0  # viser cannot take an empty set
+        fresh, last, self._sent = some and splats is not self._sent, self._sent, splats
+        if fresh and self._handle is None:
+            self._handle = splats.add_to(self._client.scene, self._name)
+        elif fresh and self._handle is not None and last is not None and last.centers is splats.centers:
+            self._handle.rgbs = splats.colors  # only the selection has changed
+        elif fresh and self._handle is not None:
+            self._handle.set_gaussians(*splats)
+        if self._handle is not None:
+            self._handle.visible = some
+        return fresh
+
+    def hide(self) -> None:
+        if self._handle is not None:
+            self._handle.visible = False
+
+
 class AnimationBuffer:
     """A moving scene for the browser: what is still, sent once, and the rest at one time after another.
 
@@ -82,7 +109,7 @@ class AnimationBuffer:
         if self._last is None or self._last[0] != time:
             alive = (self._starts <= time) & (time <= self._ends)
             frame = self._moving[alive].sliced(time)
-            drawn = _drawn(frame)
+            drawn = drawn_rows(frame)
             slots, columns = self._slots[alive][drawn].numpy(), []
             for column in BrowserSplats.row_for_row(frame[drawn], self._space):
                 columns.append(np.zeros((self._size, *column.shape[1:]), column.dtype))
@@ -100,11 +127,11 @@ def pruned(gaussians: Gaussians) -> tuple[Gaussians, Tensor]:
         gaussians = keep_most_visible(gaussians.with_columns({"row": halves}), BROWSER_LIMIT)
         high, low = gaussians.attributes["row"].long().T
         numbers = high << 16 | low
-    drawn = _drawn(gaussians)
+    drawn = drawn_rows(gaussians)
     return (gaussians, numbers) if drawn.all() else (gaussians[drawn], numbers[drawn])
 
 
-def _drawn(gaussians: Gaussians) -> Tensor:
+def drawn_rows(gaussians: Gaussians) -> Tensor:
     return gaussians.finite_rows() & (gaussians.rotations.square().sum(dim=1) >= MIN_QUATERNION_NORM2)
 
 
@@ -118,6 +145,11 @@ def _slots(starts: Tensor, ends: Tensor, size: int) -> Tensor:
     while (follows >= size).any():
         follows = follows[follows]
     return follows[ranks]
+
+
+def browser_budget() -> int:
+    """The most Gaussians that a browser draws at once."""
+    return BROWSER_LIMIT
 
 
 def pruning_notice(count: int) -> str | None:

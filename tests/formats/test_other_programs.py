@@ -7,11 +7,10 @@ import numpy as np
 import pytest
 import torch
 
-from mottle import Edits, InputError, estimate_frame, export_scene, read_scene
+from mottle import InputError, estimate_frame, export_scene, read_scene
 from mottle.formats.ply.tables import as_table, numbered, read_tables, write_tables
 from mottle.formats.ply.vertices import write_ply, write_point_cloud
 from mottle.formats.recognition import describe_scene, holds_scene
-from tests.node_tools import splat_transform
 from tests.scenes import random_gaussians
 
 SCENE = random_gaussians(6, degree=0)
@@ -94,8 +93,8 @@ def anchors(path):
     write_tables(path, {"vertex": as_table(np.ones((3, len(names)), np.float32), names)})
 
 
-def streamed(path):
-    path.write_text(json.dumps({"lodLevels": 1, "filenames": ["0_0/meta.json"], "tree": {}}))
+def tileset(path):
+    path.write_text(json.dumps({"asset": {"version": "1.1"}, "geometricError": 1, "root": {}}))
 
 
 UNREAD = {
@@ -104,7 +103,7 @@ UNREAD = {
         r"\.ksplat scene.*splat-transform",
     ),
     "point_cloud/iteration_30000/point_cloud.ply": (anchors, "anchors of Scaffold-GS.*mottle train"),
-    "lod-meta.json": (streamed, "streamed SOG.*--select-lod 0"),
+    "tileset.json": (tileset, "3D Tiles.*one tile"),
     "meta.lcc": (lambda path: path.write_text('{"version": "5.0"}'), "LCC scene.*splat-transform"),
     "chkpnt7000.pth": (
         lambda path: torch.save((SCENE.means, 7000), path),
@@ -131,14 +130,6 @@ def test_what_is_not_read_is_named_as_a_file_and_as_a_folder(tmp_path, monkeypat
         with pytest.raises(InputError, match=message) as refusal:
             read_scene(path)
         assert holds_scene(path) and describe_scene(path) == str(refusal.value)
-
-
-def test_the_remedy_for_a_streamed_scene_works(tmp_path):
-    export_scene(SCENE, tmp_path / "a.ply", edits=Edits(upright=False))
-    splat_transform(tmp_path / "a.ply", "--tag-lod", "0", tmp_path / "streamed" / "lod-meta.json")
-    command = describe_scene(tmp_path / "streamed").split("`")[1].split()
-    splat_transform(*command[2:-1], tmp_path / command[-1])
-    assert len(read_scene(tmp_path / command[-1]).gaussians) == len(SCENE)
 
 
 def test_a_captures_files_are_no_scene(tmp_path):

@@ -3,10 +3,11 @@
 import shutil
 
 import pytest
+import torch
 
-from mottle import InputError
 from mottle.formats.reading import read_scene
 from tests.compression.comparing import assert_within
+from tests.node_tools import splat_transform
 
 # Gaussians and SH degree, from the index of the samples.
 SAMPLES = {
@@ -67,9 +68,13 @@ def test_each_conversion_is_the_same_scene(samples, name):
     assert any("Assumed" in note for note in scene.notes) == ("rub" in name)
 
 
-def test_sog_version_3_is_refused_by_name(samples):
-    with pytest.raises(InputError, match=r"playbot-v3\.sog is SOG version 3"):
-        read_scene(samples / "sog/playbot-v3.sog")
+def test_sog_version_3_is_read_as_splat_transform_reads_it(samples, tmp_path):
+    splat_transform(samples / "sog/playbot-v3.sog", "--ply-inria", tmp_path / "a.ply")
+    ours, theirs = (
+        read_scene(path).gaussians for path in (samples / "sog/playbot-v3.sog", tmp_path / "a.ply")
+    )
+    for name in ("means", "log_scales", "rotations", "opacities", "sh"):
+        torch.testing.assert_close(getattr(ours, name), getattr(theirs, name), atol=1e-4, rtol=1e-4)
 
 
 def test_a_point_cloud_is_read_as_that(samples):

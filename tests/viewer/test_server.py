@@ -72,16 +72,6 @@ def test_without_a_gpu_the_browser_draws_colour_and_the_server_depth(serve, conn
     until(lambda: shows(viewer, client, subject(), Style("depth")))
 
 
-def test_a_large_scene_is_pruned_for_the_browser_and_says_so(serve, connect, monkeypatch):
-    monkeypatch.setattr("mottle.viewer.splats.BROWSER_LIMIT", 100)
-    assert "pruned" not in serve(mode="exact").greeting()
-    viewer = serve(mode="browser")
-    assert "the 100 most visible of 300" in viewer.greeting()
-    client = connect(viewer)
-    until(lambda: has_text(client, "the 100 most visible of 300"))
-    assert len(viewer.state.scene.for_browser[0].centers) == 100
-
-
 @pytest.mark.parametrize("mode", ["exact", "browser"])
 def test_an_empty_scene_opens_and_its_export_is_refused(serve, connect, mode):
     client = connect(serve(subject()[:0], mode=mode))

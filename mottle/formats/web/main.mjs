@@ -1,9 +1,8 @@
-// Shows the scene that the page holds. page.html supplies `embedded`.
+// Shows a page's scene. In a page that streams, `openScene` is that of streaming.mjs.
 
-import { decode } from "./decoder.mjs";
 import { Orbit, steer } from "./orbit.mjs";
-import { Renderer } from "./renderer.mjs";
 import { playClip } from "./timeline.mjs";
+import { openScene } from "./whole.mjs";
 
 const element = (id) => document.getElementById(id);
 const settings = JSON.parse(element("settings").textContent), canvas = document.querySelector("canvas");
@@ -30,18 +29,19 @@ function redraw() {
 async function load() {
   try {
     if (!context) throw new Error("It needs a browser with WebGL 2.");
-    const scene = await decode(embedded("scene"));
-    performance.mark("decoded");
-    renderer = new Renderer(context, scene, settings.background);
-    if (scene.motion && element("timeline").hidden) {
-      playClip(scene.head.clip, element("timeline"), (time) => {
+    renderer = await openScene(context, settings, (status) => {
+      element("status").textContent = status;
+      redraw();
+    });
+    if (renderer.clip && element("timeline").hidden) {
+      playClip(renderer.clip, element("timeline"), (time) => {
         shownTime = time;
         redraw();
       });
     }
+    element("status").textContent = settings.caption ?? "";
     draw();
     performance.mark("drawn");
-    element("status").textContent = settings.caption;
     element("controls").hidden = false;
   } catch (error) {
     element("status").textContent = `This page cannot show its scene. ${error.message}`;
@@ -55,6 +55,7 @@ addEventListener("resize", redraw);
 // A phone takes the GPU's memory from a page in the background.
 canvas.addEventListener("webglcontextlost", (event) => {
   event.preventDefault();
+  renderer?.close?.();
   renderer = null;
   element("status").textContent = "The browser has taken away the page's graphics. Reload it if they do not return.";
 });

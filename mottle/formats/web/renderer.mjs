@@ -6,6 +6,7 @@ import { Sorter } from "./sorter.mjs";
 const DILATION = 0.3; // px^2, as in training
 
 export class Renderer {
+  /** It has room for the scene's rows, which `put` fills. */
   constructor(gl, scene, background) {
     const { head, count } = scene;
     this.gl = gl;
@@ -14,16 +15,17 @@ export class Renderer {
     this.sorter = new Sorter(scene);
     this.units = new Map(); // of the textures, by the name that the shaders use
 
-    const upload = (name, values, format, layout, channels) => {
-      this.addTable(name, values.length / channels, format);
-      this.fill(values, layout, gl.FLOAT, channels);
-    };
-    upload("means", scene.means, gl.RGB32F, gl.RGB, 3);
-    upload("logScales", scene.logScales, gl.RGB32F, gl.RGB, 3);
-    upload("rotations", scene.rotations, gl.RGBA32F, gl.RGBA, 4);
-    upload("opacityLogits", scene.opacityLogits, gl.R32F, gl.RED, 1);
-    upload("sh", scene.sh, gl.RGB16F, gl.RGB, 3);
-    upload("motion", this.sorter.motion ?? new Float32Array(1), gl.R32F, gl.RED, 1);
+    this.columns = [ // the name, the texels in a row, their format and layout, and the values in each
+      ["means", 1, gl.RGB32F, gl.RGB, 3],
+      ["logScales", 1, gl.RGB32F, gl.RGB, 3],
+      ["rotations", 1, gl.RGBA32F, gl.RGBA, 4],
+      ["opacityLogits", 1, gl.R32F, gl.RED, 1],
+      ["sh", (head.sh_degree + 1) ** 2, gl.RGB16F, gl.RGB, 3],
+    ];
+    for (const [name, texels, format] of this.columns) this.addTable(name, texels * count, format);
+    const motion = this.sorter.motion ?? new Float32Array(1);
+    this.addTable("motion", motion.length, gl.R32F);
+    this.fill(motion, gl.RED, gl.FLOAT, 1);
     this.addTable("order", count, gl.R32UI);
     this.splats = this.framebuffer(["places", "looks"].map((name) => this.addTable(name, count, gl.RGBA32UI)));
 
@@ -41,6 +43,13 @@ export class Renderer {
     gl.bufferData(gl.ELEMENT_ARRAY_BUFFER, corners, gl.STATIC_DRAW);
     gl.blendFunc(gl.ONE, gl.ONE_MINUS_SRC_ALPHA);
     if (gl.getError() === gl.OUT_OF_MEMORY) throw new Error("It does not fit in this device's memory.");
+  }
+
+  put(first, rows) {
+    for (const [name, texels, , layout, channels] of this.columns) {
+      this.select(name);
+      this.fill(rows[name], layout, this.gl.FLOAT, channels, texels * first);
+    }
   }
 
   /** `camera` has a position, the unit vectors right, down and forward, a near plane, and a focal length in pixels. */
@@ -108,11 +117,12 @@ export class Renderer {
     return this.addTexture(name, TEXTURE_WIDTH, Math.ceil(texels / TEXTURE_WIDTH) || 1, format);
   }
 
-  /** Puts `values` at the start of the selected table, a few megabytes at a time. */
-  fill(values, layout, type, channels) {
+  /** Puts `values` into the selected table from the texel `start` on, a few megabytes at a time. */
+  fill(values, layout, type, channels, start = 0) {
     for (let done = 0, texels = values.length / channels; done < texels; ) {
-      const width = Math.min(texels - done, TEXTURE_WIDTH), height = Math.min(Math.floor((texels - done) / width), 64);
-      this.gl.texSubImage2D(this.gl.TEXTURE_2D, 0, 0, done / TEXTURE_WIDTH, width, height, layout, type, values, channels * done);
+      const x = (start + done) % TEXTURE_WIDTH, y = Math.floor((start + done) / TEXTURE_WIDTH);
+      const width = Math.min(texels - done, TEXTURE_WIDTH - x), height = x ? 1 : Math.min(Math.floor((texels - done) / width), 64);
+      this.gl.texSubImage2D(this.gl.TEXTURE_2D, 0, x, y, width, height, layout, type, values, channels * done);
       done += width * height;
     }
   }

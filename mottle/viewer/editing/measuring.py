@@ -1,4 +1,4 @@
-"""The tool that measures between two points, and sets the scale from their real distance."""
+"""The tool that measures between two points, says where on the Earth they lie, and sets the scale."""
 
 import math
 
@@ -31,8 +31,17 @@ class MeasureTool(Tool):
 
     def in_words(self, length: Tensor) -> str:
         """A length in the world, as the edited frame has it. A scene that has been scaled is taken to be in metres."""
-        scale = self.scene.edited_from_trained.scale
+        scale, georeference = self.scene.edited_from_trained.scale, self.scene.georeference
+        if scale == 1 and georeference is not None and self.points:
+            return f"{georeference.geocentric_from_frame(self.points[0]).scale * float(length):.4g} m"
         return f"{scale * float(length):.4g} {'units' if scale == 1 else 'm'}"
+
+    def place_of(self, point: Tensor) -> str | None:
+        """Latitude and longitude as maps take them, and the height, if the scene is geo-referenced."""
+        if (georeference := self.scene.georeference) is None:
+            return None
+        longitude, latitude, height = georeference.geodetic(point).tolist()
+        return f"{latitude:.7f}, {longitude:.7f}" + f", height {height:.2f} m" * georeference.has_heights
 
     def set_scale(self, metres: float) -> None:
         if self.span is None or not self.span.any():
@@ -51,7 +60,8 @@ class MeasureTool(Tool):
     def marks(self) -> list[Mark]:
         dots = [Mark("dot", point[None]) for point in self.points]
         if self.span is None:
-            return dots
+            places = [(point, self.place_of(point)) for point in self.points]
+            return dots + [Mark("label", point[None], text=place) for point, place in places if place]
         ends = torch.stack(self.points)
         return [
             Mark("line", ends),

@@ -53,6 +53,8 @@ def add_measure_panel(gui: viser.GuiApi, editor: Editor) -> None:
         scene, span = tool.scene, tool.span
         ends = zip(("From", "to"), tool.points, strict=False)
         lines = [f"{word} {in_words(scene.edited_from_trained(point))}" for word, point in ends]
+        if tool.points and scene.georeference is not None:
+            lines += ["Latitude and longitude:", *(tool.place_of(point) or "" for point in tool.points)]
         if span is not None:
             height = tool.in_words((span @ scene.space.up).abs())
             lines.insert(0, f"Length {tool.in_words(span.norm())}, height {height}")
