@@ -49,6 +49,9 @@ from .scene.paths import orbit as orbit
 from .viewer.server import Viewer as Viewer
 from . import compat as compat
 
+# Neural fields
+from . import fields as fields
+
 # Files
 from .formats.scene_file import SceneFile as SceneFile
 from .export.preparing import Edits as Edits

@@ -28,7 +28,7 @@ def example(number):
 
 
 def test_every_example_is_tested_here():
-    assert sorted(int(path.name.split("_")[0]) for path in EXAMPLES.glob("*.py")) == list(range(1, 11))
+    assert sorted(int(path.name.split("_")[0]) for path in EXAMPLES.glob("*.py")) == list(range(1, 14))
 
 
 def test_a_file_is_drawn_whole_in_each_view(capture):
@@ -124,3 +124,25 @@ def test_colour_matrices_absorb_what_the_cameras_mixed(capture):
         for scene in (trainer.gaussians, like(trainer, mixed))
     ]
     assert scores[0] > scores[1] + 1
+
+
+def test_a_radiance_field_fits_new_views_and_starts_a_run(capture):
+    [(_, photo)] = mottle.read_photos(capture.split()[1][:1], background=(1, 1, 1))
+    scores = example(11)["main"](capture, steps=100, splat_steps=60, cells=16)
+    assert min(scores) > mottle.psnr(torch.ones_like(photo), photo) + 5
+
+
+def test_a_picture_is_stored_in_a_field(capture):
+    assert example(12)["main"](capture, steps=60) > 28
+    assert imageio.imread("picture.png").shape == (96, 128, 3)
+
+
+def test_a_noisy_sphere_comes_out_closed_and_true(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    torch.manual_seed(0)
+    normals = torch.nn.functional.normalize(torch.randn(2000, 3))
+    mesh = example(13)["main"](0.5 + 0.3 * normals + 0.003 * torch.randn(2000, 3), normals, side=32)
+    edges = {tuple(edge) for edge in mesh.triangles[:, [0, 1, 1, 2, 2, 0]].reshape(-1, 2).tolist()}
+    assert edges == {edge[::-1] for edge in edges} and len(mesh.vertices) - len(mesh.triangles) / 2 == 2
+    assert np.abs(np.linalg.norm(mesh.vertices - 0.5, axis=1) / 0.3 - 1).mean() < 0.005
+    assert ((mesh.normals() * (mesh.vertices - 0.5)).sum(axis=1) > 0).all()

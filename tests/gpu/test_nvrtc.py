@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 import mottle
+from mottle.fields.cuda import kernels as fields
 from mottle.formats.nearest import nearest_kernel
 from mottle.gpu.compiler import compiled
 from mottle.poses.cuda import backend as poses
@@ -21,6 +22,11 @@ pytest.importorskip("cuda.bindings")
 
 PACKAGE = Path(mottle.__file__).parent
 SOURCES = [
+    fields.hash_grid_kernel("hash_grid", 3, 4, 4).source,
+    fields.factors_kernel("factors", 2, 1, True).source,
+    fields.encoding_kernel("harmonics").source,
+    fields.rays_kernel("composite").source,
+    fields.mlp_kernel("mlp", fields.MlpShape(5, 3, 16, 1, True, 30.0)).source,
     poses.SIFT,
     poses.MATCHING,
     poses.PRODUCTS,

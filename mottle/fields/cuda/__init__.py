@@ -1,0 +1,1 @@
+"""The CUDA kernels of the fields, and the functions that launch them."""
