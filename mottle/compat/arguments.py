@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from mottle.errors import InputError
 from mottle.rasterizer.autograd import dense, tracked
 from mottle.rasterizer.conventions import DILATION
-from mottle.rasterizer.stages import POSE_SIZE, Columns, pack_view
+from mottle.rasterizer.stages import POSE_SIZE, POSITION, Columns, pack_view
 from mottle.scene.camera import Camera
-from mottle.scene.harmonics import MAX_DEGREE, coefficient_count
+from mottle.scene.harmonics import MAX_DEGREE, coefficient_count, colors_toward
 
 _NO_POSE = torch.eye(4, dtype=torch.float64, device="cpu")
 _LEAST_NEAR = 1e-30  # stands for a near plane of zero, which a Camera does not take
@@ -26,13 +27,12 @@ class RollingShutterType(Enum):
     GLOBAL = 4
 
 
-_UNDISTORT = "Mottle draws pinhole cameras, so undistort the photos first"
+_UNDISTORT = "Mottle draws no lens distortion, so undistort the photos first"
 # The only value that each of these arguments may have, and what to do in place of another.
 _FIXED: dict[str, tuple[object, str]] = {
     "eps2d": (DILATION, "the dilation is part of Mottle's kernels"),
     "sparse_grad": (False, "gradients are dense, and zero in the rows that are not drawn"),
     "distributed": (False, "give each rank the whole scene, or use `mottle train --gpus`"),
-    "camera_model": ("pinhole", _UNDISTORT),
     "covars": (None, "pass quats and scales"),
     "with_ut": (False, _UNDISTORT),
     "with_eval3d": (False, "Mottle evaluates Gaussians in the image plane"),
@@ -51,6 +51,15 @@ def refuse_lacking(**given: Any) -> None:
         if value is not only and (only is None or value != only):
             what = name if only is None else f"{name}={value!r}"
             raise InputError(f"mottle.compat.rasterization lacks {what}, and takes only {only!r}; {remedy}.")
+
+
+def is_orthographic(camera_model: str) -> bool:
+    if camera_model not in ("pinhole", "ortho"):
+        raise InputError(
+            f"mottle.compat.rasterization lacks camera_model={camera_model!r}, and takes only 'pinhole' or 'ortho'; "
+            f"{_UNDISTORT}."
+        )
+    return camera_model == "ortho"
 
 
 def check_choice(name: str, value: str, choices: Sequence[str]) -> None:
@@ -91,6 +100,13 @@ class Subject(NamedTuple):
 
     columns: Columns
     colors: Tensor | None  # [N, D], in place of harmonics
+
+    def colored_from(self, view: Tensor, sh_degree: int) -> "Subject":
+        """gsplat takes harmonics along the line from the camera's position, even where its rays are parallel."""
+        columns = self.columns
+        directions = normalize(columns.means - view[POSITION], dim=1)
+        colors = colors_toward(columns.sh[:, : coefficient_count(sh_degree)], directions)
+        return Subject(columns._replace(sh=columns.sh.new_empty(len(colors), 0, 3)), colors)
 
 
 def read_subjects(

@@ -15,6 +15,7 @@ from mottle.compat.arguments import (
     apart,
     check_choice,
     check_tensor,
+    is_orthographic,
     read_leading,
     read_subjects,
     read_views,
@@ -97,7 +98,8 @@ def rasterization(
         absgrad: Whether a backward pass also fills `meta["means2d"].absgrad`. It needs D of at most 4.
         rasterize_mode: "antialiased" dims small splats, so that they keep their coverage at any resolution.
         channel_chunk: Has no effect, as in gsplat it changes only the speed.
-        segmented: The same.
+        camera_model: "pinhole", or "ortho", for which the focal lengths in `Ks` are pixels to a unit of length.
+        segmented: Has no effect either.
 
     Returns:
         The images [..., C, height, width, channels], their alphas [..., C, height, width, 1], and `meta`.
@@ -106,7 +108,6 @@ def rasterization(
         eps2d=eps2d,
         sparse_grad=sparse_grad,
         distributed=distributed,
-        camera_model=camera_model,
         covars=covars,
         radial_coeffs=radial_coeffs,
         tangential_coeffs=tangential_coeffs,
@@ -117,6 +118,7 @@ def rasterization(
         with_ut=with_ut,
         with_eval3d=with_eval3d,
     )
+    orthographic = is_orthographic(camera_model)
     check_choice("render_mode", render_mode, _RENDER_MODES)
     check_choice("rasterize_mode", rasterize_mode, _RASTERIZE_MODES)
     leading = read_leading(means, viewmats, Ks)
@@ -133,10 +135,17 @@ def rasterization(
         raise InputError(f"tile_size is {tile_size}; give 1 or more.")
 
     backend = backend_for(means.device)
-    options = Options(
-        sh_degree or 0, encoded=False, antialiased=rasterize_mode == "antialiased", filter_variance=eps2d
-    )
     views = read_views(viewmats, Ks, width, height, near_plane, means.device)
+    if orthographic and sh_degree:
+        subjects = [each.colored_from(view, sh_degree) for each, view in zip(subjects, views, strict=True)]
+        sh_degree = None
+    options = Options(
+        sh_degree or 0,
+        encoded=False,
+        antialiased=rasterize_mode == "antialiased",
+        filter_variance=eps2d,
+        orthographic=orthographic,
+    )
     projected = [
         _clipped(*project(backend, subject.columns, view, options), far_plane, radius_clip)
         for subject, view in zip(subjects, views, strict=True)

@@ -36,6 +36,9 @@ class View:
     frame: int | None = None  # its index in the video at `path`; None for a photo
     depth: Path | None = None  # the depth map that its camera file names
 
+    def __post_init__(self) -> None:
+        self.camera.require_perspective()
+
     @property
     def photo(self) -> str:
         """The name of its photo. Views that share it have one exposure and one position."""

@@ -74,7 +74,7 @@ def project_planar(
     backend: Backend, columns: Columns, view: Tensor, options: Options
 ) -> tuple[Splats, PlanarSplats]:
     bounds, colors, radii, table = ProjectPlanar.apply(backend, options, view, *columns)
-    return Splats(bounds, colors, radii), PlanarSplats(bounds, table, options.surfels)
+    return Splats(bounds, colors, radii), PlanarSplats(bounds, table, options.surfels, options.orthographic)
 
 
 def blend_planar(
@@ -199,10 +199,11 @@ class BlendPlanar(torch.autograd.Function):
         bounds: Tensor,
         table: Tensor,
         surfels: bool,
+        orthographic: bool,
         features: Tensor,
     ) -> tuple[Tensor, ...]:
-        layers = backend.blend_planar(PlanarSplats(bounds, table, surfels), features, channels, tiles)
-        ctx.backend, ctx.tiles, ctx.surfels = backend, tiles, surfels
+        ctx.backend, ctx.tiles, ctx.kind = backend, tiles, (surfels, orthographic)
+        layers = backend.blend_planar(PlanarSplats(bounds, table, *ctx.kind), features, channels, tiles)
         ctx.save_for_backward(bounds, table, features, *layers)
         return tuple(layers)
 
@@ -212,6 +213,6 @@ class BlendPlanar(torch.autograd.Function):
         bounds, table, features, *layers = ctx.saved_tensors
         images = PlanarLayers(*layers), PlanarLayers(*map(dense, layers_grad))
         table_grad, features_grad = ctx.backend.blend_planar_grad(
-            PlanarSplats(bounds, table, ctx.surfels), features, ctx.tiles, *images
+            PlanarSplats(bounds, table, *ctx.kind), features, ctx.tiles, *images
         )
-        return None, None, None, None, table_grad, None, features_grad
+        return None, None, None, None, table_grad, None, None, features_grad

@@ -9,4 +9,5 @@ JACOBIAN_MARGIN = 0.15  # perspective is linearised at most this share of the im
 MIN_QUATERNION_NORM2 = 1e-16  # a shorter quaternion has no direction, and its Gaussian is not drawn
 MEDIAN_TRANSMITTANCE = 0.5  # the median depth is where a pixel's light falls to this
 MIN_INVERSE_DEPTH = 0.25  # a Gaussian's plane is followed no deeper than its centre's depth over this
+# An orthographic camera follows it no nearer than that depth times this.
 SURFEL_FLOOR = 0.5  # px^2; a surfel covers at least a round splat of this variance, so that it shows edge-on

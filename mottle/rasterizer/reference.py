@@ -75,6 +75,8 @@ def render(
         opacities = opacities * (covariances.det() / dilated.det()).clamp_min(1e-30).sqrt()
     if colors is None:
         rays = drawn.means + pose[:3, :3].T @ pose[:3, 3]
+        if camera.orthographic:
+            rays = pose[2, :3].expand_as(rays)
         values = colors_toward(drawn.sh, rays / rays.norm(dim=1, keepdim=True))
     else:
         values = colors.double()[rows]
@@ -126,13 +128,17 @@ def project(gaussians: Gaussians, pose: Tensor, camera: Camera) -> tuple[Tensor,
 
     points = gaussians.means @ pose[:3, :3].T + pose[:3, 3]
     depths = points[:, 2]
-    centers = focal * points[:, :2] / depths[:, None] + principal
-
-    # Far outside the image the linearisation would smear a splat across the whole picture.
-    anchors = centers.clamp(-JACOBIAN_MARGIN * size, (1 + JACOBIAN_MARGIN) * size)
-    jacobians = torch.cat([focal.diag().expand(len(points), 2, 2), (principal - anchors)[..., None]], dim=2)
+    if camera.orthographic:
+        centers = focal * points[:, :2] + principal
+        jacobians = focal[:, None] * torch.eye(2, 3, dtype=torch.float64)
+    else:
+        centers = focal * points[:, :2] / depths[:, None] + principal
+        # Far outside the image the linearisation would smear a splat across the whole picture.
+        anchors = centers.clamp(-JACOBIAN_MARGIN * size, (1 + JACOBIAN_MARGIN) * size)
+        jacobians = torch.cat([focal.diag().expand(len(points), 2, 2), (principal - anchors)[..., None]], 2)
+        jacobians = jacobians / depths[:, None, None]
     world_axes = matrix_from_quaternion(gaussians.rotations) * gaussians.scales[:, None, :]
-    pixel_axes = jacobians / depths[:, None, None] @ pose[:3, :3] @ world_axes
+    pixel_axes = jacobians @ pose[:3, :3] @ world_axes
     return centers, pixel_axes @ pixel_axes.mT, depths
 
 

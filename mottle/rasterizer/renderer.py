@@ -54,7 +54,7 @@ class Renderer:
         scene = self._gaussians
         if scene.motion is not None:
             (camera,) = timed([camera], time)
-        if self._frames:
+        if self._frames and not camera.orthographic:
             return self._frames.draw(pack_view(camera.relative_to(scene.origin)), camera.width, camera.height)
         return render(
             scene, camera, background=self._background, antialiased=self._antialiased, backend=self._backend

@@ -10,7 +10,6 @@ from torch.nn.functional import pad
 
 from mottle.errors import whole_number
 from mottle.rasterizer.arguments import (
-    Drawable,
     Table,
     decoder_of,
     read_background,
@@ -21,7 +20,7 @@ from mottle.rasterizer.arguments import (
 from mottle.rasterizer.autograd import blend, blend_colors, blend_planar, project, project_planar
 from mottle.rasterizer.backends import backend_for
 from mottle.rasterizer.conventions import MIN_ALPHA
-from mottle.rasterizer.stages import Backend, PlanarSplats, Splats, pack_view
+from mottle.rasterizer.stages import Backend, Columns, Options, PlanarSplats, Splats, pack_view
 from mottle.scene.camera import Camera
 from mottle.scene.decoder import with_features
 
@@ -89,12 +88,17 @@ def render(
     capacity = None if max_pairs is None else whole_number(max_pairs, "max_pairs", 1)
     batched = not isinstance(camera, Camera)
 
+    options = [drawable.options._replace(orthographic=each.orthographic) for each in cameras]
     views = [
-        pack_view(each.relative_to(drawable.origin)).to(device, non_blocking=device.type == "cuda")
-        for each in cameras
+        pack_view(each.relative_to(drawable.origin), its).to(device, non_blocking=device.type == "cuda")
+        for each, its in zip(cameras, options, strict=True)
     ]
     all_splats, all_planar, centers = zip(
-        *(_project(backend, drawable, view, surface or surfels) for view in views), strict=True
+        *(
+            _project(backend, drawable.columns, *each, surface or surfels)
+            for each in zip(views, options, strict=True)
+        ),
+        strict=True,
     )
     means2d = torch.stack(centers) if batched else centers[0].contiguous()
     if means2d.requires_grad:
@@ -136,12 +140,12 @@ def render(
 
 
 def _project(
-    backend: Backend, drawable: Drawable, view: Tensor, surface: bool
+    backend: Backend, columns: Columns, view: Tensor, options: Options, surface: bool
 ) -> tuple[Splats, PlanarSplats | None, Tensor]:
     if surface:
-        splats, planar = project_planar(backend, drawable.columns, view, drawable.options)
+        splats, planar = project_planar(backend, columns, view, options)
         return splats, planar, planar.table[:, :2]
-    splats, means2d = project(backend, drawable.columns, view, drawable.options)
+    splats, means2d = project(backend, columns, view, options)
     return splats, None, means2d
 
 

@@ -55,7 +55,8 @@ def render_in_slabs(
     columns, _, options, origin = read_table(gaussians, sh_degree, antialiased)
     if options.basis:
         (camera,) = timed([camera], time)
-    view = pack_view(camera.relative_to(origin)).to(device)
+    options = options._replace(orthographic=camera.orthographic)
+    view = pack_view(camera.relative_to(origin), options).to(device)
 
     places, radii = _survey(backend, columns, view, options, slab_size)
     shown = radii.nonzero()[:, 0]

@@ -24,8 +24,9 @@ MAX_CHANNELS = 16  # channels in one blend; `render` draws more in several passe
 
 # A camera as the kernels read it, one float32 vector:
 #   rotation (9, row-major), translation (3), position (3), fx, fy, cx, cy, width, height, near,
-#   gain (3), time, 2 unused
+#   gain (3), time, 1 if it is orthographic, 1 unused
 VIEW_SIZE = 28
+POSITION = slice(12, 15)
 GAIN = slice(22, 25)  # multiplies colours made from harmonics; training sets it to a photo's exposure
 TIME = 25
 POSE_SIZE = 15  # the leading entries, which have a gradient
@@ -42,6 +43,7 @@ GEOMETRY_GRAD = ("x", "y", "cov_xx", "cov_xy", "cov_yy", "log_opacity", "depth",
 
 # Columns of a planar splat. Its plane lies at depth / w, where w = 1 + tilt_x * dx + tilt_y * dy.
 # A surfel's u and v are divided by w too, which makes them exact in perspective.
+# For an orthographic camera the plane lies at depth * (2 - w), and nothing is divided.
 PLANAR = (*GEOMETRY, "tilt_x", "tilt_y", "absgrad", "weight", "normal_x", "normal_y", "normal_z", "unused")
 # Its gradient has GEOMETRY_GRAD in the place of GEOMETRY, and only there do `absgrad` and `weight` hold
 # anything: the statistics of training/optim/state.py. For a surfel, which may be far thinner than a pixel, the three
@@ -85,6 +87,9 @@ class Options(NamedTuple):
         False  # planar splats are discs along their first two axes, and the third scale has no effect
     )
     filter_variance: float = MIP_FILTER_VARIANCE  # px^2; matters only if antialiased
+    orthographic: bool = (
+        False  # as the view is. It chooses the kernels, so that a pinhole's pay nothing for it
+    )
 
     @staticmethod
     def of(gaussians: Gaussians, sh_degree: int) -> "Options":
@@ -133,6 +138,7 @@ class PlanarSplats(NamedTuple):
     bounds: Tensor  # [N, 8] GEOMETRY of an ellipse outside which the planar splat does not show
     table: Tensor  # [N, 16], see PLANAR; zero in rows that are not drawn
     surfels: bool
+    orthographic: bool = False
 
 
 class Backend(Protocol):
@@ -228,10 +234,15 @@ def project_planar_grad(
     return into, view_grad + backend.planes_grad(columns, view, options, splats.radii, planar_grad, into)
 
 
-def pack_view(camera: Camera) -> Tensor:
-    """[VIEW_SIZE] the camera as the kernels read it, on its pose's device, differentiable in the pose."""
+def pack_view(camera: Camera, options: Options | None = None) -> Tensor:
+    """[VIEW_SIZE] the camera as the kernels read it, on its pose's device, differentiable in the pose.
+
+    An orthographic one is refused unless the `options` that it is drawn with provide for it.
+    """
+    if not (options and options.orthographic):
+        camera.require_perspective()
     lens = [camera.fx, camera.fy, camera.cx, camera.cy, camera.width, camera.height, camera.near]
-    lens += [1, 1, 1, camera.time or 0, 0, 0]
+    lens += [1, 1, 1, camera.time or 0, camera.orthographic, 0]
     pose = camera.camera_from_world
     if pose.is_cpu and not pose.requires_grad:  # the same in NumPy, whose small operations cost a fifth
         rows = pose.double().numpy()[:3]

@@ -19,7 +19,10 @@ _RIGID_TOLERANCE = 0.01  # passes a pose that was rounded to three decimals or t
 
 @dataclass(frozen=True, eq=False)
 class Camera:
-    """A pinhole with OpenCV axes: x right, y down, z forward. Pixel centres lie at +0.5."""
+    """A pinhole with OpenCV axes: x right, y down, z forward. Pixel centres lie at +0.5.
+
+    If it is `orthographic`, its rays are parallel, and `fx` and `fy` are pixels to a unit of length.
+    """
 
     camera_from_world: Tensor  # [4, 4] rigid; float32 or float64, on any device; may require a gradient
     fx: float  # focal lengths and principal point, in pixels
@@ -30,6 +33,7 @@ class Camera:
     height: int
     near: float = 0.01  # Gaussians whose centre is not beyond this depth are not drawn
     time: float | None = None  # at which it sees a moving scene, from 0 to 1
+    orthographic: bool = False
 
     def __post_init__(self) -> None:
         pose = shared_tensor(self.camera_from_world, "camera_from_world")
@@ -60,6 +64,9 @@ class Camera:
             object.__setattr__(self, name, value)
         if self.time is not None:
             object.__setattr__(self, "time", check_time(self.time))
+        if self.orthographic not in (False, True):
+            raise InputError(f"A camera's orthographic is {self.orthographic!r}; give True or False.")
+        object.__setattr__(self, "orthographic", bool(self.orthographic))
 
     @staticmethod
     def look_at(
@@ -70,8 +77,12 @@ class Camera:
         width: int,
         height: int,
         fov_degrees: float = 50.0,
+        orthographic: bool = False,
     ) -> "Camera":
-        """A camera at `position` facing `target`, with a vertical field of view of `fov_degrees`."""
+        """A camera at `position` facing `target`, with a vertical field of view of `fov_degrees`.
+
+        An `orthographic` one shows as much as that does at the target's depth.
+        """
         eye, aim, sky = (
             torch.as_tensor(vector, dtype=torch.float64).cpu() for vector in (position, target, up)
         )
@@ -91,7 +102,8 @@ class Camera:
         pose[:3, :3] = torch.stack([right, torch.linalg.cross(forward, right), forward])
         pose[:3, 3] = -pose[:3, :3] @ eye
         focal = height / 2 / math.tan(math.radians(fov_degrees) / 2)
-        return Camera(pose, focal, focal, width / 2, height / 2, width, height)
+        focal /= float((aim - eye).norm()) if orthographic else 1
+        return Camera(pose, focal, focal, width / 2, height / 2, width, height, orthographic=orthographic)
 
     @property
     def position(self) -> Tensor:
@@ -124,7 +136,7 @@ class Camera:
     def to_json(self) -> dict[str, Any]:
         """Its fields as plain numbers and lists."""
         fields = {**vars(self), "camera_from_world": self.camera_from_world.tolist()}
-        return {name: value for name, value in fields.items() if value is not None}
+        return {name: value for name, value in fields.items() if value is not None and value is not False}
 
     @staticmethod
     def from_json(fields: dict[str, Any]) -> "Camera":
@@ -136,7 +148,16 @@ class Camera:
         except (TypeError, ValueError, OverflowError):
             raise InputError("A camera's camera_from_world is not four rows of four numbers.") from None
         fx, fy, cx, cy, near = (fields[name] for name in ("fx", "fy", "cx", "cy", "near"))
-        return Camera(pose, fx, fy, cx, cy, fields["width"], fields["height"], near, fields.get("time"))
+        rest = near, fields.get("time"), fields.get("orthographic", False)
+        return Camera(pose, fx, fy, cx, cy, fields["width"], fields["height"], *rest)
+
+    def require_perspective(self) -> "Camera":
+        """This camera, for code that assumes a pinhole."""
+        if self.orthographic:
+            raise InputError(
+                "An orthographic camera serves only to draw, with mottle.render or a Renderer; give a pinhole here."
+            )
+        return self
 
 
 def _require_rigid(pose: Tensor) -> None:

@@ -77,6 +77,8 @@ def transform_camera(camera: Camera, new_from_old: Similarity) -> Camera:
     """The camera that sees a transformed scene as `camera` saw it before."""
     pose = as_float64(camera.camera_from_world) @ new_from_old.inverse().matrix
     pose[:3] *= new_from_old.scale
+    if camera.orthographic:
+        camera = replace(camera, fx=camera.fx / new_from_old.scale, fy=camera.fy / new_from_old.scale)
     return replace(camera, camera_from_world=pose, near=camera.near * new_from_old.scale)
 
 

@@ -9,13 +9,13 @@ from mottle.rasterizer import reference
 def rasterization(
     means, quats, scales, opacities, colors, viewmats, Ks, width, height, *,
     near_plane=0.01, far_plane=1e10, radius_clip=0, sh_degree=None, backgrounds=None,
-    render_mode="RGB", rasterize_mode="classic",
+    render_mode="RGB", rasterize_mode="classic", camera_model="pinhole",
 ):  # fmt: skip
     """Unpacked, for one scene. `meta["offsets"]` [C, H, W, N, 2] retains each pixel's pull on each splat."""
     antialiased = rasterize_mode == "antialiased"
     covariances, _ = twin._quat_scale_to_covar_preci(quats, scales, compute_preci=False)
     radii, means2d, depths, conics, dimming = twin._fully_fused_projection(
-        means, covariances, viewmats, Ks, width, height, 0.3, near_plane, far_plane, antialiased
+        means, covariances, viewmats, Ks, width, height, 0.3, near_plane, far_plane, antialiased, camera_model
     )
     opacities = opacities * dimming if antialiased else opacities.expand_as(depths)
     # Its CUDA code, unlike its twin, ends a splat where it fades below 1/255.

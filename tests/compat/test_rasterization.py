@@ -77,6 +77,11 @@ CASES = {
 }
 CASES["scaled poses"] = inputs(2, (COUNT, 16, 3)), {"sh_degree": 3}
 CASES["scaled poses"][0]["viewmats"][:, :3] *= 1.7
+CASES["orthographic"] = (
+    inputs(2, (COUNT, 16, 3)),
+    {"sh_degree": 2, "render_mode": "RGB+ED", "camera_model": "ortho"},
+)
+CASES["orthographic"][0]["Ks"][:, [0, 1], [0, 1]] /= 3
 
 
 @pytest.mark.parametrize("packed", [True, False])
@@ -200,7 +205,7 @@ def test_the_image_may_be_written_to_before_the_backward_pass(mode):
 REFUSED = [
     *({name: True} for name in ("sparse_grad", "distributed", "with_ut", "with_eval3d")),
     *({f"{name}_coeffs": torch.zeros(2, 4)} for name in ("radial", "tangential", "thin_prism", "ftheta")),
-    *({"camera_model": model} for model in ("ortho", "fisheye", "ftheta")),
+    *({"camera_model": model} for model in ("fisheye", "ftheta")),
     {"eps2d": 0.1},
     {"covars": torch.eye(3).expand(COUNT, 3, 3), "quats": None, "scales": None},
     {"rolling_shutter": gsplat.RollingShutterType.ROLLING_TOP_TO_BOTTOM},

@@ -41,6 +41,8 @@ SOURCES = [
     additive.additive_kernel("add", 3).source,
     planar.projection_source(4, True, True, LINEAR),
     planar.blend_source(5, True),
+    planar.projection_source(4, True, True, orthographic=True),
+    project.project_grad_kernel(4, True, False, True, orthographic=True).source,
     kernels.batch_kernel(4, Options(0, basis=LINEAR)).source,
     strips_source(),
     kernels.update_source(16, Options(0)),

@@ -122,13 +122,15 @@ class CpuBackend:
         self, planar: PlanarSplats, features: Tensor, channels: int, tiles: Tiles
     ) -> PlanarLayers:
         arrays = array_of(planar.bounds), array_of(planar.table), array_of(features)
-        return PlanarLayers(*map(torch.from_numpy, blend_planar(*arrays, channels, tiles, planar.surfels)))
+        layers = blend_planar(*arrays, channels, tiles, planar.surfels, planar.orthographic)
+        return PlanarLayers(*map(torch.from_numpy, layers))
 
     def blend_planar_grad(
         self, planar: PlanarSplats, features: Tensor, tiles: Tiles, layers: PlanarLayers, grad: PlanarLayers
     ) -> tuple[Tensor, Tensor]:
         images = tuple(map(array_of, (*layers, *grad)))
-        sums = blend_planar_grad(array_of(planar.table), array_of(features), tiles, planar.surfels, images)
+        kind = planar.surfels, planar.orthographic
+        sums = blend_planar_grad(array_of(planar.table), array_of(features), tiles, *kind, images)
         return torch.from_numpy(sums[0]), torch.from_numpy(sums[1, :, : features.shape[1]].copy())
 
     def planes_grad(

@@ -79,7 +79,13 @@ class _Hit(NamedTuple):
 
 
 def blend_planar(
-    bounds: np.ndarray, planar: np.ndarray, features: np.ndarray, channels: int, tiles: Tiles, surfels: bool
+    bounds: np.ndarray,
+    planar: np.ndarray,
+    features: np.ndarray,
+    channels: int,
+    tiles: Tiles,
+    surfels: bool,
+    orthographic: bool,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The fields of `PlanarLayers`."""
     color = np.empty((tiles.height, tiles.width, channels), np.float32)
@@ -94,6 +100,7 @@ def blend_planar(
         tiles,
         across,
         bool(surfels),
+        bool(orthographic),
         color,
         shape,
     )
@@ -101,10 +108,15 @@ def blend_planar(
 
 
 def blend_planar_grad(
-    planar: np.ndarray, features: np.ndarray, tiles: Tiles, surfels: bool, images: tuple[np.ndarray, ...]
+    planar: np.ndarray,
+    features: np.ndarray,
+    tiles: Tiles,
+    surfels: bool,
+    orthographic: bool,
+    images: tuple[np.ndarray, ...],
 ) -> np.ndarray:
     """[2, N, 16] the gradients of the planar splats and the features. `images` are the layers, then their gradient."""
-    given = job_count(tiles.width, TILE), bool(surfels), *images
+    given = job_count(tiles.width, TILE), bool(surfels), bool(orthographic), *images
     return sum_visits(_blend_planar_grad, planar, features, tiles, given, Workspace(), 2).reshape(
         2, -1, WIDTH
     )
@@ -140,7 +152,7 @@ def _add(values: Local, at: int, amount: Lanes) -> None:
 
 
 @inline
-def _hit(state: Local, at: int, planar: np.ndarray, start: int, surfels: bool) -> _Hit:
+def _hit(state: Local, at: int, planar: np.ndarray, start: int, surfels: bool, orthographic: bool) -> _Hit:
     """Dim a block by a planar splat. Both passes call this, and must agree to the bit on every decision."""
     dx = load(state, at + PIXEL_X) - load_repeated(planar, start + X)
     dy = load(state, at + PIXEL_Y) - load_repeated(planar, start + Y)
@@ -149,19 +161,18 @@ def _hit(state: Local, at: int, planar: np.ndarray, start: int, surfels: bool) -
     falloff = multiply_add(u, u, v * v)
     inverse_depth = multiply_add(load_repeated(planar, start + _TILT + 1), dy, 1.0)
     inverse_depth = multiply_add(load_repeated(planar, start + _TILT), dx, inverse_depth)
+    ahead = 2.0 - inverse_depth if orthographic else inverse_depth  # positive in front of the camera
     if surfels:
-        farness = 1.0 / inverse_depth
-        falloff, flooring = (
-            falloff * farness * farness,
-            multiply_add(dx, dx, dy * dy) * (0.5 / LN2 / SURFEL_FLOOR),
-        )
-        on_plane = (inverse_depth > 0.0) & (falloff <= flooring)
+        farness = ahead if orthographic else 1.0 / ahead
+        if not orthographic:
+            falloff = falloff * farness * farness
+        flooring = multiply_add(dx, dx, dy * dy) * (0.5 / LN2 / SURFEL_FLOOR)
+        on_plane = (ahead > 0.0) & (falloff <= flooring)
         falloff, farness = where(on_plane, falloff, flooring), where(on_plane, farness, 1.0)
     else:
-        on_plane, farness = (
-            inverse_depth > MIN_INVERSE_DEPTH,
-            1.0 / at_least(inverse_depth, MIN_INVERSE_DEPTH),
-        )
+        on_plane, farness = ahead > MIN_INVERSE_DEPTH, at_least(ahead, MIN_INVERSE_DEPTH)
+        if not orthographic:
+            farness = 1.0 / farness
     exponent, light = load_repeated(planar, start + REACH) - falloff, load(state, at + LIGHT)
     taken = (exponent >= 0.0) & (light >= MIN_TRANSMITTANCE)
     alpha = where(taken, at_most(MIN_ALPHA * exp2(at_least(exponent, 0.0)), MAX_ALPHA), 0.0)
@@ -180,6 +191,7 @@ def _blend_planar(
     tiles: Tiles,
     across: int,
     surfels: bool,
+    orthographic: bool,
     color: np.ndarray,
     shape: np.ndarray,
 ) -> None:
@@ -211,7 +223,10 @@ def _blend_planar(
             while blocks:
                 block = lowest_bit(blocks)
                 blocks &= blocks - 1
-                hit, at = _hit(state, block * BLOCK_SIZE, planar, start, surfels), block * _STRIDE
+                hit, at = (
+                    _hit(state, block * BLOCK_SIZE, planar, start, surfels, orthographic),
+                    block * _STRIDE,
+                )
                 if not bits(hit.alpha > 0.0):
                     continue
                 reached |= 1 << block
@@ -249,6 +264,7 @@ def _blend_planar_grad(
     tiles: Tiles,
     across: int,
     surfels: bool,
+    orthographic: bool,
     color: np.ndarray,
     shape: np.ndarray,
     color_grad: np.ndarray,
@@ -300,7 +316,10 @@ def _blend_planar_grad(
             while blocks:
                 block = lowest_bit(blocks)
                 blocks &= blocks - 1
-                hit, at = _hit(state, block * BLOCK_SIZE, planar, start, surfels), block * _STRIDE
+                hit, at = (
+                    _hit(state, block * BLOCK_SIZE, planar, start, surfels, orthographic),
+                    block * _STRIDE,
+                )
                 weight, depth = hit.alpha * hit.light, load_repeated(planar, start + DEPTH) * hit.farness
                 away, by_depth_sum = depth - load(drawn, at + _DEPTH), load(grad, at + _DEPTH)
                 by_away = load(grad, at + _SPREAD) * away
@@ -324,9 +343,13 @@ def _blend_planar_grad(
                 by_log_inverse_depth, by_ellipse, by_floor = -by_depth * depth, by_log_alpha, zero
                 if surfels:
                     by_log_inverse_depth += by_log_alpha * (2 * LN2) * hit.falloff
-                    by_ellipse = where(hit.on_plane, by_log_alpha * hit.farness * hit.farness, zero)
+                    by_ellipse = by_log_alpha if orthographic else by_log_alpha * hit.farness * hit.farness
+                    by_ellipse = where(hit.on_plane, by_ellipse, zero)
                     by_floor = where(hit.on_plane, zero, by_log_alpha * (1 / SURFEL_FLOOR))
-                by_inverse_depth = where(hit.on_plane, by_log_inverse_depth * hit.farness, zero)
+                by_inverse_depth = by_log_inverse_depth * hit.farness
+                if orthographic:
+                    by_inverse_depth = -by_depth * load_repeated(planar, start + DEPTH)
+                by_inverse_depth = where(hit.on_plane, by_inverse_depth, zero)
                 slope_x = 2 * LN2 * load_repeated(planar, start + U_DX) * hit.u
                 slope_y = (
                     load_repeated(planar, start + U_DY) * hit.u + load_repeated(planar, start + V_DY) * hit.v

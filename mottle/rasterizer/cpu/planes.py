@@ -3,6 +3,7 @@
 Along the Gaussian's own axes, one standard deviation moves a point by X and Y pixels and by Z times its depth.
 Given a pixel's offset d from the centre, the mean of that last change is c . inverse(covariance) d, with
 c = (X . Z, Y . Z). So the tilt is -inverse(covariance) c. cuda/plane.cuh mirrors this file.
+To an orthographic camera every centre lies straight ahead, and the zoom does not depend on the depth.
 """
 
 from typing import NamedTuple
@@ -24,7 +25,8 @@ Matrix = tuple[Vector, Vector, Vector]
 
 class Plane(NamedTuple):
     sides: Matrix  # the camera's axes, along the Gaussian's own
-    ray: tuple[Lanes, Lanes]  # x / z and y / z of the centre
+    ray: tuple[Lanes, Lanes]  # x / z and y / z of the ray to the centre
+    place: tuple[Lanes, Lanes]  # of the centre on the image, in focal lengths from the principal point
     depth: Lanes
     zoom: tuple[Lanes, Lanes]
     scale: Vector
@@ -44,8 +46,10 @@ def plane_of(body: Body, lens: Lens, view: np.ndarray, surfels: bool) -> Plane:
     forward = apply(body.axes, lens.rotation[2])
     across, below, depth = plus(apply(lens.rotation, body.mean), lens.translation)
     inverse_depth = 1.0 / depth
-    ray_x, ray_y = across * inverse_depth, below * inverse_depth
-    zoom_x, zoom_y = load_repeated(view, FX) * inverse_depth, load_repeated(view, FY) * inverse_depth
+    shrink = lanes(1.0) if lens.orthographic else inverse_depth
+    place = across * shrink, below * shrink
+    ray_x, ray_y = (lanes(0.0), lanes(0.0)) if lens.orthographic else place
+    zoom_x, zoom_y = load_repeated(view, FX) * shrink, load_repeated(view, FY) * shrink
     scale = body.scale[0], body.scale[1], body.scale[2] * (0.0 if surfels else 1.0)
     steps = (
         mix(zoom_x, right, -zoom_x * ray_x, forward),
@@ -69,6 +73,7 @@ def plane_of(body: Body, lens: Lens, view: np.ndarray, surfels: bool) -> Plane:
     return Plane(
         (right, down, forward),
         (ray_x, ray_y),
+        place,
         depth,
         (zoom_x, zoom_y),
         scale,
@@ -101,7 +106,9 @@ def tilt_of(plane: Plane) -> tuple[Lanes, Lanes]:
 
 
 @inline
-def plane_grad(plane: Plane, grad: tuple[Lanes, ...], surfels: bool) -> tuple[Vector, Matrix, Vector]:
+def plane_grad(
+    plane: Plane, grad: tuple[Lanes, ...], surfels: bool, orthographic: bool = False
+) -> tuple[Vector, Matrix, Vector]:
     """From a planar splat's gradient: by the centre in the camera's frame, by `sides` and by the plain scales."""
     (right, down, forward), (x, y, z), (ray_x, ray_y) = plane.sides, plane.spreads, plane.ray
     solid = lanes(0.0 if surfels else 1.0)
@@ -142,6 +149,8 @@ def plane_grad(plane: Plane, grad: tuple[Lanes, ...], surfels: bool) -> tuple[Ve
         plus(by_y, mix(ray_y, ray_grad, -grad[13], facing)),
         plus(by_z, mix(lanes(1.0), ray_grad, -grad[14], facing)),
     )
+    if orthographic:
+        return (lanes(0.0), lanes(0.0), -dot(z_grad, z) * inverse_depth), sides_grad, scale_grad
     ray_x_grad = dot(ray_grad, right) - dot(by_x, forward)
     ray_y_grad = dot(ray_grad, down) - dot(by_y, forward)
     # The ray and all three spreads are proportional to 1 / depth.

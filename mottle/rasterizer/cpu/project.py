@@ -88,11 +88,11 @@ def project(table: Table, view: np.ndarray, options: Options, space: Workspace) 
         space.empty("radii", (count,), np.int32),
     )
     jobs = job_count(count, ROWS_PER_JOB)
-    active, encoded, antialiased, dilation = _settings(table, options)
+    active, encoded, antialiased, orthographic, dilation = _settings(table, options)
     moving = moving_at(view, options.basis)
-    run(_place, jobs, table, moving, view, encoded, antialiased, dilation, splats)
+    run(_place, jobs, table, moving, view, encoded, antialiased, orthographic, dilation, splats)
     if active:
-        run(color_rows, jobs, table, moving, view, active, splats)
+        run(color_rows, jobs, table, moving, view, active, orthographic, splats)
     return splats
 
 
@@ -132,9 +132,15 @@ def active_coefficients(table: Table, sh_degree: int) -> int:
     return min(coefficient_count(int(sh_degree)), table.sh.shape[1])
 
 
-def _settings(table: Table, options: Options) -> tuple[int, bool, bool, float]:
+def _settings(table: Table, options: Options) -> tuple[int, bool, bool, bool, float]:
     active = active_coefficients(table, options.sh_degree)
-    return active, bool(options.encoded), bool(options.antialiased), options.dilation
+    return (
+        active,
+        bool(options.encoded),
+        bool(options.antialiased),
+        bool(options.orthographic),
+        options.dilation,
+    )
 
 
 @inline
@@ -156,10 +162,11 @@ def _place(
     view: np.ndarray,
     encoded: bool,
     antialiased: bool,
+    orthographic: bool,
     dilation: float,
     splats: SplatArrays,
 ) -> None:
-    lens, zero = read_lens(view), lanes(0.0)
+    lens, zero = read_lens(view, orthographic), lanes(0.0)
     for job in claimed(queue):
         end = min((job + 1) * ROWS_PER_JOB, len(table.means))
         for first in range(job * ROWS_PER_JOB, end, WIDTH):
@@ -209,10 +216,16 @@ def _place(
 
 @kernel
 def color_rows(
-    queue: Queue, table: Table, moving: Moving | None, view: np.ndarray, active: int, splats: SplatArrays
+    queue: Queue,
+    table: Table,
+    moving: Moving | None,
+    view: np.ndarray,
+    active: int,
+    orthographic: bool,
+    splats: SplatArrays,
 ) -> None:
     """Colour the rows that `_place` left drawn, and withdraw any whose colour is not finite."""
-    lens, zero, sh_size = read_lens(view), lanes(0.0), 3 * table.sh.shape[1]
+    lens, zero, sh_size = read_lens(view, orthographic), lanes(0.0), 3 * table.sh.shape[1]
     coming_rows = local_integers(COMING_SIZE)
     for job in claimed(queue):
         end = min((job + 1) * ROWS_PER_JOB, len(table.means))
@@ -249,6 +262,7 @@ def _project_grad(
     active: int,
     encoded: bool,
     antialiased: bool,
+    orthographic: bool,
     dilation: float,
     splats: SplatArrays,
     geometry_grad: np.ndarray,
@@ -256,7 +270,7 @@ def _project_grad(
     table_grad: Table,  # added to
     pose_grads: np.ndarray,  # [jobs, 16] zero on entry
 ) -> None:
-    lens, zero = read_lens(view), lanes(0.0)
+    lens, zero = read_lens(view, orthographic), lanes(0.0)
     basis, unclamped_grad = local_floats(BASIS_SIZE), local_floats(COLORS_SIZE)
     for job in claimed(queue):
         end = min((job + 1) * ROWS_PER_JOB, len(table.means))
@@ -272,7 +286,7 @@ def _project_grad(
                 body, lens, footprint, splat_grad, encoded, antialiased
             )
 
-            by_ray = zero, zero, zero
+            by_ray = by_axis = zero, zero, zero
             if active:
                 direction, inverse_distance = ray_to(body.mean, lens)
                 write_unclamped_grad(
@@ -287,6 +301,8 @@ def _project_grad(
                         table.sh, first, bits(drawn), active, direction, unclamped_grad
                     )
                     by_ray = ray_grad(direction, inverse_distance, by_direction)
+                    if orthographic:
+                        by_ray, by_axis = by_axis, by_ray
                 write_basis(direction, basis)
                 remaining = bits(drawn)
                 while remaining:
@@ -311,7 +327,8 @@ def _project_grad(
             x, y = footprint.x, footprint.y
             right = only(drawn, mix(point_grad[0], body.mean, x.zoom, x_grad))
             down = only(drawn, mix(point_grad[1], body.mean, y.zoom, y_grad))
-            forward = only(drawn, plus(scaled(point_grad[2], body.mean), mix(x.lean, x_grad, y.lean, y_grad)))
+            forward = plus(scaled(point_grad[2], body.mean), mix(x.lean, x_grad, y.lean, y_grad))
+            forward = only(drawn, plus(forward, by_axis))
             position = only(drawn, scaled(lanes(-1.0), by_ray))
             pose_grad = totals(right + down + forward + only(drawn, point_grad) + position)
             store(pose_grads, job * WIDTH, load(pose_grads, job * WIDTH) + pose_grad)

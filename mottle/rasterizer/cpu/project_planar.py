@@ -76,11 +76,9 @@ def project_planar(
         )
     else:
         splats = project(table, view, options, space)
-    run(
-        _place_planar, jobs, table, moving, view, bool(options.encoded), bool(options.surfels), splats, planar
-    )
+    run(_place_planar, jobs, table, moving, view, *_flags(options), splats, planar)
     if options.surfels and (active := active_coefficients(table, options.sh_degree)):
-        run(color_rows, jobs, table, moving, view, active, splats)
+        run(color_rows, jobs, table, moving, view, active, bool(options.orthographic), splats)
         planar[splats.radii == 0] = 0
     return splats, planar
 
@@ -88,7 +86,7 @@ def project_planar(
 def planes_grad(
     table: Table, view: np.ndarray, options: Options, radii: np.ndarray, planar_grad: np.ndarray, into: Table
 ) -> np.ndarray:
-    jobs, flags = job_count(len(radii), ROWS_PER_JOB), (bool(options.encoded), bool(options.surfels))
+    jobs, flags = job_count(len(radii), ROWS_PER_JOB), _flags(options)
     pose_grads, view_grad = np.zeros((jobs, WIDTH), np.float32), np.zeros(VIEW_SIZE, np.float32)
     run(
         _planes_grad,
@@ -106,6 +104,10 @@ def planes_grad(
     return view_grad
 
 
+def _flags(options: Options) -> tuple[bool, bool, bool]:
+    return bool(options.encoded), bool(options.surfels), bool(options.orthographic)
+
+
 @inline
 def _reaches(inside: Lanes, spread: Vector, z: Vector, sigmas2: Lanes) -> Mask:
     """Whether a surfel whose centre lies so far `inside` an edge of the image has any part within that edge."""
@@ -115,14 +117,16 @@ def _reaches(inside: Lanes, spread: Vector, z: Vector, sigmas2: Lanes) -> Mask:
 
 
 @inline
-def _bounds_of(plane: Plane, x: Lanes, y: Lanes, sigmas2: Lanes, view: np.ndarray) -> tuple[Lanes, ...]:
+def _bounds_of(
+    plane: Plane, z: Vector, x: Lanes, y: Lanes, sigmas2: Lanes, view: np.ndarray
+) -> tuple[Lanes, ...]:
     """The centre, xx, xy, yy and determinant of a splat that covers a surfel and its floor.
 
     With g = 1 - k^2 Z . Z, the rim at k standard deviations projects to the ellipse about m = -k^2 c / g with the
     matrix k^2 covariance / g + m m'. Four more m m' and 1.25 floors make room for the floor about the old
     centre. As g nears zero the rim nears the camera's plane, and the bounds become the whole image.
     """
-    spread_x, spread_y, z = plane.spreads
+    spread_x, spread_y, _ = plane.spreads
     clearance = 1.0 - sigmas2 * dot(z, z)
     bounded, growth, margin = clearance > _LEAST_CLEARANCE, 1.0 / clearance, 1.25 * SURFEL_FLOOR
     c_x, c_y, stretch = dot(spread_x, z), dot(spread_y, z), 5.0 * sigmas2 * growth * growth
@@ -150,10 +154,11 @@ def _place_planar(
     view: np.ndarray,
     encoded: bool,
     surfels: bool,
+    orthographic: bool,
     splats: SplatArrays,  # read for Gaussians; for surfels, the geometry and the radii are written
     planar: np.ndarray,
 ) -> None:
-    lens, zero = read_lens(view), lanes(0.0)
+    lens, zero = read_lens(view, orthographic), lanes(0.0)
     for job in claimed(queue):
         end = min((job + 1) * ROWS_PER_JOB, len(table.means))
         for first in range(job * ROWS_PER_JOB, end, WIDTH):
@@ -162,11 +167,13 @@ def _place_planar(
             plane = plane_of(body, lens, view, surfels)
             if surfels:
                 (spread_x, spread_y, z), depth, minus = plane.spreads, plane.depth, lanes(-1.0)
-                x, y = view[FX] * plane.ray[0] + view[CX], view[FY] * plane.ray[1] + view[CY]
+                if orthographic:  # depth does not bend the footprint
+                    z = zero, zero, zero
+                x, y = view[FX] * plane.place[0] + view[CX], view[FY] * plane.place[1] + view[CY]
                 opacity = body.opacity * body.fade
                 reach = at_least(zero, log2(opacity * (1 / MIN_ALPHA)))
                 sigmas2 = 2 * LN2 * reach
-                middle_x, middle_y, xx, xy, yy, determinant = _bounds_of(plane, x, y, sigmas2, view)
+                middle_x, middle_y, xx, xy, yy, determinant = _bounds_of(plane, z, x, y, sigmas2, view)
                 nought = x * zero + y * zero + depth * zero + plane.determinant * zero + determinant * zero
                 drawn = body.valid & (nought == zero) & (depth > view[NEAR]) & (opacity >= MIN_ALPHA)
                 drawn &= _reaches(x, spread_x, z, sigmas2) & _reaches(y, spread_y, z, sigmas2)
@@ -204,12 +211,13 @@ def _planes_grad(
     view: np.ndarray,
     encoded: bool,
     surfels: bool,
+    orthographic: bool,
     radii: np.ndarray,
     planar_grad: np.ndarray,
     table_grad: Table,  # added to
     pose_grads: np.ndarray,  # [jobs, 16] zero on entry
 ) -> None:
-    lens, zero, one = read_lens(view), lanes(0.0), lanes(1.0)
+    lens, zero, one = read_lens(view, orthographic), lanes(0.0), lanes(1.0)
     for job in claimed(queue):
         end = min((job + 1) * ROWS_PER_JOB, len(table.means))
         for first in range(job * ROWS_PER_JOB, end, WIDTH):
@@ -220,7 +228,7 @@ def _planes_grad(
             body = read_body(table, moving, first, count, encoded)
             plane = plane_of(body, lens, view, surfels)
             point_grad, sides_grad, scale_grad = plane_grad(
-                plane, load_rows(planar_grad, first, count, PLANAR_SIZE), surfels
+                plane, load_rows(planar_grad, first, count, PLANAR_SIZE), surfels, orthographic
             )
             if encoded:
                 scale_grad = times(scale_grad, body.scale)

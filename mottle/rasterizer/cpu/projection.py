@@ -43,6 +43,7 @@ class Lens(NamedTuple):
     rotation: tuple[Vector, Vector, Vector]  # the camera's axes in the world
     translation: Vector
     position: Vector
+    orthographic: np.bool_  # a constant in the kernels of training, which so lose that case
 
 
 class Body(NamedTuple):
@@ -92,9 +93,9 @@ class BodyGrad(NamedTuple):
 
 
 @inline
-def read_lens(view: np.ndarray) -> Lens:
+def read_lens(view: np.ndarray, orthographic: bool = False) -> Lens:
     rotation = _repeated(view), _repeated(view[3:]), _repeated(view[6:])
-    return Lens(rotation, _repeated(view[TRANSLATION:]), _repeated(view[POSITION:]))
+    return Lens(rotation, _repeated(view[TRANSLATION:]), _repeated(view[POSITION:]), np.bool_(orthographic))
 
 
 @inline
@@ -147,11 +148,11 @@ def read_body(table: Table, moving: Moving | None, first: int, count: int, encod
 
 @inline
 def footprint_of(body: Body, lens: Lens, view: np.ndarray, dilation: float = DILATION) -> Footprint:
-    right, down, forward = lens.rotation
+    right, down, _ = lens.rotation
     across, below, depth = plus(apply(lens.rotation, body.mean), lens.translation)
-    inverse_depth = 1.0 / depth
-    x = _image_axis(body, right, forward, across, inverse_depth, view[FX:])
-    y = _image_axis(body, down, forward, below, inverse_depth, view[FY:])
+    inverse_depth = lanes(1.0) if lens.orthographic else 1.0 / depth
+    x = _image_axis(body, lens, right, across, inverse_depth, view[FX:])
+    y = _image_axis(body, lens, down, below, inverse_depth, view[FY:])
     area = cross(x.spread, y.spread)
     widening = lanes(dilation)
     added = widening * (dot(x.spread, x.spread) + dot(y.spread, y.spread) + widening)
@@ -160,15 +161,15 @@ def footprint_of(body: Body, lens: Lens, view: np.ndarray, dilation: float = DIL
 
 @inline
 def _image_axis(
-    body: Body, side: Vector, forward: Vector, across: Lanes, inverse_depth: Lanes, intrinsics: np.ndarray
+    body: Body, lens: Lens, side: Vector, across: Lanes, inverse_depth: Lanes, intrinsics: np.ndarray
 ) -> ImageAxis:
     principal, size = load_repeated(intrinsics, CX - FX), load_repeated(intrinsics, IMAGE_WIDTH - FX)
     zoom = load_repeated(intrinsics, 0) * inverse_depth
     offset = zoom * across
     center = offset + principal
     anchor = at_most(at_least(center, -JACOBIAN_MARGIN * size), (1 + JACOBIAN_MARGIN) * size)
-    lean = (principal - anchor) * inverse_depth
-    in_world = mix(zoom, side, lean, forward)
+    lean = lanes(0.0) if lens.orthographic else (principal - anchor) * inverse_depth
+    in_world = mix(zoom, side, lean, lens.rotation[2])
     in_body = apply(body.axes, in_world)
     return ImageAxis(
         center, offset, anchor == center, zoom, lean, in_world, in_body, times(in_body, body.scale)
@@ -211,16 +212,21 @@ def footprint_grad(
     i_grad, j_grad, k_grad = plus(scaled(real, torque), cross(imaginary, torque))
     rotation_grad = -dot(imaginary, torque), i_grad, j_grad, k_grad
 
-    forward, inverse_depth = lens.rotation[2], 1.0 / footprint.depth
     x_world_grad = apply_transposed(body.axes, x_body_grad)
     y_world_grad = apply_transposed(body.axes, y_body_grad)
-    x_grad -= where(x.is_anchor, dot(x_world_grad, forward) * inverse_depth, 0.0)
-    y_grad -= where(y.is_anchor, dot(y_world_grad, forward) * inverse_depth, 0.0)
-    # `offset` and `in_world` are proportional to 1 / depth.
-    by_inverse_depth = (
-        x_grad * x.offset + y_grad * y.offset + dot(x_world_grad, x.in_world) + dot(y_world_grad, y.in_world)
-    )
-    point_grad = x_grad * x.zoom, y_grad * y.zoom, depth_grad - by_inverse_depth * inverse_depth
+    if not lens.orthographic:
+        forward, inverse_depth = lens.rotation[2], 1.0 / footprint.depth
+        x_grad -= where(x.is_anchor, dot(x_world_grad, forward) * inverse_depth, 0.0)
+        y_grad -= where(y.is_anchor, dot(y_world_grad, forward) * inverse_depth, 0.0)
+        # `offset` and `in_world` are proportional to 1 / depth.
+        by_inverse_depth = (
+            x_grad * x.offset
+            + y_grad * y.offset
+            + dot(x_world_grad, x.in_world)
+            + dot(y_world_grad, y.in_world)
+        )
+        depth_grad -= by_inverse_depth * inverse_depth
+    point_grad = x_grad * x.zoom, y_grad * y.zoom, depth_grad
     mean_grad = apply_transposed(lens.rotation, point_grad)
     return (
         BodyGrad(mean_grad, scale_grad, rotation_grad, opacity_grad),
@@ -232,8 +238,8 @@ def footprint_grad(
 
 @inline
 def ray_to(mean: Vector, lens: Lens) -> tuple[Vector, Lanes]:
-    """The unit vector from the camera to the centre, and 1 / distance."""
-    ray = mix(lanes(1.0), mean, lanes(-1.0), lens.position)
+    """The unit vector from the camera to the centre, and 1 / distance. Parallel rays are the camera's axis."""
+    ray = lens.rotation[2] if lens.orthographic else mix(lanes(1.0), mean, lanes(-1.0), lens.position)
     inverse_distance = 1.0 / sqrt(dot(ray, ray))
     return scaled(inverse_distance, ray), inverse_distance
 

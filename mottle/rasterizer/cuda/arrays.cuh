@@ -24,7 +24,7 @@ struct Extent {
 
 struct alignas(16) View {
   float rotation[3][3], translation[3], position[3];
-  float fx, fy, cx, cy, width, height, near, gain[3], time, unused[2];
+  float fx, fy, cx, cy, width, height, near, gain[3], time, orthographic, unused;
 };
 
 struct alignas(16) Geometry {

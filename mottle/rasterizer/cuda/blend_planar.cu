@@ -1,8 +1,8 @@
 // Composites planar splats front to back, and the derivative of that. One warp per patch, as in patch.cuh, which
 // culls by the planar splats' bounds. cpu/blend_planar.py explains the sums.
 //
-// Settings: kSurfels, kSurfelFloor, kMinNearness, kMedianTransmittance, and those of patch.cuh without
-// kDepth.
+// Settings: kSurfels, kOrthographic, kSurfelFloor, kMinInverseDepth, kMedianTransmittance, and those of
+// patch.cuh without kDepth.
 #include "rasterizer/cuda/planar_splat.cuh"
 #include "rasterizer/cuda/patch.cuh"
 
@@ -40,14 +40,16 @@ struct Hit {
     u = fmaf(f.u_dx, dx, __fmul_rn(f.u_dy, dy)), v = __fmul_rn(f.v_dy, dy);
     falloff = fmaf(u, u, __fmul_rn(v, v));
     float inverse_depth = fmaf(f.tilt_x, dx, fmaf(f.tilt_y, dy, 1));
+    float ahead = kOrthographic ? 2 - inverse_depth : inverse_depth;  // positive in front of the camera
     if (kSurfels) {
       float flooring = __fmul_rn(fmaf(dx, dx, __fmul_rn(dy, dy)), 0.5f / kLn2 / kSurfelFloor);
-      farness = fast_reciprocal(inverse_depth);
-      falloff = __fmul_rn(__fmul_rn(falloff, farness), farness);
-      on_plane = inverse_depth > 0 && falloff <= flooring;
+      farness = kOrthographic ? ahead : fast_reciprocal(ahead);
+      if (!kOrthographic) falloff = __fmul_rn(__fmul_rn(falloff, farness), farness);
+      on_plane = ahead > 0 && falloff <= flooring;
       if (!on_plane) falloff = flooring, farness = 1;
     } else {
-      on_plane = inverse_depth > kMinInverseDepth, farness = fast_reciprocal(fmaxf(inverse_depth, kMinInverseDepth));
+      on_plane = ahead > kMinInverseDepth, farness = fmaxf(ahead, kMinInverseDepth);
+      if (!kOrthographic) farness = fast_reciprocal(farness);
     }
     depth = __fmul_rn(f.depth, farness), coverage = fast_exp2(f.log2_opacity - falloff);
     light = transmittance, alpha = alpha_of(coverage, light), weight = alpha * light;
@@ -180,10 +182,11 @@ __device__ inline void pass_back(const PatchPlanarSplat& planar_splat, const Hit
   float by_log_inverse_depth = -by_depth * hit.depth, by_ellipse = by_log_alpha, by_floor = 0;
   if (kSurfels) {
     by_log_inverse_depth += 2 * kLn2 * by_log_alpha * hit.falloff;
-    by_ellipse = hit.on_plane ? by_log_alpha * hit.farness * hit.farness : 0;
+    by_ellipse = !hit.on_plane ? 0 : kOrthographic ? by_log_alpha : by_log_alpha * hit.farness * hit.farness;
     by_floor = hit.on_plane ? 0 : by_log_alpha * (1 / kSurfelFloor);
   }
   float by_inverse_depth = hit.on_plane ? by_log_inverse_depth * hit.farness : 0;
+  if (kOrthographic) by_inverse_depth = hit.on_plane ? -by_depth * planar_splat.depth : 0;
   float slope_x = 2 * kLn2 * planar_splat.u_dx * hit.u,
         slope_y = 2 * kLn2 * (planar_splat.u_dy * hit.u + planar_splat.v_dy * hit.v);
   float by_x = by_ellipse * slope_x + by_floor * hit.dx - by_inverse_depth * planar_splat.tilt_x;

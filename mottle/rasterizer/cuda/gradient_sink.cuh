@@ -91,7 +91,7 @@ __device__ inline PoseGrad project_grad_into(const Sink& sink, const Columns& co
     Projection projection(columns, row, view);
     Vector ray_grad = {0, 0, 0};
     if constexpr (kCoefficients > 0) {
-      Vector ray = projection.mean - vector_at(view.position);
+      Vector ray = projection.ray(view);
       float inverse_length = rsqrtf(dot(ray, ray));
       Vector direction = inverse_length * ray;
       Floats<16> basis = sh_basis(direction, sh_degree);
@@ -110,6 +110,7 @@ __device__ inline PoseGrad project_grad_into(const Sink& sink, const Columns& co
     grad.torque = grad.torque + given.torque;
 #pragma unroll
     for (int i = 0; i < 4; ++i) grad.rotation.at[i] += given.rotation.at[i];
+    if constexpr (kOrthographic) grad.camera.row2 = grad.camera.row2 + ray_grad, ray_grad = {0, 0, 0};
     Vector mean = grad.mean + ray_grad;
     pose = {grad.camera, grad.translation, -1 * ray_grad, grad.torque, grad.mean};
     sink.template apply<kMeans, 3>(3 * row, 0, {{mean.x, mean.y, mean.z}});

@@ -30,23 +30,28 @@ _POSE_SUMS = 12  # rotation and translation
 
 
 @cache
-def projection_source(coefficients: int, encoded: bool, surfels: bool, basis: Basis | None = None) -> Source:
+def projection_source(
+    coefficients: int, encoded: bool, surfels: bool, basis: Basis | None = None, orthographic: bool = False
+) -> Source:
     return Source.of(
         "rasterizer/cuda/project_planar.cu",
         kThreads=_THREADS,
         kSurfels=surfels,
         kSurfelFloor=conventions.SURFEL_FLOOR,
-        **projection_settings(coefficients if surfels else 0, encoded, False, basis),
+        **projection_settings(
+            coefficients if surfels else 0, encoded, False, basis, orthographic=orthographic
+        ),
     )
 
 
 @cache
-def blend_source(channels: int, surfels: bool) -> Source:
+def blend_source(channels: int, surfels: bool, orthographic: bool = False) -> Source:
     settings = dict(blend_kernel("blend", channels, False).source.settings) | {"kThreads": _THREADS}
     return Source.of(
         "rasterizer/cuda/blend_planar.cu",
         kSurfels=surfels,
         kSurfelFloor=conventions.SURFEL_FLOOR,
+        kOrthographic=orthographic,
         kMinInverseDepth=conventions.MIN_INVERSE_DEPTH,
         kMedianTransmittance=conventions.MEDIAN_TRANSMITTANCE,
         **settings,
@@ -121,7 +126,9 @@ def blend_planar_grad(
 
 
 def _projection_kernel(name: str, columns: Columns, options: Options) -> Kernel:
-    source = projection_source(columns.sh.shape[1], options.encoded, options.surfels, options.basis)
+    source = projection_source(
+        columns.sh.shape[1], options.encoded, options.surfels, options.basis, options.orthographic
+    )
     return Kernel(source, name, _THREADS)
 
 
@@ -134,6 +141,6 @@ def _blend(
     layers: PlanarLayers,
     *rest: object,
 ) -> None:
-    kernel = Kernel(blend_source(layers.color.shape[-1], planar.surfels), name, _THREADS)
+    kernel = Kernel(blend_source(layers.color.shape[-1], planar.surfels, planar.orthographic), name, _THREADS)
     given = planar.bounds, planar.table, features, tiles.lists, tiles.extent
     launcher.launch(kernel, tiles.extent.tiles, *given, layers, *rest)

@@ -31,6 +31,7 @@ struct Plane {
              p.rotation.transposed_times(p.camera.row2)};
     inverse_depth = 1 / p.point.z, ray_x = p.point.x * inverse_depth, ray_y = p.point.y * inverse_depth;
     zoom_x = view.fx * inverse_depth, zoom_y = view.fy * inverse_depth;
+    if constexpr (kOrthographic) ray_x = ray_y = 0, zoom_x = view.fx, zoom_y = view.fy;
     scale = {p.scale.x, p.scale.y, kSurfels ? 0 : p.scale.z};
     steps = {zoom_x * (sides.row0 - ray_x * sides.row2), zoom_y * (sides.row1 - ray_y * sides.row2),
              inverse_depth * sides.row2};
@@ -85,6 +86,7 @@ struct PlaneGrad {
     float ray_y = dot(ray, p.sides.row1) - dot(by_y, p.sides.row2);
     float by_inverse_depth = ray_x * p.ray_x + ray_y * p.ray_y + dot(x, p.x) + dot(y, p.y) + dot(z, p.z);
     point = p.inverse_depth * Vector{ray_x, ray_y, -by_inverse_depth};
+    if constexpr (kOrthographic) point = {0, 0, -p.inverse_depth * dot(z, p.z)};
   }
 };
 

@@ -59,7 +59,7 @@ __device__ inline bool out_of_sight(const Cluster& cluster, const View& view) {
          beside({0, 1, 0}, view.fy, view.cy, view.height);
 }
 
-// `clusters` may be null.
+// `clusters` may be null, and must be for an orthographic camera.
 extern "C" __global__ void __launch_bounds__(kThreads) project(
     Columns columns, Extent extent, const View* __restrict__ camera, const int* live_sh_degree, int sh_degree,
     const Cluster* __restrict__ clusters, Geometry* __restrict__ geometry, float* __restrict__ colors,
@@ -80,7 +80,7 @@ extern "C" __global__ void __launch_bounds__(kThreads) project(
 
   // Harmonics are most of a row's bytes, so only rows that survive culling read them.
   if (kCoefficients > 0 && drawn) {
-    Vector ray = p.mean - vector_at(view.position);
+    Vector ray = p.ray(view);
     Floats<16> basis = sh_basis(rsqrtf(dot(ray, ray)) * ray, live_sh_degree ? *live_sh_degree : sh_degree);
     float color[3] = {0.5f, 0.5f, 0.5f};
     auto add = [&](int k, int channel, float value) { color[channel] += basis.at[k] * value; };

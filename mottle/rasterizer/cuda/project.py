@@ -23,12 +23,14 @@ def projection_settings(
     antialiased: bool,
     basis: Basis | None = None,
     dilation: float = conventions.DILATION,
+    orthographic: bool = False,
 ) -> dict[str, Setting]:
     """What projection.cuh, motion.cuh and harmonics.cuh need."""
     return {
         "kCoefficients": coefficients,
         "kEncoded": bool(encoded),
         "kAntialiased": bool(antialiased),
+        "kOrthographic": bool(orthographic),
         "kTerms": basis.terms if basis else 0,
         "kTurns": basis.turns if basis else 0,
         "kFourier": basis is not None and basis.kind == "fourier",
@@ -58,8 +60,9 @@ def project_kernel(
     sparse: bool = False,
     half: bool = False,
     dilation: float = conventions.DILATION,
+    orthographic: bool = False,
 ) -> Kernel:
-    settings = projection_settings(coefficients, encoded, antialiased, basis, dilation)
+    settings = projection_settings(coefficients, encoded, antialiased, basis, dilation, orthographic)
     source = Source.of(
         "rasterizer/cuda/project.cu", kThreads=CLUSTER_ROWS, kSparse=sparse, kHalfHarmonics=half, **settings
     )
@@ -74,8 +77,9 @@ def project_grad_kernel(
     pose: bool,
     basis: Basis | None = None,
     dilation: float = conventions.DILATION,
+    orthographic: bool = False,
 ) -> Kernel:
-    settings = projection_settings(coefficients, encoded, antialiased, basis, dilation)
+    settings = projection_settings(coefficients, encoded, antialiased, basis, dilation, orthographic)
     source = Source.of("rasterizer/cuda/project_grad.cu", kThreads=_THREADS, kPose=pose, **settings)
     return Kernel(source, "project_grad", _THREADS)
 
@@ -102,6 +106,7 @@ def project(
         sparse,
         half,
         options.dilation,
+        options.orthographic,
     )
     blocks = blocks_for(rows, kernel.threads)
     launcher.launch(
@@ -128,7 +133,13 @@ def project_grad(
     columns_grad = into or Columns(*map(torch.zeros_like, columns))
     pose_grads = view.new_empty(blocks, POSE_SIZE) if pose else None
     kernel = project_grad_kernel(
-        columns.sh.shape[1], options.encoded, options.antialiased, pose, options.basis, options.dilation
+        columns.sh.shape[1],
+        options.encoded,
+        options.antialiased,
+        pose,
+        options.basis,
+        options.dilation,
+        options.orthographic,
     )
     launcher.launch(
         kernel,

@@ -49,9 +49,8 @@ __device__ inline bool reaches_image(const Projection& p, const Plane& plane, fl
 }
 
 // Returns whether it is finite.
-__device__ inline bool write_color(const Columns& columns, i64 row, Vector mean, const View& view,
+__device__ inline bool write_color(const Columns& columns, i64 row, Vector ray, const View& view,
                                    int sh_degree, float* colors) {
-  Vector ray = mean - vector_at(view.position);
   Floats<16> basis = sh_basis(rsqrtf(dot(ray, ray)) * ray, sh_degree);
   float color[3] = {0.5f, 0.5f, 0.5f};
   for_each_sh_value(columns.of[kHarmonics], row,
@@ -77,11 +76,12 @@ extern "C" __global__ void __launch_bounds__(kThreads) project_planar(
   Plane plane(p, view);
   PlanarSplat planar_splat = {{}, plane.tilt_x, plane.tilt_y, {}, -1 * plane.sides.times(plane.facing), 0};
   if constexpr (kSurfels) {
+    if constexpr (kOrthographic) plane.z = {0, 0, 0};  // depth does not bend the footprint
     float reach = log2f(p.opacity / kMinAlpha), sigmas2 = 2 * kLn2 * reach;
     Ellipse bounds = bounds_of(p, plane, sigmas2, view);
     bool drawn = p.valid && reach >= 0 && is_finite(plane.determinant) && is_finite(bounds.determinant) &&
                  reaches_image(p, plane, sigmas2, view);
-    if (kCoefficients > 0 && drawn) drawn = write_color(columns, row, p.mean, view, sh_degree, colors);
+    if (kCoefficients > 0 && drawn) drawn = write_color(columns, row, p.ray(view), view, sh_degree, colors);
     if (!drawn) {
       geometry[row] = {}, radii[row] = 0, planar[row] = {};
       return;

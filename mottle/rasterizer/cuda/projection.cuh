@@ -1,7 +1,7 @@
 // One Gaussian as one camera sees it, and the derivative of that.
 //
-// Settings: kEncoded (scales are logs and opacities logits), kAntialiased, the image conventions, and those
-// of motion.cuh.
+// Settings: kEncoded (scales are logs and opacities logits), kAntialiased, kOrthographic, the image
+// conventions, and those of motion.cuh.
 #include "rasterizer/cuda/motion.cuh"
 
 struct Quaternion {
@@ -75,13 +75,14 @@ struct Projection {
             q.at[3] * inverse_length};
     rotation = rotation_of(unit);
 
-    float inverse_depth = 1 / point.z;
+    float inverse_depth = kOrthographic ? 1 : 1 / point.z;
     x = view.fx * point.x * inverse_depth + view.cx;
     y = view.fy * point.y * inverse_depth + view.cy;
     float anchor_x = clamp(x, -kJacobianMargin * view.width, (1 + kJacobianMargin) * view.width);
     float anchor_y = clamp(y, -kJacobianMargin * view.height, (1 + kJacobianMargin) * view.height);
     anchored_x = anchor_x != x, anchored_y = anchor_y != y;
     slant_x = view.cx - anchor_x, slant_y = view.cy - anchor_y;
+    if constexpr (kOrthographic) slant_x = slant_y = 0, anchored_x = anchored_y = true;
     world_x = inverse_depth * (view.fx * camera.row0 + slant_x * camera.row2);
     world_y = inverse_depth * (view.fy * camera.row1 + slant_y * camera.row2);
     local_x = rotation.transposed_times(world_x), local_y = rotation.transposed_times(world_y);
@@ -95,6 +96,12 @@ struct Projection {
     opacity = kAntialiased ? plain_opacity * sqrtf(area2 / determinant) : plain_opacity;
     if constexpr (kMoves) opacity *= fade;
     valid = valid && is_finite(determinant) && is_finite(x) && is_finite(y);
+  }
+
+  // Along which the camera sees the mean, of any length.
+  __device__ Vector ray(const View& view) const {
+    if constexpr (kOrthographic) return camera.row2;
+    return mean - vector_at(view.position);
   }
 };
 
@@ -126,7 +133,7 @@ struct ProjectionGrad {
          p.world_x.z * local_x + p.world_y.z * local_y});
 
     // From here on, gradients by world_x and world_y come already divided by depth.
-    float inverse_depth = 1 / p.point.z;
+    float inverse_depth = kOrthographic ? 1 : 1 / p.point.z;
     Vector world_x = inverse_depth * p.rotation.times(local_x),
            world_y = inverse_depth * p.rotation.times(local_y);
     float x = g.x - (p.anchored_x ? 0 : dot(world_x, p.camera.row2));
@@ -134,11 +141,12 @@ struct ProjectionGrad {
     Vector point = {x * view.fx * inverse_depth, y * view.fy * inverse_depth, 0};
     point.z = depth_grad - (point.x * p.point.x + point.y * p.point.y) * inverse_depth -
               dot(world_x, p.world_x) - dot(world_y, p.world_y);
+    if constexpr (kOrthographic) point.z = depth_grad;
 
     mean = p.camera.transposed_times(point);
     translation = point;
     torque = cross(p.mean - vector_at(view.position), mean) +
-             p.point.z * (cross(world_x, p.world_x) + cross(world_y, p.world_y));
+             (kOrthographic ? 1 : p.point.z) * (cross(world_x, p.world_x) + cross(world_y, p.world_y));
     camera = {point.x * p.mean + view.fx * world_x, point.y * p.mean + view.fy * world_y,
               point.z * p.mean + p.slant_x * world_x + p.slant_y * world_y};
   }
