@@ -21,6 +21,7 @@ LEAST_WIDTH = 0.02  # of the points' length; a frame could roll about a narrower
 # A point is wrong if the others put it this many times further off than themselves, and than a pixel covers.
 OUTLIER = 8.0
 WORST_FIT = 0.05  # of the points' spread
+DOMING = 0.03  # of that spread; a model may bend by so much in height, with no point to blame
 
 _MOST_PAIRS = 200
 
@@ -175,13 +176,16 @@ def _found(point: ControlPoint, ray_of: Callable[[Mark], Ray | None]) -> FoundPo
 
 def _without_outliers(ours: np.ndarray, theirs: np.ndarray, used: np.ndarray, sample: float) -> np.ndarray:
     """A wrong point drags a fit towards itself, so each is judged by the fit of the others. Four must remain."""
+    dome = DOMING * np.linalg.norm(theirs[used, :2].std(axis=0))
     while used.sum() > FEWEST + 1:
         ratios = np.zeros(len(used))
         for index in np.flatnonzero(used):
             others = used & (np.arange(len(used)) != index)
             if (move := _similarity(ours[others], theirs[others])) is not None:
                 offsets = _offsets(move, ours, theirs)
-                ratios[index] = _rms(offsets[[index]]) / max(_rms(offsets[others]), sample * move.scale)
+                east, north, up = np.nan_to_num(offsets[index])
+                unexplained = math.hypot(east, north, max(abs(up) - dome, 0))
+                ratios[index] = unexplained / max(_rms(offsets[others]), sample * move.scale)
         if ratios.max() < OUTLIER:
             break
         used = used & (np.arange(len(used)) != ratios.argmax())

@@ -18,6 +18,7 @@ import numpy as np
 from mottle.datasets.colmap.reader import PHOTOS_POINTER
 from mottle.datasets.finding import child, portable
 from mottle.datasets.notes import counted, listed
+from mottle.datasets.solved import is_solved, read_record
 from mottle.datasets.text_files import read_text, shown
 from mottle.errors import InputError
 from mottle.scene.georeference import to_geodetic
@@ -53,6 +54,8 @@ def control_file(folder: Path) -> Path | None:
     with suppress(OSError, ValueError):
         if (pointer := folder / PHOTOS_POINTER).is_file():
             places.append(folder / read_text(pointer).strip("\n").strip('"'))
+        elif is_solved(folder) and (record := read_record(folder)):  # its pictures are copies
+            places.append(Path(record.source))
     places += [place.parent for place in places if place.name.lower() == "images"]
     with suppress(OSError, ValueError):
         return next((file for place in places if (file := child(place, CONTROL_FILE)).is_file()), None)

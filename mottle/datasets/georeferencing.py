@@ -17,7 +17,7 @@ from mottle.datasets.pinholes import lens_from_view
 from mottle.datasets.solved import is_solved, read_record
 from mottle.errors import InputError
 from mottle.scene.earth import is_geocentric, is_projected
-from mottle.scene.georeference import Georeference, from_geodetic, utm_zone
+from mottle.scene.georeference import Georeference, Residual, from_geodetic, utm_zone
 from mottle.scene.similarity import Similarity, as_float64
 
 _PROBES = 4  # photos; if none of these has GPS, no others are opened
@@ -51,6 +51,7 @@ def solved_georeference(folder: Path) -> Georeference | None:
             source=str(fields.get("source", "GPS")),
             error_metres=float(fields["error_metres"]),
             has_heights=fields["altitude"] is not None,
+            residuals=tuple(Residual(**each) for each in fields.get("residuals", ())),
         )
     return None
 

@@ -30,6 +30,7 @@ class Record:
     times: dict[str, Any] | None = None  # each video frame's clip number and second; not in older files
     masks: str | None = None  # the fingerprint of the source's masks, if it had any; not in older files
     options: dict[str, str] | None = None  # further flags, where not at their defaults; not in older files
+    control: str | None = None  # the digest of the source's ground control points; not in older files
 
 
 def read_record(out: Path) -> Record | None:
@@ -59,7 +60,7 @@ def is_solved(folder: Path) -> bool:
 
 
 def known_up(capture: Path) -> tuple[float, float, float] | None:
-    """+Z if `capture` is a folder of poses that were aligned to GPS, whose axes are east, north and up."""
+    """+Z if `capture` is a folder of poses that were set on the Earth, whose axes are east, north and up."""
     record = read_record(capture) if is_solved(capture) else None
     return (0.0, 0.0, 1.0) if record and record.reference else None
 

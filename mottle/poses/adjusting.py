@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from mottle.poses.backend import SolverKernels
 from mottle.poses.lenses import LensKind
@@ -22,6 +23,18 @@ STATED_FOCAL, GUESSED_FOCAL, DISTORTION = 0.5, 0.02, 0.05
 CENTRE = 1.0  # likewise, for the principal point to move by the size of the picture
 WELL_KNOWN = 8  # pictures through one lens, from which all its parameters may be found
 _POSE = 6  # a turn, then a move
+# An observation of a held point counts as so many matches, which share their errors, and is discounted only beyond
+# so many pixels, since the model is to come to it.
+_HELD_WEIGHT, _HELD_SCALE = 10.0, 20.0
+
+
+class Held(NamedTuple):
+    """Where a model's last K points are known to lie."""
+
+    places: Tensor  # [K, 3]
+    stiffness: (
+        Tensor  # [K, 3] one over the variance of each coordinate, with that of an observation's pixel as 1
+    )
 
 
 def adjust(
@@ -33,6 +46,7 @@ def adjust(
     tolerance: float = 1e-4,
     moving: Tensor | None = None,
     whole_lens: bool = False,
+    held: Held | None = None,
 ) -> Reconstruction:
     """Minimise Cauchy's loss, which discounts errors beyond `scale` pixels.
 
@@ -64,25 +78,41 @@ def adjust(
     means[:, 3:], slopes[:, 3:] = start.sizes / 2, CENTRE / start.sizes.amax(1, keepdim=True)
     stiffness = slopes[start.of_picture, :width].square() * counts[:, None]
 
+    scales2: Tensor | float = scale**2
+    gains: Tensor | float = 1.0
+    if held is not None:
+        free_points = len(model.points) - len(held.places)
+        is_held = model.point_of >= free_points
+        scales2, gains = (
+            torch.where(is_held, _HELD_SCALE**2, scale**2),
+            torch.where(is_held, _HELD_WEIGHT, 1.0),
+        )
+        held = Held(
+            *(pad(each, (0, 0, free_points, 0)) for each in (held.places, _HELD_WEIGHT * held.stiffness))
+        )
+
     def strain(model: Reconstruction) -> Tensor:
         return (model.lenses.parameters - means)[start.of_picture, :width]
 
     def cost(model: Reconstruction) -> float:
         squares = model.lenses.residuals(model.local_points(), pixels, pictures).square().sum(0)
-        return float(
-            scale**2 * (squares / scale**2).log1p().sum() + (stiffness * strain(model).square()).sum()
-        )
+        total = (gains * scales2 * (squares / scales2).log1p()).sum() + (
+            stiffness * strain(model).square()
+        ).sum()
+        if held is not None:
+            total += (held.stiffness * (model.points - held.places).square()).sum()
+        return float(total)
 
     def step(model: Reconstruction, damping: float) -> Reconstruction:
         local = model.local_points()
         residuals, by_local, by_lens = model.lenses.linearized(local, pixels, pictures)
-        weights = (1 + residuals.square().sum(0) / scale**2).rsqrt()
+        weights = ((1 + residuals.square().sum(0) / scales2) / gains).rsqrt()
         by_local = by_local * weights
         by_point = dot(model.rotations.permute(1, 2, 0)[:, :, None, pictures], by_local)
         by_camera = torch.cat([cross(local, by_local), -by_point, by_lens[:width] * weights])
-        priors = (
-            torch.nn.functional.pad(each, (_POSE, 0)) for each in (stiffness, stiffness * strain(model))
-        )
+        priors = [pad(each, (_POSE, 0)) for each in (stiffness, stiffness * strain(model))]
+        if held is not None:
+            priors += [held.stiffness, held.stiffness * (model.points - held.places)]
         cameras, points = solver.step(
             BundleSystem(residuals * weights, by_camera, by_point, *priors), damping
         )

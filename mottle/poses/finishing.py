@@ -41,10 +41,10 @@ def plain_lenses(model: Reconstruction) -> Reconstruction:
 def centred(model: Reconstruction) -> Reconstruction:
     centres = model.centres[model.placed].cpu().numpy()
     scale = SPREAD / np.linalg.norm(centres - centres.mean(axis=0), axis=1).mean()
-    return _moved(model, scale, np.eye(3), -scale * centres.mean(axis=0))
+    return moved(model, scale, np.eye(3), -scale * centres.mean(axis=0))
 
 
-def _moved(
+def moved(
     model: Reconstruction, scale: float, rotation: np.ndarray, translation: np.ndarray
 ) -> Reconstruction:
     turn, shift = model.centres.new_tensor(rotation), model.centres.new_tensor(translation)
@@ -85,4 +85,4 @@ def set_on_earth(model: Reconstruction, pictures: list[SourceImage], outcome: So
         * (fit.altitude_error_metres > 3 * fit.error_metres)
         + " They lie on a line, so the tilt about it is a guess." * fit.tilt_guessed
     )
-    return _moved(model, fit.scale, fit.rotation, fit.translation)
+    return moved(model, fit.scale, fit.rotation, fit.translation)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal
 
 from mottle.datasets.capture import Mask
@@ -36,6 +37,7 @@ class Job:
     lens: LensChoice = "auto"
     device: str = "cpu"
     dynamic: bool = False
+    control: Path | None = None  # a file of ground control points
 
 
 @dataclass

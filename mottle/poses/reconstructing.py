@@ -18,6 +18,7 @@ from mottle.poses.lenses import LensKind
 from mottle.poses.mapping import Mapper
 from mottle.poses.parallax import LITTLE_PARALLAX, NO_PARALLAX, parallax
 from mottle.poses.triangulating import components
+from mottle.poses.tying import tied
 from mottle.poses.writing import write_model
 
 FEATURELESS = 100
@@ -94,7 +95,9 @@ def _reconstruct(
     outcome.fisheyes, outcome.panoramas = (
         int((kinds == kind).sum()) for kind in (LensKind.FISHEYE, LensKind.PANORAMA)
     )
-    model = finishing.set_on_earth(finishing.centred(model), pictures, outcome)
+    model = finishing.centred(model)
+    held = job.control and tied(backend, model, pictures, job.control, outcome)
+    model = held or finishing.set_on_earth(model, pictures, outcome)
     outcome.points, outcome.error_px = (
         len(model.points),
         write_model(folder / "sparse" / "0", model, pictures),

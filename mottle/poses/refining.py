@@ -42,7 +42,7 @@ def refine(
     model = adjust(backend, model, scale=EXACT, steps=25, tolerance=2e-4)
     # Further parameters of the lens are kept only if they explain much. Otherwise they would fit other faults.
     richer = adjust(backend, model, scale=EXACT, steps=12, tolerance=2e-4, whole_lens=True)
-    model = richer if _loss(richer) < (1 - RICHER_LENS_GAIN) * _loss(model) else model
+    model = richer if robust_loss(richer) < (1 - RICHER_LENS_GAIN) * robust_loss(model) else model
     report("refining", ROUNDS + 1, ROUNDS + 1)
     return triangulate(model, matches, MAX_ERROR)
 
@@ -52,8 +52,8 @@ def _with_own_lenses(backend: SolverKernels, model: Reconstruction, pictures: Te
     if len(lenses.kinds) == len(model.lenses.kinds):
         return model
     own = adjust(backend, replace(model, lenses=lenses), scale=1.0, steps=25, tolerance=OWN_LENSES_GAIN / 10)
-    return own if _loss(own) < (1 - OWN_LENSES_GAIN) * _loss(model) else model
+    return own if robust_loss(own) < (1 - OWN_LENSES_GAIN) * robust_loss(model) else model
 
 
-def _loss(model: Reconstruction) -> float:
+def robust_loss(model: Reconstruction) -> float:
     return float((model.errors() / EXACT).square().log1p().sum())

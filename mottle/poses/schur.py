@@ -28,6 +28,9 @@ class BundleSystem(NamedTuple):
     # A prior on each camera parameter, [N, C]: its share of the normal matrix's diagonal and of the gradient.
     stiffness: Tensor | None = None
     force: Tensor | None = None
+    # The same on each point's coordinates, [Q, 3].
+    point_stiffness: Tensor | None = None
+    point_force: Tensor | None = None
 
 
 class SchurSolver:
@@ -84,9 +87,13 @@ class SchurSolver:
         point_of, count = self._point_of, len(self._unknowns)
         normal = summed(_inner(by_point, by_point), point_of, self._point_count)
         normal.diagonal().add_(damping / 3 * normal.diagonal().sum(1, keepdim=True))
+        if system.point_stiffness is not None:
+            normal.diagonal().add_(system.point_stiffness)
         root = inverse_root(normal)
         whitened = dot(root[:, :, None, point_of].transpose(0, 1), by_point)
         point_gradient = summed((whitened * residuals).sum(1), point_of, self._point_count)
+        if system.point_force is not None:
+            point_gradient += times(root, system.point_force.T)
         coupling = _inner(by_camera, whitened)
         left = residuals - dot(whitened, point_gradient[:, point_of])
         gradient = summed((by_camera * left).sum(1), self._pictures, count).T

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import get_args
 
+from mottle.datasets.control_points import control_file, digest_of
 from mottle.datasets.masks import MaskUse
 from mottle.datasets.notes import counted
 from mottle.datasets.sequence import check_unsolved
@@ -72,6 +73,7 @@ def solve_poses(
         if dynamic and frames is None and listing.clips:
             frames = usual_frames(read_clip(listing.clips[0]).seconds, MOVING_FRAMES_PER_SECOND)
         options = {"masks": masks if listing.masks else "auto", "lens": lens}
+        control = control_file(listing.path) if listing.photos else None
         wanted = Record(
             str(listing.path),
             listing.fingerprint(),
@@ -83,6 +85,7 @@ def solve_poses(
             reference=None,
             masks=fingerprint(listing.masks) if listing.masks else None,
             options={name: value for name, value in options.items() if value != "auto"} or None,
+            control=control and digest_of(control),
         )
         record = _reusable(out, wanted, listing, overwrite)
         reused = record is not None
@@ -91,7 +94,7 @@ def solve_poses(
             with workspace(out.resolve()) as work:
                 record = _reusable(out, wanted, listing, overwrite)  # another process may just have finished
                 if record is None:
-                    job = Job([], seed % 2**31, lens, device, dynamic)
+                    job = Job([], seed % 2**31, lens, device, dynamic, control)
                     record = _solve(listing, work, wanted, job, masks, report or (lambda *_: None))
                     if frames is not None and not listing.clips:
                         record.notes.append("--frames applies to video only; every photo is used.")
@@ -112,6 +115,13 @@ def _reusable(out: Path, wanted: Record, source: SourceFiles, overwrite: bool) -
     if found is None:
         return None
     difference = _difference(out, found, wanted, source)
+    if difference is None and found.control != wanted.control:
+        # Other control points still place poses that are kept. A run's are, since its scene fits them.
+        if overwrite and not _is_of_a_run(out):
+            difference = "tied to other ground control points"
+        elif wanted.control:
+            note = "They were solved before the ground control points changed, so those only place them."
+            found = replace(found, notes=[*found.notes, note]) if found.source == wanted.source else found
     if difference is None and is_whole(out):
         if found.source == wanted.source:
             return found
@@ -120,13 +130,17 @@ def _reusable(out: Path, wanted: Record, source: SourceFiles, overwrite: bool) -
         return replace(
             moved, notes=[*found.notes, f"They were solved from the same files at {found.source}."]
         )
-    if overwrite and is_whole(out) and out.resolve().name == "capture" and is_run(out.resolve().parent):
+    if overwrite and is_whole(out) and _is_of_a_run(out):
         raise InputError(f"{out} holds the poses of the run {out.resolve().parent}. Choose another --out.")
     if written_files(out, found) and difference and not overwrite:
         raise OtherPosesError(
             f"{out} holds poses {difference}. Choose another --out, or replace them with --overwrite."
         )
     return None
+
+
+def _is_of_a_run(out: Path) -> bool:
+    return out.resolve().name == "capture" and is_run(out.resolve().parent)
 
 
 def _difference(out: Path, found: Record, wanted: Record, source: SourceFiles) -> str | None:
