@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Literal
 
 from mottle.cli.cameras import Subset, capture_cameras, choose_cameras
 from mottle.cli.progress import tracked
+from mottle.cli.projections import WIDE_SIZES, Projection, check_projection, projected
 from mottle.cli.times import Span, check_times, window_of
 from mottle.errors import InputError
 from mottle.files import check_outputs, is_own_output, staged
@@ -44,6 +45,8 @@ def command(
     fps: float = 30.0,
     background: Literal["black", "white", "transparent"] | None = None,
     layer: Literal["color", "depth", "median-depth", "normal", "alpha"] = "color",
+    projection: Projection = "perspective",
+    fov: float | None = None,
     up: tuple[float, float, float] | None = None,
     distance: float | None = None,
     elevation: float | None = None,
@@ -74,6 +77,8 @@ def command(
         fps: Frames per second.
         background: By default the run's, or black. Transparent needs PNG.
         layer: What to draw.
+        projection: How directions become pixels.
+        fov: Degrees across a fisheye's circle; by default 180.
         up: The direction that is up in an orbit, such as 0 0 1. By default the cameras tell; else about -Y.
         distance: Orbit at this multiple of the usual distance.
         elevation: Orbit at so many degrees above level. By default the cameras tell; else 20.
@@ -84,9 +89,8 @@ def command(
     from mottle.cli.devices import choose_device
     from mottle.cli.scenes import footage_of, open_edited
     from mottle.export.restoring import restore_location
-    from mottle.rasterizer.drawing import Drawer
     from mottle.scene.backgrounds import BACKGROUNDS
-    from mottle.scene.paths import read_camera_path
+    from mottle.scene.paths import read_camera_path, reframed
     from mottle.scene.similarity import as_float64
     from mottle.viewer.filming import Film
     from mottle.viewer.orbiting import orbit_of
@@ -103,6 +107,7 @@ def command(
             "--distance and --elevation shape an orbit. Leave them out with --path, --cameras or --view."
         )
     _check_size(width, height)
+    check_projection(projection, fov, layer)
     if kind != "folder":  # whose files depend on the cameras
         check_outputs([out], overwrite=overwrite)
     target = choose_device(device)
@@ -146,12 +151,12 @@ def command(
 
     background = background or (run.settings.get("background", "black") if run else "black")
     style = Style(layer, BACKGROUNDS.get(background), antialiased=file.antialiased)
-    sized = _sized(list(shots.values()), width, height, for_video=kind == "video")
-    draw = Drawer(gaussians, target)
-    pictures = (
-        picture_of(draw(camera, antialiased=style.antialiased, surface=style.surface), style)
-        for camera in tracked(sized, len(sized), "Rendering")
-    )
+    sized = list(shots.values())
+    if projection in WIDE_SIZES:
+        sized = [reframed(camera, *WIDE_SIZES[projection]) for camera in sized]
+    sized = _sized(sized, width, height, for_video=kind == "video")
+    draw = projected(projection, gaussians, list(known.values()), style, target, up=up, fov=fov)
+    pictures = (picture_of(draw(camera), style) for camera in tracked(sized, len(sized), "Rendering"))
     if kind == "video":
         write_video(out, pictures, fps)
     else:

@@ -144,3 +144,39 @@ def test_a_mistake_gets_one_message_and_changes_nothing(tmp_path, capsys, line, 
         render(line)
     assert cause in capsys.readouterr().err
     assert files() == before
+
+
+def test_wide_projections_have_their_own_shapes_and_a_panorama_is_level():
+    render("run --view 2 --out all.png --projection equirectangular --width 96 --layer alpha")
+    alpha = iio.imread("all.png")[..., 0].astype(float)
+    row, column = (np.indices(alpha.shape) * alpha).sum(axis=(1, 2)) / alpha.sum() + 0.5
+    camera, frame = ring()[2], estimate_frame(subject(), ring())
+    dip = np.arcsin(-float(camera.camera_from_world[2, :3] @ frame.up))
+    assert alpha.shape == (48, 96) and dip > 0.2
+    assert (row, column) == pytest.approx((24 + 48 * dip / np.pi, 48), abs=1.5)
+
+    render("run --view 2 --out wide.png --projection fisheye --fov 90 --width 64 --layer alpha")
+    render("run --view 2 --out wider.png --projection fisheye --width 64 --layer alpha")
+    wide, wider = (iio.imread(name).astype(float) for name in ("wide.png", "wider.png"))
+    assert wide.shape == (64, 64, 3) and 2.5 < wide.sum() / wider.sum() < 4
+
+
+def test_an_orthographic_picture_shows_the_subject_as_large():
+    render("run --view 2 --out near.png --layer alpha")
+    render("run --view 2 --out parallel.png --layer alpha --projection orthographic")
+    near, parallel = (iio.imread(name).astype(float) for name in ("near.png", "parallel.png"))
+    assert parallel.sum() == pytest.approx(near.sum(), rel=0.2) and abs(near - parallel).max() > 30
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ("--fov 90", "that of a fisheye"),
+        ("--projection fisheye --fov 400", "out of range"),
+        ("--projection equirectangular --layer normal", "does not draw"),
+    ],
+)
+def test_projections_refuse_what_they_lack(options, words, capsys):
+    with pytest.raises(SystemExit):
+        render(f"run --out a.png {options}")
+    assert words in capsys.readouterr().err
