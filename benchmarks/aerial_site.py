@@ -35,7 +35,7 @@ PLOT = 0.6  # its side
 ALTITUDE = 2.4
 REACH = 5  # plots, to each side of a camera, that it can see
 _POINTS_PER_VIEW = 300
-_LAMPS = (5, 12)  # of the sun and the sky
+LAMPS = (5, 12)  # of the sun and the sky
 _WORKERS = min(os.cpu_count() or 1, 16)
 
 Sample = tuple[np.ndarray, np.ndarray]
@@ -71,6 +71,21 @@ def plot(random: np.random.Generator, built_up: float) -> list[Shape]:
     return shapes
 
 
+def centre(place: tuple[int, int], side: int) -> np.ndarray:
+    return PLOT * np.array([place[0] - side / 2, place[1] - side / 2, 0])
+
+
+def town(random: np.random.Generator, side: int) -> dict[tuple[int, int], list[Shape]]:
+    """The shapes of each plot."""
+    return {
+        place: [
+            shape.at(*centre(place, side))
+            for shape in plot(random, np.clip(sum(place) / (2 * side), 0.05, 0.9))
+        ]
+        for place in product(range(-REACH, side + REACH), repeat=2)
+    }
+
+
 def shoot_all(shoot: Callable[[int], Sample], count: int) -> list[Sample]:
     """Threads would queue for the interpreter, so where it can it forks, once the first view has compiled the code."""
     global _shoot
@@ -98,28 +113,20 @@ def write_aerial_site(folder: Path, /, side: int = 48, width: int = 320) -> None
     """
     random, height = np.random.default_rng(0), 3 * width // 4
 
-    def centre(place: tuple[int, int]) -> np.ndarray:
-        return PLOT * np.array([place[0] - side / 2, place[1] - side / 2, 0])
-
-    plots = {
-        place: [
-            shape.at(*centre(place)) for shape in plot(random, np.clip(sum(place) / (2 * side), 0.05, 0.9))
-        ]
-        for place in product(range(-REACH, side + REACH), repeat=2)
-    }
+    plots = town(random, side)
     places, cameras = list(product(range(side), repeat=2)), []
     for place in places:
-        position = centre(place) + random.uniform(-0.1, 0.1, 3) + (0, 0, ALTITUDE)
-        aim = centre(place) + random.uniform(-0.4, 0.4, 3) * (1, 1, 0)
+        position = centre(place, side) + random.uniform(-0.1, 0.1, 3) + (0, 0, ALTITUDE)
+        aim = centre(place, side) + random.uniform(-0.4, 0.4, 3) * (1, 1, 0)
         cameras.append(
             Camera.look_at(position, aim, up=(0, 1, 0), width=width, height=height, fov_degrees=45)
         )
     names = [f"images/{index:05}.jpg" for index in range(len(places))]
 
-    town = Tracer([shape for shapes in plots.values() for shape in shapes])
+    tracer = Tracer([shape for shapes in plots.values() for shape in shapes])
     radius = PLOT * (side / 2 + REACH) * math.sqrt(2)
     with ThreadPoolExecutor(_WORKERS) as pool:
-        lighting = Lighting(town, radius, min(round(radius * width / 2), 3000), pool.map, _LAMPS)
+        lighting = Lighting(tracer, radius, min(round(radius * width / 2), 3000), pool.map, LAMPS)
 
     def shoot(index: int) -> Sample:
         near = product(*(range(at - REACH, at + REACH + 1) for at in places[index]))

@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from mottle import MottleError
+from mottle.export.maps.geotiff import import_rasterio
 from mottle.meshing.texturing import import_xatlas
 from mottle.scene.open3d_extra import import_open3d
 
@@ -23,3 +24,12 @@ def xatlas_or_skip():
     except MottleError as error:
         has_wheels = sys.version_info < (3, 14)
         (pytest.fail if os.environ.get("CI") and has_wheels else pytest.skip)(str(error))
+
+
+def rasterio_or_skip():
+    try:
+        return import_rasterio()
+    except MottleError as error:
+        if os.environ.get("CI"):
+            pytest.fail(str(error))
+        pytest.skip(str(error), allow_module_level=True)

@@ -47,7 +47,11 @@ def takes_the_locales_encoding(call):
         return False
     keywords, name = {each.arg for each in call.keywords}, ast.unparse(call.func)
     modes = {each.value for each in call.args if isinstance(each, ast.Constant)}
-    opens_text = name.endswith("open") and modes & {"r", "w", "a"} and name not in ("archive.open", "av.open")
+    opens_text = (
+        name.endswith("open")
+        and modes & {"r", "w", "a"}
+        and name not in ("archive.open", "av.open", "rasterio.open")
+    )
     piped = name.startswith("subprocess.") and "text" in keywords
     return "encoding" not in keywords and (
         opens_text or piped or name.endswith((".read_text", ".write_text"))

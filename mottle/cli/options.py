@@ -21,6 +21,7 @@ COMMANDS: dict[str, str | None] = {
     "compress": "target_mb quality data steps overwrite device json",
     "render": "out path cameras view width frames time layer overwrite",
     "mesh": "out data resolution triangles reach time overwrite",
+    "ortho": "out dsm gsd crs data overwrite",
     "eval": None,
     "info": None,
     "poses": None,

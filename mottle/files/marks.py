@@ -1,6 +1,8 @@
 """How Mottle knows its own pictures, videos and runs. The mark is inside the file, so it survives a move or a copy."""
 
 import json
+import struct
+import warnings
 import zipfile
 from contextlib import suppress
 from pathlib import Path
@@ -10,6 +12,7 @@ MARK = "Drawn by Mottle"  # the comment of a picture or a video
 RUN_FILE = "run.json"
 CHECKPOINT_FILE = "checkpoint.npz"
 PREVIEW_FOLDER = "previews"
+TIFF_SUFFIXES = (".tif", ".tiff")
 
 _MARKED = (".png", ".jpg", ".jpeg", ".mp4", ".mov", ".mkv", ".webm")
 _INDEXED_AT_THE_END = (".mp4", ".mov")  # FFmpeg puts their comment last; the others have it before any pixel
@@ -30,6 +33,8 @@ def is_own_output(path: Path) -> bool:
     if path.name == PREVIEW_FOLDER:  # early runs did not mark their pictures
         return is_run(path.parent)
     suffix = path.suffix.lower()
+    if suffix in TIFF_SUFFIXES:
+        return _description_of(path) == MARK
     with suppress(OSError):
         if suffix in _MARKED and path.is_file():
             with path.open("rb") as file:
@@ -38,6 +43,22 @@ def is_own_output(path: Path) -> bool:
                 )
                 return MARK.encode() in file.read(_SEARCHED_BYTES)
     return False
+
+
+def _description_of(tiff: Path) -> object:
+    """Its tags may lie anywhere in the file. Pillow cannot open every kind of pixels, so only they are read."""
+    from PIL import ExifTags
+    from PIL.TiffImagePlugin import ImageFileDirectory_v2
+
+    with suppress(OSError, SyntaxError, ValueError, OverflowError, struct.error):
+        if tiff.is_file():
+            with tiff.open("rb") as file, warnings.catch_warnings(action="ignore"):
+                header = file.read(16)
+                tags = ImageFileDirectory_v2(header if header[2:3] == b"+" else header[:8])  # + is BigTIFF
+                file.seek(tags.next)
+                tags.load(file)
+                return tags.get(ExifTags.Base.ImageDescription)
+    return None
 
 
 def is_run(folder: Path) -> bool:

@@ -13,9 +13,14 @@ from itertools import islice
 from pathlib import Path
 
 from mottle.errors import InputError
-from mottle.files.marks import is_own_output, is_training_folder
+from mottle.files.marks import TIFF_SUFFIXES, is_own_output, is_training_folder
 
-_PICTURES = (".png", ".jpg", ".jpeg")  # Mottle writes no other kinds, so it cannot replace them
+_PICTURES = (
+    ".png",
+    ".jpg",
+    ".jpeg",
+    *TIFF_SUFFIXES,
+)  # Mottle writes no other kinds, so it cannot replace them
 _VIDEOS = (".mp4", ".mov", ".mkv", ".webm")
 _RUN_FILES = re.compile(r"scene\.ply|run\.json|metrics\.json|edits\.json|previews/[0-3]\.png")
 _CAMERA_FILES = re.compile(
@@ -189,12 +194,12 @@ def _is_in_a_series(path: Path) -> bool:
 
 def _camera_of(path: Path) -> object:
     """What the photos of one camera share: the model in their EXIF, or else their size. None for other files."""
-    from PIL import ExifTags, Image, JpegImagePlugin, PngImagePlugin
+    from PIL import ExifTags, Image, JpegImagePlugin, PngImagePlugin, TiffImagePlugin
 
     if path.suffix.lower() not in _PICTURES or not path.is_file() or is_own_output(path):
         return None
     # Image.open would warn of a large photo, though only its header is read.
-    for kind in (JpegImagePlugin.JpegImageFile, PngImagePlugin.PngImageFile):
+    for kind in (JpegImagePlugin.JpegImageFile, PngImagePlugin.PngImageFile, TiffImagePlugin.TiffImageFile):
         with suppress(OSError, SyntaxError, ValueError), kind(path) as picture:
             return Image.Image.getexif(picture).get(ExifTags.Base.Model) or sorted(picture.size)
     return None

@@ -7,12 +7,14 @@ from pathlib import Path
 import numpy as np
 import pyproj
 from PIL import ExifTags, Image
+from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 PLACE = (16.9, 48.2, 310.0)  # nearly two degrees from the middle of UTM zone 33, so grid north is turned
 UTM = "EPSG:32633"
 WIDTH, HEIGHT, FOCAL, K1 = 400, 300, 300.0, -0.08
 TARGETS = np.array([(-14, -12, 0), (15, -13, 1.5), (13, 14, 0.5), (-15, 12, 3), (1, 2, 6), (-6, 9, 1.0)])
+ROOF = (6, -3, 8.0)  # the middle of a red square, 12 m wide, in the photos of `write_flight`
 
 
 def geodetic_of(local: np.ndarray, place: tuple[float, float, float] = PLACE) -> np.ndarray:
@@ -102,3 +104,30 @@ class Survey:
 def write_survey(folder: Path, gps_offset: tuple[float, float, float] | None = (0, 0, 0)) -> Survey:
     turn = Rotation.from_rotvec([0.9, -1.7, 0.4]).as_matrix()
     return Survey(folder, turn, 0.07, np.array([1.0, -2, 0.5])).write(gps_offset)
+
+
+def write_flight(folder: Path) -> None:
+    """Bare photos of a roof above blotchy ground, with GPS that is some metres off, and ground control points."""
+    folder.mkdir()
+    survey, random = Survey(folder, np.eye(3), 1.0, np.zeros(3)), np.random.default_rng(0)
+    blotches = ndimage.gaussian_filter(random.normal(size=(600, 600)), 2.5)
+    pixels = np.stack(np.meshgrid(np.arange(WIDTH) - 199.5, np.arange(HEIGHT) - 149.5), axis=-1) / FOCAL
+    ideal = pixels
+    for _ in range(10):
+        ideal = pixels / (1 + K1 * np.square(ideal).sum(axis=-1, keepdims=True))
+    fixes = geodetic_of(survey.centres + np.array([3, -2, 20]))
+    for name, rotation, centre, fix in zip(
+        survey.names, survey.rotations, survey.centres, fixes, strict=True
+    ):
+        rays = np.dstack([ideal, np.ones((HEIGHT, WIDTH))]) @ rotation
+        ground, roof = (centre[:2] + rays[..., :2] / rays[..., 2:] * (z - centre[2]) for z in (0, ROOF[2]))
+        on_roof = (np.abs(roof - ROOF[:2]) < 6).all(axis=-1, keepdims=True)
+        places = 300 + 5 * np.where(on_roof, roof + 40, ground)
+        grey = (0.65 + 0.2 * ndimage.map_coordinates(blotches, places.T, order=1).T / blotches.std()).clip(
+            0, 1
+        )
+        color = grey[..., None] * np.where(on_roof, (255, 40, 40), (190, 230, 150))
+        exif = gps_exif(*fix)
+        exif[ExifTags.IFD.Exif] = {ExifTags.Base.FocalLengthIn35mmFilm: 26}
+        Image.fromarray(color.astype(np.uint8)).save(folder / name, exif=exif, quality=95)
+    survey.write_control(survey.marks())

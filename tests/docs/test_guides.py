@@ -15,9 +15,11 @@ from PIL import Image
 import mottle
 from mottle.cli.main import main
 from mottle.datasets import demo
+from tests.datasets import surveys
 from tests.docs.test_manual import BLOCK, ROOT, text_of
 from tests.editing import yard
 from tests.editing.runs import ring
+from tests.extras import rasterio_or_skip
 from tests.poses.room import write_clip
 
 SMALL = {
@@ -74,3 +76,21 @@ def test_from_a_phone_to_a_web_page(follow):
         means = mottle.read_scene(file).gaussians.means
         assert (means.amax(dim=0) - means.amin(dim=0)).tolist() == pytest.approx([width, 1.8, width], abs=0.3)
     assert frames_of("turntable.mp4")[:, 18, 32].max(axis=1).min() > 30
+
+
+@pytest.mark.skipif(find_spec("pycolmap") is None, reason="needs pycolmap")
+def test_from_drone_photos_to_a_map(follow, capsys):
+    rasterio = rasterio_or_skip()
+    surveys.write_flight(Path("flight"))
+    follow("drone-to-map.md")
+    assert "Tied to 6 ground control points" in capsys.readouterr().out
+    for name, crs in (("site.tif", surveys.UTM), ("web.tif", "EPSG:3857")):
+        with rasterio.open(name) as photo:
+            red, green, *_ = photo.read().astype(int)
+            roof = photo.xy(*np.argwhere(red > green + 100).mean(axis=0))
+            assert photo.crs == crs and roof == pytest.approx(
+                surveys.on_map([surveys.ROOF], crs)[0, :2], abs=0.7
+            )
+    with rasterio.open("heights.tif") as heights:
+        places = surveys.on_map([surveys.ROOF, (-8, 5, 0)])
+        assert np.ravel(list(heights.sample(places[:, :2]))) == pytest.approx(places[:, 2], abs=1)

@@ -1,0 +1,1 @@
+"""Orthophotos and height maps, as GeoTIFF."""
