@@ -28,16 +28,17 @@ def describe(trainer: Trainer) -> str:
     if (ranks := trainer.ranks.size) > 1:
         lines[-1] = f"The scene is spread over {ranks} ranks; the first is on {device_name(trainer.device)}."
     if trainer.state.step:
-        among = f"{trainer.state.count:,} Gaussians{' on the first rank' if ranks > 1 else ''}"
+        count = trainer.state.count + len(trainer.state.host_store)
+        among = f"{count:,} Gaussians{' on the first rank' if ranks > 1 else ''}"
         lines.append(f"Resuming at step {trainer.state.step:,} with {among}.")
     if clip := trainer.capture.clip:
         lines.append(
             f"The scene moves: {clip.frames:,} frames in {clip.seconds:.3g} s, with --motion {trainer.motion}."
         )
-    if trainer.settings.blocks > 1:
+    if trainer.resident:
         lines.append(
-            f"{trainer.settings.blocks} blocks are trained in rotation, with at most {trainer.state.capacity:,} "
-            "Gaussians on the device. Changing blocks takes further time."
+            f"The scene is paged, with at most {trainer.resident:,} Gaussians on the device. That takes further time, "
+            "and much more if a view sees more than those."
         )
     shrunk = any(max(view.camera.width, view.camera.height) > limits.max_size for view in trainer.views)
     chosen = " ".join(

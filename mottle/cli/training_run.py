@@ -159,9 +159,7 @@ def _solve(data: Path, out: Path, settings: TrainSettings, options: RunOptions) 
 
 def _train(trainer: Trainer, out: Path, options: RunOptions, resumed: bool, stack: ExitStack) -> None:
     viewer = None
-    drawing = (
-        trainer.device if trainer.settings.blocks == 1 else torch.device("cpu")
-    )  # which holds all blocks
+    drawing = torch.device("cpu") if trainer.resident else trainer.device  # which holds the whole scene
     if options.viewer:
         from mottle.viewer.server import Viewer
 

@@ -13,7 +13,6 @@ from torch import Tensor
 from mottle.scene.gaussians import Gaussians, concatenate
 from mottle.scene.motion import REACH, check_time
 
-ENDLESS_SEGMENT = 1  # the key of level 0, which holds all of a static scene
 _OVERLAP_LEVELS = 2  # a Gaussian reaches at most 2^this segments
 _FRAMES_AT_ONCE = 16  # loaded together, so that most frames of a playback need no transfer
 

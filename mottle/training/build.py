@@ -5,12 +5,13 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from mottle.errors import InputError
 from mottle.scene.backgrounds import BACKGROUNDS
 from mottle.scene.gaussians import Gaussians
-from mottle.training.config import memory
+from mottle.scene.neighbours import drawing_order
 from mottle.training.config.overrides import chosen
 from mottle.training.config.presets import STRATEGIES
 from mottle.training.config.setup import Setup
@@ -31,15 +32,15 @@ from mottle.training.features.sparse_views.feature import most_sh_degree, sparse
 from mottle.training.features.surface.feature import surface_feature
 from mottle.training.features.transients import transients_feature
 from mottle.training.optim.schedule import Hyperparameters
-from mottle.training.optim.state import TrainingState
-from mottle.training.paging import time_windows
-from mottle.training.paging.blocks import index
-from mottle.training.paging.blocks import schedule as blocks
-from mottle.training.paging.host_store import Rows
+from mottle.training.optim.state import ParameterGroup, TrainingState
+from mottle.training.paging import rounds, sweeps, time_windows
+from mottle.training.paging.host_store import RESIDENT, HostStore
+from mottle.training.paging.pager import PagedStep
 from mottle.training.pipeline.optimizer import declare_parameters
 from mottle.training.problem import Problem
 from mottle.training.run.checkpoint import Beginning, Checkpoint
 from mottle.training.settings import TrainSettings
+from mottle.training.step import Step
 
 
 def effective_settings(settings: TrainSettings) -> TrainSettings:
@@ -71,11 +72,12 @@ class Method:
         self.strategy = self._usual_strategy() if strategy is None else strategy
         if not isinstance(self.strategy, Strategy):
             raise InputError(f"strategy is {strategy!r}; give an instance of a subclass of mottle.Strategy.")
-        densifications = densification_steps(self.strategy, setup.limits.steps)
+        self._densifications = densifications = densification_steps(self.strategy, setup.limits.steps)
         self.sky, self.dropout = sky_for(setup, had_sky(start)), dropout_share(setup)
         prunes_hidden = densifications and strategy is None and is_ordinary(setup)
         built_in = [
-            None if setup.capture.clip or settings.blocks > 1 else LOCAL_EXPOSURE,
+            rounds.grouping_feature(setup, densifications) if setup.resident else None,
+            None if setup.capture.clip else LOCAL_EXPOSURE,
             self.sky.feature if self.sky else None,
             dropout_feature(self.dropout) if self.dropout else None,
             hidden_feature(densifications[-1]) if prunes_hidden else None,
@@ -94,16 +96,13 @@ class Method:
         setup, strategy = self.setup, STRATEGIES[self.setup.settings.density]
         if self._rig and setup.settings.density == "guided":
             return self._rig.strategy()
-        steps = round(setup.limits.steps / setup.kind.blocks_per_view)  # that each Gaussian gets
-        return strategy if setup.capture.clip else strategy.paced(steps, setup.long_schedule)
+        strategy = strategy if setup.capture.clip else strategy.paced(setup.limits.steps, setup.long_schedule)
+        return rounds.paced(strategy, setup) if setup.resident else strategy
 
     @property
     def budget(self) -> int:
         """The most rows on one device."""
-        setup = self.setup
-        return setup.ranks.capacity_for(
-            memory.rows_on_device(setup.limits.max_gaussians, setup.settings.blocks)
-        )
+        return self.setup.ranks.capacity_for(self.setup.resident or self.setup.limits.max_gaussians)
 
     def initialize(self, scene: Gaussians | None) -> Initial:
         """Each feature's hook wraps those before it."""
@@ -115,18 +114,19 @@ class Method:
 
     def first_state(self, initial: Initial, camera_parameters: Tensor) -> TrainingState:
         setup, gaussians = self.setup, initial.gaussians.plain()
-        paged = self._rig or setup.settings.blocks > 1
+        paged = self._rig or setup.resident
         state = TrainingState.starting_from(
             gaussians[: 0 if paged else None].to(setup.device), self.budget, camera_parameters
         )
         state.ranks = setup.ranks
-        if paged:
-            state.host_store.put(Rows.fresh(gaussians))
         declare_parameters(state, self.features, initial.values)
+        if paged:
+            state.host_store.expected = setup.ranks.capacity_for(setup.limits.max_gaussians)
+            state.store(gaussians)
         if self._rig:
             time_windows.enter(state, *self._rig.visits[0][1:])
         elif paged:
-            blocks.begin(state, setup.settings.blocks)
+            next(sweeps.each_share(state, fewest=1))
         return state
 
     def resumed_state(self, saved: TrainingState) -> TrainingState:
@@ -135,8 +135,19 @@ class Method:
             raise InputError(
                 f"This run learns {', '.join(sorted(unknown))}. Resume it with the features that it began with."
             )
-        state = saved.copy_to(setup.device, max(self.budget, *setup.ranks.counts(saved.count)))
-        state.ranks = setup.ranks
+        most = max(self.budget, *setup.ranks.counts(saved.count))
+        parked = bool(setup.resident) and most > self.budget
+        state = saved.copy_to(setup.device, self.budget if parked else most, parked=parked)
+        state.ranks, state.host_store.expected = (
+            setup.ranks,
+            setup.ranks.capacity_for(setup.limits.max_gaussians),
+        )
+        if parked or not (setup.resident or self._rig):
+            state.records.pop(RESIDENT, None)
+        if state.host_store and not (setup.resident or self._rig):  # it was paged, and now fits
+            staying = torch.zeros(state.count, dtype=torch.bool, device=setup.device)
+            state.swap(staying, torch.arange(len(state.host_store), device=setup.device))
+            state.host_store = HostStore(setup.device)
         declare_parameters(state, self.features, {})
         return state
 
@@ -146,8 +157,6 @@ class Method:
             learning_rates=settings.learning_rates, loss_weights=settings.loss_weights
         )
         result = chosen_ones.paced(self.setup.long_schedule)
-        if settings.blocks > 1:
-            result = blocks.adapt(result, self.setup.kind.blocks_per_view)
         for feature in self.features:
             result = feature.hyperparameters(result) if feature.hyperparameters else result
         return self.strategy.adapt(result)
@@ -177,31 +186,38 @@ class Method:
         problem = Problem(setup.cameras, setup.photos, BACKGROUNDS[settings.background], schedule)
         return problem._replace(ssim_weight=chosen(settings.loss_weights.ssim, problem.ssim_weight))
 
-    def callbacks(
-        self, state: TrainingState, problem: Problem, beginning: Beginning
-    ) -> tuple[Problem, list[Callback]]:
-        """Densification comes first. With blocks, the step trains on another problem, which this returns too."""
+    def step(self, state: TrainingState, problem: Problem) -> Step:
+        settings = self.setup.settings
+        kind = partial(PagedStep, sweeps=self._densifications) if self.setup.resident else Step
+        return kind(state, problem, self.features, batch=settings.batch, seed=settings.seed)
+
+    def callbacks(self, state: TrainingState, problem: Problem, beginning: Beginning) -> list[Callback]:
+        """Densification comes first."""
         setup, limits = self.setup, self.setup.limits
         viewpoints = frame.positions_of(setup.cameras).unique(dim=0).float().to(setup.device)
-        given = self.strategy, state, SceneInfo(beginning.extent, viewpoints, setup.size)
-        if setup.settings.blocks > 1:
-            paging = blocks.BlockSchedule(*given, problem, setup, beginning.initial_count)
-            problem, callbacks = paging.problem, [paging.callback]
-        else:
-            densifier = Densifier(
-                *given,
+
+        def densifier(budget: int, initial_count: int, share: int = 0) -> Densifier:
+            return Densifier(
+                self.strategy,
+                state,
+                SceneInfo(beginning.extent, viewpoints, setup.size),
                 steps=limits.steps,
-                initial_count=beginning.initial_count,
-                seed=setup.settings.seed,
-                budget=limits.max_gaussians - (self.sky.count if self.sky else 0),
+                initial_count=initial_count,
+                seed=setup.settings.seed + share,
+                budget=budget,
             )
-            callbacks = [densifier.callback]
-        return problem, callbacks + [
+
+        counts = limits.max_gaussians - (self.sky.count if self.sky else 0), beginning.initial_count
+        others = [
             callback
             for each in self.features
             if each.callbacks
             for callback in each.callbacks(state, problem)
         ]
+        if not setup.resident:
+            return [densifier(*counts).callback, *others]
+        densification = sweeps.swept_densification(state, densifier, self._densifications, *counts)
+        return [densification, *(sweeps.swept(state, callback) for callback in others)]
 
     def baked(self, gaussians: Gaussians, state: TrainingState) -> Gaussians:
         for feature in self.features:
@@ -209,10 +225,14 @@ class Method:
         return gaussians
 
     def scene(self, state: TrainingState) -> Gaussians:
-        """The whole result. That of a long clip or of blocks is on the CPU."""
-        whole = (
-            index.whole_scene(state) if self.setup.settings.blocks > 1 else time_windows.whole_scene(state)
-        )
+        """The whole result. If any rows wait in the host store it is on the CPU, as are the parameters for `bake`."""
+        whole = state.scene()
+        if state.host_store:
+            whole = whole[drawing_order(whole)] if self._rig else whole
+            groups = {name: ParameterGroup(*map(Tensor.cpu, group)) for name, group in state.groups.items()}
+            state = replace(
+                state, groups=groups, buffers={name: each.cpu() for name, each in state.buffers.items()}
+            )
         return self.baked(whole, state)
 
 

@@ -15,7 +15,7 @@ class Progress:
     loss: float  # mean photometric loss since the last report
     gaussians: Gaussians  # the live scene: valid until the loop goes on, so clone what must last
     notes: tuple[str, ...] = ()  # what went wrong since the last report and was recovered from, for the user
-    count: int | None = None  # of all ranks' Gaussians, if `gaussians` has only this one's
+    count: int | None = None  # of all Gaussians, if `gaussians` has only those on this device
     # The mean of each term of the loss since the last report, by name. "photometric" is always there.
     losses: Mapping[str, float] = field(default_factory=dict)
 

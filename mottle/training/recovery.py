@@ -83,7 +83,6 @@ class Recovery:
         state, gaussians = self._state, self._state.gaussians
         sound = gaussians.finite_rows() & (gaussians.sh.abs().amax(dim=(1, 2)) < _LARGEST_COLOR)
         removed = state.total(~sound)
-        state.frozen = int(sound[: state.frozen].sum())
         state.keep(sound.nonzero()[:, 0])
         state.step += 1
         self._notes.append(

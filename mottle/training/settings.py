@@ -83,7 +83,7 @@ class TrainSettings:
     exposure: Switch = "auto"
     """Learn each photo's exposure and white balance. Auto is on if the photos clearly differ."""
     refine_poses: Switch = "auto"
-    """Learn a correction to each camera's pose. Auto is on for up to 100 photos without transparency or --blocks."""
+    """Learn a correction to each camera's pose. Auto is on for up to 100 photos without transparency."""
     sky: Automatic = "auto"
     """Learn the sky apart, and save it as a far shell of Gaussians. Auto does so if the photos show one."""
     dropout: Automatic = "auto"
@@ -91,7 +91,7 @@ class TrainSettings:
     ignore_transients: bool = False
     """Discount passers-by and other things that only some photos show. It needs the capture's points."""
     blocks: int = 1
-    """Train a static scene in this many blocks that take turns. The device holds 2/N of the Gaussians. It is slower."""
+    """Keep only 2/N of a static scene on the device, and page the rest. A scene that does not fit is paged anyway."""
     photo_memory: float | None = None
     """GiB of the device's memory for photos; the rest stream from disk. By default 40 percent of what is free."""
     checkpoint_seconds: float = 60
@@ -188,10 +188,6 @@ class TrainSettings:
             raise InputError(f"--steps {self.steps} is too large; use at most {MOST_STEPS:,}.")
         if not 0 < self.lm_pixels <= 1:
             raise InputError(f"--lm-pixels {self.lm_pixels} is not a share; give one above 0 and up to 1.")
-        if self.ignore_transients and self.blocks > 1:
-            raise InputError(
-                "--ignore-transients needs the whole scene on the device. Leave it out, or --blocks."
-            )
         if self.surfels and not self.surface:
             raise InputError("--surfels is a way to train a surface. Add --surface, or leave it out.")
         for name in ("depth_kind", "depth_weight") if self.depths is None else ():

@@ -159,10 +159,10 @@ class Step:
 
     def _schedule_for(self, first: int, count: int) -> np.ndarray:
         state, rows = self._state, self._problem.schedule[first : first + count].copy()
-        if state.ranks.size > 1:  # the kernels take these means over the rank's own rows
-            share = state.count / max(state.total(), 1)
-            rows["opacity_penalty"] *= share
-            rows["scale_penalty"] *= share
+        total = state.scene_count() if state.parameters.motion is None else state.total()  # of a time window
+        if total > state.count:  # the kernels take these means over the rows on the device
+            rows["opacity_penalty"] *= state.count / total
+            rows["scale_penalty"] *= state.count / total
         return rows
 
     def _refresh(self) -> None:

@@ -19,6 +19,7 @@ from mottle.errors import InputError
 from mottle.formats.reading import read_scene
 from mottle.gpu import memory
 from mottle.gpu.devices import choose_device
+from mottle.gpu.host_memory import free_host_bytes
 from mottle.scene.backgrounds import BACKGROUNDS
 from mottle.scene.gaussians import Gaussians, Origin
 from mottle.training.build import Method, effective_settings
@@ -37,8 +38,6 @@ from mottle.training.init.points import PointSettings
 from mottle.training.lm import finishing
 from mottle.training.loop import optimize
 from mottle.training.optim import camera_optimization
-from mottle.training.paging.blocks import index
-from mottle.training.paging.blocks.schedule import least_sh_degree
 from mottle.training.problem import Problem
 from mottle.training.progress import Progress
 from mottle.training.run.checkpoint import Beginning, Checkpoint, read_checkpoint, write_checkpoint
@@ -46,7 +45,6 @@ from mottle.training.run.folder import Run
 from mottle.training.run.saving import finish_run, save_run
 from mottle.training.settings import TrainSettings
 from mottle.training.startup.warm_up import start_warm_up
-from mottle.training.step import Step
 
 # With more photos than this, structure from motion has left training nothing to improve, and poses only drift.
 _MOST_PHOTOS_TO_REFINE = 100
@@ -94,10 +92,10 @@ class Trainer:
         warm_up = None if checkpoint else start_warm_up(self.device, effective.sh_degree)
         origin = self._load_photos(budget, checkpoint)
         textured = textured_share(self.photos.photo, len(self.cameras))
-        self.limits, _, self.notes = budget_for(solid=self.photos.solid_share, textured=textured)
+        self.limits, _, self.notes, resident = budget_for(solid=self.photos.solid_share, textured=textured)
 
         inputs = self.capture, self.views, self.cameras, self.photos, origin, kind
-        setup = Setup(*inputs, effective, self.limits, self.device, self.point_settings, self.ranks)
+        setup = Setup(*inputs, effective, self.limits, self.device, self.point_settings, self.ranks, resident)
         self.method = Method(setup, self._own_features, strategy, begun)
         if isinstance(begun, Checkpoint):
             self._resume(begun)
@@ -132,7 +130,7 @@ class Trainer:
     def _budgeting(self, kind: Kind, start: Gaussians | Checkpoint | None) -> Callable[..., Budget]:
         """`plan_budget` for the memory that is free now, before the photos take their part."""
         if isinstance(start, Checkpoint):
-            existing = index.resumed_count(start.state, self.settings.blocks)
+            existing = start.state.count + len(start.state.host_store) * (kind.motion == "none")
         elif start is None or (
             kind.long_clip and start.motion is not None
         ):  # its rows wait in the host store
@@ -140,7 +138,15 @@ class Trainer:
         else:
             existing = len(start)
         given = self.settings, [view.camera for view in self.views], self.device, self._free_bytes(), kind
-        return partial(plan_budget, *given, existing=self.ranks.total(existing), ranks=self.ranks)
+        existing, free_host = self.ranks.total(existing), min(self.ranks.counts(free_host_bytes()))
+        return partial(
+            plan_budget,
+            *given,
+            existing=existing,
+            ranks=self.ranks,
+            free_host=free_host,
+            points=self.capture.points,
+        )
 
     def _load_photos(self, budget: Budget, checkpoint: Checkpoint | None) -> Origin:
         """Sets `photos` and their `cameras`. Returns the origin that those are relative to."""
@@ -159,16 +165,14 @@ class Trainer:
             warm_up.join()
         initial, camera_parameters, beginning = self._initialize(scene, motion)
         self.state = self.method.first_state(initial, camera_parameters)
-        self._beginning = replace(beginning, initial_count=self.state.total() or beginning.initial_count)
+        count = self.state.scene_count() if self.resident else self.state.total()
+        self._beginning = replace(beginning, initial_count=count or beginning.initial_count)
         self._train_seconds = time.perf_counter() - began
 
     def _resume(self, checkpoint: Checkpoint) -> None:
         """A longer schedule must not hide the harmonics that the run has learned."""
-        state = self.state = self.method.resumed_state(checkpoint.state)
-        in_blocks = self.settings.blocks > 1
-        self._least_degree = (
-            least_sh_degree(state, self.limits.steps) if in_blocks else state.learned_degree()
-        )
+        self.state = self.method.resumed_state(checkpoint.state)
+        self._least_degree = self.state.learned_degree()
         self._beginning, self._train_seconds = checkpoint.beginning, checkpoint.train_seconds
 
     def _free_bytes(self) -> int:
@@ -192,8 +196,13 @@ class Trainer:
 
     @property
     def gaussians(self) -> Gaussians:
-        """The scene as it stands, which later steps may change. That of a long clip or of blocks is on the CPU."""
+        """The scene as it stands, which later steps may change. That of a long clip or a paged run is on the CPU."""
         return self.method.scene(self.state)
+
+    @property
+    def resident(self) -> int | None:
+        """If the scene is static and paged, the most Gaussians that are on the device at a time."""
+        return self.method.setup.resident
 
     @property
     def parameters(self) -> dict[str, Tensor]:
@@ -213,7 +222,7 @@ class Trainer:
         pixels = float(np.mean([camera.width * camera.height for camera in self.cameras]))
         steps = finishing.adam_equivalent(self.lm_bounds, len(self.cameras), self.state.step)
         steps *= 2 if self.settings.has_hooks else 1
-        return expected_seconds(steps, self.limits.max_gaussians, pixels, self.device)
+        return expected_seconds(steps, self.resident or self.limits.max_gaussians, pixels, self.device)
 
     @property
     def lm_bounds(self) -> list[int]:
@@ -235,12 +244,8 @@ class Trainer:
 
     @property
     def refines_poses(self) -> bool:
-        """Photos with transparency are taken to be rendered, with exact poses. Motion and pose would blur.
-
-        A block sees the rest of the scene too roughly to improve a good pose.
-        """
-        whole = not self.capture.clip and self.settings.blocks == 1
-        few = whole and 1 < len({view.photo for view in self.views}) <= _MOST_PHOTOS_TO_REFINE
+        """Photos with transparency are taken to be rendered, with exact poses. Motion and pose would blur."""
+        few = not self.capture.clip and 1 < len({view.photo for view in self.views}) <= _MOST_PHOTOS_TO_REFINE
         choice = "off" if self._only_lm else self.settings.refine_poses
         return choice == "on" or (choice == "auto" and few and not self.photos.transparent)
 
@@ -250,8 +255,13 @@ class Trainer:
         for progress in self._optimize():
             self._train_seconds += time.perf_counter() - began
             self.notes += progress.notes
-            shown = self.method.baked(state.gaussians[state.frozen :], state)
-            yield replace(progress, steps=self.limits.steps, gaussians=shown)
+            count = state.scene_count() if self.resident or self.ranks.size > 1 else None
+            yield replace(
+                progress,
+                steps=self.limits.steps,
+                gaussians=self.method.baked(state.gaussians, state),
+                count=count,
+            )
             began = time.perf_counter()
 
     def problem(self) -> Problem:
@@ -266,9 +276,11 @@ class Trainer:
     def _optimize(self) -> Iterator[Progress]:
         settings, state, problem, bounds = self.settings, self.state, self.problem(), self.lm_bounds
         if state.step < bounds[0]:
-            stepped, callbacks = self.method.callbacks(state, problem, self._beginning)
-            step = Step(state, stepped, self.method.features, batch=settings.batch, seed=settings.seed)
-            yield from optimize(state, stepped, step, callbacks, until=bounds[0], batch=settings.batch)
+            callbacks, step = (
+                self.method.callbacks(state, problem, self._beginning),
+                self.method.step(state, problem),
+            )
+            yield from optimize(state, problem, step, callbacks, until=bounds[0], batch=settings.batch)
             del step  # its buffers make room for the next pass
         if settings.optimizer == "lm":
             if self.method.sky:
@@ -357,10 +369,6 @@ def _check_arguments(capture: Capture, settings: TrainSettings, features: Sequen
         raise InputError(f"settings is a {type(settings).__name__}; give a mottle.TrainSettings.")
     settings.check()
     check_features(features)
-    if features and settings.blocks > 1:
-        raise InputError(
-            "Features do not go with --blocks: they need the whole scene on the device. Leave out one of them."
-        )
     if settings.optimizer == "lm" and (
         names := [each.name for each in features if each.before or each.after]
     ):

@@ -37,7 +37,7 @@ RUNS = {
     name: frozenset({*features, MASKS, RESUME, VIEWER})
     for name, features in {
         "lm": {LM, BATCH},
-        "blocks": {BLOCKS},
+        "paged-all": {BLOCKS, SURFACE, SURFELS, DEPTHS, APPEARANCE, VIEWS, BATCH, GPUS},
         "static-all": {SURFACE, SURFELS, DEPTHS, APPEARANCE, VIEWS, BATCH, GPUS, LM},
         "rig-all": {RIG, SURFACE, DEPTHS, APPEARANCE, BATCH, GPUS},
         "camera-all": {ONE_CAMERA, SURFACE, DEPTHS, APPEARANCE, BATCH, GPUS},
@@ -79,7 +79,7 @@ def test_no_flag_is_ignored_among_the_others(name, captures, tmp_path):
         return read_scene(trial.out / "scene.ply").gaussians.sh
 
     with_all = colors(RUNS[name], "all")
-    for flag in sorted(RUNS[name] - {*KINDS, GPUS, MASKS, RESUME, VIEWER}):
+    for flag in sorted(RUNS[name] - {*KINDS, BLOCKS, GPUS, MASKS, RESUME, VIEWER}):
         without = RUNS[name] - {flag, *[SURFELS] * (flag == SURFACE)}
         assert not torch.equal(colors(without, flag), with_all), flag
 
@@ -107,7 +107,9 @@ def test_a_refused_pair_is_refused_before_any_work(pair, captures, tmp_path, mon
     assert REFUSED[pair] in err and pair[1] in err and (out, err.count("\n")) == ("", 1)
 
 
-@pytest.mark.parametrize("flags", ["--dynamic --optimizer lm", "--surface --blocks 2", "--depths nowhere"])
+@pytest.mark.parametrize(
+    "flags", ["--dynamic --optimizer lm", "--optimizer lm --blocks 2", "--depths nowhere"]
+)
 def test_no_poses_are_solved_for_a_run_that_would_be_refused(flags, captures, tmp_path, monkeypatch):
     monkeypatch.setattr("mottle.cli.poses.solve_with_progress", None)
     photos = Trial(frozenset(), captures, tmp_path).capture / "images"

@@ -31,7 +31,7 @@ FLAGS = {
     **dict.fromkeys([*KINDS, MASKS, RESUME], ""),
     names.GPUS: "--gpus 2",
     names.LM: "--optimizer lm",
-    names.BLOCKS: "--blocks 2",
+    names.BLOCKS: "--blocks 3",
     names.BATCH: "--batch 2",
     names.SURFACE: "--surface",
     names.SURFELS: "--surface --surfels",
@@ -125,6 +125,7 @@ class Trial:
         with ExitStack() as stack:
             watcher = _Watcher(stack) if VIEWER in self.features else None
             printed = mottle(*command)[0]
+        assert ("is paged" in printed) == (names.BLOCKS in self.features)  # it need not change the result
         if RESUME in self.features:
             assert f"Resuming at step {stopped} " in printed and 0 < int(stopped) < self.steps
         if watcher:

@@ -46,6 +46,10 @@ def test_a_version_2_checkpoint_holds_its_scene_and_goes_on_as_it_did(name, tmp_
     )
     torch.testing.assert_close(trainer.gaussians.columns(), held, rtol=1e-4, atol=1e-5)
     next(trainer.run())
+    if name == "blocks":  # it goes on paged, with other views
+        assert trainer.state.step > 45 and trainer.state.capacity == 60
+        assert 0 < abs(trainer.gaussians.opacities.mean() - held["opacity_logits"].sigmoid().mean()) < 0.1
+        return
     for column, values in trainer.gaussians.columns().items():
         if later[column].shape == held[column].shape:
             assert (values - later[column]).norm() <= 0.1 * (held[column] - later[column]).norm(), column

@@ -72,7 +72,7 @@ def test_every_strategy_hands_attributes_on_to_the_children(capture, density):
 def test_attributes_follow_their_rows_through_blocks(capture):
     start = trained(capture, steps=0).gaussians
     start = replace(start, attributes={"birthplace": start.means.clone()})
-    scene = trained(capture, start=start, blocks=2).gaussians
+    scene = trained(capture, start=start, blocks=3, steps=60).gaussians
     assert (scene.means - scene.attributes["birthplace"]).norm(dim=1).median() < 0.1 * start.means.std(
         dim=0
     ).norm()
@@ -127,7 +127,6 @@ class Greedy(mottle.Strategy):
     [
         ({"features": [print]}, {}, "wrap it in a mottle.Feature"),
         ({"features": [heights(), heights()]}, {}, "Two features are called 'heights'"),
-        ({"features": [heights()]}, {"blocks": 2}, "do not go with --blocks"),
         ({"features": [Feature("tint", after=print)]}, {"optimizer": "lm"}, "cannot finish a run with tint"),
         ({"strategy": Greedy}, {}, "give an instance"),
         ({"strategy": Greedy()}, {}, "Keep within event.budget"),

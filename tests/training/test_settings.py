@@ -11,7 +11,7 @@ from mottle import InputError, TrainSettings
 @pytest.mark.parametrize(
     ("settings", "words"),
     [
-        ({"surface": True, "blocks": 2}, "needs the whole scene"),
+        ({"optimizer": "lm", "blocks": 2}, "needs the whole scene"),
         ({"surfels": True}, "Add --surface"),
         ({"depth_kind": "inverse"}, "Add --depths"),
         ({"depths": "maps", "depth_weight": -1.0}, "from 0 up"),

@@ -9,12 +9,10 @@ GPUS, LM, BLOCKS, BATCH = "--gpus", "--optimizer lm", "--blocks", "--batch"
 SURFACE, SURFELS, DEPTHS, APPEARANCE, VIEWS = "--surface", "--surfels", "--depths", "--appearance", "--views"
 
 _MOVING = (RIG, ONE_CAMERA)
-_FEATURES = (SURFACE, SURFELS, DEPTHS, APPEARANCE, VIEWS)
 _RULES = (
-    ((*_FEATURES, LM), (BLOCKS,), "it needs the whole scene on the device"),
-    ((BLOCKS,), (GPUS,), "it trains on one device"),
-    ((BATCH,), (BLOCKS,), "that trains one photo at a time"),
-    ((BLOCKS,), _MOVING, "it is for static ones only"),
+    ((LM,), (BLOCKS,), "it needs the whole scene on the device"),
+    ((BLOCKS,), (RIG,), "its densification draws the whole scene at an instant"),
+    ((BLOCKS,), (ONE_CAMERA,), "its deformation can carry any Gaussian into any view"),
     ((LM,), _MOVING, "its Jacobian has no terms for motion"),
     (
         (SURFELS,),

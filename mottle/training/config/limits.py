@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
 
 from mottle.errors import InputError
@@ -10,9 +11,11 @@ from mottle.gpu.memory import working_bytes
 from mottle.scene.camera import Camera
 from mottle.training.config import memory
 from mottle.training.config.presets import PRESETS
+from mottle.training.data.evidence import views_per_point
 from mottle.training.data.kinds import STATIC, Kind
 from mottle.training.distributed.ranks import ALONE, Ranks
-from mottle.training.settings import MOST_STEPS, TrainSettings
+from mottle.training.paging.host_store import INDEX_BYTES
+from mottle.training.settings import TrainSettings
 
 
 class Limits(NamedTuple):
@@ -25,6 +28,7 @@ class Budget(NamedTuple):
     limits: Limits
     photo_bytes: int
     notes: list[str]  # where memory overruled a choice
+    resident: int | None = None  # if a static scene is paged, the most Gaussians on all ranks' devices
 
 
 _USUAL_VIEWS = 160  # steps grow with the square root of any more
@@ -38,6 +42,7 @@ _FEW_VIEWS_GAUSSIANS_PER_PIXEL = 0.6  # with more, a few photos are overfitted
 _GAUSSIANS_PER_ROOT, _MOST_EVIDENCE = 150, 100
 _LARGE_SITE_PIXELS = 200_000_000  # of all photos; beyond it, a GPU's budget grows in proportion
 _FEWEST_GAUSSIANS = 1_000
+_MOST_IN_VIEW = 0.25  # of the resident Gaussians, in a typical view of a site that is paged by default
 _PHOTO_SHARE = 0.4  # of free memory, at most
 # More for each Gaussian that may move: a rig's widest basis, or one camera's posed and baked copies.
 _RIG_BYTES, _ONE_CAMERA_BYTES = 400, 1_000
@@ -82,10 +87,16 @@ def plan_budget(
     solid: float = 1.0,
     textured: float | None = None,
     ranks: Ranks = ALONE,
+    free_host: int = 0,
+    points: np.ndarray | None = None,
 ) -> Budget:
-    """`free` is in bytes, of one rank. `existing` Gaussians, of a scene or checkpoint to go on from, must all fit."""
+    """`free` is in bytes, of one rank. `existing` Gaussians, of a scene or checkpoint to go on from, must all fit.
+
+    A static scene that does not fit a GPU is paged, as far as `free_host` bytes allow. The capture's `points` tell
+    how much of it a view sees.
+    """
     steps, gaussians, max_size = preset_limits(settings, cameras, device.type, solid, textured)
-    steps, pixels = min(round(steps * kind.blocks_per_view), MOST_STEPS), _pixels(cameras, max_size)
+    pixels, share = _pixels(cameras, max_size), min(2 / settings.blocks, 1)
     gaussians = settings.max_gaussians or max(gaussians, existing)
     if gaussians < existing:
         raise InputError(
@@ -96,12 +107,10 @@ def plan_budget(
         photo_bytes = int(settings.photo_memory * 2**30)
     elif ranks.size > 1:
         photo_bytes = 0  # a step reads just the rows of its strip
-    elif settings.blocks > 1:
-        photo_bytes = memory.turn_photo_bytes(max(pixels))
     elif kind.long_clip:
         photo_bytes = min(int(_PHOTO_SHARE * free), _LONG_CLIP_PHOTOS * 3 * max(pixels))
     else:
-        photo_bytes = int(_PHOTO_SHARE * free)
+        photo_bytes = int(_PHOTO_SHARE * share * free)
     spare = free - min(photo_bytes, 5 * sum(pixels)) - working_bytes(max(pixels))
     spare -= _DECODER_BYTES * max(pixels) * (settings.appearance != "harmonics")
     each = memory.bytes_per_gaussian(settings.sh_degree, settings.optimizer)
@@ -109,9 +118,19 @@ def plan_budget(
         each += _ONE_CAMERA_BYTES if kind.one_camera else _RIG_BYTES
     if settings.batch > 1 or settings.has_hooks:  # summed gradients, and with hooks what autograd keeps
         each += each // (2 if settings.has_hooks else 3)
-    fitting = ranks.size * (spare // each)
-    if settings.blocks > 1:
-        fitting = (spare - memory.turn_photo_bytes(max(pixels))) // each // 2 * settings.blocks
+    fitting, resident = ranks.size * (spare // each), None
+    may_page = device.type == "cuda" and cameras[0].time is None and settings.optimizer == "adam"
+    if fitting >= _FEWEST_GAUSSIANS and (settings.blocks > 1 or (may_page and fitting < gaussians)):
+        on_host = free_host // memory.host_bytes_per_gaussian(settings.sh_degree) + existing // 2
+        most = min(gaussians, max(on_host, existing), ranks.size * spare // (2 * INDEX_BYTES))
+        if not settings.max_gaussians and settings.blocks == 1:  # a default is not worth a much slower run
+            seen = (
+                views_per_point(cameras, points) / len(cameras) if points is not None and len(points) else 1
+            )
+            most = min(most, max(int(_MOST_IN_VIEW * fitting / max(seen, 1e-9)), existing))
+        if settings.blocks > 1 or most > fitting:
+            room = (ranks.size * spare - INDEX_BYTES * most) // each
+            fitting, resident = most, min(room, 2 * -(-most // settings.blocks), most)
     if fitting < max(existing, min(gaussians, _FEWEST_GAUSSIANS)):
         raise InputError(
             f"{device} has {free / 2**30:.2f} GiB free, too little for photos of {max_size} px and "
@@ -121,9 +140,11 @@ def plan_budget(
     if fitting < gaussians:
         notes.append(
             f"{free / 2**30:.1f} GiB of free memory has room for {fitting:,} Gaussians, not {gaussians:,}."
+            + " Give --max-gaussians to page more through host memory, which is slower."
+            * (may_page and not settings.max_gaussians and settings.blocks == 1)
         )
     limits = Limits(steps if settings.steps is None else settings.steps, min(gaussians, fitting), max_size)
-    return Budget(limits, photo_bytes, notes)
+    return Budget(limits, photo_bytes, notes, resident)
 
 
 def _pixels(cameras: Sequence[Camera], max_size: int) -> list[int]:

@@ -12,11 +12,6 @@ def bytes_per_gaussian(sh_degree: int, optimizer: str = "adam") -> int:
     return copies * 4 * (11 + 3 * coefficient_count(sh_degree)) + 300
 
 
-def rows_on_device(gaussians: int, blocks: int) -> int:
-    """All of a scene, or else one of its blocks and a context of the same size."""
-    return gaussians if blocks == 1 else 2 * -(-gaussians // blocks)
-
-
-def turn_photo_bytes(pixels: int) -> int:
-    """With blocks, room to stream the photos, and as much again for a turn's targets."""
-    return max(40 * pixels, 8 * 2**20)
+def host_bytes_per_gaussian(sh_degree: int) -> int:
+    """Of a paged scene: values, moments and statistics, and as much again to save the scene or read a checkpoint."""
+    return 2 * 4 * (2 * (11 + 3 * coefficient_count(sh_degree)) + 12)

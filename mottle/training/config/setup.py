@@ -38,6 +38,7 @@ class Setup:
     device: torch.device
     point_settings: PointSettings
     ranks: Ranks = ALONE
+    resident: int | None = None  # if a static scene is paged, the most Gaussians on all ranks' devices
 
     @property
     def size(self) -> int:
@@ -49,7 +50,7 @@ class Setup:
         """From 0 to 1. Dense, opaque initial points and fast harmonics speed a short run up. They also fix false
         surfaces in place, which a long run would have had the time to mend, so this factor turns them down.
         """
-        if self.capture.clip or self.settings.blocks > 1 or self.settings.views:
+        if self.capture.clip or self.settings.views:
             return 0.0
         visits = self.limits.steps / len(self.cameras)
         length = visits * len(self.cameras) ** 0.5
@@ -58,7 +59,7 @@ class Setup:
     @property
     def _hurry(self) -> float:
         """From 0 to 1. Stereo's false points stay as haze, so it is for a run with no time to find the surfaces."""
-        if self.capture.clip or self.settings.blocks > 1 or self.settings.views:
+        if self.capture.clip or self.settings.views:
             return 1.0
         if len(self.capture.points) < _ENOUGH_POINTS:
             return 1.0
@@ -74,7 +75,8 @@ class Setup:
     def initialize(self, scene: Gaussians | None) -> Initial:
         """For a static scene, from the capture's points and stereo, or from a `scene` that exists."""
         if scene is None:
-            home = torch.device("cpu") if self.settings.blocks > 1 else None  # they may not fit the device
+            crowded = self.resident and len(self.capture.points) > self.resident // self.ranks.size
+            home = torch.device("cpu") if crowded else None
             point_settings = self.point_settings.paced(self.long_schedule, self._hurry)
             gaussians, landmarks = self.initializer.initial_gaussians(
                 self.limits.max_gaussians, point_settings, home

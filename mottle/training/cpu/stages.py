@@ -176,7 +176,7 @@ class CpuStages:
                 (table, _table(as_columns(state.moments), state.count)),
                 SplatArrays(*map(array_of, splats[:3])),
             )
-            given = state.statistics.numpy(), view, self._scheduled, arrays, sums, options, state.frozen
+            given = state.statistics.numpy(), view, self._scheduled, arrays, sums, options
             self.view_gradient.numpy()[:] = update(tables, moving, *given)[:VALUES]
         else:
             state.statistics.numpy()[: state.count, :3] += np.c_[
@@ -205,7 +205,6 @@ class CpuStages:
         torch.cat([torque_and_force(self.view, view_grad), by_log_exposure], out=self.view_gradient)
         for name, extra in sink.extra.items():
             sums[name] += extra.nan_to_num(0, 0, 0).where(drawn.view(-1, *(1,) * (extra.ndim - 1)), 0)
-        drawn[: state.frozen] = False
         if sink.views is not None:
             sink.views[: state.count] += drawn
         apply_sums(state, self._scheduled, own, drawn.int(), 1)

@@ -82,9 +82,8 @@ def update(
     splats: SplatArrays,
     sums: np.ndarray,
     options: Options,
-    frozen: int,
 ) -> np.ndarray:
-    """Change the drawn rows of `tables` (values and moments) after the first `frozen`, given `blend_grad`'s sums.
+    """Change the drawn rows of `tables` (values and moments), given `blend_grad`'s sums.
 
     Returns the sums from which `camera_optimization.learn` optimises the view.
     """
@@ -114,7 +113,6 @@ def update(
         view_sums,
         bool(options.antialiased),
         options.dilation,
-        frozen,
     )
     return view_sums.sum(axis=0, dtype=np.float64)
 
@@ -175,7 +173,6 @@ def _update(
     view_sums: np.ndarray,  # [jobs, 16] zero on entry
     antialiased: bool,
     dilation: float,
-    frozen: int,
 ) -> None:
     lens, one = read_lens(view), lanes(1.0)
     encoded = np.bool_(True)
@@ -217,10 +214,6 @@ def _update(
             added = totals(only(shown, torque) + only(shown, grad.mean) + only(shown, log_gain_grad))
             store(view_sums, job * WIDTH, load(view_sums, job * WIDTH) + added)
 
-            if first < frozen:
-                radii = where(lane_numbers() >= lanes(float(frozen - first)), radii, 0.0)
-                shown = radii > 0.0
-                drawn = bits(shown)
             mean_grad = grad.mean
             if active > 1:
                 by_direction = direction_grad(table.sh, first, drawn, active, direction, unclamped_grad)

@@ -21,7 +21,6 @@ struct Control {
   float background[3];
   float loss;
 
-  int frozen;      // the first so many rows do not change
   int begun;  // of the lent photos and rows of the schedule; a step that is held back takes its own too
   int step;        // steps completed
   int fault;       // stays until the host clears it; meanwhile steps change nothing and are not counted

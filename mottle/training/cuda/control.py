@@ -25,7 +25,6 @@ _CONTROL = np.dtype(
         ("scheduled", SCHEDULE_ROW),
         ("background", np.float32, 3),
         ("loss", np.float32),
-        ("frozen", np.int32),
         ("begun", np.int32),
         ("step", np.int32),
         ("fault", np.int32),
@@ -64,7 +63,7 @@ class Control:
         """Set the step, the count and the coming steps' inputs, and clear the fault and the sums."""
         fields = np.zeros(1, _CONTROL)
         fields["step"], fields["rows"] = state.step, state.count
-        fields["frozen"], fields["ssim_weight"] = state.frozen, ssim_weight
+        fields["ssim_weight"] = ssim_weight
         fields["photos"][0, : len(photos)] = [addresses(photo) for photo in photos]
         fields["schedule"][0, : len(schedule)] = schedule
         self.memory.copy_(torch.from_numpy(fields.view(np.uint8)))

@@ -157,7 +157,7 @@ class CudaStages:
                 sums,
                 state.split_sums,
             )
-        open_sink = bool(sink.sums or sink.extra or state.frozen or sink.views is not None)
+        open_sink = bool(sink.sums or sink.extra or sink.views is not None)
         source = update_source(
             self._coefficients, splats.options, planar=splats.planes is not None, open_sink=open_sink
         )

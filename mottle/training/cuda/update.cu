@@ -57,7 +57,7 @@ extern "C" __global__ void __launch_bounds__(kThreads) update(
       store<4>(statistics + 4 * row, {{sums.at[0] + given.geometry.depth_or_absgrad,
                                        sums.at[1] + given.geometry.weight, sums.at[2] + 1, 0}});
     }
-    if (kOpen && destinations.views && row >= control->frozen) destinations.views[row] += 1;
+    if (kOpen && destinations.views) destinations.views[row] += 1;
   }
   const ScheduleRow& schedule = control->schedule;
   const Adam adam = {values, moments, schedule, 1.f / control->rows};
@@ -66,7 +66,7 @@ extern "C" __global__ void __launch_bounds__(kThreads) update(
   };
   PoseGrad pose;
   if constexpr (kOpen)
-    pose = pass_back(OpenSink{adam, destinations, control->frozen});
+    pose = pass_back(OpenSink{adam, destinations});
   else
     pose = pass_back(adam);
   if (schedule.pose_lr > 0 || schedule.exposure_lr > 0)

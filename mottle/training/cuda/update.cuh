@@ -54,11 +54,9 @@ struct Destinations {  // `Sink` of pipeline/stages.py; any pointer may be null
 struct OpenSink {
   Adam adam;
   Destinations to;
-  i64 frozen;
 
   template <Column kColumn, int N>
   __device__ void apply(i64 row_start, int first, Floats<N> gradient) const {
-    if (row_start < frozen * (kColumn == kHarmonics ? kShValues : N)) return;
     if (to.extra.of[kColumn]) {
       Floats<N> extra = load<N>(to.extra.of[kColumn] + row_start + first);
 #pragma unroll
@@ -71,7 +69,6 @@ struct OpenSink {
   }
 
   __device__ void apply_motion(i64 at, MotionPart part, float gradient, float unit) const {
-    if (at < frozen * kMotionValues) return;
     if (to.extra.of[kMotion]) gradient += finite_or_zero(to.extra.of[kMotion][at]);
     if (to.sums.of[kMotion])
       to.sums.of[kMotion][at] += gradient;

@@ -7,7 +7,6 @@ from mottle.datasets.capture import Capture
 from mottle.errors import InputError
 from mottle.scene.camera import Camera
 from mottle.training.data.layout import is_rig
-from mottle.training.paging.blocks.partition import blocks_per_view
 from mottle.training.paging.time_windows import window_count
 from mottle.training.settings import TrainSettings
 
@@ -16,7 +15,6 @@ class Kind(NamedTuple):
     motion: str = "none"  # as in the settings, but never "auto"
     long_clip: bool = False  # only a time window of it is on the device at a time
     one_camera: bool = False  # that moves, in a moving scene
-    blocks_per_view: float = 1.0  # with --blocks; each needs steps of its own
 
 
 STATIC = Kind()
@@ -30,9 +28,7 @@ def kind_of(capture: Capture, cameras: Sequence[Camera], motion: str, settings: 
                 f"{capture.path} has no times, so nothing in it can move. For a video or photos in order pass "
                 "--dynamic (in Python, to read_capture too); otherwise leave --motion out."
             )
-        if settings.blocks == 1:
-            return STATIC
-        return Kind(blocks_per_view=blocks_per_view(cameras, capture.points, settings.blocks))
+        return STATIC
     if is_rig(cameras):
         frames = len({camera.time for camera in cameras})
         return Kind("linear" if motion == "auto" else motion, long_clip=window_count(frames) > 1)

@@ -111,8 +111,7 @@ class ShardedTrainer(Trainer):
 
     def advance(self) -> Progress | None:
         with self._together("advance"):
-            progress = next(self._steps, None)
-            return progress and replace(progress, count=self.state.total())
+            return next(self._steps, None)
 
     @property
     def gaussians(self) -> Gaussians:

@@ -8,9 +8,9 @@ from mottle.training.init.points import FEWEST_POINTS
 
 
 def is_ordinary(setup: Setup) -> bool:
-    """A static scene that is trained whole, from photos that show its surroundings too."""
+    """A static scene, from photos that show its surroundings too."""
     settings = setup.settings
-    special = settings.surface or settings.views or settings.appearance != "harmonics" or settings.blocks > 1
+    special = settings.surface or settings.views or settings.appearance != "harmonics"
     return not (special or setup.capture.clip or setup.photos.transparent)
 
 

@@ -66,7 +66,8 @@ class DepthMaps:
 
     def choose_kind(self, state: TrainingState) -> str:
         """Returns a note that says what was found."""
-        rough = replace(state.gaussians, origin=(0.0, 0.0, 0.0), motion=None, sh=state.gaussians.sh[:, :1])
+        rough = state.scene(every=1 + len(state.host_store) // state.budget).to(state.parameters.device)
+        rough = replace(rough, origin=(0.0, 0.0, 0.0), motion=None, sh=rough.sh[:, :1])
         if state.ranks.size > 1:  # every rank must choose alike, and has room for about one shard
             rough = rough[:: state.ranks.size].map(state.ranks.pooled)
         self.kind = self._checked_kind(self._settings.depth_kind, rough)

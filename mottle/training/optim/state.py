@@ -7,6 +7,7 @@ of one table, attributes included, and whatever moves a row moves it in all of t
 import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from typing import Any, NamedTuple
 
 import torch
@@ -15,7 +16,7 @@ from torch import Tensor
 from mottle.scene.gaussians import Gaussians
 from mottle.scene.harmonics import coefficient_count
 from mottle.training.distributed.ranks import ALONE, Ranks
-from mottle.training.paging.host_store import HostStore, Rows
+from mottle.training.paging.host_store import HostStore, Key, Rows, bounds_of
 
 # Columns of the running per-Gaussian sums that guide densification.
 #   absgrad: sum over pixels of |dL/dx| + |dL/dy| for the splat's centre, in pixels
@@ -65,23 +66,26 @@ class TrainingState:
         default_factory=dict
     )  # float32 that a run needs to resume, and does not learn
     records: dict[str, Any] = field(default_factory=dict)  # the same, for whatever JSON can hold
-    host_store: HostStore = field(default_factory=HostStore)  # further rows, of a long clip or of blocks
-    frozen: int = 0  # the first so many rows are drawn, and do not change
+    host_store: HostStore = field(default_factory=HostStore)  # further rows, of a long clip or a paged scene
     ranks: Ranks = ALONE  # that hold the scene's other rows
     growing: bool = True  # until memory runs short
     defaults: dict[str, Tensor] = field(default_factory=dict)  # of the attributes, for a new row without them
+    looked_at: bool = False  # set whenever the rows are read or moved; see paging/sweeps.py
 
     @staticmethod
     def starting_from(gaussians: Gaussians, budget: int, camera_parameters: Tensor) -> "TrainingState":
         empty = Rows.fresh(gaussians.plain()[:0])
         statistics = gaussians.means.new_zeros(0, len(STATISTICS))
         state = TrainingState(*empty, statistics, camera_parameters.to(gaussians.device), 0, budget)
+        state.host_store = HostStore(gaussians.device)
         state.reserve(max(len(gaussians), 1))
         state.write(slice(len(gaussians)), gaussians)
         state.count = len(gaussians)
         return state
 
-    def copy_to(self, device: torch.device, budget: int) -> "TrainingState":
+    def copy_to(self, device: torch.device, budget: int, *, parked: bool = False) -> "TrainingState":
+        """If `parked`, all rows go to the host store."""
+
         def copied(tensor: Tensor) -> Tensor:
             return tensor.to(device, copy=True)
 
@@ -92,9 +96,10 @@ class TrainingState:
             groups={name: ParameterGroup(*map(copied, group)) for name, group in self.groups.items()},
             buffers={name: copied(buffer) for name, buffer in self.buffers.items()},
             records=copy.deepcopy(self.records),
-            host_store=HostStore(self.host_store.parts()),
+            host_store=self.host_store.copy_to(device),
         )
-        state._reallocate(self.count, device)
+        state.park(0 if parked else self.count)
+        state._reallocate(state.count, device)
         return state
 
     def reserve(self, rows: int) -> None:
@@ -132,7 +137,7 @@ class TrainingState:
 
     @staticmethod
     def joined(parts: Sequence["TrainingState"]) -> "TrainingState":
-        """Of shards with no room to spare. What they all share comes from the first."""
+        """Of shards with no room to spare, and empty host stores. What they all share comes from the first."""
         parameters, moments = Rows.joined([part.rows for part in parts])
         statistics, *split_sums = map(torch.cat, zip(*(part._sums() for part in parts), strict=True))
         return replace(
@@ -142,7 +147,6 @@ class TrainingState:
             statistics=statistics,
             count=len(parameters),
             split_sums=split_sums[0] if split_sums else None,
-            host_store=HostStore([rows for part in parts for rows in part.host_store.parts()]),
         )
 
     @property
@@ -153,30 +157,50 @@ class TrainingState:
         """How many rows are in use on all ranks, or how many of them are True in `rows` [count]."""
         return self.ranks.total(self.count if rows is None else rows.sum())
 
+    def scene_count(self) -> int:
+        """With those in the host stores."""
+        return self.ranks.total(self.count + len(self.host_store))
+
+    def scene(self, every: int = 1) -> Gaussians:
+        """Every so-manyth of this rank's rows. If any wait in the host store, it is a copy on the CPU."""
+        if not self.host_store:
+            return self.gaussians[::every] if every > 1 else self.gaussians
+        resident, stored, columns = self.gaussians[::every], slice(None, None, every), {}
+        for name, column in resident.columns().items():
+            whole = torch.empty(len(column) + len(range(len(self.host_store))[stored]), *column.shape[1:])
+            whole[: len(column)], columns[name] = column, whole
+            self.host_store.read(("values", name), stored, out=whole[len(column) :])
+        return resident.with_columns(columns)
+
     @property
     def gaussians(self) -> Gaussians:
-        """The scene as it stands. It shares memory with the state, so later steps change it."""
+        """The rows on the device. They share memory with the state, so later steps change them."""
+        self.looked_at = True
         return self.parameters[: self.count]
 
     @property
     def rows(self) -> Rows:
         """Those in use, in the state's own memory."""
+        self.looked_at = True
         return Rows(self.parameters, self.moments).only(slice(self.count))
 
     def learned_degree(self) -> int:
         """The highest degree of harmonics that is not all zeros, on any rank's device or in its host store."""
-        parts = [self.gaussians.sh, *(rows.gaussians.sh for rows in self.host_store.parts())]
-        degrees = range(self.parameters.sh_degree)
-        exceeded = sum(any(sh[:, coefficient_count(degree) :].any() for sh in parts) for degree in degrees)
+        used = torch.zeros(self.parameters.sh.shape[1], dtype=torch.bool)
+        for sh in chain([self.gaussians.sh], self.host_store.slabs(("values", "sh"))):
+            used |= sh.any(dim=0).any(dim=1).cpu()
+        exceeded = sum(used[coefficient_count(degree) :].any() for degree in range(self.parameters.sh_degree))
         return max(self.ranks.counts(exceeded))
 
     def statistic(self, name: str) -> Tensor:
+        self.looked_at = True
         return self.statistics[: self.count, STATISTICS.index(name)]
 
     def gather_split_sums(self) -> None:
         """Make room for them. Call it before a step is built."""
         if self.split_sums is None:
             self.split_sums = self.statistics.new_zeros(self.capacity, len(SPLIT_SUMS))
+            self.host_store.add_columns({("sums", "split_sums"): torch.zeros(len(SPLIT_SUMS))})
 
     def clear_statistics(self) -> None:
         for sums in self._sums():
@@ -184,16 +208,17 @@ class TrainingState:
 
     def add_attribute(self, name: str, default: Tensor) -> None:
         """Give every row, in the host store too, this attribute with the value `default`, unless it has one."""
-
-        def extended(rows: Rows) -> Rows:
-            column = default.to(rows.gaussians.device).expand(len(rows.gaussians), *default.shape).clone()
-            moments = rows.moments | {name: torch.zeros_like(column, dtype=torch.int32)}
-            return Rows(rows.gaussians.with_columns({name: column}), moments)
-
         self.defaults[name] = default
         if name not in self.moments:
-            self.parameters, self.moments = extended(Rows(self.parameters, self.moments))
-            self.host_store = HostStore([*map(extended, self.host_store.parts())])
+            column = default.to(self.parameters.device).expand(self.capacity, *default.shape).clone()
+            moments = torch.zeros_like(column, dtype=torch.int32)
+            self.host_store.add_columns(
+                {("values", name): default, ("moments", name): moments.new_zeros(default.shape)}
+            )
+            self.parameters, self.moments = (
+                self.parameters.with_columns({name: column}),
+                self.moments | {name: moments},
+            )
 
     def completed(self, gaussians: Gaussians) -> Gaussians:
         """With the attributes of this state. One that they lack has its default, or else is zero."""
@@ -226,14 +251,53 @@ class TrainingState:
     def keep(self, rows: Tensor) -> None:
         """Keep only `rows`, in that order. If memory runs out, nothing has moved."""
         scratch = self.statistics.new_empty(len(rows) * _MOVED_AT_ONCE)
-        tables = *Rows(self.parameters, self.moments).tables().values(), *self._sums()
-        for column in filter(Tensor.numel, tables):
+        for column in filter(Tensor.numel, self.tables(slice(None)).values()):
             for part in column.unsqueeze(1).flatten(1).split(_MOVED_AT_ONCE, dim=1):
                 if part.shape[1] % 4 == part.stride(0) % 4 == 0:
                     part = part.view(torch.complex128)  # four values move as one
                 moved = scratch.view(part.dtype)[: len(rows) * part.shape[1]].view(len(rows), part.shape[1])
                 part[: len(rows)] = torch.index_select(part, 0, rows, out=moved)
-        self.count = len(rows)
+        self.count, self.looked_at = len(rows), True
+
+    def tables(self, rows: slice) -> dict[Key, Tensor]:
+        """All that belongs to these rows of the buffers."""
+        sums = zip([("sums", "statistics"), ("sums", "split_sums")], self._sums(), strict=False)
+        return {
+            key: table[rows] for key, table in [*Rows(self.parameters, self.moments).tables().items(), *sums]
+        }
+
+    def store(self, gaussians: Gaussians) -> None:
+        """Put new Gaussians in the host store, with no history."""
+        self.host_store.add_columns(
+            {key: each.new_zeros(each.shape[1:]) for key, each in self.tables(slice(0)).items()}
+        )
+        columns = self.completed(gaussians).columns()
+        self.host_store.put({("values", name): each for name, each in columns.items()}, bounds_of(gaussians))
+
+    def park(self, first: int) -> None:
+        """Move the rows from `first` on to the host store."""
+        if first < self.count:
+            self.host_store.put(self.tables(slice(first, self.count)), bounds_of(self.gaussians[first:]))
+            self.count = first
+
+    def swap(self, leaving: Tensor, coming: Tensor) -> None:
+        """Park the rows that are True in `leaving` [count], and fetch those at the host store's places `coming`."""
+        self.host_store.request(coming)
+        staying = self.count - int(leaving.sum())
+        if 0 < staying < self.count:
+            self.keep(leaving.byte().argsort(stable=True))
+        self.park(staying)
+        self.reserve(end := staying + len(coming))
+        self.host_store.take(coming, self.tables(slice(staying, end)))
+        self.count = end
+
+    def page_in(self, resident: Tensor, stored: Tensor) -> None:
+        """Leave on the device just the rows that the two masks mark. If they find no room, the faintest wait."""
+        coming, room = stored.nonzero()[:, 0], max(self.budget - int(resident.sum()), 0)
+        if len(coming) > room:
+            logits = self.host_store.read(("values", "opacity_logits"), coming).to(coming.device)
+            coming = coming[logits.argsort(descending=True, stable=True)[:room].sort().values]
+        self.swap(~resident, coming)
 
     def _sums(self) -> list[Tensor]:
         return [sums for sums in (self.statistics, self.split_sums) if sums is not None]

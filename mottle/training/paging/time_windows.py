@@ -1,4 +1,4 @@
-"""A long clip trains one time window after another. Only the segments active in it are on the device."""
+"""A long clip trains one time window after another. Only the Gaussians that show in it are on the device."""
 
 import math
 from bisect import bisect_right
@@ -6,13 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mottle.scene.gaussians import Gaussians, concatenate
-from mottle.scene.hierarchy import active_during, segments_of
 from mottle.scene.neighbours import drawing_order
 from mottle.training.feature import Callback
 from mottle.training.optim.schedule import view_order
 from mottle.training.optim.state import TrainingState
-from mottle.training.paging.host_store import Rows
+from mottle.training.paging.host_store import RESIDENT, bounds_of
 
 MOST_FRAMES = 64  # in a window
 _MOST_ROUNDS = (
@@ -58,24 +56,12 @@ def views_for(visits: list[Visit], steps: int, view_times: np.ndarray, seed: int
 
 
 def enter(state: TrainingState, start: float, end: float) -> None:
-    """Exchange rows with the host store. Any that find no room wait there, the faintest first, and are not lost."""
     span = np.array([start, end], np.float32).tolist()
-    if state.records.get("time_window") == span:
-        return
-    staying = active_during(segments_of(state.gaussians), start, end)
-    leaving = state.rows.only(~staying).to("cpu")
-    state.keep(staying.nonzero()[:, 0])
-    state.host_store.put(leaving)
-    if parts := state.host_store.take(start, end):
-        coming, room = Rows.joined(parts), state.budget - state.count
-        by_opacity = coming.gaussians.opacity_logits.argsort(descending=True, stable=True)
-        try:
-            state.append(coming.only(by_opacity[:room]))
-            by_opacity = by_opacity[room:]
-        finally:
-            state.host_store.put(coming.only(by_opacity))
-    state.keep(drawing_order(state.gaussians))
-    state.records["time_window"] = span
+    if state.records.get(RESIDENT) != span:
+        lives = bounds_of(state.gaussians), state.host_store.bounds.view(-1, 2)
+        state.page_in(*((each[:, 0] <= end) & (each[:, 1] >= start) for each in lives))
+        state.keep(drawing_order(state.gaussians))
+        state.records[RESIDENT] = span
 
 
 def paging(state: TrainingState, visits: list[Visit]) -> Callback:
@@ -86,11 +72,3 @@ def paging(state: TrainingState, visits: list[Visit]) -> Callback:
 
     follow()
     return Callback([visit.first_step for visit in visits[1:]], follow)
-
-
-def whole_scene(state: TrainingState) -> Gaussians:
-    """With the rows that wait in the host store, if any do, and then on the CPU."""
-    if not state.host_store:
-        return state.gaussians
-    whole = concatenate([state.gaussians.to("cpu"), *(part.gaussians for part in state.host_store.parts())])
-    return whole[drawing_order(whole)]

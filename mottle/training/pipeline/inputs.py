@@ -24,7 +24,6 @@ class Variant(NamedTuple):
     inputs: tuple[
         tuple[str | int, torch.Size, torch.dtype], ...
     ]  # data by feature, and the photo's layers by number
-    frozen: bool  # whether any rows are
 
 
 class StepInputs:
@@ -56,7 +55,7 @@ class StepInputs:
     def load(self, step: int, photo: Pixels, batch: int) -> Variant:
         """Queue copies of the step's inputs to the addresses at which its recording reads them."""
         if not self._features:
-            return Variant(batch, None, frozenset(), (), self._state.frozen > 0)
+            return Variant(batch, None, frozenset(), ())
         self._step, view = step, int(self._problem.schedule["view"][step])
         given: dict[str | int, Tensor] = {
             each.name: each.view_data(view) for each in self._features if each.view_data
@@ -73,7 +72,6 @@ class StepInputs:
             (camera.width, camera.height) if self._pictures else None,
             frozenset(name for name, on in zip(self._names[1:], self._is_on[step], strict=True) if on),
             tuple((name, tensor.shape, tensor.dtype) for name, tensor in given.items()),
-            self._state.frozen > 0,
         )
 
     def context(

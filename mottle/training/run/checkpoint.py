@@ -6,10 +6,11 @@ A checkpoint is an uncompressed NumPy archive, read without pickle. docs/referen
 import json
 import os
 import zipfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import IO, Any
 from urllib.parse import quote, unquote
@@ -24,11 +25,11 @@ from mottle.training.distributed.ranks import ALONE, Ranks
 from mottle.training.optim import moments
 from mottle.training.optim.camera_optimization import CAMERA_ROW
 from mottle.training.optim.state import SPLIT_SUMS, STATISTICS, ParameterGroup, TrainingState
-from mottle.training.paging.host_store import HostStore, Rows
+from mottle.training.paging.host_store import RESIDENT, Rows
 from mottle.training.run.layout import empty_scene, layout_of
 from mottle.training.run.migration import migrate
 
-FORMAT_VERSION = 4  # migration.py reads the earlier ones
+FORMAT_VERSION = 5  # migration.py reads the earlier ones
 _VALUES_AT_ONCE = 2**20
 
 Decode = Callable[[Tensor], Tensor]  # to float32
@@ -69,7 +70,6 @@ def write_checkpoint(path: Path, checkpoint: Checkpoint, shards: tuple[str, int]
         "scene": layout_of(state.parameters),
         "groups": [*state.groups],
         "records": state.records,
-        "frozen": state.frozen,
         "on_host": len(state.host_store),
     }
     if shards:
@@ -77,9 +77,9 @@ def write_checkpoint(path: Path, checkpoint: Checkpoint, shards: tuple[str, int]
     with replacing(path) as temporary, temporary.open("wb") as file:
         with zipfile.ZipFile(file, "w") as archive:
             archive.writestr("header.json", json.dumps(header))
-            for name, parts, decode in _arrays(state):
+            for name, shape, parts, decode in _arrays(state):
                 with archive.open(f"{quote(name, safe='')}.npy", "w", force_zip64=True) as member:
-                    _write_array(member, parts, decode)
+                    _write_array(member, shape, parts, decode)
         file.flush()
         os.fsync(file.fileno())  # after a power cut, the new name must not point at unwritten data
     folder = shard_path(path, "", 0).parent
@@ -90,30 +90,33 @@ def write_checkpoint(path: Path, checkpoint: Checkpoint, shards: tuple[str, int]
         folder.rmdir()
 
 
-def _arrays(state: TrainingState) -> Iterator[tuple[str, list[Tensor], Decode]]:
-    """Each in parts: the host store's rows follow those on the device, which alone have statistics."""
-    parts = [state.rows, *state.host_store.parts()]
-    columns = [part.gaussians.columns() for part in parts]
-    tables = {
-        name: ([each[name] for each in columns], [part.moments[name] for part in parts])
-        for name in state.moments
+def _arrays(state: TrainingState) -> Iterator[tuple[str, tuple[int, ...], Iterable[Tensor], Decode]]:
+    """Each with its shape, in parts: the host store's rows follow those on the device."""
+    tables, store = state.tables(slice(state.count)), state.host_store
+
+    def column(kind: str, name: str) -> tuple[tuple[int, ...], Iterable[Tensor]]:
+        table = tables[kind, name]
+        return (len(table) + len(store), *table.shape[1:]), chain([table], store.slabs((kind, name)))
+
+    kinds = (
+        ("parameters", "values", Tensor.float),
+        ("first_moments", "moments", moments.first_of),
+        ("second_moments", "moments", moments.second_of),
+    )
+    for prefix, kind, decode in kinds:
+        for name in state.moments:
+            yield f"{prefix}.{name}", *column(kind, name), decode
+        for name, group in state.groups.items():
+            yield f"{prefix}.{name}", tuple(group.values.shape), [getattr(group, kind)], decode
+    yield from ((name, *column(kind, name), Tensor.float) for kind, name in tables if kind == "sums")
+    others = {"corrections": state.camera_parameters} | {
+        f"buffers.{name}": x for name, x in state.buffers.items()
     }
-    tables |= {name: ([group.values], [group.moments]) for name, group in state.groups.items()}
-    for name, (values, words) in tables.items():
-        yield f"parameters.{name}", values, Tensor.float
-        yield f"first_moments.{name}", words, moments.first_of
-        yield f"second_moments.{name}", words, moments.second_of
-    yield "statistics", [state.statistics[: state.count]], Tensor.float
-    if state.split_sums is not None:
-        yield "split_sums", [state.split_sums[: state.count]], Tensor.float
-    yield "corrections", [state.camera_parameters], Tensor.float
-    for name, buffer in state.buffers.items():
-        yield f"buffers.{name}", [buffer], Tensor.float
+    yield from ((name, tuple(tensor.shape), [tensor], Tensor.float) for name, tensor in others.items())
 
 
-def _write_array(member: IO[bytes], parts: Sequence[Tensor], decode: Decode) -> None:
+def _write_array(member: IO[bytes], shape: tuple[int, ...], parts: Iterable[Tensor], decode: Decode) -> None:
     """A slab at a time, decoded where it lies, so that saving needs next to no memory."""
-    shape = tuple(parts[0].shape) if len(parts) == 1 else (sum(map(len, parts)), *parts[0].shape[1:])
     np.lib.format.write_array_header_1_0(member, {"descr": "<f4", "fortran_order": False, "shape": shape})
     for part in parts:
         for slab in part.flatten().split(_VALUES_AT_ONCE):
@@ -122,21 +125,33 @@ def _write_array(member: IO[bytes], parts: Sequence[Tensor], decode: Decode) -> 
 
 def read_checkpoint(path: Path, ranks: Ranks = ALONE) -> Checkpoint:
     """This rank's part of the checkpoint, on the CPU, with no rows to spare. Any number of ranks can read it."""
-    first, shards = _read_file(path)
+    first, on_host, shards = _read_file(path)
     files = [path, *(shard_path(path, shards[0], rank) for rank in range(1, shards[1]))] if shards else [path]
     if len(files) == ranks.size:
-        return _read_file(files[ranks.rank])[0] if ranks.rank else first
-    parts, passed = [], 0
-    for file in files:
-        state = (first if file == path else _read_file(file)[0]).state
-        parts.append(state.only(torch.arange(state.count)[(ranks.rank - passed) % ranks.size :: ranks.size]))
-        for rows in state.host_store.parts():
-            parts[-1].host_store.put(rows.only(slice(ranks.rank, None, ranks.size)))
-        passed += state.count
-    return replace(first, state=TrainingState.joined(parts))
+        first, on_host, _ = _read_file(files[ranks.rank]) if ranks.rank else (first, on_host, shards)
+        state = first.state
+    else:
+        parts, passed = [], 0
+        for file in files:
+            part, its_stored, _ = (first, on_host, shards) if file == path else _read_file(file)
+            parts.append(
+                part.state.only(
+                    torch.arange(part.state.count)[(ranks.rank - passed) % ranks.size :: ranks.size]
+                )
+            )
+            passed, on_host = passed + part.state.count, on_host + its_stored
+        state = TrainingState.joined(parts)
+        if on_host:  # the run pages in what it needs
+            state.records.pop(RESIDENT, None)
+            on_host = state.count
+    if on_host:
+        state.park(state.count - on_host)
+        state = replace(state.only(torch.arange(state.count)), host_store=state.host_store)
+    return replace(first, state=state)
 
 
-def _read_file(path: Path) -> tuple[Checkpoint, tuple[str, int] | None]:
+def _read_file(path: Path) -> tuple[Checkpoint, int, tuple[str, int] | None]:
+    """With all its rows in the state's buffers. Also how many of the last belong in the host store, and the shards."""
     try:
         with zipfile.ZipFile(path) as archive:
             if any(member.compress_type != zipfile.ZIP_STORED for member in archive.infolist()):
@@ -146,7 +161,7 @@ def _read_file(path: Path) -> tuple[Checkpoint, tuple[str, int] | None]:
                 name, count = header.get("shards", ("0", 1))
                 if not (str(name).isalnum() and 1 <= int(count) <= 2**16):
                     raise ValueError("its shards have no usable name")
-                return _read(archive, header), (name, int(count)) if count > 1 else None
+                return *_read(archive, header), (name, int(count)) if count > 1 else None
     except (
         OSError,
         EOFError,
@@ -165,7 +180,7 @@ def _read_file(path: Path) -> tuple[Checkpoint, tuple[str, int] | None]:
     )
 
 
-def _read(archive: zipfile.ZipFile, header: dict[str, Any]) -> Checkpoint:
+def _read(archive: zipfile.ZipFile, header: dict[str, Any]) -> tuple[Checkpoint, int]:
     def load(member: str) -> Tensor:
         with archive.open(member) as stream:
             return torch.from_numpy(np.lib.format.read_array(stream, allow_pickle=False)).float()
@@ -188,17 +203,18 @@ def _read(archive: zipfile.ZipFile, header: dict[str, Any]) -> Checkpoint:
     columns = {name: group(name) for name in header["scene"]["columns"]}
     scene = empty_scene(header["scene"]).with_columns({name: each.values for name, each in columns.items()})
     rows = Rows(scene, {name: each.moments for name, each in columns.items()})
-    beginning, count = Beginning(**header["beginning"]), len(scene) - header["on_host"]
+    beginning, count, on_host = Beginning(**header["beginning"]), len(scene), int(header["on_host"])
     statistics, camera_parameters = arrays["statistics"](), arrays["corrections"]()
     split_sums = arrays["split_sums"]() if "split_sums" in arrays else None
     if (
-        statistics.shape != (count, len(STATISTICS))
+        not 0 <= on_host <= count
+        or statistics.shape != (count, len(STATISTICS))
         or (split_sums is not None and split_sums.shape != (count, len(SPLIT_SUMS)))
         or camera_parameters.shape != (len(beginning.views), CAMERA_ROW.itemsize // 4)
     ):
         raise ValueError("its arrays differ in length")
     state = TrainingState(
-        *rows.only(slice(count)),
+        *rows,
         statistics,
         camera_parameters,
         count,
@@ -211,7 +227,5 @@ def _read(archive: zipfile.ZipFile, header: dict[str, Any]) -> Checkpoint:
             if name.startswith("buffers.")
         },
         records=dict(header["records"]),
-        host_store=HostStore([rows.only(slice(count, None))]),
-        frozen=int(header["frozen"]),
     )
-    return Checkpoint(state, beginning, float(header["train_seconds"]))
+    return Checkpoint(state, beginning, float(header["train_seconds"])), on_host

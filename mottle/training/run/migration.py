@@ -1,13 +1,16 @@
-"""Turns a checkpoint of version 1, 2 or 3 into one of version 4."""
+"""Turns a checkpoint of version 1 to 4 into one of version 5."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from mottle.scene.gaussians import COLUMNS, MIP_FILTER_VARIANCE
 from mottle.scene.motion import FOREVER
+from mottle.training.paging.host_store import RESIDENT
 
 Arrays = dict[str, Callable[[], Tensor]]
 
@@ -17,13 +20,36 @@ _BUFFERS = {
     "anchors": "control_points",
     "stage": "deformation_frame",
     "primed": "prefitted",
-    "turn_corrections": "block_camera_parameters",
 }
 _DIGIT = 2**20  # whole numbers were stored as two float32 digits
 
 
-def migrate(old: dict[str, Any], arrays: Arrays) -> tuple[dict[str, Any], Arrays]:
-    """The header and the arrays. Versions 2 and 3 only added to version 1, so one reading serves all three."""
+def migrate(header: dict[str, Any], arrays: Arrays) -> tuple[dict[str, Any], Arrays]:
+    """The header and the arrays. Before version 5, rows in the host store had no statistics."""
+    header, arrays = _version_4(header, arrays) if header["version"] < 4 else (header, arrays)
+    records, stored, resident = header["records"], header["on_host"], len(arrays["statistics"]())
+    rows: Tensor | slice = slice(None)
+    if "time_window" in records:
+        records[RESIDENT] = records.pop("time_window")
+    # With --blocks the device had a frozen proxy and one block, and the host store all blocks as that one's turn began.
+    if blocks := records.pop("blocks", None):
+        sizes, own = blocks["sizes"], blocks["block"]
+        parts = [*torch.arange(resident, resident + stored).split_with_sizes(sizes)]
+        parts[own] = torch.arange(header["frozen"], resident)
+        rows = torch.cat(parts)
+        header["on_host"] = len(rows)
+        records.pop("least_sh_degree", None)
+        for name in ("view_errors", "block_camera_parameters", "turn_corrections"):
+            arrays.pop(f"buffers.{name}", None)
+    for name in {f"{kind}.{column}" for kind in _KINDS for column in header["scene"]["columns"]}:
+        arrays[name] = partial(lambda read: read()[rows], arrays[name])
+    for name in arrays.keys() & {"statistics", "split_sums"}:
+        arrays[name] = pad(arrays[name](), (0, 0, 0, stored))[rows].contiguous
+    return header, arrays
+
+
+def _version_4(old: dict[str, Any], arrays: Arrays) -> tuple[dict[str, Any], Arrays]:
+    """Versions 2 and 3 only added to version 1, so one reading serves all three."""
     extras = {
         name.removeprefix("extras."): arrays.pop(name)() for name in [*arrays] if name.startswith("extras.")
     }
@@ -40,7 +66,6 @@ def migrate(old: dict[str, Any], arrays: Arrays) -> tuple[dict[str, Any], Arrays
         "beginning": beginning,
         "scene": scene,
         "groups": [],
-        "frozen": 0,
         "on_host": old.get("shelved", 0),
     }
 
@@ -54,10 +79,6 @@ def migrate(old: dict[str, Any], arrays: Arrays) -> tuple[dict[str, Any], Arrays
     header["records"] = _take_records(extras)
     if "blocks" in header["records"]:  # the frozen proxy was marked by infinite second moments
         header["frozen"] = int(arrays["second_moments.opacity_logits"]().isinf().cumprod(dim=0).sum())
-        added |= {
-            f"second_moments.{name}": arrays[f"second_moments.{name}"]().nan_to_num(posinf=0)
-            for name in names
-        }
     added |= {f"buffers.{_BUFFERS.get(name, name)}": extra for name, extra in extras.items()}
 
     arrays |= {name: tensor.contiguous for name, tensor in added.items()}
@@ -85,10 +106,8 @@ def _take_records(extras: dict[str, Tensor]) -> dict[str, Any]:
         records["time_window"] = extras.pop("stretch").tolist()
     if "lm_damping" in extras:
         records["lm_damping"] = float(extras.pop("lm_damping"))
-    if "least_degree" in extras:
-        records["least_sh_degree"] = int(extras.pop("least_degree"))
+    extras.pop("least_degree", None)
     if "blocks" in extras:
-        steps, block, *rest = (_DIGIT * int(high) + int(low) for high, low in extras.pop("blocks").tolist())
-        middle = len(rest) // 2 + 1
-        records["blocks"] = {"steps": steps, "block": block, "bounds": rest[:middle], "sizes": rest[middle:]}
+        _, block, *rest = (_DIGIT * int(high) + int(low) for high, low in extras.pop("blocks").tolist())
+        records["blocks"] = {"block": block, "sizes": rest[len(rest) // 2 + 1 :]}
     return records

@@ -29,7 +29,6 @@ _FIXED_SETTINGS = (
     "density",
     "dynamic",
     "motion",
-    "blocks",
     "sky",
 )
 # Well above the rounding of a camera file written as text, and well below what shifts a photo by a pixel.

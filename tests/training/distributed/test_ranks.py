@@ -25,6 +25,7 @@ from tests.training.captures import TINY, trained
 from tests.training.deformation.film import write_film
 from tests.training.deformation.test_training import FILM
 from tests.training.distributed import ranks
+from tests.training.paging.site import write_site
 
 
 @pytest.fixture(scope="module")
@@ -189,6 +190,17 @@ def test_a_checkpoint_resumes_exactly_and_on_any_number_of_ranks(on_ranks, tiny_
     next(whole.glob("*.shards/*")).unlink()
     with pytest.raises(InputError, match=r"shards.*damaged"):
         read_checkpoint(whole / "checkpoint.npz")
+
+
+def test_a_paged_site_trains_and_resumes_on_any_number_of_ranks(on_ranks, tmp_path):
+    site, out = write_site(tmp_path / "site"), tmp_path / "run"
+    settings = {"steps": 200, "max_gaussians": 4000}
+    on_ranks(2, ranks.training, site, out, TINY | settings | {"blocks": 6}, 70)
+    saved, scene = read_checkpoint(out / "checkpoint.npz").state.scene(), read_ply(out / "scene.ply")
+    assert torch.equal(saved.opacity_logits.sort().values, scene.opacity_logits.sort().values)
+    metrics = on_ranks(3, ranks.training, site, out, TINY | settings | {"blocks": 6})[0]
+    assert metrics["capacity"] == 445 and 3500 < metrics["most"] <= 4000
+    assert metrics["psnr"] > psnr_alone(site, **settings) - 0.5
 
 
 @pytest.mark.parametrize("frames", [64, 4], ids=["one stretch", "three"])

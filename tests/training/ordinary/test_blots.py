@@ -46,9 +46,7 @@ def test_a_passer_by_leaves_no_ghost_when_transients_are_ignored(tmp_path):
     assert ghosts[0] > 0.04 and abs(ghosts[1]) < ghosts[0] / 3
 
 
-def test_transients_are_not_judged_without_points_or_in_blocks(tmp_path):
+def test_transients_are_not_judged_without_points(tmp_path):
     capture = write_outdoors(tmp_path)
     with pytest.raises(InputError, match="the capture's points"):
         trainer_for(replace(capture, points=capture.points[:0]), ignore_transients=True)
-    with pytest.raises(InputError, match="whole scene"):
-        trainer_for(capture, ignore_transients=True, blocks=2)

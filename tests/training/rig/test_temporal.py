@@ -8,7 +8,6 @@ import pytest
 import torch
 
 from mottle import render
-from mottle.scene.gaussians import concatenate
 from mottle.training.features.rig.temporal import retimed, settle, smooth_velocities, split_in_time
 from mottle.training.optim.state import TrainingState
 from mottle.training.paging import time_windows
@@ -81,12 +80,12 @@ def test_rows_travel_with_their_moments_and_none_is_lost(room):
     state = state.copy_to(torch.device("cpu"), room)
     for start in (0.4, 0.8, 0.0, 0.4):
         time_windows.enter(state, start, start + 0.2)
-        parts = [state.rows, *state.host_store.parts()]
-        assert all(
-            torch.equal(part.moments["opacity_logits"].view(torch.float32), part.gaussians.opacity_logits)
-            for part in parts
-        )
-        whole = concatenate([part.gaussians for part in parts])
+        labels = [
+            state.rows.moments["opacity_logits"],
+            *state.host_store.slabs(("moments", "opacity_logits")),
+        ]
+        whole = state.scene()
+        assert torch.equal(torch.cat(labels).view(torch.float32), whole.opacity_logits)
         assert torch.equal(whole.opacity_logits.sort().values, scene.opacity_logits.sort().values)
         if room == 120:
             assert state.count == room

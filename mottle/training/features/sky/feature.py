@@ -115,7 +115,7 @@ class Sky:
             pixels, inside = pixels_of(camera, points)
             size = cell_size(camera.width, camera.height)
             x, y = (pixels.where(inside[:, None], 0).long() // size).unbind(dim=1)
-            votes += inside * ((self._labels[view][y, x] == SKY).float() - 1 / 3)
+            votes += inside * ((self._labels[view].to(points.device)[y, x] == SKY).float() - 1 / 3)
         return votes > 0
 
     def _first_texels(self, masks: dict[int, SkyMask], log_exposures: np.ndarray | None) -> Tensor:
@@ -159,7 +159,8 @@ class Sky:
         return marked if state.ranks.rank else concatenate([marked, self._shell(marked, state)])
 
     def _shell(self, like: Gaussians, state: TrainingState) -> Gaussians:
-        shell = self._dome.gaussians(state.groups[TEXELS].values, self.count, like)
+        texels = state.groups[TEXELS].values.to(self._setup.device)  # those of a paged scene are on the CPU
+        shell = self._dome.gaussians(texels, self.count, like[:0].to(texels.device)).to(like.device)
         return shell.with_columns({NAME: torch.ones_like(shell.opacity_logits)})
 
 
