@@ -3,11 +3,14 @@
 import hashlib
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numba
+from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 
 _ROOT = Path(__file__).parents[1]
 _IMPORT = re.compile(rb"^from (mottle[\w.]*) import", re.MULTILINE)
@@ -29,10 +32,19 @@ def kernel(function: Callable[..., Any]) -> Any:
     others. It names cache files after the function, so the name gains a digest of those files too.
     """
     function.__qualname__ += "_" + source_digest(function.__module__, _ROOT)
-    try:
-        return numba.njit(function, nogil=True, cache=True, **_OPTIONS)
-    except RuntimeError:  # no folder is writable
-        return numba.njit(function, nogil=True, **_OPTIONS)
+    compiled = numba.njit(function, nogil=True, **_OPTIONS)
+    with suppress(RuntimeError):  # no folder is writable
+        compiled._cache = _QuickCache(function)
+    return compiled
+
+
+class _QuickCache(FunctionCache):
+    """Numba's own first imports all of its compiler, and SciPy. That takes a second, and stored code needs neither."""
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        rtsys.initialize(target_context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(sig, target_context)
 
 
 @cache

@@ -3,7 +3,7 @@
 import json
 import math
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -23,6 +23,7 @@ from mottle.scene.motion import Basis, Clip
 SUFFIX = ".mottle"
 MAGIC = b"\x89MOTTLE\n"
 STATIC_VERSION, VERSION = 1, 2  # only a moving scene needs the newest
+FEWEST_COMPILED = 300_000  # Gaussians. Fewer are decoded in PyTorch sooner than Numba is loaded
 
 _SECTION = struct.Struct("<4sQ")  # name, length
 # A reader must know a section whose name starts with a capital, and skips any other.
@@ -90,8 +91,9 @@ def decode(path: Path, content: bytes | None) -> SceneFile:
         x, y, z, side = map(float, (*fields["corner"], fields["side"]))
         if not (math.isfinite(x + y + z + side) and side > 0):
             raise ValueError("its bounds are not a cube")
-        return decoder.decode(
-            sections[names[0]], sections[names[1]], Cube((x, y, z), side), fields["gaussians"], degree, basis
+        streams, count = (sections[names[0]], sections[names[1]]), fields["gaussians"]
+        return _decoder_for(count, sum(map(len, streams)))(
+            *streams, Cube((x, y, z), side), count, degree, basis
         )
 
     if moves:
@@ -102,6 +104,15 @@ def decode(path: Path, content: bytes | None) -> SceneFile:
     return SceneFile(
         gaussians, f"Mottle v{version}", notes, coded=seal(MAGIC, version, bytes(body))
     ).with_record(head)
+
+
+def _decoder_for(count: int, size: int) -> Callable[..., Gaussians]:
+    """Both give the same bits. A small stream cannot hold many Gaussians, whatever its header says."""
+    if min(count, size) < FEWEST_COMPILED:
+        return decoder.decode
+    from mottle.formats.codec.compiled.decoder import decode as compiled
+
+    return compiled
 
 
 def joined(parts: Sequence[Gaussians], basis: Basis, clip: Clip) -> Gaussians:

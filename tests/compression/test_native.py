@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from mottle import InputError
+from mottle.formats import native
 from mottle.formats.reading import read_scene
 from mottle.scene.motion import Basis, Clip
 from tests.compression import specified
@@ -25,6 +26,11 @@ def data():
 @pytest.fixture(scope="module")
 def moving_data():
     return encode(moving_gaussians(30, basis=Basis("fourier", 2, 1), degree=0), 1e-6, view_set=filming(8))[0]
+
+
+@pytest.fixture(params=[10**9, 1], ids=["torch", "compiled"])
+def either_decoder(request, monkeypatch):
+    monkeypatch.setattr(native, "FEWEST_COMPILED", request.param)
 
 
 @pytest.fixture
@@ -59,6 +65,7 @@ def test_any_truncation_or_addition_is_refused(data, read):
             read(damaged)
 
 
+@pytest.mark.usefixtures("either_decoder")
 def test_damage_behind_a_valid_checksum_is_refused_or_harmless(data, read):
     choices, refused = random.Random(0), 0
     for _ in range(60):
@@ -92,6 +99,7 @@ def test_a_false_header_is_refused_before_memory_is_spent_on_it(data, read, chan
         tracemalloc.stop()
 
 
+@pytest.mark.usefixtures("either_decoder")
 def test_a_damaged_moving_file_is_refused(moving_data, read):
     choices, refused = random.Random(0), 0
     for _ in range(40):
@@ -141,6 +149,7 @@ def test_later_additions_are_skipped_or_refused_as_their_name_says(data, read):
 
 
 @pytest.mark.parametrize(("count", "degree", "lambda_"), [(1, 3, 1e-6), (70, 0, FINEST), (300, 2, 1e-8)])
+@pytest.mark.usefixtures("either_decoder")
 def test_files_are_as_specified(read, count, degree, lambda_):
     gaussians = landscape(count, degree=degree)
     gaussians.means[5:8] = gaussians.means[0]
@@ -148,9 +157,18 @@ def test_files_are_as_specified(read, count, degree, lambda_):
 
 
 @pytest.mark.parametrize("basis", BASES.values(), ids=BASES)
+@pytest.mark.usefixtures("either_decoder")
 def test_moving_files_are_as_specified(read, basis):
     gaussians = moving_gaussians(45, basis=basis, degree=0, lifetime=0.06)
     assert_as_specified(data := encode(gaussians, 1e-9, view_set=filming(16))[0], read(data).gaussians)
+
+
+@pytest.mark.parametrize("lambda_", [FINEST, 1e-8])
+def test_both_decoders_agree_on_a_file_of_many_blocks(read, monkeypatch, lambda_):
+    data = encode(landscape(3001), lambda_)[0]
+    plain = read(data).gaussians
+    monkeypatch.setattr(native, "FEWEST_COMPILED", 1)
+    assert digest(read(data).gaussians) == digest(plain)
 
 
 def digest(gaussians):
@@ -158,6 +176,7 @@ def digest(gaussians):
     return hashlib.sha256(values).hexdigest()
 
 
+@pytest.mark.usefixtures("either_decoder")
 def test_a_file_of_version_1_decodes_as_it_always_has():
     """Never replace this file or this digest: users have such files."""
     path = Path(__file__).with_name("version-1.mottle")
@@ -167,6 +186,7 @@ def test_a_file_of_version_1_decodes_as_it_always_has():
     assert_as_specified(path.read_bytes(), gaussians)
 
 
+@pytest.mark.usefixtures("either_decoder")
 def test_a_file_of_version_2_decodes_as_it_always_has():
     """Never replace this file or this digest: users have such files."""
     path = Path(__file__).with_name("version-2.mottle")

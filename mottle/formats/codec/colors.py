@@ -24,7 +24,7 @@ MIXES = torch.tensor([[1, 1, 1], [1, 0, -1], [-1, 2, -1]])
 MIX_SCALES = torch.tensor([math.sqrt(1 / 3), math.sqrt(1 / 2), math.sqrt(1 / 6)])
 CHANNELS_FROM_RGB = MIXES * MIX_SCALES[:, None]
 
-_MOST_OPAQUE = -ONE // 16
+MOST_OPAQUE = -ONE // 16
 
 
 def opacity_column(logits: Tensor) -> Tensor:
@@ -37,7 +37,7 @@ def opacity_column(logits: Tensor) -> Tensor:
 
 
 def opacity_logits(column: Tensor) -> Tensor:
-    u = column.clamp_max(_MOST_OPAQUE).float() / ONE
+    u = column.clamp_max(MOST_OPAQUE).float() / ONE
     return u - u.reciprocal()
 
 

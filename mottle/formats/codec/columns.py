@@ -20,8 +20,8 @@ from mottle.formats.codec.neighbours import Neighbours, interleave
 from mottle.formats.codec.tools import Tools
 
 LARGEST_LOG_STEP = 15 * ONE
-_CONTEXTS = 24  # half an octave each, from an expected size of 1/16 step
-_SMALLEST_LOG_SIZE = -4 * ONE
+CONTEXTS = 24  # half an octave each, from an expected size of 1/16 step
+SMALLEST_LOG_SIZE = -4 * ONE
 
 
 class Column(NamedTuple):
@@ -140,4 +140,4 @@ def _predict(model: Model, hints: list[Tensor]) -> Tensor:
 
 
 def _contexts(log_sizes: Tensor) -> Tensor:
-    return ((log_sizes - _SMALLEST_LOG_SIZE) >> (fixed.FRACTION_BITS - 1)).clamp_(0, _CONTEXTS - 1)
+    return ((log_sizes - SMALLEST_LOG_SIZE) >> (fixed.FRACTION_BITS - 1)).clamp_(0, CONTEXTS - 1)

@@ -117,6 +117,9 @@ class Reader:
         unsigned = planes.reshape(4, -1).T.copy().view("<u4")[:, 0].astype(np.int64)
         self._parameters: Iterator[int] = iter(((unsigned >> 1) ^ -(unsigned & 1)).tolist())
         words = np.frombuffer(section, "<u4", offset=end).astype(np.uint32)
+        self._begin(words)
+
+    def _begin(self, words: np.ndarray) -> None:
         self._coder = constriction.stream.stack.AnsCoder(words)
         self._models: dict[str, list[Any]] = {}
 
@@ -133,7 +136,7 @@ class Reader:
     def symbols(self, table: str, contexts: Tensor) -> Tensor:
         """[N] int32."""
         if table not in self._models:
-            self._models[table] = [self._read_model() for _ in range(*self.parameters(1, 0, MOST_CONTEXTS))]
+            self._models[table] = [*map(_model, self._table_roots())]
         order, runs = _runs(contexts)
         tokens = np.zeros(len(contexts), np.int32)
         for context, run in runs:
@@ -150,12 +153,20 @@ class Reader:
 
     def close(self) -> None:
         """An ANS decoder ends where its encoder began only if every probability was the same."""
-        if not self._coder.is_empty() or next(self._parameters, None) is not None:
+        if not self._is_used_up() or next(self._parameters, None) is not None:
             raise ValueError("its symbols do not end where they should")
 
-    def _read_model(self) -> Any:
-        (length,) = self.parameters(1, 0, TOKENS)
-        return _model(np.array(self.parameters(length, 0, _LARGEST_ROOT), np.int64))
+    def _is_used_up(self) -> bool:
+        return self._coder.is_empty()
+
+    def _table_roots(self) -> Iterator[np.ndarray]:
+        """Those of each context of the next table."""
+        for _ in range(*self.parameters(1, 0, MOST_CONTEXTS)):
+            (length,) = self.parameters(1, 0, TOKENS)
+            roots = self.parameters(length, 0, _LARGEST_ROOT)
+            if length > 1 and not any(roots):
+                raise ValueError("a frequency table is empty")
+            yield np.array(roots, np.int64)
 
 
 def _runs(contexts: Tensor) -> tuple[Tensor, list[tuple[int, slice]]]:
@@ -168,9 +179,16 @@ def _runs(contexts: Tensor) -> tuple[Tensor, list[tuple[int, slice]]]:
         for at, (count, end) in enumerate(zip(counts, ends, strict=True))
         if count
     ]
-    if narrow.is_cpu:  # NumPy counts bytes at any length, and torch compares them when they are few
-        return torch.from_numpy(narrow.numpy().argsort(kind="stable")), runs
-    return narrow.argsort(stable=True), runs
+    return order_of_bytes(narrow), runs
+
+
+def order_of_bytes(values: Tensor) -> Tensor:
+    """A stable argsort. NumPy counts bytes at any length, and torch compares them when they are few."""
+    return (
+        torch.from_numpy(values.numpy().argsort(kind="stable"))
+        if values.is_cpu
+        else values.argsort(stable=True)
+    )
 
 
 def _tokens(symbols: Tensor) -> Tensor:
@@ -198,8 +216,6 @@ def _model(roots: np.ndarray) -> Any:
     """None where only the token 0 occurs, which takes no bits."""
     if len(roots) < 2:
         return None
-    if not roots.any():
-        raise ValueError("a frequency table is empty")
     # constriction gives each token one unit and shares out the rest by these weights. They sum to exactly
     # that rest, so it has nothing to round.
     spare, counts = (1 << PRECISION) - len(roots), roots * roots

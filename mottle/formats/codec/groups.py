@@ -37,4 +37,9 @@ def read_hint(reader: Reader, known: Known, name: str) -> None:
 
 def _add_hint(known: Known, name: str, changes: Tensor) -> None:
     hints = _HINT_STEP * changes.cumsum(dim=0).clamp_(-_MOST_STEPS, _MOST_STEPS).int()
-    known.values[name] = hints.index_select(0, known.neighbours.morton_rows >> (GROUP.bit_length() - 1))
+    # A group has one anchor and one row of level 1, and then twice as many with each level.
+    sizes = [rows.stop - rows.start for rows in known.neighbours.levels]
+    parts = [
+        hints[:, None].expand(-1, 1 << max(level - 1, 0)).flatten()[:size] for level, size in enumerate(sizes)
+    ]
+    known.values[name] = torch.cat(parts)

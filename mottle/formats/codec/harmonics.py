@@ -6,16 +6,19 @@ A row of weights is coded up to its last that is not zero. How long a group's ro
 ahead of them.
 """
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from mottle.formats.codec import fixed
 from mottle.formats.codec.colors import CHANNELS_FROM_RGB, SHOWING
 from mottle.formats.codec.columns import LARGEST_LOG_STEP, Known, read_log_steps
-from mottle.formats.codec.entropy import Reader, Writer
+from mottle.formats.codec.entropy import Reader, Writer, order_of_bytes
 from mottle.formats.codec.fixed import LARGEST, ONE
 from mottle.formats.codec.groups import GROUP, group_means, read_hint
 from mottle.formats.codec.memory import large_floats
@@ -25,10 +28,12 @@ SWEEP = "sweep"  # a hint: from how wide a range of directions a group is seen
 GIVEN = (*SHOWING, SWEEP)  # what the model of the steps reads
 BASIS_UNIT = 2**10
 MIX_UNIT = 2**12
-_MIXES = (CHANNELS_FROM_RGB * MIX_UNIT).round().double()
-_BUSIEST = 7
-_PLACES_PER_TABLE = 6
+MIXES = (CHANNELS_FROM_RGB * MIX_UNIT).round().double()
+BUSIEST = 7
+PLACES_PER_TABLE = 6
 _BATCH = {"cpu": 128 * GROUP, "cuda": 2**15 * GROUP}  # rows rebuilt at once
+
+PlaceReader = Callable[[Any, list[tuple[str, int]], Tensor, Tensor, Tensor], None]  # as `_read_places`
 
 
 class Weights(NamedTuple):
@@ -89,22 +94,25 @@ def write(writer: Writer, harmonics: Harmonics, anchor_shift: int, tools: Tools)
     _write_rows(writer, "sh", members.counts, scan, lengths, _length_contexts(activity, members.log_steps))
 
 
-def read(reader: Reader, known: Known, coefficients: int) -> CodedHarmonics:
+def read(
+    reader: Reader, known: Known, coefficients: int, read_places: PlaceReader | None = None
+) -> CodedHarmonics:
+    read_rows = partial(_read_rows, reader, read_places or _read_places)
     read_hint(reader, known, SWEEP)
     log_steps = known.neighbours.in_morton_order(read_log_steps(reader, known.features(GIVEN)))
     (shift,) = reader.parameters(1, -LARGEST_LOG_STEP, LARGEST_LOG_STEP)
     basis = torch.tensor(reader.parameters((coefficients - 1) * coefficients, -LARGEST, LARGEST))
     width, shared_steps = 3 * (coefficients - 1), anchor_log_steps(log_steps, shift)
-    anchors, sizes = _read_rows(reader, "sh anchors", width, torch.zeros_like(shared_steps), shared_steps)
+    anchors, sizes = read_rows("sh anchors", width, torch.zeros_like(shared_steps), shared_steps)
     busyness = torch.empty_like(sizes).scatter_(0, anchors.order, _octave(sizes))
-    activity = reader.symbols("sh activity", busyness).clamp_max(_BUSIEST)
-    members, _ = _read_rows(reader, "sh", width, _length_contexts(activity, log_steps), log_steps)
+    activity = reader.symbols("sh activity", busyness).clamp_max(BUSIEST)
+    members, _ = read_rows("sh", width, _length_contexts(activity, log_steps), log_steps)
     return CodedHarmonics(basis.view(-1, coefficients), anchors, members)
 
 
 def flat_colors(base: Tensor) -> Tensor:
     """[N, 3] what the base colour's channels add to coefficient 0."""
-    return ((base.double() @ _MIXES.to(base.device)) / (ONE * MIX_UNIT)).float()
+    return ((base.double() @ MIXES.to(base.device)) / (ONE * MIX_UNIT)).float()
 
 
 def coefficients(flat: Tensor, coded: CodedHarmonics | None) -> Tensor:
@@ -114,7 +122,7 @@ def coefficients(flat: Tensor, coded: CodedHarmonics | None) -> Tensor:
     """
     if coded is None:
         return flat[:, None]
-    matrix = torch.kron(coded.basis.double(), _MIXES.to(flat.device))
+    matrix = torch.kron(coded.basis.double(), MIXES.to(flat.device))
     shared = flat.new_zeros(len(coded.anchors.order), matrix.shape[1])
     for rows, values in _expanded(coded.anchors, matrix):
         shared.index_copy_(0, rows, values)
@@ -137,15 +145,15 @@ def _expanded(rows: SparseRows, matrix: Tensor) -> Iterator[tuple[Tensor, Tensor
 
 
 def _octave(sums: Tensor) -> Tensor:
-    """The number of bits in each of `sums`, up to _BUSIEST."""
-    return fixed.log2((2 * sums + 1).clamp_max_(2**_BUSIEST)) >> fixed.FRACTION_BITS
+    """The number of bits in each of `sums`, up to BUSIEST."""
+    return fixed.log2((2 * sums + 1).clamp_max_(2**BUSIEST)) >> fixed.FRACTION_BITS
 
 
 def _length_contexts(activity: Tensor, log_steps: Tensor) -> Tensor:
     """The group's activity, and how the member's step compares with the group's, in half octaves."""
-    both = torch.stack([activity, group_means(log_steps)]).repeat_interleave(GROUP, dim=1)
-    activities, usual = both[:, : len(log_steps)]
-    return 6 * activities + ((log_steps - usual) >> (fixed.FRACTION_BITS - 1)).clamp_(-3, 2) + 3
+    grouped = pad(log_steps, (0, -len(log_steps) % GROUP)).view(-1, GROUP) - group_means(log_steps)[:, None]
+    grouped.bitwise_right_shift_(fixed.FRACTION_BITS - 1).clamp_(-3, 2).add_(6 * activity[:, None] + 3)
+    return grouped.flatten()[: len(log_steps)]
 
 
 def _contexts(sums: Tensor, left: Tensor) -> Tensor:
@@ -162,7 +170,7 @@ def _scan(counts: Tensor) -> tuple[Tensor, Tensor]:
 
 def _longest_first(lengths: Tensor, width: int) -> tuple[Tensor, Tensor, list[int]]:
     """An order of the rows, their lengths in it, and how many reach each place."""
-    order = (width - lengths).to(torch.uint8).argsort(stable=True)
+    order = order_of_bytes((width - lengths).to(torch.uint8))
     reaching = len(lengths) - lengths.bincount(minlength=width + 1).cumsum(dim=0)[:width]
     return order, lengths[order], [count for count in reaching.tolist() if count]
 
@@ -177,7 +185,7 @@ def _write_rows(
     for place, (column, rows) in enumerate(zip(scan.tolist(), reaching, strict=False)):
         values = columns[column, :rows].int()
         writer.symbols(
-            f"{name} {place // _PLACES_PER_TABLE}",
+            f"{name} {place // PLACES_PER_TABLE}",
             fixed.zigzag(values),
             _contexts(sums[:rows], lengths[:rows] - place - 1),
         )
@@ -185,7 +193,7 @@ def _write_rows(
 
 
 def _read_rows(
-    reader: Reader, name: str, width: int, hints: Tensor, log_steps: Tensor
+    reader: Reader, read_places: PlaceReader, name: str, width: int, hints: Tensor, log_steps: Tensor
 ) -> tuple[SparseRows, Tensor]:
     """With the sum of the sizes of each row's counts, longest row first."""
     if len(set(scan := reader.parameters(width, 0, width - 1))) < width:
@@ -193,14 +201,18 @@ def _read_rows(
     order, lengths, reaching = _longest_first(
         reader.symbols(f"{name} lengths", hints).clamp_max(width), width
     )
-    counts, sums = (
-        torch.zeros(len(reaching), max(reaching, default=0), dtype=torch.int16),
-        torch.zeros_like(lengths),
-    )
-    for place, rows in enumerate(reaching):
-        symbols = reader.symbols(
-            f"{name} {place // _PLACES_PER_TABLE}", _contexts(sums[:rows], lengths[:rows] - place - 1)
-        )
+    counts = torch.from_numpy(np.zeros((len(reaching), max(reaching, default=0)), np.int16))
+    sums = torch.zeros_like(lengths)
+    tables = [(f"{name} {place // PLACES_PER_TABLE}", rows) for place, rows in enumerate(reaching)]
+    read_places(reader, tables, lengths, counts, sums)
+    return SparseRows(scan, order, reaching, counts, log_steps), sums
+
+
+def _read_places(
+    reader: Reader, tables: list[tuple[str, int]], lengths: Tensor, counts: Tensor, sums: Tensor
+) -> None:
+    """Fill in `counts` and `sums`. `tables` has each place's table, and the number of rows that reach it."""
+    for place, (table, rows) in enumerate(tables):
+        symbols = reader.symbols(table, _contexts(sums[:rows], lengths[:rows] - place - 1))
         counts[place, :rows] = values = fixed.unzigzag(symbols).clamp_(-LARGEST, LARGEST)
         sums[:rows] += values.abs_()
-    return SparseRows(scan, order, reaching, counts, log_steps), sums

@@ -5,7 +5,8 @@ coefficients of travel, or of turning, are weights of a few stored components, e
 Turning is taken in the world's frame, where neighbours share it whichever way they face.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -30,6 +31,8 @@ GEAR = Column("gear", ("life",), smooth=False)  # doublings of a row's unit, for
 GRAIN = (*_BODY, "life", "briefness", "gear")  # what the model of a track's steps reads
 TRAVEL, TURNING = (Column(name, ("grain", "life", "level", "unrest")) for name in ("travel", "turning"))
 TIME = Column("time", (*_BODY, "life", "briefness", "speed"))
+
+_ColumnReader = Callable[[Any, Known, Column], None]
 
 
 class Slabs(NamedTuple):
@@ -71,12 +74,14 @@ class Paths(NamedTuple):
         )
 
 
-def read(reader: Reader, known: Known, basis: Basis, slabs: Slabs) -> Paths:
-    columns.read(reader, known, LIFETIME)
+def read(
+    reader: Reader, known: Known, basis: Basis, slabs: Slabs, read_column: _ColumnReader = columns.read
+) -> Paths:
+    read_column(reader, known, LIFETIME)
     add_life(known, slabs)
-    tracks = [_read_track(reader, known, *kind) for kind in kinds_of(basis)]
+    tracks = [_read_track(reader, read_column, known, *kind) for kind in kinds_of(basis)]
     add_speed(known, tracks[0])
-    columns.read(reader, known, TIME)
+    read_column(reader, known, TIME)
     return Paths(basis, slabs, tracks)
 
 
@@ -158,10 +163,12 @@ def _turned(second: Tensor, first: Tensor) -> Tensor:
     return torch.stack([s * w - (u[0] * v[0] + u[1] * v[1] + u[2] * v[2]), *vector], dim=2)
 
 
-def _read_track(reader: Reader, known: Known, column: Column, terms: int, parts: int) -> Track:
+def _read_track(
+    reader: Reader, read_column: _ColumnReader, known: Known, column: Column, terms: int, parts: int
+) -> Track:
     (count,) = reader.parameters(1, 0, terms * parts)
     exponents = torch.tensor(reader.parameters(terms, -LARGEST_EXPONENT, LARGEST_EXPONENT))
-    columns.read(reader, known, GEAR)
+    read_column(reader, known, GEAR)
     begin_track(known, columns.read_log_steps(reader, known.features(GRAIN)))
     components = torch.empty(count, terms * parts, dtype=torch.int64)
     weights = torch.empty(count, len(known.values["depth"]), dtype=torch.int32)
@@ -170,6 +177,6 @@ def _read_track(reader: Reader, known: Known, column: Column, terms: int, parts:
         component.copy_(
             torch.tensor(reader.parameters(terms * parts, -LARGEST_ENTRY, LARGEST_ENTRY)) << shift
         )
-        columns.read(reader, known, column)
+        read_column(reader, known, column)
         its_weights.copy_(end_component(known, column))
     return Track(components.view(count, terms, parts), exponents, weights.T, gears_of(known))

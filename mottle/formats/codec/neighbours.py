@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 LEVELS = 6
-_REACH = 3
-_SHARE_BITS = 8
+REACH = 3
+SHARE_BITS = 8
 
 
 class Neighbours:
@@ -24,11 +24,16 @@ class Neighbours:
         rows = torch.arange(len(centers), device=centers.device)
         self.morton_rows = torch.cat([rows[pick] for pick in picks])  # of each row in coding order
         self.levels: list[slice] = []
-        self._shares: list[list[Tensor]] = []
+        self.shares: list[Tensor] = []  # [2 * REACH, rows] for each level above the anchors
         for level, pick in enumerate(picks):
             start = self.levels[-1].stop if level else 0
             self.levels.append(slice(start, start + len(rows[pick])))
-            self._shares.append(_shares(centers[:: pick.step], centers[pick]) if level else [])
+            if level:
+                self.shares.append(self._shares_of(centers, pick.start))
+
+    def _shares_of(self, centers: Tensor, distance: int) -> Tensor:
+        """Of the level whose rows are the odd multiples of `distance`."""
+        return _shares(centers[:: 2 * distance], centers[distance :: 2 * distance])
 
     def in_morton_order(self, values: Tensor) -> Tensor:
         ordered = torch.empty_like(values)
@@ -38,11 +43,11 @@ class Neighbours:
 
     def mean(self, level: int, known: Tensor) -> Tensor:
         """The weighted mean around each row of `level`, of int32 values `known` in Morton order."""
-        shares = self._shares[level]
+        shares = self.shares[level - 1]
         total = torch.zeros_like(shares[0])
         for share, values in zip(shares, _windows(known, len(total)), strict=True):
             total.addcmul_(share, values)
-        return total >> _SHARE_BITS
+        return total >> SHARE_BITS
 
 
 def interleave(known: Tensor, new: Tensor) -> Tensor:
@@ -54,18 +59,18 @@ def interleave(known: Tensor, new: Tensor) -> Tensor:
 
 def _windows(known: Tensor, count: int) -> list[Tensor]:
     """For `count` new rows, each of their neighbours in turn. The ends of `known` repeat."""
-    padded = torch.cat([*[known[:1]] * (_REACH - 1), known, *[known[-1:]] * _REACH])
-    return [padded[first : first + count] for first in range(2 * _REACH)]
+    padded = torch.cat([*[known[:1]] * (REACH - 1), known, *[known[-1:]] * REACH])
+    return [padded[first : first + count] for first in range(2 * REACH)]
 
 
-def _shares(known: Tensor, new: Tensor) -> list[Tensor]:
-    """Weights that fall with the square of the Manhattan distance, and sum to exactly 2^_SHARE_BITS."""
-    distances = new.new_ones(2 * _REACH, len(new))
+def _shares(known: Tensor, new: Tensor) -> Tensor:
+    """Weights that fall with the square of the Manhattan distance, and sum to exactly 2^SHARE_BITS."""
+    distances = new.new_ones(2 * REACH, len(new))
     for axis in range(3):
         here = new[:, axis].contiguous()
         for distance, there in zip(distances, _windows(known[:, axis], len(new)), strict=True):
             distance += (there - here).abs_()
     closeness = (16 * reduce(torch.minimum, distances) // distances).int()
     running = (closeness * closeness).cumsum(dim=0, dtype=torch.int32)
-    rounded = (running << _SHARE_BITS) // running[-1]
-    return [rounded[0], *rounded.diff(dim=0)]
+    rounded = (running << SHARE_BITS) // running[-1]
+    return rounded.diff(dim=0, prepend=torch.zeros_like(rounded[:1]))

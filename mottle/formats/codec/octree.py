@@ -16,13 +16,13 @@ from mottle.formats.codec.entropy import Reader, Writer
 DEPTH = 40  # Gaussians that share a cell this deep are counted
 
 _MASKS_BY_COUNT = [[mask for mask in range(256) if mask.bit_count() == count] for count in range(9)]
-_MOST_MASKS = max(map(len, _MASKS_BY_COUNT))
-_COUNTS = torch.tensor([mask.bit_count() for mask in range(256)], dtype=torch.int32)
+MOST_MASKS = max(map(len, _MASKS_BY_COUNT))
+COUNTS = torch.tensor([mask.bit_count() for mask in range(256)], dtype=torch.int32)
 _RANKS = torch.tensor(
     [_MASKS_BY_COUNT[mask.bit_count()].index(mask) for mask in range(256)], dtype=torch.int32
 )
-_MASKS = torch.tensor(
-    [masks + [0] * (_MOST_MASKS - len(masks)) for masks in _MASKS_BY_COUNT], dtype=torch.int32
+MASKS = torch.tensor(
+    [masks + [0] * (MOST_MASKS - len(masks)) for masks in _MASKS_BY_COUNT], dtype=torch.int32
 )
 _CORNERS = torch.tensor([[octant >> axis & 1 for axis in range(3)] for octant in range(8)])
 _CHILDREN = torch.tensor(
@@ -30,7 +30,7 @@ _CHILDREN = torch.tensor(
 )
 # At 8 * mask + octant: the mask mirrored so that this octant becomes the first, and which of the three
 # siblings across that octant's faces are in the mask.
-_MIRRORED, _BESIDE = torch.tensor(
+MIRRORED, BESIDE = torch.tensor(
     [
         (
             sum((mask >> (child ^ octant) & 1) << child for child in range(8)),
@@ -82,7 +82,7 @@ def write(writer: Writer, shares: Tensor, trees: Tensor | None = None) -> tuple[
         taken = torch.zeros(8 * len(nodes.octants), dtype=torch.int32, device=device).index_fill_(0, slots, 1)
         homes = taken.cumsum(dim=0)[slots] - 1
         masks = (taken.view(-1, 8) << torch.arange(8, device=device)).sum(dim=1).int()
-        counts, mirrored = _look_up(_COUNTS, masks), _look_up(_MIRRORED, 8 * masks + nodes.octants)
+        counts, mirrored = _look_up(COUNTS, masks), _look_up(MIRRORED, 8 * masks + nodes.octants)
         writer.symbols("octree children", counts, nodes.crowding)
         writer.symbols("octree masks", _look_up(_RANKS, mirrored), 8 * counts + nodes.beside)
         return masks
@@ -100,12 +100,9 @@ def write(writer: Writer, shares: Tensor, trees: Tensor | None = None) -> tuple[
 def read(reader: Reader, count: int, trees: int = 1) -> Cells:
     def masks_of(_: int, nodes: _Nodes) -> Tensor:
         counts = reader.symbols("octree children", nodes.crowding)
-        if counts.max() > 8:
-            raise ValueError("a cell of its octree has more than eight children")
-        ranks = reader.symbols("octree masks", 8 * counts + nodes.beside).clamp_max(_MOST_MASKS - 1)
-        return _look_up(
-            _MIRRORED, 8 * _look_up(_MASKS.flatten(), _MOST_MASKS * counts + ranks) + nodes.octants
-        )
+        check_children(int(counts.max()))
+        ranks = reader.symbols("octree masks", 8 * counts + nodes.beside).clamp_max(MOST_MASKS - 1)
+        return _look_up(MIRRORED, 8 * _look_up(MASKS.flatten(), MOST_MASKS * counts + ranks) + nodes.octants)
 
     def crowds_of(nodes: _Nodes) -> Tensor:
         return reader.symbols("octree crowds", torch.zeros_like(nodes.octants)).long() + 1
@@ -129,11 +126,10 @@ def _grow(
     placed = 0
     while len(nodes.octants) and len(levels) < DEPTH:
         masks = masks_of(len(levels), nodes)
-        counts = _look_up(_COUNTS, masks)
+        counts = _look_up(COUNTS, masks)
         own = (counts == 0).long()
         placed += int(own.sum())
-        if placed + int(counts.sum()) > count:
-            raise ValueError("its octree holds more Gaussians than it declares")
+        check_room(placed + int(counts.sum()), count)
         slots = _look_up(_CHILDREN, masks).flatten().nonzero()[:, 0]
         parents, octants = slots >> 3, (slots & 7).int()
         levels.append((nodes.corners, own, parents))
@@ -141,15 +137,29 @@ def _grow(
             2 * _look_up(nodes.corners, parents) + _look_up(_CORNERS, octants),
             octants,
             _look_up(counts + 9 * (nodes.crowding % 9), parents),
-            _look_up(_BESIDE, 8 * _look_up(masks, parents) + octants),
+            _look_up(BESIDE, 8 * _look_up(masks, parents) + octants),
         )
     if len(nodes.octants):
         crowds = crowds_of(nodes)
         placed += int(crowds.sum())
         levels.append((nodes.corners, crowds, crowds[:0]))
+    check_total(placed, count)
+    return _flatten(levels, count)
+
+
+def check_children(most: int) -> None:
+    if most > 8:
+        raise ValueError("a cell of its octree has more than eight children")
+
+
+def check_room(least: int, count: int) -> None:
+    if least > count:
+        raise ValueError("its octree holds more Gaussians than it declares")
+
+
+def check_total(placed: int, count: int) -> None:
     if placed != count:
         raise ValueError(f"its octree holds {placed:,} Gaussians, and it declares {count:,}")
-    return _flatten(levels, count)
 
 
 def _flatten(levels: list[tuple[Tensor, Tensor, Tensor]], count: int) -> tuple[Tensor, Cells]:
