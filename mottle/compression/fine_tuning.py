@@ -21,6 +21,7 @@ from mottle.training.settings import MOST_STEPS
 from mottle.training.step import Step
 
 DEFAULT_STEPS = {"cuda": 6_000, "cpu": 1_000}
+_SMALL_SCENE, _FEWEST_STEPS = 20_000, 200  # with fewer Gaussians, the steps fall with their square root
 # For a run of _SHORT_STEPS. Those of the means and of travel are in median scales.
 RATES = {
     "means": 0.04,
@@ -48,7 +49,8 @@ def default_steps(gaussians: Gaussians) -> int:
     """The device's, or for a long clip so many that each time window gets what a CPU would give a short one."""
     if (steps := DEFAULT_STEPS.get(gaussians.device.type)) is None:
         return 0
-    return min(max(steps, round(DEFAULT_STEPS["cpu"] / _attention(gaussians))), MOST_STEPS)
+    steps = min(max(steps, round(DEFAULT_STEPS["cpu"] / _attention(gaussians))), MOST_STEPS)
+    return min(max(round(steps * math.sqrt(len(gaussians) / _SMALL_SCENE)), _FEWEST_STEPS), steps)
 
 
 def recovery(gaussians: Gaussians, references: ReferenceViews, steps: int) -> float:

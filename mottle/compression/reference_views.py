@@ -40,6 +40,9 @@ from mottle.training.settings import TrainSettings
 LARGEST_PHOTO = 1600  # pixels, unless a run or the user says otherwise
 RENDERED_VIEWS = {"cpu": 160, "cuda": 320}
 RENDERED_SIZE = 1200
+# A CPU works on views of at most so many pixels for each Gaussian, unless the user has given a size.
+PIXELS_PER_GAUSSIAN, SMALLEST_VIEW = 32, 160
+_SCORED_ZOOM = 2  # renders are then scored at this multiple of their size, to show what that has lost
 # Of a clip. Importance is measured on more if its length needs them; no more than these are scored.
 SAMPLED_VIEWS = {"cpu": 400, "cuda": 2000}
 SCORED_EVERY = 10  # of the rendered views, which are used for nothing else
@@ -137,7 +140,10 @@ def from_capture(
         for view in views
     ]
     color, device = BACKGROUNDS[background], scene.gaussians.device
-    placed = _placed(scene, cameras, max_size)
+    working_size = (
+        _working_size(scene.gaussians, [each.limited_to(max_size) for each in cameras], settings) or max_size
+    )
+    placed = _placed(scene, cameras, working_size)
     used, importance_views = _chosen(scene.gaussians, placed, settings)
     views = [views[index] for index in used]
     view_set = ViewSet([placed[index] for index in used], color, scene.antialiased)
@@ -145,7 +151,7 @@ def from_capture(
         capture, holdout = _for_scoring(capture, holdout, SAMPLED_VIEWS[device.type]), None
 
     def pictures(chosen: Sequence[int]) -> Iterator[Photo]:
-        layers = load_layers([views[index] for index in chosen], max_size=max_size, background=color)
+        layers = load_layers([views[index] for index in chosen], max_size=working_size, background=color)
         return (photo for _, photo in layers)
 
     def score(file: SceneFile) -> dict[str, Any]:
@@ -195,8 +201,12 @@ def from_renders(
     used, scored = (
         [each for each, out in zip(cameras, held, strict=True) if out == side] for side in (False, True)
     )
+    scored = scored or used[::SCORED_EVERY]
+    if size := _working_size(gaussians, used, settings):
+        used = [camera.limited_to(size) for camera in used]
+        scored = [camera.limited_to(_SCORED_ZOOM * size) for camera in scored]
     chosen, importance_views = _chosen(gaussians, used, settings)
-    scored, used = scored or used[::SCORED_EVERY], [used[index] for index in chosen]
+    used = [used[index] for index in chosen]
     if gaussians.motion is not None:
         scored = [scored[index] for index in spread(scored, SAMPLED_VIEWS[gaussians.device.type])]
     view_set = ViewSet(used, color, scene.antialiased, any_background=not (run or settings.background))
@@ -230,6 +240,16 @@ def from_renders(
         rendered=True,
         trained=_loss_settings(run),
     )
+
+
+def _working_size(gaussians: Gaussians, cameras: Sequence[Camera], settings: CompressSettings) -> int | None:
+    """The longest side of the views, if the scene is too small to need more."""
+    if settings.max_size or gaussians.device.type != "cpu" or not cameras:
+        return None
+    largest = max(cameras, key=lambda camera: camera.width * camera.height)
+    shrink = math.sqrt(PIXELS_PER_GAUSSIAN * len(gaussians) / (largest.width * largest.height))
+    side = max(largest.width, largest.height)
+    return size if (size := max(round(shrink * side), SMALLEST_VIEW)) < side else None
 
 
 def _loss_settings(run: Run | None) -> TrainSettings:

@@ -24,8 +24,8 @@ class CompressSettings:
     """Prune by the error that each Gaussian's removal makes, by its spatial-temporal variation score, by its summed
     blend weight, or by a graph filter on the positions."""
     steps: int | None = None
-    """Steps of fine-tuning, one view each; 0 for none. By default 6,000 on a GPU and 1,000 on a CPU, and more
-    for a long clip."""
+    """Steps of fine-tuning, one view each; 0 for none. By default 6,000 on a GPU and 1,000 on a CPU; more
+    for a long clip, fewer for a small scene."""
     max_size: int | None = None
     """The longest side of the views in pixels. Detail finer than that is dropped. By default a run's own."""
     holdout: int | None = None

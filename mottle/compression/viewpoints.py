@@ -22,7 +22,7 @@ from mottle.scene.motion import REACH
 CANDIDATES_PER_VIEW = 3
 NEAREST, FARTHEST = 0.3, 3.0  # from the centre, in radii of the subject
 FOV_DEGREES = 45.0
-TRIAL_SIZE = 240
+TRIAL_SIZES = 96, 240  # between them, about four pixels for each Gaussian
 _SAMPLE_SIZE = 50_000
 _VIEWS_AT_ONCE = 80  # of a clip, which is taken one time window after another
 
@@ -44,7 +44,8 @@ def cameras_around(gaussians: Gaussians, count: int, size: int, seed: int) -> li
 
 
 def _best(gaussians: Gaussians, candidates: list[Camera], count: int) -> list[Camera]:
-    trials = ViewSet([camera.limited_to(TRIAL_SIZE) for camera in candidates], (0.0, 0.0, 0.0))
+    size = int(np.clip(np.sqrt(6 * len(gaussians)), *TRIAL_SIZES))
+    trials = ViewSet([camera.limited_to(size) for camera in candidates], (0.0, 0.0, 0.0))
     stride = len(gaussians) // _SAMPLE_SIZE + 1
     painted = torch.zeros_like(gaussians.opacity_logits)
     shown = painted.new_empty(len(candidates), len(painted[::stride]))

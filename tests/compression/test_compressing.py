@@ -8,6 +8,7 @@ import torch
 import mottle
 from mottle import CompressSettings, InputError, Similarity, compress_scene, read_capture, read_scene
 from mottle.compression import reference_views
+from mottle.compression.fine_tuning import default_steps
 from mottle.formats.scene_file import SceneFile
 from tests.compression.coding import landscape
 from tests.compression.comparing import psnr
@@ -130,6 +131,20 @@ def test_without_photos_the_scene_still_fits_them(trainer, capture, tmp_path, mo
     )
     assert report.scores["scored_on"] == "renders" and report.ratio > 10
     assert after > before - 0.7
+
+
+def test_the_work_follows_the_size_of_the_scene(monkeypatch):
+    monkeypatch.setattr(reference_views, "RENDERED_SIZE", 1200)
+    scenes = [SceneFile(random_gaussians(count, degree=0, scale=0.01)) for count in (10, 1900, 40_000)]
+    assert [default_steps(scene.gaussians) for scene in scenes] == [200, 308, 1000]
+
+    def width(scene, **settings):
+        return (
+            reference_views.from_renders(scene, None, CompressSettings(**settings)).view_set.cameras[0].width
+        )
+
+    assert [*map(width, scenes)] == [160, 302, 1200]
+    assert width(scenes[0], max_size=700) == 700
 
 
 def test_it_runs_on_a_gpu(gpu, trainer, capture, compress, tmp_path):

@@ -45,7 +45,7 @@ def compress(trainer, capture, tmp_path):
 def few_views(monkeypatch):
     monkeypatch.setattr(reference_views, "RENDERED_VIEWS", {"cpu": 30, "cuda": 30})
     monkeypatch.setattr(reference_views, "RENDERED_SIZE", 64)
-    monkeypatch.setattr("mottle.compression.viewpoints.TRIAL_SIZE", 32)
+    monkeypatch.setattr("mottle.compression.viewpoints.TRIAL_SIZES", (32, 32))
 
 
 def test_removal_errors_are_exact_over_time():
