@@ -4,6 +4,7 @@ import sys
 from json import dumps
 from pathlib import Path
 
+from mottle.cli.starting import first_imports
 from mottle.compression.settings import CompressSettings
 from mottle.files import check_outputs
 from mottle.training.settings import Masks
@@ -37,12 +38,13 @@ def command(
         device: auto, cpu, cuda or cuda:N.
         json: Print one JSON object.
     """
-    from mottle.cli.devices import choose_device
-    from mottle.cli.scenes import applied, capture_as_trained, lost_capture, open_edits, scene_files
-    from mottle.cli.training_report import with_bar
-    from mottle.export.compressing import compress_scene, is_native_path
-    from mottle.export.exporting import files_written
-    from mottle.gpu.devices import device_name
+    with first_imports(device):
+        from mottle.cli.devices import choose_device
+        from mottle.cli.scenes import applied, capture_as_trained, lost_capture, open_edits, scene_files
+        from mottle.cli.training_report import with_bar
+        from mottle.export.compressing import compress_scene, is_native_path
+        from mottle.export.exporting import files_written
+        from mottle.gpu.devices import device_name
 
     compression.check()
     is_native_path(out)

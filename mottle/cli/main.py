@@ -1,5 +1,6 @@
 """The `mottle` program: picks the command, and turns a user's mistake into one message."""
 
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -17,6 +18,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
         status, message = _outcome(sys.argv[1:] if arguments is None else arguments)
         if message:
             print(f"mottle: {message}", file=sys.stderr)
+    if (
+        arguments is None
+    ):  # the process ends here, and Python would search all of torch for garbage several times
+        gc.freeze()
     if status:
         sys.exit(status)
 

@@ -4,8 +4,9 @@ import os
 import shlex
 import subprocess
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rich import progress as bars
 
@@ -14,16 +15,18 @@ from mottle.formats.names import SCENE_FILE
 from mottle.gpu.devices import device_name
 from mottle.training.progress import Progress
 from mottle.training.run.folder import PREVIEW_FOLDER
-from mottle.training.trainer import Trainer
+
+if TYPE_CHECKING:  # `compress` needs only the bar
+    from mottle.training.trainer import Trainer
 
 
-def describe(trainer: Trainer) -> str:
+def describe(trainer: "Trainer") -> str:
     limits, largest = trainer.limits, max(trainer.cameras, key=lambda camera: camera.width * camera.height)
     lines = [
         *trainer.notes,
         f"Training on {len(trainer.views)} views at {largest.width}x{largest.height}, "
         f"{len(trainer.held_out)} held out, for {limits.steps:,} steps with up to {limits.max_gaussians:,} Gaussians.",
-        f"Expect roughly {_duration(trainer.expected_seconds())} on {device_name(trainer.device)}.",
+        f"The device is {device_name(trainer.device)}.",
     ]
     if (ranks := trainer.ranks.size) > 1:
         lines[-1] = f"The scene is spread over {ranks} ranks; the first is on {device_name(trainer.device)}."
@@ -68,6 +71,17 @@ def describe(trainer: Trainer) -> str:
     return "\n".join(lines)
 
 
+def announcing(training: Iterator[Progress], trainer: "Trainer") -> Iterator[Progress]:
+    """Pass `training` through, and say once how long it will take, as soon as its first steps have shown that."""
+    is_due = True
+    for progress in chain([None], training):
+        if is_due and trainer.knows_its_pace:
+            is_due, seconds = False, trainer.checkpoint().train_seconds + trainer.expected_seconds()
+            print(f"Expect roughly {_duration(seconds)} of training in all.", flush=True)
+        if progress:
+            yield progress
+
+
 def with_bar(training: Iterator[Progress], first_step: int, steps: int) -> Iterator[Progress]:
     """Pass `training` through, with a bar on a terminal and ten lines in a log."""
     console = bar_console()
@@ -95,7 +109,7 @@ def with_bar(training: Iterator[Progress], first_step: int, steps: int) -> Itera
             yield progress
 
 
-def stopped(trainer: Trainer, out: Path, *, viewer: bool) -> str:
+def stopped(trainer: "Trainer", out: Path, *, viewer: bool) -> str:
     again = f"mottle train --out {_quoted(out)} --resume" + " --viewer" * viewer
     if trainer.ranks.size > 1:
         again = "run the same command with --resume"

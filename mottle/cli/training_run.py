@@ -187,7 +187,7 @@ def _train(trainer: Trainer, out: Path, options: RunOptions, resumed: bool, stac
 
     with deferred_stop() as stop:
         saver = Checkpointer(trainer, out, resumed=resumed, launched=LAUNCHED)
-        steps = _noting_the_launcher(saver, out)
+        steps = training_report.announcing(_noting_the_launcher(saver, out), trainer)
         for progress in training_report.with_bar(steps, trainer.state.step, trainer.limits.steps):
             if log:
                 log.add(progress)

@@ -6,6 +6,7 @@ from mottle.files.outputs import check_output, check_outputs
 from mottle.files.paths import cache_folder, user_path
 from mottle.files.protection import Protection, owning
 from mottle.files.records import recorded_files, remove_recorded, write_record_of
+from mottle.files.write_behind import durable
 from mottle.files.writing import remove_leftovers, replacing, staged, write_bytes, write_json
 
 __all__ = [
@@ -15,6 +16,7 @@ __all__ = [
     "check_beside",
     "check_output",
     "check_outputs",
+    "durable",
     "is_own_output",
     "is_run",
     "is_training_folder",

@@ -1,6 +1,7 @@
 """Scores a scene against photos."""
 
 from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -70,21 +71,29 @@ def evaluate(
     files = [check_output(folder / f"{index}.png") for index in range(len(shown))] if folder else []
     draw = partial(render, gaussians) if device is None else Drawer(gaussians, torch.device(device))
     scores: dict[str, dict[str, float]] = {}
-    for view, (camera, layers) in zip(
-        views, load_layers(views, max_size=max_size, background=color), strict=True
-    ):
-        if not held_out and refined and view.name in refined:
-            camera = replace(camera, camera_from_world=refined[view.name].camera_from_world)
-        with torch.no_grad():
-            image = draw(camera, background=color, antialiased=antialiased).color.clamp(0, 1)
-        photo = torch.from_numpy(layers.color).to(image.device) / 255
-        keep = None if layers.keep is None else torch.from_numpy(layers.keep).to(image.device)
-        if keep is None or keep.any():
-            solid = None if layers.alpha is None else torch.from_numpy(layers.alpha >= 128).to(image.device)
-            scores[view.name] = _score(image, photo, keep, solid, lpips)
-        if files and view in shown:
-            pair = (255 * torch.cat([image, photo], dim=1)).round().byte()
-            write_image(files[shown.index(view)], pair.cpu().numpy(), marked=True)
+    written = []
+    with ThreadPoolExecutor(PREVIEWS) as writers:  # a PNG takes longer than a GPU needs for all the views
+        for view, (camera, layers) in zip(
+            views, load_layers(views, max_size=max_size, background=color), strict=True
+        ):
+            if not held_out and refined and view.name in refined:
+                camera = replace(camera, camera_from_world=refined[view.name].camera_from_world)
+            with torch.no_grad():
+                image = draw(camera, background=color, antialiased=antialiased).color.clamp(0, 1)
+            photo = torch.from_numpy(layers.color).to(image.device) / 255
+            keep = None if layers.keep is None else torch.from_numpy(layers.keep).to(image.device)
+            if keep is None or keep.any():
+                solid = (
+                    None if layers.alpha is None else torch.from_numpy(layers.alpha >= 128).to(image.device)
+                )
+                scores[view.name] = _score(image, photo, keep, solid, lpips)
+            if files and view in shown:
+                pair = (255 * torch.cat([image, photo], dim=1)).round().byte()
+                written.append(
+                    writers.submit(write_image, files[shown.index(view)], pair.cpu().numpy(), marked=True)
+                )
+    for each in written:
+        each.result()
     if not scores:
         raise InputError(
             f"The masks of {capture.path} hide every pixel to be scored. Try --masks inverted or none."

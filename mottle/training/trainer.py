@@ -5,7 +5,7 @@ import warnings
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from threading import Thread
 from typing import Any
@@ -24,8 +24,9 @@ from mottle.scene.backgrounds import BACKGROUNDS
 from mottle.scene.gaussians import Gaussians, Origin
 from mottle.training.build import Method, effective_settings
 from mottle.training.config.combinations import ONE_CAMERA, RIG, refuse_clashes
-from mottle.training.config.limits import Budget, expected_seconds, plan_budget
+from mottle.training.config.limits import Budget, plan_budget
 from mottle.training.config.setup import Setup
+from mottle.training.config.timing import Forecast, step_cost
 from mottle.training.data import frame
 from mottle.training.data.evidence import textured_share
 from mottle.training.data.kinds import Kind, kind_of
@@ -36,7 +37,7 @@ from mottle.training.distributed.ranks import ALONE, Ranks
 from mottle.training.feature import Feature, Initial, check_features
 from mottle.training.init.points import PointSettings
 from mottle.training.lm import finishing
-from mottle.training.loop import optimize
+from mottle.training.loop import STEPS_PER_REPORT, optimize
 from mottle.training.optim import camera_optimization
 from mottle.training.problem import Problem
 from mottle.training.progress import Progress
@@ -219,10 +220,23 @@ class Trainer:
         return self._beginning.motion
 
     def expected_seconds(self) -> float:
+        """For the rest of the run. It is a guess until `run` has taken some steps, and then follows their pace."""
+        return self._forecast.seconds_left()
+
+    @property
+    def knows_its_pace(self) -> bool:
+        """Whether `expected_seconds` is as good as it will soon be."""
+        is_brief = (
+            self.lm_bounds[0] - self.state.step <= STEPS_PER_REPORT[self.device.type]
+        )  # too brief to measure
+        return is_brief or self._forecast.is_settled
+
+    @cached_property
+    def _forecast(self) -> Forecast:
         pixels = float(np.mean([camera.width * camera.height for camera in self.cameras]))
         steps = finishing.adam_equivalent(self.lm_bounds, len(self.cameras), self.state.step)
-        steps *= 2 if self.settings.has_hooks else 1
-        return expected_seconds(steps, self.resident or self.limits.max_gaussians, pixels, self.device)
+        cost = step_cost(pixels, self.device, self.settings.has_hooks)
+        return Forecast(cost, self.state.step, self.state.count, steps, self.state.capacity)
 
     @property
     def lm_bounds(self) -> list[int]:
@@ -251,10 +265,11 @@ class Trainer:
 
     def run(self) -> Iterator[Progress]:
         """Train. Time that the caller spends between yields is not counted in `train_seconds`."""
-        began, state = time.perf_counter(), self.state
+        began, state, forecast = time.perf_counter(), self.state, self._forecast
         for progress in self._optimize():
             self._train_seconds += time.perf_counter() - began
             self.notes += progress.notes
+            forecast.add(state.step, state.count, self._train_seconds)
             count = state.scene_count() if self.resident or self.ranks.size > 1 else None
             yield replace(
                 progress,

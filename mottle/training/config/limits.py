@@ -149,11 +149,3 @@ def plan_budget(
 
 def _pixels(cameras: Sequence[Camera], max_size: int) -> list[int]:
     return [each.width * each.height for each in (camera.limited_to(max_size) for camera in cameras)]
-
-
-def expected_seconds(steps: int, gaussians: int, pixels: float, device: torch.device) -> float:
-    """Good to about a factor of two: times of an H200 and of one server core, scaled by cores."""
-    if device.type == "cuda":
-        slowdown = 132 / torch.cuda.get_device_properties(device).multi_processor_count
-        return steps * (0.1e-3 + slowdown * (0.3e-9 * pixels + 0.55e-9 * gaussians))
-    return steps * (285e-9 * pixels + 220e-9 * gaussians) / torch.get_num_threads() ** 0.8

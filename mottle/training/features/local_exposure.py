@@ -8,9 +8,8 @@ views share is faded out, and the Gaussians' colours take it up. What differs fr
 from collections.abc import Sequence
 
 import numpy as np
+import scipy  # it loads a submodule on first use, which many runs are spared
 import torch
-from scipy.sparse import csr_array
-from scipy.spatial import KDTree
 
 from mottle.scene.camera import Camera
 from mottle.training.data.frame import positions_of
@@ -26,18 +25,20 @@ _NEIGHBOURS = 16
 _OVER_CHANCE = 2  # neighbours must share this much more variance than independent exposures would
 
 
-def neighbour_weights(cameras: Sequence[Camera], depths: np.ndarray) -> csr_array:
+def neighbour_weights(cameras: Sequence[Camera], depths: np.ndarray) -> "scipy.sparse.csr_array":
     """[V, V] for the mean over each view's neighbours. Those of a view with few add up to less than 1."""
     forwards = np.stack([camera.camera_from_world[2, :3].numpy() for camera in cameras])
     places = np.c_[forwards, positions_of(cameras).numpy() / np.median(depths)] / _NEARBY
-    distances, others = KDTree(places).query(places, range(2, min(_NEIGHBOURS + 1, len(places)) + 1))
+    distances, others = scipy.spatial.KDTree(places).query(
+        places, range(2, min(_NEIGHBOURS + 1, len(places)) + 1)
+    )
     weights = np.exp(-np.square(distances) / 2)
     weights /= weights.sum(axis=1, keepdims=True) + 0.5
     rows = np.arange(len(places)).repeat(others.shape[1])
-    return csr_array((weights.ravel(), (rows, others.ravel())), (len(places),) * 2)
+    return scipy.sparse.csr_array((weights.ravel(), (rows, others.ravel())), (len(places),) * 2)
 
 
-def faded(log_exposures: np.ndarray, weights: csr_array) -> np.ndarray:
+def faded(log_exposures: np.ndarray, weights: "scipy.sparse.csr_array") -> np.ndarray:
     """[V, 3] after one round."""
     shared = weights @ log_exposures
     by_chance = weights.power(2).sum(axis=1).mean() * np.square(log_exposures).mean()

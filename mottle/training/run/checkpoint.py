@@ -4,7 +4,6 @@ A checkpoint is an uncompressed NumPy archive, read without pickle. docs/referen
 """
 
 import json
-import os
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -20,7 +19,7 @@ import torch
 from torch import Tensor
 
 from mottle.errors import InputError
-from mottle.files import replacing
+from mottle.files import durable, replacing
 from mottle.training.distributed.ranks import ALONE, Ranks
 from mottle.training.optim import moments
 from mottle.training.optim.camera_optimization import CAMERA_ROW
@@ -74,14 +73,13 @@ def write_checkpoint(path: Path, checkpoint: Checkpoint, shards: tuple[str, int]
     }
     if shards:
         header["shards"] = shards
-    with replacing(path) as temporary, temporary.open("wb") as file:
+    # After a power cut, the new name must not point at unwritten data.
+    with replacing(path) as temporary, durable(temporary) as file:  # noqa: SIM117
         with zipfile.ZipFile(file, "w") as archive:
             archive.writestr("header.json", json.dumps(header))
             for name, shape, parts, decode in _arrays(state):
                 with archive.open(f"{quote(name, safe='')}.npy", "w", force_zip64=True) as member:
                     _write_array(member, shape, parts, decode)
-        file.flush()
-        os.fsync(file.fileno())  # after a power cut, the new name must not point at unwritten data
     folder = shard_path(path, "", 0).parent
     with suppress(OSError):  # there is usually none, and it goes only once it is empty
         for stale in folder.iterdir():

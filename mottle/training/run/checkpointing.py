@@ -17,7 +17,7 @@ from mottle.training.run.logs import read_losses, write_losses
 from mottle.training.run.saving import (
     refuse_foreign_files,
     write_scene,
-    write_scene_and_scores,
+    write_scores,
 )
 from mottle.training.trainer import Trainer
 
@@ -103,12 +103,19 @@ class Checkpointer:
 
     def save(self) -> Path:
         """Write a checkpoint and the scene as it stands. Returns the scene file."""
+        state = self._trainer.state
+        if self.owns_folder and state.ranks.size == 1 and not len(state.host_store):
+            # Both at once. Where the disk or the memory is short, one after the other may still succeed.
+            with suppress(MottleError, MemoryError, RuntimeError):
+                return write_scene(
+                    self._trainer, self._folder, keep_checkpoint=True, meanwhile=self.checkpoint
+                )
         self._checkpoint_or_scene()
         return write_scene(self._trainer, self._folder, keep_checkpoint=True)
 
     def finish(self) -> dict[str, Any]:
-        self._checkpoint_or_scene()
-        return write_scene_and_scores(self._trainer, self._folder, self._launched, keep_checkpoint=True)
+        self.save()
+        return write_scores(self._trainer, self._folder, self._launched)
 
     def _checkpoint_or_scene(self) -> None:
         try:

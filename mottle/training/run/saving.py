@@ -4,7 +4,8 @@ import json
 import os
 import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from itertools import count
@@ -82,9 +83,8 @@ def save_run(trainer: Training, folder: Path | str) -> Path:
 def finish_run(trainer: Training, folder: Path | str, launched: float) -> dict[str, Any]:
     """`Trainer.finish`. `total_seconds` counts from `launched`, a `time.perf_counter()`."""
     with _taken(user_path(folder)) as taken:
-        return write_scene_and_scores(
-            trainer, taken, launched, keep_checkpoint=trainer.wrote(taken / CHECKPOINT_FILE)
-        )
+        write_scene(trainer, taken, keep_checkpoint=trainer.wrote(taken / CHECKPOINT_FILE))
+        return write_scores(trainer, taken, launched)
 
 
 @contextmanager
@@ -137,17 +137,16 @@ def claimed(folder: Path) -> Iterator[None]:
         lock.release()
 
 
-def write_scene(trainer: Training, folder: Path, *, keep_checkpoint: bool) -> Path:
+def write_scene(
+    trainer: Training, folder: Path, *, keep_checkpoint: bool, meanwhile: Callable[[], None] | None = None
+) -> Path:
     """Write the scene and run.json in a claimed folder, and return the scene file.
 
     Both are whole on the disk before anything of an earlier save is touched. What describes the earlier scene goes
     first, so that it is never found beside the new one. That includes the checkpoint, unless it is this trainer's.
+    `meanwhile` runs while another thread writes the scene, and ends before that takes its name.
     """
-    scene, record = trainer.gaussians.to("cpu"), trainer.record()
-    scene = scene[scene.finite_rows() & (scene.opacities >= MIN_ALPHA)]
-    if len(scene):  # so that the file stands upright away from its run too
-        up = known_up(record.capture) or estimate_frame(scene, [*record.cameras.values()]).up
-        scene = replace(scene, up=unit_direction(up))
+    scene, record = trainer.gaussians, trainer.record()
     stale = [folder / METRICS_FILE, *(folder / PREVIEW_FOLDER / f"{index}.png" for index in range(PREVIEWS))]
     if not keep_checkpoint:
         shards = [path for path in (folder / SHARD_FOLDER).glob("*") if _SHARD.fullmatch(path.name)]
@@ -157,7 +156,13 @@ def write_scene(trainer: Training, folder: Path, *, keep_checkpoint: bool) -> Pa
         replacing(folder / RUN_FILE) as record_file,
         replacing(folder / SCENE_FILE) as scene_file,
     ):
-        write_ply(scene_file, scene)
+        if meanwhile:
+            with ThreadPoolExecutor(1) as helper:
+                written = helper.submit(_write_visible, scene_file, scene, record)
+                meanwhile()
+                written.result()
+        else:
+            _write_visible(scene_file, scene, record)
         write_json(record_file, record.to_json(folder))
         for path in stale:
             path.unlink(missing_ok=True)
@@ -172,19 +177,25 @@ def write_scene(trainer: Training, folder: Path, *, keep_checkpoint: bool) -> Pa
     return folder / SCENE_FILE
 
 
-def write_scene_and_scores(
-    trainer: Training, folder: Path, launched: float, *, keep_checkpoint: bool
-) -> dict[str, Any]:
-    """As `write_scene`; then score the saved file, and write the previews and the metrics, which it returns."""
+def _write_visible(path: Path, scene: Gaussians, record: Run) -> None:
+    scene = scene.to("cpu")
+    scene = scene[scene.finite_rows() & (scene.opacities >= MIN_ALPHA)]
+    if len(scene):  # so that the file stands upright away from its run too
+        up = known_up(record.capture) or estimate_frame(scene, [*record.cameras.values()]).up
+        scene = replace(scene, up=unit_direction(up))
+    write_ply(path, scene)
+
+
+def write_scores(trainer: Training, folder: Path, launched: float) -> dict[str, Any]:
+    """Score the scene that was just saved, and write the previews and the metrics, which it returns."""
     device, peak = trainer.device, {}
     if device.type == "cuda":
         peak["peak_gpu_bytes"] = torch.cuda.max_memory_allocated(device)
-    saved = write_scene(trainer, folder, keep_checkpoint=keep_checkpoint)
     total_seconds = time.perf_counter() - launched
     record, checkpoint = trainer.record(), trainer.checkpoint()
     with owning(folder):
         scores = evaluate(
-            read_ply(saved),
+            read_ply(folder / SCENE_FILE),
             trainer.capture,
             holdout=record.settings["holdout"],
             max_size=record.settings["max_size"],

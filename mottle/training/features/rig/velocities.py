@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+import scipy  # it loads a submodule on first use, which many runs are spared
 import torch
-from scipy.spatial import KDTree
 from torch import Tensor
 
 _NEIGHBOURS = 12
@@ -31,16 +31,18 @@ def velocities(cloud: TimedPoints, others: Sequence[TimedPoints]) -> Tensor:
     points, others = cloud.points.numpy(), [other for other in others if len(other.points)]
     if len(points) <= _NEIGHBOURS or not others:
         return torch.zeros_like(cloud.points)
-    gaps, _ = KDTree(points).query(points, [2])
+    gaps, _ = scipy.spatial.KDTree(points).query(points, [2])
     spacing = max(float(np.median(gaps)), 1e-12)
 
     def placed(positions: np.ndarray, colors: Tensor) -> np.ndarray:
         return np.c_[positions / spacing, _COLOR_WEIGHT * colors.numpy()]
 
-    _, neighbours = KDTree(placed(points, cloud.colors)).query(placed(points, cloud.colors), _NEIGHBOURS)
+    _, neighbours = scipy.spatial.KDTree(placed(points, cloud.colors)).query(
+        placed(points, cloud.colors), _NEIGHBOURS
+    )
     estimates = []
     for other in others:
-        tree, shifts = KDTree(placed(other.points.numpy(), other.colors)), np.zeros_like(points)
+        tree, shifts = scipy.spatial.KDTree(placed(other.points.numpy(), other.colors)), np.zeros_like(points)
         for _ in range(_ROUNDS):
             distances, nearest = tree.query(placed(points + shifts, cloud.colors))
             offsets = (other.points.numpy()[nearest] - points) * (distances < _FARTHEST)[:, None]

@@ -4,8 +4,8 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+import scipy  # it loads a submodule on first use, which many runs are spared
 import torch
-from scipy import ndimage
 from torch import Tensor
 from torch.nn.functional import avg_pool2d, max_pool2d
 
@@ -70,8 +70,10 @@ def find_sky(camera: Camera, photo: Pixels, up: Tensor, points: np.ndarray) -> S
     overcast = (colors.amin(dim=-1) > _LEAST_WHITE) & (red - blue < _MOST_WARMTH)
     clear = (blue > _LEAST_BLUE) & (blue - red > _LEAST_BLUENESS) & (blue >= green - _MOST_WARMTH)
     candidates = (plain & kept & (overcast | clear) & (heights > -_HORIZON)).numpy()
-    edge = ~ndimage.binary_erosion(kept.numpy(), iterations=3)
-    sky = torch.from_numpy(_open_pieces(candidates, edge, _points_in_cells(camera, points, size, edge.shape)))
+    sky = torch.zeros_like(kept)
+    if candidates.sum() > _LEAST_AREA * candidates.size:
+        in_cells = _points_in_cells(camera, points, size, candidates.shape)
+        sky = torch.from_numpy(_open_pieces(candidates, kept.numpy(), in_cells))
     labels = SKY * sky.to(torch.int8) + GROUND * (kept & (heights < -2 * _HORIZON)).to(torch.int8)
     return SkyMask(labels, colors, rays)
 
@@ -82,14 +84,17 @@ def _range(planes: Tensor, size: int, stride: int, padding: int) -> Tensor:
     return (largest + negated).amax(dim=0)
 
 
-def _open_pieces(candidates: np.ndarray, edge: np.ndarray, points: np.ndarray) -> np.ndarray:
-    """The connected pieces that reach the photo's `edge`, are large, and hold next to none of the `points`."""
-    pieces, count = ndimage.label(candidates)
+def _open_pieces(candidates: np.ndarray, kept: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """The connected pieces that reach the edge of what is `kept`, are large, and hold next to none of the `points`."""
+    edge = ~scipy.ndimage.binary_erosion(kept, iterations=3)
+    pieces, count = scipy.ndimage.label(candidates)
 
     def sums(values: np.ndarray) -> np.ndarray:
         return np.bincount(pieces.ravel(), values.ravel(), count + 1)
 
-    inside = ndimage.binary_erosion(candidates, iterations=2, border_value=1)  # points crowd along a roofline
+    inside = scipy.ndimage.binary_erosion(
+        candidates, iterations=2, border_value=1
+    )  # points crowd along a roofline
     areas = sums(candidates)
     chosen = (areas > _LEAST_AREA * pieces.size) & (sums(edge) > 0)
     chosen &= sums(points * inside) <= _MOST_POINTS * points.mean() * areas
