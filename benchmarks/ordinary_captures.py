@@ -45,6 +45,11 @@ COLUMNS = ("psnr", "fitted_psnr", "ssim", "lpips", "coverage", "veiled", "gaussi
 _FORMATS = (".2f", ".2f", ".3f", ".3f", ".3f", ".3f", ",", ".1f")
 
 
+def read_split(data: Path, name: str, split: Split) -> mottle.Capture:
+    whole = mottle.read_capture(data / name)
+    return scoring.usual_split(whole) if split == "usual" else scoring.off_path_split(whole, CAPTURES[name])
+
+
 def train(capture: mottle.Capture, settings: mottle.TrainSettings, folder: Path) -> None:
     trainer = mottle.Trainer(capture, settings)
     for _ in trainer.run():
@@ -115,13 +120,8 @@ def main(
     lpips: bool = True,
 ) -> None:
     for name in only:
-        whole = mottle.read_capture(data / name)
         for split in splits:
-            capture = (
-                scoring.usual_split(whole)
-                if split == "usual"
-                else scoring.off_path_split(whole, CAPTURES[name])
-            )
+            capture = read_split(data, name, split)
             folder = out / label / f"{name}-{split}"
             if training_too:
                 train(capture, training, folder)
