@@ -32,6 +32,7 @@ from mottle.training.distributed import launching
 from mottle.training.distributed.group import Group
 from mottle.training.distributed.ranks import ALONE
 from mottle.training.distributed.trainer import ShardedTrainer
+from mottle.training.features.automatic import notes_on_disagreement
 from mottle.training.progress import Progress
 from mottle.training.run import saving
 from mottle.training.run.checkpointing import Checkpointer, check_folder
@@ -208,6 +209,8 @@ def _train(trainer: Trainer, out: Path, options: RunOptions, resumed: bool, stac
         metrics = saver.finish()
     if log:
         log.add_scores(metrics)
+    for note in notes_on_disagreement(trainer.method.features, trainer.state):
+        print(note)
     print(training_report.finished(metrics, out, moves=trainer.motion != "none"), flush=True)
     if viewer and not stop.signal:
         viewer.show(open_edits(out, device=drawing)[0], run=trainer.record())

@@ -135,10 +135,7 @@ def from_capture(
             f"The scene moves, and {capture.path} has no times. Give the capture that was trained on, "
             "or compress without photos."
         )
-    cameras = [
-        replace(view.camera, camera_from_world=refined.get(view.name, view.camera).camera_from_world)
-        for view in views
-    ]
+    cameras = [view.camera.corrected(refined.get(view.name, view.camera)) for view in views]
     color, device = BACKGROUNDS[background], scene.gaussians.device
     working_size = (
         _working_size(scene.gaussians, [each.limited_to(max_size) for each in cameras], settings) or max_size

@@ -41,8 +41,8 @@ def evaluate(
 ) -> dict[str, Any]:
     """Mean PSNR and SSIM over the held-out views, or over all views if none is held out.
 
-    Masked pixels do not count, and no exposure is applied. `refined` gives better poses for training views;
-    held-out views are always drawn as the capture has them.
+    Masked pixels do not count, and no exposure is applied. `refined` gives better poses and focal lengths;
+    held-out views are always drawn from where the capture has them.
     `masked_psnr` also leaves out what is mostly transparent in the photo. `fitted_psnr` is the PSNR after one
     least-squares gain for each channel of each view, so it forgives a photo's exposure and white balance.
     `lpips` adds that score. `per_view` has the scores of each view, by name.
@@ -76,8 +76,9 @@ def evaluate(
         for view, (camera, layers) in zip(
             views, load_layers(views, max_size=max_size, background=color), strict=True
         ):
-            if not held_out and refined and view.name in refined:
-                camera = replace(camera, camera_from_world=refined[view.name].camera_from_world)
+            if refined and view.name in refined:
+                better = camera.corrected(refined[view.name])
+                camera = replace(better, camera_from_world=camera.camera_from_world) if held_out else better
             with torch.no_grad():
                 image = draw(camera, background=color, antialiased=antialiased).color.clamp(0, 1)
             photo = torch.from_numpy(layers.color).to(image.device) / 255

@@ -124,6 +124,11 @@ class Camera:
         scale = max_size / max(self.width, self.height)
         return self.resized(max(1, round(self.width * scale)), max(1, round(self.height * scale)))
 
+    def corrected(self, refined: "Camera") -> "Camera":
+        """With the pose and the focal length of `refined`, which is the same view on any pixel grid."""
+        fitted = refined.resized(self.width, self.height)
+        return replace(self, camera_from_world=fitted.camera_from_world, fx=fitted.fx, fy=fitted.fy)
+
     def relative_to(self, origin: Sequence[float]) -> "Camera":
         """The same camera, for positions measured from `origin`."""
         if not any(origin):

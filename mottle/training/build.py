@@ -17,20 +17,22 @@ from mottle.training.config.presets import STRATEGIES
 from mottle.training.config.setup import Setup
 from mottle.training.data import frame
 from mottle.training.densify.control import Densifier, densification_steps
+from mottle.training.densify.guided import Guided
 from mottle.training.densify.strategy import SceneInfo, Strategy
 from mottle.training.feature import Callback, Feature, Initial, Initialize, check_features, parameters_of
-from mottle.training.features.automatic import dropout_share, is_ordinary, sky_for
+from mottle.training.features.automatic import dropout_share, features_for_disagreement, is_ordinary, sky_for
 from mottle.training.features.decoder.feature import decoder_feature
 from mottle.training.features.deformation.feature import Deformation
 from mottle.training.features.depths import DepthMaps
 from mottle.training.features.dropout import dropout_feature
+from mottle.training.features.focal_length import focal_length_feature
 from mottle.training.features.hidden import hidden_feature
 from mottle.training.features.local_exposure import LOCAL_EXPOSURE
 from mottle.training.features.rig.feature import Rig
 from mottle.training.features.sky.feature import had_sky
+from mottle.training.features.smoothing import SMOOTHING_FILTER
 from mottle.training.features.sparse_views.feature import most_sh_degree, sparse_views_feature
 from mottle.training.features.surface.feature import surface_feature
-from mottle.training.features.transients import transients_feature
 from mottle.training.optim.schedule import Hyperparameters
 from mottle.training.optim.state import ParameterGroup, TrainingState
 from mottle.training.paging import rounds, sweeps, time_windows
@@ -81,13 +83,15 @@ class Method:
             self.sky.feature if self.sky else None,
             dropout_feature(self.dropout) if self.dropout else None,
             hidden_feature(densifications[-1]) if prunes_hidden else None,
+            SMOOTHING_FILTER if settings.antialiased and not setup.capture.clip else None,
             surface_feature(settings.loss_weights, surfels=settings.surfels) if settings.surface else None,
             self.depths.feature if self.depths else None,
             sparse_views_feature(setup) if settings.views is not None else None,
             Deformation(setup, densifications).feature if kind.one_camera else None,
             self._rig.feature if self._rig else None,
             decoder_feature(setup) if settings.appearance != "harmonics" else None,
-            transients_feature(setup) if settings.ignore_transients else None,
+            focal_length_feature(setup) if settings.refine_focal == "on" else None,
+            *features_for_disagreement(setup),
         ]
         self.features = [*(each for each in built_in if each), *features]
         check_features(self.features)
@@ -97,6 +101,12 @@ class Method:
         if self._rig and setup.settings.density == "guided":
             return self._rig.strategy()
         strategy = strategy if setup.capture.clip else strategy.paced(setup.limits.steps, setup.long_schedule)
+        if (
+            isinstance(strategy, Guided)
+            and is_ordinary(setup)
+            and setup.settings.learning_rates.opacities != 0
+        ):
+            strategy = strategy.with_opacity_decay(setup.limits.steps, len(setup.cameras))
         return rounds.paced(strategy, setup) if setup.resident else strategy
 
     @property
@@ -110,7 +120,10 @@ class Method:
         for feature in self.features:
             if feature.initialize:
                 initialize = partial(_wrapped, feature.initialize, initialize)
-        return initialize(scene)
+        initial = initialize(scene)
+        if self.setup.settings.antialiased:
+            return initial._replace(gaussians=replace(initial.gaussians, antialiased=True))
+        return initial
 
     def first_state(self, initial: Initial, camera_parameters: Tensor) -> TrainingState:
         setup, gaussians = self.setup, initial.gaussians.plain()

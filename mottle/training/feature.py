@@ -92,6 +92,8 @@ class Feature:
     depth: bool = False  # render depth, normals and distortion too
     view_data: Callable[[int], Tensor] | None = None  # given a view's number; it becomes `step.data[name]`
     recordable: bool = True  # False runs the Python of all hooks in every step, which is slower
+    # Asked between steps. While it is False the hooks above cost nothing, and the parameters need not exist yet.
+    active: Callable[[TrainingState], bool] | None = None
 
     # Around the steps.
     initialize: Callable[[Gaussians | None, Initialize], Initial] | None = None  # may call the usual one
@@ -123,3 +125,7 @@ def check_features(features: Sequence[Feature]) -> None:
 
 def parameters_of(features: Sequence[Feature]) -> dict[str, Parameter]:
     return {name: parameter for feature in features for name, parameter in feature.parameters.items()}
+
+
+def active_features(features: Sequence[Feature], state: TrainingState) -> list[Feature]:
+    return [feature for feature in features if feature.active is None or feature.active(state)]

@@ -84,12 +84,18 @@ class TrainSettings:
     """Learn each photo's exposure and white balance. Auto is on if the photos clearly differ."""
     refine_poses: Switch = "auto"
     """Learn a correction to each camera's pose. Auto is on for up to 100 photos without transparency."""
+    refine_focal: Switch = "auto"
+    """Learn a correction to each lens's focal length. Auto is off."""
     sky: Automatic = "auto"
     """Learn the sky apart, and save it as a far shell of Gaussians. Auto does so if the photos show one."""
     dropout: Automatic = "auto"
     """Leave out some Gaussians in each step, against overfitting. Auto does so if few photos see each point."""
-    ignore_transients: bool = False
-    """Discount passers-by and other things that only some photos show. It needs the capture's points."""
+    ignore_transients: Switch = "auto"
+    """Discount passers-by and other things that only some photos show. Auto does so if it finds many."""
+    appearance_grid: Switch = "auto"
+    """Learn a bilateral grid for each photo and vignetting for each lens. Auto does so if photos disagree."""
+    antialiased: bool = False
+    """Train with the filters of Mip-Splatting, for viewing from much nearer or farther than the photos."""
     blocks: int = 1
     """Keep only 2/N of a static scene on the device, and page the rest. A scene that does not fit is paged anyway."""
     photo_memory: float | None = None
@@ -169,6 +175,9 @@ class TrainSettings:
             ("masks", Masks),
             ("exposure", Switch),
             ("refine_poses", Switch),
+            ("refine_focal", Switch),
+            ("ignore_transients", Switch),
+            ("appearance_grid", Switch),
             ("sky", Automatic),
             ("dropout", Automatic),
         ):
@@ -188,6 +197,12 @@ class TrainSettings:
             raise InputError(f"--steps {self.steps} is too large; use at most {MOST_STEPS:,}.")
         if not 0 < self.lm_pixels <= 1:
             raise InputError(f"--lm-pixels {self.lm_pixels} is not a share; give one above 0 and up to 1.")
+        for name in ("refine_focal", "appearance_grid") if self.optimizer == "lm" else ():
+            if getattr(self, name) == "on":
+                raise InputError(
+                    f"{_flag(name)} on changes the picture in a way that the Jacobian of --optimizer lm lacks. "
+                    "Leave out one of them."
+                )
         if self.surfels and not self.surface:
             raise InputError("--surfels is a way to train a surface. Add --surface, or leave it out.")
         for name in ("depth_kind", "depth_weight") if self.depths is None else ():

@@ -12,12 +12,12 @@ from mottle.gpu.launcher import Launcher
 from mottle.rasterizer import backends
 from mottle.training.distributed.ranks import ALONE
 from mottle.training.distributed.strips import Strips
-from mottle.training.feature import Feature
+from mottle.training.feature import Feature, active_features
 from mottle.training.optim.state import TrainingState
 from mottle.training.pipeline.exchange import BuffersMovedError, Exchange
 from mottle.training.pipeline.hooks import Hooks
 from mottle.training.pipeline.inputs import StepInputs, Variant
-from mottle.training.pipeline.optimizer import Optimizer
+from mottle.training.pipeline.optimizer import Optimizer, declare_parameters
 from mottle.training.pipeline.recorder import Recorder
 from mottle.training.pipeline.stages import Outputs, Stages
 from mottle.training.problem import DivergedError, Problem
@@ -39,8 +39,17 @@ class Step:
         seed: int = 0,
         launcher: Launcher | None = None,
     ) -> None:
-        """The state must have the features' parameters; see `declare_parameters`."""
-        self._state, self._problem, self._batch, device = state, problem, batch, state.parameters.device
+        self._state, self._problem, self._batch, self._seed = state, problem, batch, seed
+        self._all_features, device = features, state.parameters.device
+        self._launcher = launcher or backends.launcher_on(device)
+        recordable = device.type == "cuda" and all(each.recordable for each in features)
+        self.recorder = Recorder(device, enabled=recordable, watching=False)
+        self._assemble(active_features(features, state))
+
+    def _assemble(self, features: list[Feature]) -> None:
+        """The stages draw what the active `features` ask for, and no more."""
+        state, problem, self._active = self._state, self._problem, features
+        declare_parameters(state, features, {})
         self._features = [each for each in features if any(getattr(each, hook) for hook in _HOOKS)]
         self._preparations = [each.prepare for each in features if each.prepare]
         layers = any(each.after or each.loss for each in features)
@@ -49,20 +58,19 @@ class Step:
             layers and any(each.channels for each in features),
             layers and any(each.depth for each in features),
         )
-        self.stages = stages = _stages_for(state, problem, outputs, launcher or backends.launcher_on(device))
+        self.stages = stages = _stages_for(state, problem, outputs, self._launcher)
         alone = state.ranks is ALONE
         self.exchange = (
             Exchange(stages, problem) if alone else Strips(stages, problem, state.ranks, whole=outputs.layers)
         )
         for prepare in self._preparations:
             prepare(state)
-        self._optimizer = Optimizer(state, stages, self._features, batch)
+        self._optimizer = Optimizer(state, stages, self._features, self._batch)
         learning_rates = self._optimizer.learning_rates(problem.schedule["view"])
         self._inputs = StepInputs(
-            state, problem, self._features, learning_rates, pictures=outputs.layers, seed=seed
+            state, problem, self._features, learning_rates, pictures=outputs.layers, seed=self._seed
         )
-        recordable = device.type == "cuda" and all(each.recordable for each in features)
-        self.recorder = Recorder(device, enabled=recordable, watching=bool(self._features))
+        self.recorder.watching = bool(self._features)
         self._loss_sums: dict[str, Tensor] = {}
         self._follows_count = (
             False  # whether a hook has read the Gaussians, and so depends on how many there are
@@ -108,6 +116,11 @@ class Step:
         """
         if until > len(self._problem.schedule):
             raise ValueError(f"The schedule has {len(self._problem.schedule)} steps, not {until}.")
+        if (features := active_features(self._all_features, self._state)) != self._active:
+            pair_capacity = self.stages.pair_capacity
+            self.release()
+            self._assemble(features)
+            self.stages.pair_capacity = pair_capacity
         steps, photometric = range(self._state.step, until), 0.0
         try:
             # Autograd stays on this thread, so that a recording and `HostWaits` see all that it does.

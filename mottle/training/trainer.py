@@ -35,6 +35,8 @@ from mottle.training.data.photo_store import PhotoStore
 from mottle.training.densify.strategy import Strategy
 from mottle.training.distributed.ranks import ALONE, Ranks
 from mottle.training.feature import Feature, Initial, check_features
+from mottle.training.features.automatic import notes_on_disagreement
+from mottle.training.features.focal_length import with_refined_lenses
 from mottle.training.init.points import PointSettings
 from mottle.training.lm import finishing
 from mottle.training.loop import STEPS_PER_REPORT, optimize
@@ -296,6 +298,7 @@ class Trainer:
                 self.method.step(state, problem),
             )
             yield from optimize(state, problem, step, callbacks, until=bounds[0], batch=settings.batch)
+            self.notes += notes_on_disagreement(self.method.features, state)
             del step  # its buffers make room for the next pass
         if settings.optimizer == "lm":
             if self.method.sky:
@@ -306,7 +309,7 @@ class Trainer:
     def _lm_settings(self) -> TrainSettings:
         """Levenberg-Marquardt minimises the photometric loss alone, so it leaves what other losses have shaped."""
         settings = self.settings
-        shaped = settings.surface or settings.depths or settings.views or settings.ignore_transients
+        shaped = settings.surface or settings.depths or settings.views or settings.ignore_transients == "on"
         shaped = shaped or any(each.loss or each.regularizer for each in self._own_features)
         return replace(settings, lm_only="colors") if shaped and settings.optimizer == "lm" else settings
 
@@ -333,7 +336,9 @@ class Trainer:
         """What the run folder remembers."""
         cameras = {view.name: view.camera.limited_to(self.limits.max_size) for view in self.capture.views}
         trained = {view.name: cameras[view.name] for view in self.views}
-        refined, gains = camera_optimization.learned(self.state.camera_parameters, trained)
+        relensed = with_refined_lenses(self.state, trained, cameras)
+        zoomed = {name: relensed.get(name, camera) for name, camera in trained.items()}
+        refined, gains = camera_optimization.learned(self.state.camera_parameters, zoomed)
         settings = asdict(self.settings) | self.limits._asdict()
         held_out = [view.name for view in self.held_out]
         return Run(
@@ -341,7 +346,7 @@ class Trainer:
             settings,
             cameras,
             held_out,
-            refined,
+            relensed | refined,
             gains,
             features=[each.name for each in self._own_features],
             strategy=None if self._own_strategy is None else repr(self._own_strategy),

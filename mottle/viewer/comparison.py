@@ -22,7 +22,7 @@ MARGIN_GREY = 24
 def as_trained(name: str, camera: Camera, style: Style, run: Run | None) -> tuple[Camera, Style]:
     """The camera and the style of the view `name`, with the pose and the exposure that `run` learned for it."""
     if run is not None and name in run.refined_cameras:
-        camera = replace(camera, camera_from_world=run.refined_cameras[name].camera_from_world)
+        camera = camera.corrected(run.refined_cameras[name])
     if run is not None and name in run.gains:
         red, green, blue = run.gains[name]
         style = replace(style, gain=(red, green, blue))

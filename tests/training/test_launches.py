@@ -23,7 +23,8 @@ RUNS = {
     "depths": ({"depths": "depths", "depth_kind": "inverse", "dropout": "off"}, "static", 125),
     "neural": ({"appearance": "neural"}, "static", 106),
     "views": ({"views": 6}, "static", 22),
-    "sky": ({"ignore_transients": True, "max_gaussians": 4_000}, "outdoors", 128),
+    "sky": ({"ignore_transients": "on", "max_gaussians": 4_000}, "outdoors", 128),
+    "lenses": ({"appearance_grid": "on", "refine_focal": "on", "dropout": "off"}, "static", 200),
     "rig": ({}, "rig", 13),
     "one camera": ({}, "one camera", 226),
 }

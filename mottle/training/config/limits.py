@@ -39,7 +39,8 @@ _FEWEST_STEPS = 1_000  # or the preset's own, if that is less
 _GAUSSIANS_PER_PIXEL = 2  # of one photo; more have no detail left to fit
 _FEW_VIEWS_GAUSSIANS_PER_PIXEL = 0.6  # with more, a few photos are overfitted
 # The count that the textured pixels of all photos support: this times their square root, or one for so many of them.
-_GAUSSIANS_PER_ROOT, _MOST_EVIDENCE = 150, 100
+# A GPU's runs are long enough for opacity decay, which lets them bear more.
+_GAUSSIANS_PER_ROOT, _MOST_EVIDENCE = {"cuda": 330, "cpu": 150}, 100
 _LARGE_SITE_PIXELS = 200_000_000  # of all photos; beyond it, a GPU's budget grows in proportion
 _FEWEST_GAUSSIANS = 1_000
 _MOST_IN_VIEW = 0.25  # of the resident Gaussians, in a typical view of a site that is paged by default
@@ -72,7 +73,9 @@ def preset_limits(
         gaussians = max(gaussians, effort.max_gaussians * sum(pixels) / _LARGE_SITE_PIXELS)
     if textured is not None and cameras[0].time is None and not settings.views:
         evidence = textured * sum(_pixels(cameras, max_size))
-        gaussians = min(gaussians, max(_GAUSSIANS_PER_ROOT * evidence**0.5, evidence / _MOST_EVIDENCE))
+        gaussians = min(
+            gaussians, max(_GAUSSIANS_PER_ROOT[device_type] * evidence**0.5, evidence / _MOST_EVIDENCE)
+        )
     return Limits(int(round(steps, -2)), max(round(gaussians), _FEWEST_GAUSSIANS), max_size)
 
 

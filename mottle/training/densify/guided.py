@@ -14,6 +14,9 @@ from mottle.training.optim.schedule import MIDDLE_STEPS, SHORT_STEPS
 from mottle.training.optim.state import TrainingState
 
 _MOST_DISTANCES = 500_000  # from a Gaussian to a camera, in one event
+# Steps for each photo, and how far the log of an opacity would decay in a whole run. With fewer, nothing could recover.
+_VISITS, _DECAYS = (10, 35, 100, 300), (0.0, 8.0, 15.0, 22.0)
+_LEAST_FACTOR = 0.6  # on the opacities, in one event
 _LONG_SCHEDULE = {  # the children are those of Improved-GS (Deng et al. 2025)
     "child_offset": 1.35,
     "child_length": 0.55,
@@ -37,6 +40,10 @@ class Guided(Strategy):
     # A Gaussian that reaches a camera may hide beside the training views, and then veil a new one entirely.
     least_clearance: float = 5.0  # its standard deviations
 
+    # Each event lowers all opacities, as in Improved-GS. The photos push a surface back up, while a veil or a floater
+    # that only a few of them lean on fades and is pruned. This is the fall of the logarithm, for each step.
+    opacity_decay: float = 0.0
+
     # Two children along the parent's longest axis cover about what the parent did. All are times the parent's.
     child_offset: float = 0.9  # standard deviations
     child_length: float = 0.52
@@ -58,12 +65,19 @@ class Guided(Strategy):
         }
         return replace(self, schedule=schedule, **changes)
 
+    def with_opacity_decay(self, steps: int, views: int) -> "Guided":
+        """For a scene that shows its surroundings. The more often each photo is visited, the more it is overfitted."""
+        return replace(self, opacity_decay=float(np.interp(steps / views, _VISITS, _DECAYS)) / max(steps, 1))
+
     def change(self, state: TrainingState, event: Densification) -> Change:
         kept = living(state.gaussians)
         kept[self._too_light(state)] = False
         kept[self._too_close(state, kept, event.scene.viewpoints)] = False
         parents = self._choose_parents(state, kept, event)
         kept[parents] = False
+        if self.opacity_decay:
+            factor = max(math.exp(-self.opacity_decay * event.steps), _LEAST_FACTOR)
+            state.gaussians.opacity_logits.copy_((factor * state.gaussians.opacities).logit(eps=1e-6))
         return Change(kept, self.split(state.gaussians[parents]))
 
     def _too_light(self, state: TrainingState) -> Tensor:

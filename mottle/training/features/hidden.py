@@ -17,6 +17,7 @@ from mottle.training.problem import Problem
 _LEAST_SHOWN = 0.25  # its blend weight in all photos together, over its area in one
 _LEAST_AREA = 1e-4  # of a photo; a smaller one is no blot
 _PASSES = 2  # over the photos; so many steps are sure to hold each of them
+_SUMMED_SINCE = "weights_summed_since"  # in the state's records
 _LATEST = 0.96  # share of the run; the rest heals the gaps
 
 
@@ -37,13 +38,20 @@ def hidden_feature(last_densification: int) -> Feature:
         viewpoints = positions_of(cameras).to(state.parameters.means)
         smallest = min(cameras, key=lambda camera: camera.fx)
 
+        def begin() -> None:
+            state.records[_SUMMED_SINCE] = last_densification
+
         def prune() -> None:
+            if state.records.get(_SUMMED_SINCE) != last_densification:  # it was resumed with another length
+                return
             shown = state.statistic("weight") * len(cameras) / (when - last_densification)
             area = areas(state.gaussians, viewpoints, smallest.fx)
             hidden = (shown < _LEAST_SHOWN * area) & (area > _LEAST_AREA * smallest.width * smallest.height)
             if not hidden.all():
                 state.keep(torch.nonzero(~hidden)[:, 0])
 
-        return [Callback([when], prune, optional=True)] if when <= _LATEST * steps else []
+        if when > _LATEST * steps:
+            return []
+        return [Callback([last_densification], begin), Callback([when], prune, optional=True)]
 
     return Feature("hidden Gaussians", callbacks=callbacks)

@@ -15,12 +15,18 @@ from torch.nn.functional import avg_pool2d, interpolate, max_pool2d
 from mottle.errors import InputError
 from mottle.scene.camera import Camera
 from mottle.training.config.setup import Setup
-from mottle.training.feature import Feature
+from mottle.training.feature import Callback, Feature
 from mottle.training.init.points import FEWEST_POINTS
 from mottle.training.init.stereo import pixels_of
+from mottle.training.optim.state import TrainingState
 from mottle.training.pipeline.context import StepContext
+from mottle.training.problem import Problem
 
-_NAME = "transients"
+FOUND = (
+    "transient_share"  # in the state's records: the share of the photos' area that the probe found in blobs
+)
+_NAME, _PROBE = "transients", "transient probe"
+_LEAST_SHARE, _PROBED_STEPS = 0.03, (16, 64)
 _CELLS = 160  # along a photo's longest side; pictures are compared at this size, where detail does not count
 # An outlier has more than the first, plus so many times the photo's usual error.
 _LEAST_ERROR, _USUAL_ERRORS = 0.03, 3.0
@@ -29,16 +35,19 @@ _AROUND, _FAIR_SHARE = 9, 0.5  # cells across a window that has so much of the m
 _MOST_POINTS = 50_000
 _WEIGHT = 0.03
 # At first all of the scene is in error, so it begins after so many steps a photo, within these shares of the run.
-_FIRST_VISITS, _STARTS, _RAMP = 3, (0.03, 0.5), 0.07
+_FIRST_VISITS, _STARTS, _RAMP = 3, (0.1, 0.3), 0.03
 
 
-def blobs(color: Tensor, photo: Tensor) -> Tensor:
-    """[h, w] 1 in the cells where two [h, w, 3] pictures broadly differ, and elsewhere 0."""
+def blobs(color: Tensor, photo: Tensor, judged: Tensor) -> Tensor:
+    """[h, w] 1 in those of the `judged` cells [h, w] where two [h, w, 3] pictures broadly differ, and elsewhere 0.
+
+    The usual error is that of those cells, since a plain sky has next to none.
+    """
     errors = (color - photo).abs().mean(dim=-1)
-    usual = (errors + 1e-3).log().mean().exp()
-    outliers = (errors > _LEAST_ERROR + _USUAL_ERRORS * usual).float()[None]
-    broad = avg_pool2d(outliers, _BLOB, 1, _BLOB // 2, count_include_pad=False) > 0.5
-    return max_pool2d(broad.float(), _MARGIN, 1, _MARGIN // 2)[0]
+    usual = (((errors + 1e-3).log() * judged).sum() / judged.sum()).exp()
+    outliers = errors.sub(usual, alpha=_USUAL_ERRORS).gt_(_LEAST_ERROR)[None]
+    broad = avg_pool2d(outliers, _BLOB, 1, _BLOB // 2, count_include_pad=False).gt_(0.5)
+    return max_pool2d(broad, _MARGIN, 1, _MARGIN // 2)[0] * judged
 
 
 def well_known(camera: Camera, points: Tensor) -> Tensor:
@@ -54,35 +63,102 @@ def well_known(camera: Camera, points: Tensor) -> Tensor:
     return (around > _FAIR_SHARE * counts.mean()).float()
 
 
-def transients_feature(setup: Setup) -> Feature:
-    if len(setup.capture.points) < FEWEST_POINTS or setup.photos.transparent:
-        raise InputError(
-            f"--ignore-transients needs opaque photos and the capture's points, and {setup.capture.path} lacks one of "
-            "them; --views sets the points aside. Mask what passes by, or solve the poses with `mottle poses`."
+class Transients:
+    """The `probe` measures the blobs in one pass over the photos, so that a capture without any pays for no more."""
+
+    def __init__(self, setup: Setup) -> None:
+        if not can_judge(setup):
+            raise InputError(
+                f"--ignore-transients on needs opaque photos and the capture's points, and {setup.capture.path} lacks "
+                "one of them; --views sets the points aside. Mask what passes by, or solve the poses with "
+                "`mottle poses`."
+            )
+        sample = setup.capture.points[:: len(setup.capture.points) // _MOST_POINTS + 1] - np.array(
+            setup.origin
         )
-    sample = setup.capture.points[:: len(setup.capture.points) // _MOST_POINTS + 1] - np.array(setup.origin)
-    points = torch.from_numpy(sample).float().to(setup.device)
-    known = [well_known(camera, points).bool() for camera in setup.cameras]
-    start = np.clip(_FIRST_VISITS * len(known) / max(setup.limits.steps, 1), *_STARTS)
-    return Feature(
-        _NAME,
-        schedules={_NAME: lambda done: _WEIGHT ** np.clip((done - start) / _RAMP, 0, 1)},
-        view_data=known.__getitem__,
-        after=_weigh,
-    )
+        self._points = torch.from_numpy(sample).float().to(setup.device)
+        self._cameras, self._known = setup.cameras, dict[int, Tensor]()
+        steps, views = max(setup.limits.steps, 1), len(setup.cameras)
+        first = round(steps * np.clip(_FIRST_VISITS * views / steps, *_STARTS))
+        self._probed = range(first, first + int(np.clip(views, *_PROBED_STEPS)))
+        self._start = self._probed.stop / steps
+        self._shares = torch.zeros(0)
+
+    @property
+    def probe(self) -> Feature:
+        def probing(state: TrainingState) -> bool:
+            return state.step in self._probed and FOUND not in state.records
+
+        return Feature(
+            _PROBE,
+            view_data=self._known_in,
+            after=self._measure,
+            prepare=self._make_room,
+            active=probing,
+            callbacks=self._decision,
+        )
+
+    @property
+    def feature(self) -> Feature:
+        return Feature(
+            _NAME,
+            schedules={_NAME: lambda done: _WEIGHT ** np.clip((done - self._start) / _RAMP, 0, 1)},
+            view_data=self._known_in,
+            after=_weigh,
+        )
+
+    def _known_in(self, view: int) -> Tensor:
+        if view not in self._known:
+            self._known[view] = well_known(self._cameras[view], self._points).bool()
+        return self._known[view]
+
+    def _make_room(self, state: TrainingState) -> None:
+        """A share for each probed step, so that a step which is taken again counts once."""
+        if len(state.buffers.get(_PROBE, ())) != len(self._probed):
+            state.buffers[_PROBE] = self._points.new_zeros(len(self._probed))
+        self._shares = state.buffers[_PROBE]
+
+    @torch.no_grad()
+    def _measure(self, step: StepContext) -> None:
+        share = _blobs_in(step, step.data[_PROBE]).mean()
+        self._shares.index_copy_(0, step.number.long() % len(self._shares), share[None])
+
+    def _decision(self, state: TrainingState, problem: Problem) -> list[Callback]:
+        def decide() -> None:
+            if (shares := state.buffers.pop(_PROBE, None)) is not None:
+                state.records[FOUND] = float(shares.mean())
+
+        return [Callback([self._probed.start], lambda: None), Callback([self._probed.stop], decide)]
+
+
+def can_judge(setup: Setup) -> bool:
+    return len(setup.capture.points) >= FEWEST_POINTS and not setup.photos.transparent
+
+
+def are_found(state: TrainingState) -> bool:
+    """Whether the probe has run, and has seen enough of them."""
+    return state.records.get(FOUND, 0) > _LEAST_SHARE
 
 
 def _cell_size(width: int, height: int) -> int:
     return math.ceil(max(width, height) / _CELLS)
 
 
-@torch.no_grad()
-def _weigh(step: StepContext) -> None:
-    height, width = step.alpha.shape
-    size = _cell_size(width, height)
+def _blobs_in(step: StepContext, judged: Tensor) -> Tensor:
+    size = _cell_size(step.camera.width, step.camera.height)
     color, photo = (
         avg_pool2d(each.permute(2, 0, 1)[None], size, ceil_mode=True)[0].permute(1, 2, 0)
         for each in (step.color, step.pixels.color / 255)
     )
-    weights = step.value(_NAME) ** (blobs((color * step.exposure).clamp_max(1), photo) * step.data[_NAME])
-    step.weight = interpolate(weights[None, None], scale_factor=size)[0, 0, :height, :width]
+    if (keep := step.pixels.keep) is not None:
+        judged = judged & (max_pool2d((keep == 0)[None].float(), size, ceil_mode=True)[0] == 0)
+    return blobs((color * step.exposure).clamp_max(1), photo, judged)
+
+
+@torch.no_grad()
+def _weigh(step: StepContext) -> None:
+    height, width = step.alpha.shape
+    weights = step.value(_NAME) ** _blobs_in(step, step.data[_NAME])
+    step.weight = interpolate(weights[None, None], scale_factor=_cell_size(width, height))[
+        0, 0, :height, :width
+    ]

@@ -110,6 +110,11 @@ class StepContext:
         return self._stages.view_index
 
     @property
+    def number(self) -> Tensor:
+        """[1] how many steps are complete."""
+        return self._stages.step_index
+
+    @property
     def progress(self) -> Tensor:
         """[] the share of the run that is done."""
         return self._values[""]

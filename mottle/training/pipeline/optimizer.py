@@ -8,7 +8,7 @@ from torch import Tensor
 
 from mottle.errors import InputError
 from mottle.rasterizer.autograd import dense
-from mottle.training.feature import Feature, Parameter, Schedule, parameters_of
+from mottle.training.feature import Feature, Parameter, Schedule, active_features, parameters_of
 from mottle.training.optim.adam import adam
 from mottle.training.optim.moments import GLOBAL, PER_GAUSSIAN, PER_VIEW
 from mottle.training.optim.state import ParameterGroup, TrainingState
@@ -126,8 +126,8 @@ class Optimizer:
 def declare_parameters(
     state: TrainingState, features: Sequence[Feature], values: Mapping[str, Tensor]
 ) -> None:
-    """Give the state the features' parameters, unless it has them. `values` are as in `Initial`."""
-    device, parameters = state.parameters.device, parameters_of(features)
+    """Give the state the active features' parameters, unless it has them. `values` are as in `Initial`."""
+    device, parameters = state.parameters.device, parameters_of(active_features(features, state))
     state.buffers |= {
         name: value.to(device, copy=True) for name, value in values.items() if name not in parameters
     }

@@ -17,7 +17,7 @@ class Recorder:
 
     def __init__(self, device: torch.device, *, enabled: bool, watching: bool) -> None:
         """If `watching`, a second eager run is checked for operations that a graph cannot hold."""
-        self._device, self.enabled, self._watching = device, enabled, watching
+        self._device, self.enabled, self.watching = device, enabled, watching
         self._replays: dict[Hashable, Callable[[], None]] = {}
         self._eager_runs = Counter[Hashable]()
         self._pool: graph.Pool | None = None
@@ -30,7 +30,7 @@ class Recorder:
             not self.enabled or torch.autograd._profiler_enabled()
         ):  # a replay would hide the profiler's ranges
             function()
-        elif (runs := self._eager_runs[variant]) <= self._watching:
+        elif (runs := self._eager_runs[variant]) <= self.watching:
             self._watch(function) if runs else function()
             self._eager_runs[variant] += 1
         else:
@@ -58,7 +58,7 @@ class Recorder:
         try:
             self._replays[variant] = graph.record(function, self._device, self._pool, generators)
         except RuntimeError as error:
-            if is_out_of_memory(error) or not self._watching:
+            if is_out_of_memory(error) or not self.watching:
                 raise
             self._give_up(str(error).splitlines()[0].rstrip("."))
 

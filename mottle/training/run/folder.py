@@ -32,7 +32,7 @@ class Run:
     settings: dict[str, Any]  # the fields of TrainSettings, with the defaults that were chosen filled in
     cameras: dict[str, Camera]  # every view by name, at the size used in training
     held_out: list[str]
-    # Of training views, if poses were refined.
+    # Of training views, if poses were refined; and of all views whose focal length was.
     refined_cameras: dict[str, Camera] = field(default_factory=dict)
     # Red, green and blue, if exposure was learned.
     gains: dict[str, list[float]] = field(default_factory=dict)

@@ -30,6 +30,9 @@ _FIXED_SETTINGS = (
     "dynamic",
     "motion",
     "sky",
+    "antialiased",
+    "refine_focal",
+    "appearance_grid",
 )
 # Well above the rounding of a camera file written as text, and well below what shifts a photo by a pixel.
 _POSE_TOLERANCE = 1e-4  # in radians, and as a share of the cameras' spread

@@ -15,6 +15,12 @@ from mottle.training.init.points import PointSettings, gaussians_at
 from mottle.training.pipeline.context import StepCamera
 
 WIDTH, HEIGHT, VIEWS = 96, 64, 12
+FIXED = {  # settings under which a scene stays as it starts
+    "learning_rates": dict.fromkeys(["means", "scales", "rotations", "opacities", "base_color"], 0),
+    "max_gaussians": 30 * 30 + 24 * 12,
+    "sh_degree": 0,
+    "dropout": "off",
+}
 
 
 @cache

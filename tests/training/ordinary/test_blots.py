@@ -1,12 +1,10 @@
 """What only one photo asks for, or none."""
 
 import math
-from dataclasses import replace
 
-import pytest
 import torch
 
-from mottle import InputError, concatenate, psnr, render
+from mottle import concatenate, psnr, render
 from tests.training.ordinary.outdoors import (
     camera_at,
     photograph,
@@ -30,23 +28,9 @@ def test_a_large_gaussian_under_the_ground_is_pruned_and_the_scene_stays(tmp_pat
     assert psnr(render(result, camera).color, photograph(camera, torch.zeros_like)) > 30
 
 
-def test_a_passer_by_leaves_no_ghost_when_transients_are_ignored(tmp_path):
-    def with_passer_by(index, photo):
-        photo[24:50, 42:54] += torch.tensor([-0.4, 0.5, 0.7]) * (index == 3)
-        return photo
-
-    capture, camera = write_outdoors(tmp_path, spoil=with_passer_by), camera_at(3 / 12)
-    ghosts = [
-        (
-            render(trained(capture, steps=400, ignore_transients=flag).gaussians, camera).color
-            - photograph(camera)
-        )[26:48, 44:52, 2].mean()
-        for flag in (False, True)
-    ]
-    assert ghosts[0] > 0.04 and abs(ghosts[1]) < ghosts[0] / 3
-
-
-def test_transients_are_not_judged_without_points(tmp_path):
-    capture = write_outdoors(tmp_path)
-    with pytest.raises(InputError, match="the capture's points"):
-        trainer_for(replace(capture, points=capture.points[:0]), ignore_transients=True)
+def test_a_run_that_is_resumed_with_fewer_steps_does_not_prune_by_weights_that_it_has_not_summed(tmp_path):
+    capture, file = write_outdoors(tmp_path, torch.zeros_like), tmp_path / "checkpoint.npz"
+    trainer = trainer_for(capture, steps=400)
+    next(each for each in trainer.run() if each.step == 150)  # a densification has just cleared the weights
+    trainer.write_checkpoint(file)
+    assert len(trained(capture, file, steps=205).gaussians) == len(trainer.gaussians)

@@ -1,0 +1,115 @@
+"""Photos that no one scene can match: passers-by, flare and vignetting."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+
+from mottle import InputError, psnr, render
+from mottle.training.features.appearance_grid import GRID, VIGNETTING, corrected
+from mottle.training.features.transients import FOUND, are_found
+from mottle.training.loop import optimize
+from tests.training.ordinary.outdoors import (
+    FIXED,
+    HEIGHT,
+    WIDTH,
+    camera_at,
+    photograph,
+    trained,
+    trainer_for,
+    truth,
+    write_outdoors,
+)
+
+DARK = torch.zeros_like
+
+
+def with_crowd(index, photo):
+    left = 8 + 13 * (index // 2)
+    photo[22:56, left : left + 18] += torch.tensor([-0.4, 0.5, 0.7]) * (index % 2)
+    return photo
+
+
+@pytest.fixture(scope="module")
+def crowded(tmp_path_factory):
+    return write_outdoors(tmp_path_factory.mktemp("crowded"), DARK, with_crowd)
+
+
+def ghost(trainer):
+    camera = camera_at(5 / 12)
+    return (render(trainer.gaussians, camera).color - photograph(camera, DARK))[30:50, 36:50, 2].mean()
+
+
+def test_passers_by_are_found_and_leave_no_ghost(crowded):
+    usual, ignoring = (trained(crowded, steps=500, ignore_transients=flag) for flag in ("off", "auto"))
+    assert are_found(ignoring.state) and "--ignore-transients off" in ignoring.notes[-1]
+    assert ghost(usual) > 0.04 and abs(ghost(ignoring)) < ghost(usual) / 3
+    assert GRID not in ignoring.parameters  # the exposures are even
+
+
+def test_a_clean_capture_is_probed_and_then_takes_plain_steps(tmp_path):
+    trainer = trainer_for(write_outdoors(tmp_path, DARK), steps=500, dropout="off")
+    state, problem = trainer.state, trainer.problem()
+    step, seen = trainer.method.step(state, problem), []
+    callbacks = trainer.method.callbacks(state, problem, trainer._beginning)
+    for progress in optimize(state, problem, step, callbacks, until=100):
+        seen.append((progress.step, step.stages._outputs.layers))
+    assert all(layers == (50 < number <= 66) for number, layers in seen) and (60, True) in seen
+    assert FOUND in state.records and not are_found(state)
+
+
+def test_a_run_that_stops_during_the_probe_resumes_to_the_same_scene(crowded, tmp_path):
+    whole, file = trainer_for(crowded, steps=500, exposure="on"), tmp_path / "checkpoint.npz"
+    for progress in whole.run():
+        if progress.step == 60:
+            whole.write_checkpoint(file)
+        if progress.step >= 100:
+            break
+    resumed = trainer_for(crowded, file, steps=500, exposure="on")
+    next(each for each in resumed.run() if each.step >= 100)
+    assert whole.parameters[GRID].any() and torch.equal(resumed.parameters[GRID], whole.parameters[GRID])
+    assert torch.equal(resumed.gaussians.means, whole.gaussians.means)
+
+
+def test_transients_are_not_judged_without_points(crowded):
+    bare = replace(crowded, points=crowded.points[:0])
+    with pytest.raises(InputError, match="the capture's points"):
+        trainer_for(bare, ignore_transients="on")
+    assert not any("transient" in each.name for each in trainer_for(bare, steps=500).method.features)
+
+
+def test_the_grid_maps_black_and_white_and_begins_as_the_identity():
+    color, grid = torch.rand(7, 10, 3), torch.zeros(2, 3, 4, 4)
+    torch.testing.assert_close(corrected(color, grid, torch.zeros(2)), color)
+    grid[0, :, 0, 0], grid[1, :, 3, 3] = 0.2, -0.5
+    result = corrected(color, grid, torch.zeros(2))
+    torch.testing.assert_close(result[0, 0], 0.2 + 0.8 * color[0, 0])
+    torch.testing.assert_close(result[-1, -1], color[-1, -1] * torch.tensor(-0.5).exp())
+    torch.testing.assert_close(result[2:5], color[2:5])
+
+
+def test_vignetting_is_recovered(tmp_path):
+    def darkened(index, photo):
+        return corrected(photo, torch.zeros(2, 3, 4, 4), torch.tensor([-0.4, 0]))
+
+    capture = write_outdoors(tmp_path, DARK, darkened)
+    trainer = trained(capture, truth(), steps=400, appearance_grid="on", exposure="off", **FIXED)
+    ((a, b),) = trainer.parameters[VIGNETTING]
+    assert a / 2 + b / 4 == pytest.approx(-0.2, abs=0.03)  # most of the way to a corner
+
+
+def test_flare_in_one_photo_stays_out_of_the_scene(tmp_path):
+    def flared(index, photo):
+        return photo.lerp(
+            torch.ones(3), (index == 3) * torch.linspace(0.3, 0, WIDTH).expand(HEIGHT, -1)[..., None]
+        )
+
+    capture, camera = write_outdoors(tmp_path, DARK, flared), camera_at(3 / 12)
+    without, with_grid = (
+        psnr(
+            render(trained(capture, steps=400, appearance_grid=flag).gaussians, camera).color,
+            photograph(camera, DARK),
+        )
+        for flag in ("off", "on")
+    )
+    assert with_grid > without + 3
