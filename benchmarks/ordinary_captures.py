@@ -3,18 +3,21 @@
     python benchmarks/ordinary_captures.py DATA OUT [--label NAME] [--only room fern] [any flag of `mottle train`]
 
 DATA holds the captures, with poses. Each scene is saved as OUT/LABEL/CAPTURE-SPLIT/scene.ply and scored from that file.
-The table and the sheets show every label in OUT side by side. To compare another program, put its scenes there and pass
+The table and the sheets show every label in OUT side by side. gsplat's scores, from ordinary_gsplat.py
+on an H200, are stored in ordinary_gsplat.json. To compare another program, put its scenes there and pass
 --no-train; to compare another version of Mottle, first run this under that version with --no-score.
 
 Off the path, only pixels whose surface two training cameras saw are scored. The scene of the usual split under the
 label --reference says which those are, and how far away. `coverage` is the share of them that a scene draws at least
 half opaque, and `veiled` the share that it draws at under half their depth.
+
+`--splits cut-outs` is the usual split with pieces of reichstag's photos pasted over 15% of every second training photo.
 """
 
 import json
 from functools import cache
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 import numpy as np
 import ordinary_scores as scoring
@@ -25,7 +28,7 @@ from PIL import Image
 
 import mottle
 
-Split = Literal["usual", "off-path"]
+Split = Literal["usual", "off-path", "cut-outs"]
 
 # With what the split off the path holds out. Defaults are tuned on the first five, and confirmed on the rest.
 CAPTURES = {
@@ -41,21 +44,29 @@ CAPTURES = {
     "lego": "highest",
 }
 ON_WHITE = {"lego"}  # as its published scores are
-COLUMNS = ("psnr", "fitted_psnr", "ssim", "lpips", "coverage", "veiled", "gaussians", "seconds")
-_FORMATS = (".2f", ".2f", ".3f", ".3f", ".3f", ".3f", ",", ".1f")
+COLUMNS = ("psnr", "fitted_psnr", "ssim", "lpips", "coverage", "veiled", "gaussians", "seconds", "expected")
+_FORMATS = (".2f", ".2f", ".3f", ".3f", ".3f", ".3f", ",", ".1f", ".1f")
 
 
 def read_split(data: Path, name: str, split: Split) -> mottle.Capture:
     whole = mottle.read_capture(data / name)
-    return scoring.usual_split(whole) if split == "usual" else scoring.off_path_split(whole, CAPTURES[name])
+    return (
+        scoring.off_path_split(whole, CAPTURES[name]) if split == "off-path" else scoring.usual_split(whole)
+    )
 
 
 def train(capture: mottle.Capture, settings: mottle.TrainSettings, folder: Path) -> None:
     trainer = mottle.Trainer(capture, settings)
+    expected = trainer.expected_seconds()
     for _ in trainer.run():
         pass
     trainer.save(folder)
-    facts = {"seconds": trainer.checkpoint().train_seconds, "max_size": trainer.limits.max_size}
+    facts = {
+        "seconds": trainer.checkpoint().train_seconds,
+        "expected": expected,
+        "max_size": trainer.limits.max_size,
+    }
+    facts["notes"] = trainer.notes
     (folder / "training.json").write_text(json.dumps(facts))
 
 
@@ -86,15 +97,18 @@ def score(capture: mottle.Capture, folder: Path, reference_folder: Path, split: 
 
 def report(out: Path) -> None:
     print(f"{'':34}" + "".join(f"{column:>12}" for column in COLUMNS))
-    for run in (f"{name}-{split}" for split in ("usual", "off-path") for name in CAPTURES):
+    stored = _read(Path(__file__).with_name("ordinary_gsplat.json"))
+    for run in (f"{name}-{split}" for split in get_args(Split) for name in CAPTURES):
         folders = [file.parent for file in sorted(out.glob(f"*/{run}/renders.jpg"))]
-        for folder in folders:
-            row = _read(folder / "training.json") | _read(folder / "scores.json")
+        rows = {
+            each.parent.name: _read(each / "training.json") | _read(each / "scores.json") for each in folders
+        }
+        for label, row in (({"gsplat": stored[run]} if rows and run in stored else {}) | rows).items():
             cells = (
                 format(row[name], how) if name in row else ""
                 for name, how in zip(COLUMNS, _FORMATS, strict=True)
             )
-            print(f"{run:22}{folder.parent.name:12}" + "".join(f"{cell:>12}" for cell in cells))
+            print(f"{run:22}{label:12}" + "".join(f"{cell:>12}" for cell in cells))
         if folders:
             columns = [folders[0] / "photos.jpg", *(folder / "renders.jpg" for folder in folders)]
             Image.fromarray(np.concatenate([*map(Image.open, columns)], axis=1)).save(
@@ -123,6 +137,10 @@ def main(
         for split in splits:
             capture = read_split(data, name, split)
             folder = out / label / f"{name}-{split}"
+            if split == "cut-outs":
+                capture = scoring.with_cut_outs(
+                    capture, mottle.read_capture(data / "reichstag"), folder / "photos"
+                )
             if training_too:
                 train(capture, training, folder)
             if scoring_too:

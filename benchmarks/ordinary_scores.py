@@ -3,11 +3,13 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
 import torch
+from PIL import Image, ImageDraw
 from torch import Tensor
 from torch.nn.functional import interpolate
 
@@ -42,6 +44,27 @@ def off_path_split(capture: Capture, rule: str) -> Capture:
         order = torch.arange(len(views))
     chosen = order.argsort()[-math.ceil(OFF_PATH_SHARE * len(views)) :]
     return replace(capture, views=views, test_names=frozenset(views[index].name for index in chosen))
+
+
+def with_cut_outs(capture: Capture, source: Capture, folder: Path) -> Capture:
+    """Every second training photo gets three upright ellipses, of 5% each, from the photos of `source`."""
+    random, pasted = np.random.default_rng(0), {}
+    sources = [Image.open(view.path).convert("RGB") for view in source.views[:5]]
+    folder.mkdir(parents=True, exist_ok=True)
+    for index, view in enumerate(capture.split()[0][::2]):
+        photo = Image.open(view.path).convert("RGB")
+        width, height = int(0.127 * photo.width), photo.height // 2
+        mask = Image.new("1", (width, height))
+        ImageDraw.Draw(mask).ellipse((0, 0, width, height), fill=1)
+        for third in range(3):
+            other = sources[random.integers(len(sources))]
+            x, y = random.integers((other.width - 120, other.height - 300))
+            left, top = random.integers((photo.width // 3 - width, photo.height - height))
+            piece = other.crop((x, y, x + 120, y + 300)).resize(mask.size)
+            photo.paste(piece, (third * photo.width // 3 + left, top), mask)
+        pasted[view.name] = replace(view, path=folder / f"{index}.bmp")
+        photo.save(pasted[view.name].path)
+    return replace(capture, views=[pasted.get(view.name, view) for view in capture.views])
 
 
 class Target(NamedTuple):
