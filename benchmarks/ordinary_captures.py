@@ -44,7 +44,7 @@ CAPTURES = {
     "lego": "highest",
 }
 ON_WHITE = {"lego"}  # as its published scores are
-COLUMNS = ("psnr", "fitted_psnr", "ssim", "lpips", "coverage", "veiled", "gaussians", "seconds", "expected")
+COLUMNS = ("psnr", "fitted_psnr", "ssim", "lpips", "coverage", "veiled", "gaussians", "seconds", "announced")
 _FORMATS = (".2f", ".2f", ".3f", ".3f", ".3f", ".3f", ",", ".1f", ".1f")
 
 
@@ -57,13 +57,13 @@ def read_split(data: Path, name: str, split: Split) -> mottle.Capture:
 
 def train(capture: mottle.Capture, settings: mottle.TrainSettings, folder: Path) -> None:
     trainer = mottle.Trainer(capture, settings)
-    expected = trainer.expected_seconds()
+    facts: dict = {}
     for _ in trainer.run():
-        pass
+        if "announced" not in facts and getattr(trainer, "knows_its_pace", False):  # older versions lack it
+            facts["announced"] = trainer.checkpoint().train_seconds + trainer.expected_seconds()
     trainer.save(folder)
-    facts = {
+    facts |= {
         "seconds": trainer.checkpoint().train_seconds,
-        "expected": expected,
         "max_size": trainer.limits.max_size,
     }
     facts["notes"] = trainer.notes

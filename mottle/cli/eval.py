@@ -24,6 +24,7 @@ def command(
     background: Background | None = None,
     masks: Masks | None = None,
     lpips: Literal["auto", "vgg", "alex", "off"] = "auto",
+    lpips_scaling: Literal["standard", "3dgs"] = "standard",
     device: str = "auto",
     json: bool = False,
 ) -> None:
@@ -37,6 +38,7 @@ def command(
         background: The colour behind the scene. It also goes behind photos with transparency.
         masks: How to read the capture's masks. Auto ignores what is black in them, and inverted what is white.
         lpips: Also score by LPIPS, with this network. Its weights are downloaded once; auto is vgg if they are there.
+        lpips_scaling: Give LPIPS images from -1 to 1, or from 0 to 1 as the 3DGS paper does.
         device: auto, cpu, cuda or cuda:N.
         json: Print one JSON object, which also has the scores of each view.
     """
@@ -82,7 +84,7 @@ def command(
         antialiased=opened.antialiased,
         refined=run.refined_cameras if run else None,
         device=chosen,
-        lpips=None if lacking or lpips == "off" else Lpips(network, chosen),
+        lpips=None if lacking or lpips == "off" else Lpips(network, chosen, lpips_scaling),
     )
     views = "held-out" if scores["scored_on"] == "holdout" else "training"
     if run and views == "held-out" and (seen := _trained_on(run, capture, scores["per_view"].keys())):
@@ -92,13 +94,14 @@ def command(
         scores["scored_on"] = "train"
         views = "training" if len(seen) == scores["views"] else "training and held-out"
     if json:
-        print(dumps(scores | ({"lpips_network": network} if "lpips" in scores else {})))
+        method = {"lpips_network": network, "lpips_scaling": lpips_scaling}
+        print(dumps(scores | (method if "lpips" in scores else {})))
         return
     parts = [f"{scores['psnr']:.2f} dB", f"SSIM {scores['ssim']:.3f}"]
     if scores.get("masked_psnr", scores["psnr"]) != scores["psnr"]:
         parts[0] += f" ({scores['masked_psnr']:.2f} dB on the subject alone)"
     if "lpips" in scores:
-        parts.append(f"LPIPS {scores['lpips']:.3f} ({network})")
+        parts.append(f"LPIPS {scores['lpips']:.3f} ({network}, {lpips_scaling} scaling)")
     print(f"{', '.join(parts)} on {scores['views']} {views} views; {scores['gaussians']:,} Gaussians.")
 
 

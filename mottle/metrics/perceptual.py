@@ -76,7 +76,9 @@ def _model(lpips: Any, network: str) -> torch.nn.Module:
 class Lpips:
     """Takes torchvision's file if it is there. Otherwise it downloads, and for VGG asks Hugging Face first."""
 
-    def __init__(self, network: str, device: torch.device) -> None:
+    def __init__(self, network: str, device: torch.device, scaling: str = "standard") -> None:
+        """The `scaling` "3dgs" leaves images from 0 to 1, as that paper's code does, which gives lower scores."""
+        self._black = 0 if scaling == "3dgs" else -1
         try:
             import lpips
         except (ImportError, RuntimeError) as error:  # the latter from a torchvision built for another torch
@@ -100,4 +102,5 @@ class Lpips:
                 f"LPIPS needs {_SMALLEST_SIDE} pixels a side, and a photo is {image.shape[1]}x{image.shape[0]}. "
                 "Raise --max-size, or pass --lpips off."
             )
-        return float(self._model(*(2 * each.permute(2, 0, 1)[None] - 1 for each in (image, photo))))
+        scaled = (self._black + (1 - self._black) * each for each in (image, photo))
+        return float(self._model(*(each.permute(2, 0, 1)[None] for each in scaled)))

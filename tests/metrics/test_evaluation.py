@@ -89,6 +89,7 @@ def test_lpips_is_reported_where_it_can_be_had_and_refused_only_if_asked_for(
     perceptual.weights_path("vgg").parent.mkdir(parents=True)
     perceptual.weights_path("vgg").touch()
     scores = json.loads(scored("--json").out)
-    assert (scores["lpips"], scores["lpips_network"]) == (-1, "vgg")
+    assert (scores["lpips"], scores["lpips_network"], scores["lpips_scaling"]) == (-1, "vgg", "standard")
+    assert "LPIPS 0.000 (vgg, 3dgs scaling)" in scored("--lpips-scaling", "3dgs").out
     assert "Raise --max-size" in refusal("--max-size", "20", "--lpips", "vgg")
     assert "lpips" not in json.loads(scored("--json", "--max-size", "20").out)
