@@ -1,13 +1,16 @@
-"""Compares `mottle ortho` with the true picture and heights of the town that aerial_site.py generates.
+"""How true the maps of `mottle ortho` are. The saved GeoTIFFs are read by tifffile and Pillow, and not by GDAL.
 
-    python benchmarks/orthophoto.py RUN --side 48 [--out FOLDER]
+    python benchmarks/orthophoto.py town RUN --side 48 [--out FOLDER]
+    python benchmarks/orthophoto.py gps CAPTURE PHOTO.tif HEIGHTS.tif
 
-RUN is trained on a site of that side. Scores are taken from the saved GeoTIFFs, as tifffile reads them, over the
-ground between the outermost cameras.
+`town` compares a run of aerial_site.py's site with its true picture and heights, between the outermost cameras.
 
 shift    The displacement that best explains the difference between the two pictures, in each patch of 64 pixels.
-heights  The error of every pixel, and of those more than two pixels from a step, where the truth is no single number.
+heights  The error in ground samples of every pixel, and of those more than two pixels from a step.
 walls    The share of the pixels just outside a building that are both raised and unlike the ground that is there.
+
+`gps` finds where each photo was taken from the map alone, by pycolmap's SIFT and absolute pose, and compares that
+with the photo's EXIF.
 """
 
 import json
@@ -17,21 +20,26 @@ from itertools import product
 from pathlib import Path
 
 import numpy as np
+import pyproj
 import tifffile
 import tyro
 from aerial_site import LAMPS, PLOT, REACH, town
 from PIL import Image
 from scipy import ndimage
 
-from mottle import Camera
+from mottle import Camera, read_capture, read_photos
 from mottle.cli.ortho import command as ortho
 from mottle.datasets.demo.exposing import expose
 from mottle.datasets.demo.lighting import Lighting
 from mottle.datasets.demo.tracing import Tracer
+from mottle.datasets.finding import gps_in
 
 _FAR = 1e4  # a pinhole from here leans a roof by under a hundredth of a pixel
 _TILE, _PATCH = 256, 64
 _STEP = 4  # ground samples between neighbouring pixels, from which on there is a wall
+_FEWEST_MATCHES = 30
+
+Grid = tuple[float, float, float]  # the west and north edges, and the side of a pixel
 
 
 def truth(
@@ -79,7 +87,17 @@ def shifts(ours: np.ndarray, true: np.ndarray) -> np.ndarray:
     return np.array(found)
 
 
-def measure(
+def read_map(photo: Path, heights: Path) -> tuple[np.ndarray, np.ndarray, Grid, int | None]:
+    """Both files' pixels, their grid, and the EPSG code of their system."""
+    with tifffile.TiffFile(photo) as file:
+        tags, code = file.pages[0].tags, (file.geotiff_metadata or {}).get("ProjectedCSTypeGeoKey")
+        west, north = tags["ModelTiepointTag"].value[3:5]
+        grid = west, north, tags["ModelPixelScaleTag"].value[0]
+    Image.MAX_IMAGE_PIXELS = None
+    return np.array(Image.open(photo)), np.array(Image.open(heights)), grid, code and int(code)
+
+
+def against_the_town(
     run: Path, /, side: int, width: int = 320, gsd: float | None = None, out: Path | None = None
 ) -> None:
     """
@@ -93,18 +111,14 @@ def measure(
     with tempfile.TemporaryDirectory() as folder:
         files = Path(folder, "photo.tif"), Path(folder, "heights.tif")
         ortho(run, out=files[0], dsm=files[1], gsd=gsd, up=(0, 0, 1))
-        with tifffile.TiffFile(files[0]) as file:
-            tags = file.pages[0].tags
-            pixel, (west, north) = tags["ModelPixelScaleTag"].value[0], tags["ModelTiepointTag"].value[3:5]
-        Image.MAX_IMAGE_PIXELS = None
-        photo, heights = (np.array(Image.open(each)) for each in files)
-    compare(photo, heights, (west, north, pixel), side, width, out and out / f"{run.name}.png")
+        photo, heights, grid, _ = read_map(*files)
+    compare(photo, heights, grid, side, width, out and out / f"{run.name}.png")
 
 
 def compare(
     photo: np.ndarray,
     heights: np.ndarray,
-    grid: tuple[float, float, float],
+    grid: Grid,
     side: int,
     width: int,
     out: Path | None,
@@ -146,5 +160,47 @@ def compare(
         Image.fromarray(sheet).save(out)
 
 
+def against_gps(capture: Path, photo: Path, heights: Path, /, size: int = 800, every: int = 1) -> None:
+    """
+    Args:
+        capture: Gives the photos and their lens; its poses are not used.
+        photo: The orthophoto.
+        heights: The height map.
+        size: The longer side at which the photos are matched.
+        every: Take every so many photos.
+    """
+    import pycolmap  # after Pillow, whose zlib it would otherwise replace
+
+    color, surface, (west, north, pixel), code = read_map(photo, heights)
+    to_map = pyproj.Transformer.from_crs(4326, code, always_xy=True)
+    extractor = pycolmap.FeatureExtractor.create(device=pycolmap.Device.cpu)
+
+    def features(pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        keypoints, descriptors = extractor.extract_from_uint8_array(
+            np.array(Image.fromarray(pixels).convert("L"))
+        )
+        return np.array([(each.x, each.y) for each in keypoints]), np.asarray(descriptors.data, np.float32)
+
+    places, known = features(color)
+    points = np.c_[places * (pixel, -pixel), surface[places[:, 1].astype(int), places[:, 0].astype(int)]]
+    views, offsets = read_capture(capture).views[::every], []
+    for view, (camera, picture) in zip(views, read_photos(views, max_size=size), strict=True):
+        pixels, looks = features((255 * picture).byte().numpy())
+        nearest = (looks @ known.T).argmax(axis=1)
+        lens = [camera.fx, camera.fy, camera.cx, camera.cy]
+        model = pycolmap.Camera(model="PINHOLE", width=camera.width, height=camera.height, params=lens)
+        options = pycolmap.AbsolutePoseEstimationOptions()
+        options.ransac.mergedict({"max_error": 3, "random_seed": 0, "min_inlier_ratio": 0.02})
+        found = pycolmap.estimate_and_refine_absolute_pose(pixels, points[nearest], model, options)
+        if found and found["num_inliers"] >= _FEWEST_MATCHES and (fix := gps_in(view.path)) is not None:
+            position = found["cam_from_world"].inverse().translation + np.array([west, north, 0])
+            offsets.append(position - (*to_map.transform(*fix[:2]), fix[2]))
+    print(f"EPSG:{code}: {len(offsets)} of {len(views)} photos found on the map. Metres from their GPS:")
+    print("  median east, north, up:", np.median(offsets, axis=0).round(2))
+    print(
+        f"  median distance across the ground: {np.median(np.linalg.norm(np.array(offsets)[:, :2], axis=1)):.2f}"
+    )
+
+
 if __name__ == "__main__":
-    tyro.cli(measure)
+    tyro.extras.subcommand_cli_from_dict({"town": against_the_town, "gps": against_gps})

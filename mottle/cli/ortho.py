@@ -43,7 +43,7 @@ def command(
         device: auto, cpu, cuda or cuda:N.
     """
     from mottle.cli.devices import choose_device
-    from mottle.export.georeferencing import georeference_of
+    from mottle.export.georeferencing import found_again, georeference_of
     from mottle.export.maps.drawing import MapDrawer
     from mottle.export.maps.geotiff import import_rasterio, write_geotiffs
     from mottle.export.maps.planning import check_request, plan_map
@@ -73,7 +73,11 @@ def command(
     cameras = opened.cameras_in_file_frame(cameras) if cameras else []
     try:
         place = georeference_of(opened, run, capture)
-        plan = plan_map(opened.gaussians.at(time or 0.0), cameras, place, gsd=gsd, crs=crs, up=up)
+        if place is None and capture is None and run is not None:
+            place = found_again(opened, run)
+        plan = plan_map(
+            opened.gaussians.at(time or 0.0), cameras, place, gsd=gsd, crs=crs, up=up, device=chosen
+        )
         drawer = MapDrawer(plan, chosen)
         share = write_geotiffs(plan, tracked(drawer, len(drawer), "Drawing the map"), out, dsm)
     except WriteError:

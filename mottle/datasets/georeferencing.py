@@ -35,7 +35,8 @@ def with_georeference(capture: Capture) -> Capture:
     if found is None and is_solved(capture.path):  # the solver has tried the GPS already
         found = solved_georeference(capture.path)
     elif found is None:
-        found = capture.georeference or _from_positions(list(photos.values()))
+        with suppress(ValueError, InputError), np.errstate(all="ignore"):  # absurd GPS is no GPS
+            found = capture.georeference or _from_positions(list(photos.values()))
     return replace(capture, georeference=found)
 
 

@@ -38,13 +38,24 @@ def georeference_of(scene: SceneFile, run: Run | None, capture: Capture | None =
 def _of_run(run: Run) -> Georeference | None:
     """What it recorded, unless its capture has since been given other ground control points."""
     recorded = run.georeference or solved_georeference(run.capture)
-    with suppress(InputError, OSError):  # a run outlives its capture
+    with suppress(OSError):
         file = control_file(run.capture)
         if file and digest_of(file) != (recorded and recorded.control_digest):
-            capture = read_capture(run.capture)
-            if not changed_cameras(run, capture):
-                return capture.georeference or recorded
+            return _of_capture(run) or recorded
     return recorded
+
+
+def found_again(scene: SceneFile, run: Run) -> Georeference | None:
+    """From the run's capture as it is now, if that still has the run's cameras. Early runs recorded none."""
+    found = _of_capture(run)
+    return found and found.moved(scene.file_from_capture)
+
+
+def _of_capture(run: Run) -> Georeference | None:
+    with suppress(InputError, OSError):  # a run outlives its capture
+        capture = read_capture(run.capture)
+        return None if changed_cameras(run, capture) else capture.georeference
+    return None
 
 
 def described(georeference: Georeference, position: Tensor | np.ndarray) -> dict[str, Any]:

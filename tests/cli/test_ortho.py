@@ -44,7 +44,7 @@ def sheet(middle, sides, color, step=0.1):
 
 
 def site():
-    """A red roof on blue walls, on green ground that reaches 25 m to each side."""
+    """A red roof on blue walls, on green ground that reaches 25 m to each side, with a blue smear far beneath."""
     walls = [
         sheet(
             BOX + 4.9 * side * np.eye(3)[axis] - (0, 0, 2.5), 10 * np.eye(3)[1 - axis] + (0, 0, 5), BLUE, 0.2
@@ -53,7 +53,12 @@ def site():
         for side in (-1, 1)
     ]
     return mottle.concatenate(
-        [sheet((0, 0, 0), (50, 50, 0), GREEN, 0.5), sheet(BOX, (10, 10, 0), RED), *walls]
+        [
+            sheet((0, 0, 0), (50, 50, 0), GREEN, 0.5),
+            sheet(BOX, (10, 10, 0), RED),
+            sheet((0, 0, -30), (90, 90, 0), BLUE, 3),
+            *walls,
+        ]
     )
 
 
@@ -184,6 +189,7 @@ def test_a_scene_without_a_place_keeps_its_own_coordinates(tmp_path, capsys):
         ({"gsd": 0.0}, "positive number"),
         ({"gsd": math.nan}, "positive number"),
         ({"gsd": 1e-300}, "Raise --gsd"),
+        ({"gsd": 1e300}, "Lower --gsd"),
         ({"crs": "EPSG:4326"}, "counts in degrees"),
         ({"crs": "the moon"}, "not the coordinate system"),
         ({"crs": "+proj=cea +lat_ts=0"}, "stretches"),

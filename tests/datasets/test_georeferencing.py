@@ -9,7 +9,7 @@ from mottle.cli.info import command as info
 from mottle.datasets.lens import Calibration, rays_at
 from mottle.datasets.projections import Distortion, Fisheye
 from mottle.datasets.reading import read_capture
-from mottle.export.georeferencing import georeference_of
+from mottle.export.georeferencing import found_again, georeference_of
 from mottle.formats.scene_file import SceneFile
 from mottle.scene.clouds import splats_from_points
 from mottle.scene.georeference import Georeference, to_geocentric, utm_zone
@@ -163,6 +163,7 @@ def test_a_run_keeps_its_place_through_edits_and_takes_up_later_control_points(t
     scene = SceneFile(splats_from_points(points.float()), file_from_capture=edit)
     assert miss(georeference_of(scene, run), points) == pytest.approx(3, abs=0.01)
     assert georeference_of(scene, None) is None
+    assert miss(found_again(scene, Run(survey.folder, {}, cameras, [])), points) == pytest.approx(3, abs=0.01)
 
     survey.write_control(survey.marks())
     tied = georeference_of(scene, run)

@@ -25,6 +25,7 @@ _MOST_SAMPLES = 8  # along a pixel's side
 _COVERAGE_STEP = 4  # pixels between the places at which coverage is tested
 _SIGMAS = math.sqrt(-2 * math.log(MIN_ALPHA))  # at which a splat ends
 _EDGE_ON = 4.0  # times; so much more of a splat may be dilation from above than from its broadest side
+_THINNEST = 0.1  # the alpha of the Gaussians that photos show, below which a pixel has no data
 _ROWS_AT_ONCE = 1 << 20
 
 
@@ -63,11 +64,15 @@ class MapDrawer:
         )
         self._reach = _SIGMAS * gaussians.log_scales.amax(dim=1).exp()
         self._reach += _SIGMAS * math.sqrt(self._growth) + 2 * self._pixel
-        self._rows = torch.arange(len(gaussians))
+        self._shown = torch.ones(len(gaussians), dtype=torch.bool)
+        drawn = self._shown
         if plan.coverage:
-            seen = [plan.coverage(part + origin) for part in gaussians.means.split(_ROWS_AT_ONCE)]
-            self._rows = self._rows[torch.cat(seen)]
-        bottom, top = self._flat[self._rows, 2].aminmax()
+            parts = gaussians.means.split(_ROWS_AT_ONCE)
+            self._shown = torch.cat([plan.coverage(part + origin) for part in parts])
+            drawn = self._shown.clone()
+            drawn[~self._shown] = plan.coverage(gaussians.means[~self._shown] + origin, or_hide=True)
+        self._rows = drawn.nonzero()[:, 0]
+        bottom, top = self._flat[self._shown, 2].aminmax()
         # The camera stands well clear, since a plane is followed only to a share of its depth.
         self._top = float(top + (top - bottom)) + 100 * self._pixel
 
@@ -120,19 +125,20 @@ class MapDrawer:
             scene = _without_walls(scene, rotation[2], DILATION / zoom**2 + self._growth)
         if self._growth:
             scene = replace(scene, log_scales=(scene.scales.square() + self._growth).log() / 2)
+        # Hidden Gaussians tint what lies thinly over them, as in the photos, but they give no heights.
+        shown = self._shown[rows].to(self._device)
         with torch.no_grad():
-            picture = render(scene, camera, surface=True)
-        assert picture.median_depth is not None
-        sums = avg_pool2d(
-            torch.cat([picture.color, picture.alpha[..., None]], dim=2).permute(2, 0, 1), samples
-        )
+            surface = render(scene[shown], camera, surface=True)
+            picture = surface if shown.all() else render(scene, camera)
+        assert surface.median_depth is not None
+        planes = torch.cat([picture.color, picture.alpha[..., None], surface.alpha[..., None]], dim=2)
+        color, alpha, cover = avg_pool2d(planes.permute(2, 0, 1), samples).split_with_sizes([3, 1, 1])
+        depths = surface.median_depth.where(surface.median_depth > 0, surface.depth)
+        depths = depths.where(surface.alpha >= _THINNEST, torch.nan).view(height, samples, width, samples)
         # A median, since the mean of a roof and the ground beside it is neither.
-        depths = picture.median_depth.where(picture.median_depth > 0, torch.nan)
-        depths = (
-            depths.view(height, samples, width, samples).transpose(1, 2).flatten(2).nanmedian(dim=2).values
-        )
-        heights = (self._top - depths).where(sums[3] >= 0.5, torch.nan)
-        return torch.cat([sums[:3] / sums[3].clamp_min(MIN_ALPHA), heights[None]]).permute(1, 2, 0).cpu()
+        depths = depths.transpose(1, 2).flatten(2).nanmedian(dim=2).values
+        heights = (self._top - depths).where((alpha >= 0.5) & (cover >= _THINNEST), torch.nan)
+        return torch.cat([color / alpha.clamp_min(MIN_ALPHA), heights]).permute(1, 2, 0).cpu()
 
     def _tile(self, window: Window, drawn: Tensor) -> Tile:
         """From what was `drawn` with a rim. A median of nine removes the heights' specks, and keeps their steps."""
@@ -157,7 +163,7 @@ class MapDrawer:
             self._north - (window.row + down) * self._pixel,
         )
         points, seen = torch.stack([*torch.meshgrid(x, y, indexing="xy"), z], dim=-1), z.isfinite()
-        seen[seen.clone()] = coverage(self._plan.frame.world(points[seen]))
+        seen[seen.clone()] = coverage(self._plan.frame.world(points[seen]), or_hide=True)
         return seen.repeat_interleave(step, 0).repeat_interleave(step, 1)[: window.height, : window.width]
 
 

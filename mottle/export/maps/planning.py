@@ -73,6 +73,7 @@ def plan_map(
     gsd: float | None = None,
     crs: str | None = None,
     up: Vector | None = None,
+    device: torch.device | str = "cpu",
 ) -> MapPlan:
     """For a static scene, with the `cameras` that it was trained on and its `georeference`, all in one frame.
 
@@ -88,7 +89,7 @@ def plan_map(
     sample = sample[sample.opacities >= min(float(sample.opacities.median()), 0.1)]
     points, coverage = sample.means.double() + as_float64(sample.origin), None
     if cameras:
-        coverage = Coverage(cameras, points)
+        coverage = Coverage(gaussians, cameras, points, torch.device(device))
         if not (seen := coverage(points)).any():
             raise InputError(
                 "No two of its cameras see the same part of it. Give the capture that it was trained on."
@@ -177,6 +178,8 @@ def _grid(corners: Tensor, gsd: float, metre: float) -> Grid:
             f"It spans {(east - west) / metre:.4g} by {(north - south) / metre:.4g} m, which at {gsd:g} m a pixel is "
             f"over {MAX_PIXELS:,} pixels. Raise --gsd, or keep a part with `mottle edit --crop`."
         )
+    if pixel > max(east - west, north - south):
+        raise InputError(f"It is smaller than one pixel of {gsd:g} m. Lower --gsd, or leave it out.")
     left, top = math.floor(west / pixel), math.ceil(north / pixel)
     width, height = math.ceil(east / pixel) - left, top - math.floor(south / pixel)
     return Grid(left * pixel, top * pixel, pixel, max(width, 1), max(height, 1))
