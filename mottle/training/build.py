@@ -150,11 +150,9 @@ class Method:
             )
         most = max(self.budget, *setup.ranks.counts(saved.count))
         parked = bool(setup.resident) and most > self.budget
+        saved.host_store.expected = setup.ranks.capacity_for(setup.limits.max_gaussians)
         state = saved.copy_to(setup.device, self.budget if parked else most, parked=parked)
-        state.ranks, state.host_store.expected = (
-            setup.ranks,
-            setup.ranks.capacity_for(setup.limits.max_gaussians),
-        )
+        state.ranks = setup.ranks
         if parked or not (setup.resident or self._rig):
             state.records.pop(RESIDENT, None)
         if state.host_store and not (setup.resident or self._rig):  # it was paged, and now fits

@@ -91,7 +91,6 @@ class Recovery:
 
     def _stop_densifying(self) -> None:
         if self._state.growing:
-            self._notes.append(
-                f"Memory ran short, so densification stops at {self._state.count:,} Gaussians."
-            )
+            count = self._state.count + len(self._state.host_store)
+            self._notes.append(f"Memory ran short, so densification stops at {count:,} Gaussians.")
         self._state.growing = False

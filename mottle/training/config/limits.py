@@ -127,9 +127,8 @@ def plan_budget(
         on_host = free_host // memory.host_bytes_per_gaussian(settings.sh_degree) + existing // 2
         most = min(gaussians, max(on_host, existing), ranks.size * spare // (2 * INDEX_BYTES))
         if not settings.max_gaussians and settings.blocks == 1:  # a default is not worth a much slower run
-            seen = (
-                views_per_point(cameras, points) / len(cameras) if points is not None and len(points) else 1
-            )
+            known = points is not None and len(points)
+            seen = views_per_point(cameras, np.asarray(points)) / len(cameras) if known else 1
             most = min(most, max(int(_MOST_IN_VIEW * fitting / max(seen, 1e-9)), existing))
         if settings.blocks > 1 or most > fitting:
             room = (ranks.size * spare - INDEX_BYTES * most) // each

@@ -82,7 +82,8 @@ class HostStore:
         store.bounds, store._slots, store._free = (
             x.to(device) for x in (self.bounds, self._slots, self._free)
         )
-        store._table, store._writing, store._coming = self._table[: self._used].clone(), [], []
+        store._writing = []
+        store._reallocate(max(self._used, self.expected), self._table.shape[1])
         return store
 
     def put(self, tables: Mapping[Key, Tensor], bounds: Tensor) -> None:

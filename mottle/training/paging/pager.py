@@ -2,7 +2,7 @@
 
 import zlib
 from bisect import bisect_right
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -43,16 +43,16 @@ class PagedStep(Step):
         super().__init__(state, problem._replace(photos=self._photos), *given, **options)
         self._stops, self._ahead, self._said = [*sweeps, len(problem.schedule)], 1, set[str]()
         self._margin = _POSE_MARGIN * bool(problem.schedule["pose_lr"].any())
-        self.prefetches = (
-            state.parameters.device.type == "cuda"
-        )  # a CPU has no idle cores, and repeats to the bit
+        # A CPU has no idle cores for it, and its runs repeat to the bit.
+        self.prefetches = state.parameters.device.type == "cuda"
 
     def advance(self, until: int) -> dict[str, float]:
-        state, began, sums = self._state, self._state.step, Counter[str](photometric=0)
+        state, began, sums = self._state, self._state.step, defaultdict(float, photometric=0.0)
         while (first := state.step) < until:
             end = min(self._covered() or self._load_views(), until)
             losses = super().advance(end) if end > first else self._step_in_windows()
-            sums.update({name: loss * (state.step - first) for name, loss in losses.items()})
+            for name, loss in losses.items():
+                sums[name] += loss * (state.step - first)
         return {name: total / max(until - began, 1) for name, total in sums.items()}
 
     def _covered(self) -> int:
@@ -65,19 +65,16 @@ class PagedStep(Step):
 
     def _load_views(self) -> int:
         """Returns the step up to which the device then has the rows, which is the present one if no view fits."""
-        state, first = self._state, self._state.step
+        state, first, cameras = self._state, self._state.step, self._problem.cameras
         stop, batch = self._stops[bisect_right(self._stops, first)], self._batch
         state.records.pop(RESIDENT, None)
         while True:
             end = min(first + self._ahead, stop)
             views, steps = np.unique(self._problem.schedule["view"][first:end], return_index=True)
             views, steps = views[steps.argsort()], np.sort(steps)
-            sizes = np.array(
-                [[each.width, each.height] for each in map(self._problem.cameras.__getitem__, views)]
-            )
-            firsts, needed = self._survey(
-                views, np.stack([0 * sizes - _VIEW_BORDER, sizes + _VIEW_BORDER], axis=1)
-            )
+            sizes = np.array([[cameras[view].width, cameras[view].height] for view in views])
+            windows = np.stack([0 * sizes - _VIEW_BORDER, sizes + _VIEW_BORDER], axis=1)
+            firsts, needed = self._survey(views, windows)
             if (fitting := int((needed <= state.budget).sum())) < len(views) or end == stop:
                 break
             self._ahead *= 4
@@ -85,15 +82,13 @@ class PagedStep(Step):
             length = int(steps[fitting])
             end, self._ahead = first + (length - length % batch or length), 3 * length + 2
         if fitting:
-            later = firsts[1][
-                firsts[1] >= fitting
-            ]  # of the rows that stay in the store, which keep their order
             self._load(firsts, fitting)
             state.records[RESIDENT] = [first, end, self._checksum(first, end)]
             if end - first >= _LONG_STAY:
                 state.keep(drawing_order(state.gaussians))
                 if self.prefetches and end < stop:
                     soon = int((needed <= needed[fitting - 1] + state.budget).sum())
+                    later = firsts[1][firsts[1] >= fitting]  # the rows that stayed in the store lead it
                     state.host_store.request((later < soon).nonzero()[:, 0])
         return end
 
@@ -114,13 +109,13 @@ class PagedStep(Step):
 
     def _load(self, firsts: list[Tensor], count: int) -> None:
         resident, stored = firsts[0] < count, firsts[1] < count
-        if resident.any() or stored.any():  # or any rows will do, and hooks may not bear none
-            self.rows_moved()
+        self.rows_moved()
+        if resident.any() or stored.any():  # otherwise any rows will do, and a hook might fail on none
             self._state.page_in(resident, stored)
 
     def _step_in_windows(self) -> dict[str, float]:
         state, step, schedule = self._state, self._state.step, self._problem.schedule
-        scheduled, losses, cells = schedule[step].copy(), Counter[str](), _CELLS
+        scheduled, losses, cells = schedule[step].copy(), defaultdict[str, float](float), _CELLS
         camera = self._problem.cameras[scheduled["view"]]
         size, device = np.array([camera.width, camera.height]), state.parameters.device
         columns, rows = (torch.arange(side, device=device) * _GRID // side for side in size.tolist())
@@ -132,9 +127,10 @@ class PagedStep(Step):
                 )
                 if crowded := bool(needed[0] > state.budget):
                     self._say(
+                        "crowded",
                         f"A small part of one picture needs {int(needed[0]):,} Gaussians, and the device holds "
                         f"{state.budget:,}. Such steps leave out the faintest, which harms the scene. "
-                        "Lower --blocks or --max-gaussians."
+                        "Lower --blocks or --max-gaussians.",
                     )
                 count = int((needed <= (_CROWDING * needed[0] if crowded else state.budget)).sum())
                 self._load(firsts, count)
@@ -145,7 +141,7 @@ class PagedStep(Step):
                     schedule[name][step] = share * scheduled[name]
                 state.step = step
                 for name, loss in super().advance(step + 1).items():
-                    losses[name] += loss if name == "photometric" else share * loss  # type: ignore[assignment]
+                    losses[name] += loss if name == "photometric" else share * loss
         finally:
             self._photos.window, schedule[step] = None, scheduled
         return dict(losses)
@@ -154,14 +150,14 @@ class PagedStep(Step):
         super()._note(hooks)
         if hooks.replaced.keys() & {"means", "log_scales"}:
             self._say(
+                "moved",
                 "A `before` hook moves or resizes the Gaussians, and paging goes by where they are without it. "
-                "One that it brings into a view from outside may be missing there."
+                "One that it brings into a view from outside may be missing there.",
             )
 
-    def _say(self, note: str) -> None:
-        """Once for each kind, which its first words tell."""
-        if note[:12] not in self._said:
-            self._said.add(note[:12])
+    def _say(self, topic: str, note: str) -> None:
+        if topic not in self._said:
+            self._said.add(topic)
             self.recorder.notes.append(note)
 
 

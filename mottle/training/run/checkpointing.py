@@ -21,6 +21,9 @@ from mottle.training.run.saving import (
 )
 from mottle.training.trainer import Trainer
 
+# After a slower checkpoint, training gets so many times as long. A huge scene would otherwise do little but save.
+_SLOW_SECONDS, _SPACING = 15, 4
+
 
 def holds_work(folder: Path) -> bool:
     """A run that was killed before its first checkpoint has only its run.json, and nothing to lose."""
@@ -57,7 +60,7 @@ class Checkpointer:
         """`resumed` says that the trainer began from the folder's checkpoint."""
         self._trainer, self._folder, self._launched = trainer, folder, launched
         self._saved_step = trainer.state.step if resumed else None
-        self._saved_at = time.monotonic()
+        self._due_at = time.monotonic() + trainer.settings.checkpoint_seconds
         self._losses = read_losses(folder, trainer.state.step) if resumed else []
         self.owns_folder = resumed or not holds_work(folder)  # false while an earlier run is in it
         if self.owns_folder:
@@ -72,13 +75,14 @@ class Checkpointer:
             for progress in self._trainer.run():
                 if math.isfinite(progress.loss):
                     self._losses.append((progress.step, progress.loss))
-                if time.monotonic() - self._saved_at >= self._trainer.settings.checkpoint_seconds:
+                if (began := time.monotonic()) >= self._due_at:
                     try:
                         self.checkpoint()
                     except InputError as error:
                         note = f"No checkpoint was saved. {error}"
                         progress = replace(progress, notes=(*progress.notes, note))
-                    self._saved_at = time.monotonic()
+                    taken, pause = time.monotonic() - began, self._trainer.settings.checkpoint_seconds
+                    self._due_at = began + taken + max(pause, _SPACING * taken * (taken > _SLOW_SECONDS))
                 yield progress
         except DeviceError as error:  # memory has run out, with the state whole
             # Saving needs every rank, and the others may be anywhere in their step.

@@ -53,6 +53,7 @@ from mottle.training.run.folder import (
     Run,
 )
 
+_ROWS_AT_ONCE = 2**20  # that are checked; all at once would borrow more memory than the scene takes
 _SHARD = re.compile(r"[0-9a-f]{8}-\d+\.npz")
 
 
@@ -179,7 +180,8 @@ def write_scene(
 
 def _write_visible(path: Path, scene: Gaussians, record: Run) -> None:
     scene = scene.to("cpu")
-    scene = scene[scene.finite_rows() & (scene.opacities >= MIN_ALPHA)]
+    slabs = (scene[first : first + _ROWS_AT_ONCE] for first in range(0, len(scene) + 1, _ROWS_AT_ONCE))
+    scene = scene[torch.cat([slab.finite_rows() & (slab.opacities >= MIN_ALPHA) for slab in slabs])]
     if len(scene):  # so that the file stands upright away from its run too
         up = known_up(record.capture) or estimate_frame(scene, [*record.cameras.values()]).up
         scene = replace(scene, up=unit_direction(up))

@@ -1,6 +1,7 @@
 """Paged training, from the capture to the saved scene."""
 
 from dataclasses import dataclass, replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -25,6 +26,7 @@ from mottle.training.densify.strategy import DensificationSchedule
 from mottle.training.optim.state import TrainingState
 from mottle.training.paging import pager
 from mottle.training.paging.pager import PagedStep
+from mottle.training.run import checkpointing
 from mottle.training.run.checkpoint import read_checkpoint
 from mottle.training.settings import TrainSettings
 from mottle.training.trainer import Trainer
@@ -230,10 +232,10 @@ def test_a_run_resumes_bit_for_bit_and_with_any_share(site, tmp_path):
         theirs = trained(site, start=tmp_path / f"{step}.npz", **options).gaussians.columns()
         assert all(torch.equal(each, theirs[name]) for name, each in straight.gaussians.columns().items())
 
-    saved = read_checkpoint(tmp_path / "80.npz").state.scene().means.unique(dim=0)
+    saved = read_checkpoint(tmp_path / "50.npz").state.scene().means.unique(dim=0)
     for blocks, capacity in ((1, 4000), (10, 800)):
         trainer = Trainer(
-            site, TrainSettings(**TINY | options | {"blocks": blocks}), start=tmp_path / "80.npz"
+            site, TrainSettings(**TINY | options | {"blocks": blocks}), start=tmp_path / "50.npz"
         )
         assert torch.equal(trainer.gaussians.means.unique(dim=0), saved)
         list(trainer.run())
@@ -293,3 +295,13 @@ def test_training_on_a_gpu(site, tiny_capture, gpu, options, tmp_path):
         resumed = trained(capture, start=tmp_path / "checkpoint.npz", blocks=blocks, **given)
         assert torch.equal(resumed.gaussians.means.cpu(), trainer.gaussians.means.cpu())
         assert psnr_of(trainer, capture) > psnr_of(trained(capture, **given), capture) - 1
+
+
+@pytest.mark.parametrize(("seconds", "steps"), [(1, [10, 20, 30, 40, 50]), (50, [10, 40])])
+def test_slow_checkpoints_leave_most_of_the_time_to_training(site, tmp_path, monkeypatch, seconds, steps):
+    trainer, written = Trainer(site, TrainSettings(**TINY | {"steps": 50})), []
+    clock = SimpleNamespace(monotonic=lambda: 7 * trainer.state.step + seconds * len(written))
+    monkeypatch.setattr(checkpointing, "time", clock)
+    monkeypatch.setattr(trainer, "write_checkpoint", lambda path: written.append(trainer.state.step))
+    list(checkpointing.Checkpointer(trainer, tmp_path, resumed=False, launched=0).run())
+    assert written == steps
