@@ -62,7 +62,9 @@ def test_docs_and_examples_use_only_public_names():
         assert path.suffix == ".md" or not re.search(r"(from|import) mottle\.", text), path
 
 
-@pytest.mark.parametrize("page", ["api", "extending", "rasterizer", "conventions", "from-gsplat", "fields"])
+@pytest.mark.parametrize(
+    "page", ["api", "extending", "rasterizer", "conventions", "from-gsplat", "feed-forward", "fields"]
+)
 def test_a_pages_snippets_run(page, tiny_capture, tmp_path, monkeypatch):
     shutil.copytree(tiny_capture, tmp_path / "demo-capture")
     monkeypatch.chdir(tmp_path)

@@ -28,7 +28,7 @@ def example(number):
 
 
 def test_every_example_is_tested_here():
-    assert sorted(int(path.name.split("_")[0]) for path in EXAMPLES.glob("*.py")) == list(range(1, 14))
+    assert sorted(int(path.name.split("_")[0]) for path in EXAMPLES.glob("*.py")) == list(range(1, 15))
 
 
 def test_a_file_is_drawn_whole_in_each_view(capture):
@@ -146,3 +146,12 @@ def test_a_noisy_sphere_comes_out_closed_and_true(tmp_path, monkeypatch):
     assert edges == {edge[::-1] for edge in edges} and len(mesh.vertices) - len(mesh.triangles) / 2 == 2
     assert np.abs(np.linalg.norm(mesh.vertices - 0.5, axis=1) / 0.3 - 1).mean() < 0.005
     assert ((mesh.normals() * (mesh.vertices - 0.5)).sum(axis=1) > 0).all()
+
+
+def test_a_feed_forward_model_is_scored_beside_its_baseline():
+    """tests/predict checks that each of them learns."""
+    precision = torch.get_float32_matmul_precision()
+    scores = example(14)["main"]("points", steps=5, batch=1, size=16)
+    torch.set_float32_matmul_precision(precision)
+    assert scores.keys() == {"network", "without its decoder", "splats_from_points"}
+    assert all(10 < score < 40 for score in scores.values())

@@ -38,7 +38,13 @@ def render_2d(
         backend: The stages to run; by default those of the tensors' device.
     """
     _check(means, covariances, colors, width, height)
-    adder, size = adder_for(means.device, backend), (int(height), int(width))
+    return add_bells(adder_for(means.device, backend), means, covariances, colors, (int(height), int(width)))
+
+
+def add_bells(
+    adder: Adder, means: Tensor, covariances: Tensor, colors: Tensor, size: tuple[int, int]
+) -> Tensor:
+    """`render_2d` without its checks, for a picture of `size` (H, W)."""
     with torch.no_grad():
         (xx, xy), (_, yy) = ((covariances.double() + covariances.double().mT) / 2).permute(1, 2, 0)
         x, y = means.double().unbind(1)
