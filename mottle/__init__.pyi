@@ -48,6 +48,7 @@ from .rasterizer.slabs import render_in_slabs as render_in_slabs
 from .scene.paths import orbit as orbit
 from .viewer.server import Viewer as Viewer
 from . import compat as compat
+from . import predict as predict
 
 # Neural fields
 from . import fields as fields
@@ -60,6 +61,7 @@ from .compression.settings import CompressSettings as CompressSettings
 from .export.baking import bake_harmonics as bake_harmonics
 from .export.restoring import restore_location as restore_location
 from .scene.clouds import splats_from_points as splats_from_points
+from .scene.lifting import splats_from_depths as splats_from_depths
 
 # Editing
 from .scene.edits import crop as crop

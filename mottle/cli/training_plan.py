@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from mottle.cli.run_options import RunOptions
 from mottle.cli.scenes import lost_capture, open_scene, read_run_capture
 from mottle.datasets.capture import Capture
+from mottle.datasets.depth_model import MODEL_MAPS
 from mottle.datasets.depths import OWN_MAPS, find_depths
 from mottle.datasets.reading import NoPosesError, read_capture
 from mottle.errors import InputError
@@ -64,8 +65,10 @@ def plan_training(data: Path | None, out: Path, chosen: Mapping[str, Any], optio
     else:
         capture = _capture_if_posed(data, settings)
 
-    if settings.depths not in (None, OWN_MAPS):  # the run may be resumed from another folder
+    if settings.depths not in (None, OWN_MAPS, MODEL_MAPS):  # the run may be resumed from another folder
         settings = replace(settings, depths=str(_depth_folder(str(settings.depths), data, capture).resolve()))
+    if (model := user_path(settings.depth_model)).is_dir():
+        settings = replace(settings, depth_model=str(model.resolve()))
     if settings.motion != "none" and (capture.clip if capture else settings.dynamic):
         rig = capture and is_rig([view.camera for view in capture.split(settings.holdout)[0]])
         combinations.refuse_clashes({*features, combinations.RIG if rig else combinations.ONE_CAMERA})

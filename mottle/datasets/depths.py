@@ -17,6 +17,7 @@ from mottle.datasets.lens import Calibration
 from mottle.datasets.notes import counted, listed
 from mottle.datasets.numpy_files import map_array
 from mottle.datasets.pinholes import Pinhole
+from mottle.datasets.predictions import depth_maps
 from mottle.datasets.warping import warps
 from mottle.errors import InputError
 from mottle.files import user_path
@@ -27,7 +28,7 @@ OWN_MAPS = "capture"  # in place of a folder: the maps that the camera file name
 _SUFFIXES = (".png", ".npy")  # of two with one name, the later is taken
 _ENDINGS = ("", "_depth", ".depth")
 _PNG_STEP = 1e-3  # sensors write millimetres
-_KINDS = {
+KINDS = {
     "absolute": "absolute depth, in the capture's units",
     "scaled": "scaled depth, whose unit is fitted to each view",
     "inverse": "inverse depth, whose scale and offset are fitted to each view",
@@ -46,7 +47,7 @@ class DepthFiles:
         bare = [photo for photo, path in photos.items() if path is None]
         return (
             f"Found depth maps for {len(photos) - len(bare):,} of {counted(len(photos), 'training photo')} in "
-            f"{self.folder}. They are read as {_KINDS[kind]}"
+            f"{self.folder}. They are read as {KINDS[kind]}"
             + (" (chosen by --depth-kind auto)." if chosen else ".")
             + (f" There is none for {listed(bare)}." if bare else "")
         )
@@ -122,9 +123,10 @@ def _checked(found: list[Path | None], views: Sequence[View]) -> list[Path | Non
 
 def load_depth_map(path: Path, view: View, camera: Camera) -> np.ndarray:
     """[H, W] float32 for `camera`, which is the view's at any size. NaN is unknown. No two values are mixed."""
-    values = _read(path)
+    archived = path.parent.is_file()  # its shape was checked with its cameras
+    values = depth_maps(path.parent)[int(path.name)] if archived else _read(path)
     (height, width), (photo_width, photo_height) = values.shape, view.photo_size
-    if not images.same_shape((width, height), view.photo_size):
+    if not archived and not images.same_shape((width, height), view.photo_size):
         raise InputError(
             f"The depth map {path} is {width}x{height}, but its photo is {photo_width}x{photo_height}, "
             "another shape. Make it again from that photo, or remove it."

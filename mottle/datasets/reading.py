@@ -8,7 +8,7 @@ from typing import get_args
 
 import numpy as np
 
-from mottle.datasets import inria, meshroom, nerfies, opensfm, panoptic
+from mottle.datasets import images, inria, meshroom, nerfies, opensfm, panoptic
 from mottle.datasets.capture import Capture, View
 from mottle.datasets.colmap.reader import find_models, read_colmap
 from mottle.datasets.duplicates import without_copies
@@ -23,6 +23,8 @@ from mottle.datasets.masks import MaskUse, with_masks
 from mottle.datasets.metashape.reader import is_metashape, read_metashape
 from mottle.datasets.multiview import camera_videos, read_multiview
 from mottle.datasets.notes import listed
+from mottle.datasets.one_photo import read_one_photo
+from mottle.datasets.predictions import is_predictions, read_predictions
 from mottle.datasets.realityscan import is_realityscan, read_realityscan
 from mottle.datasets.recognising import PROJECT_SUFFIXES, unread_cameras
 from mottle.datasets.refusals import NoPosesError, why_no_camera_file, why_no_capture
@@ -40,6 +42,7 @@ _MOVING_FILES = (panoptic.TRAIN_FILE, POSES_FILE, nerfies.MAIN_FILE)
 _FILE_READERS = {
     ".json": read_transforms,
     ".npy": read_llff,
+    ".npz": read_predictions,
     ".csv": read_realityscan,
     ".tsv": read_realityscan,
     ".xml": read_metashape,
@@ -135,6 +138,7 @@ def _sources(path: Path, moved: Path | None = None) -> Iterator[tuple[str, Calla
         *filter(is_metashape, files_in(path, ".xml")),
         *filter(is_realityscan, files_in(path, ".csv", ".tsv")),
         *filter(Path.is_file, [child(path, POSES_FILE)]),
+        *filter(is_predictions, files_in(path, ".npz")),
         *opensfm.opensfm_files(path),
         *meshroom.meshroom_files(path),
         *(file for file in [child(path, inria.MAIN_FILE)] if file.is_file() and inria.is_inria(file)),
@@ -158,6 +162,8 @@ def _reader_of_moving(file: Path) -> Callable[[Path], Capture] | None:
 
 def _read_file(path: Path) -> Capture:
     suffix = path.suffix.lower()
+    if path.is_file() and images.has_image_suffix(path.name) and not describe_scene(path):
+        return read_one_photo(path)
     if suffix not in _FILE_READERS or not path.is_file() or unread_cameras(path) or describe_scene(path):
         raise why_no_camera_file(path)
     readers = (read for knows, read in _JSON_READERS.items() if suffix == ".json" and knows(path))

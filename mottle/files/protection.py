@@ -24,7 +24,7 @@ _PICTURES = (
 _VIDEOS = (".mp4", ".mov", ".mkv", ".webm")
 _RUN_FILES = re.compile(r"scene\.ply|run\.json|metrics\.json|edits\.json|previews/[0-3]\.png")
 _CAMERA_FILES = re.compile(
-    r"transforms(_\w+)?\.json|poses_bounds\.npy|(train|test)_meta\.json|reconstruction\.json|.*\.sfm"
+    r"transforms(_\w+)?\.json|poses_bounds\.npy|cameras\.npz|(train|test)_meta\.json|reconstruction\.json|.*\.sfm"
     r"|cameras\.(bin|txt)|photos_folder\.txt|cfg_args|meshroomcache"
 )
 _CAMERA_FOLDERS = {

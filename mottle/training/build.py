@@ -31,7 +31,7 @@ from mottle.training.features.local_exposure import LOCAL_EXPOSURE
 from mottle.training.features.rig.feature import Rig
 from mottle.training.features.sky.feature import had_sky
 from mottle.training.features.smoothing import SMOOTHING_FILTER
-from mottle.training.features.sparse_views.feature import most_sh_degree, sparse_views_feature
+from mottle.training.features.sparse_views.feature import most_sh_degree, sparse_views_features
 from mottle.training.features.surface.feature import surface_feature
 from mottle.training.optim.schedule import Hyperparameters
 from mottle.training.optim.state import ParameterGroup, TrainingState
@@ -51,8 +51,6 @@ def effective_settings(settings: TrainSettings) -> TrainSettings:
         settings = replace(settings, sh_degree=1)
     if settings.views is not None:
         settings = replace(settings, sh_degree=min(settings.sh_degree, most_sh_degree(settings)))
-        if settings.exposure == "auto":  # between so few photos, shading and occlusion pass for exposure
-            settings = replace(settings, exposure="off")
     return settings
 
 
@@ -80,13 +78,13 @@ class Method:
         built_in = [
             rounds.grouping_feature(setup, densifications) if setup.resident else None,
             None if setup.capture.clip else LOCAL_EXPOSURE,
+            *(sparse_views_features(setup, self.depths) if settings.views is not None else ()),
             self.sky.feature if self.sky else None,
             dropout_feature(self.dropout) if self.dropout else None,
             hidden_feature(densifications[-1]) if prunes_hidden else None,
             SMOOTHING_FILTER if settings.antialiased and not setup.capture.clip else None,
             surface_feature(settings.loss_weights, surfels=settings.surfels) if settings.surface else None,
-            self.depths.feature if self.depths else None,
-            sparse_views_feature(setup) if settings.views is not None else None,
+            self.depths.feature if self.depths and settings.views != 1 else None,
             Deformation(setup, densifications).feature if kind.one_camera else None,
             self._rig.feature if self._rig else None,
             decoder_feature(setup) if settings.appearance != "harmonics" else None,
@@ -100,6 +98,8 @@ class Method:
         setup, strategy = self.setup, STRATEGIES[self.setup.settings.density]
         if self._rig and setup.settings.density == "guided":
             return self._rig.strategy()
+        if setup.settings.views == 1:  # every pixel has its Gaussian
+            return replace(strategy, schedule=replace(strategy.schedule, stop=0.0))
         strategy = strategy if setup.capture.clip else strategy.paced(setup.limits.steps, setup.long_schedule)
         if (
             isinstance(strategy, Guided)

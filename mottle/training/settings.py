@@ -49,13 +49,17 @@ class TrainSettings:
     compensated beside them, to make up for hard pruning."""
     views: int | None = None
     """Train on only so many well-spread photos, such as 3 or 9, initialised from them alone and with regularisers."""
+    few_photos: Automatic = "auto"
+    """Train a capture of up to eight photos as --views does."""
     surface: bool = False
     """Train flat Gaussians, for `mottle mesh`. They lie on the surfaces, and it is slower."""
     surfels: bool = False
     """With --surface, draw them as the discs of 2DGS in the middle of the run."""
     depths: str | None = None
-    """A folder of depth maps, named like the photos, that the scene should agree with; or the word capture, for
-    those that the capture names."""
+    """A folder of depth maps, named like the photos, that the scene should agree with. The word capture takes
+    those that the capture names, and model predicts them."""
+    depth_model: str = "depth-anything/Depth-Anything-V2-Small-hf"
+    """That model's name on Hugging Face, or its folder."""
     depth_kind: DepthKind = "auto"
     """What they hold: depth in the capture's units, depth in any unit, or inverse depth. Auto finds the last two."""
     depth_weight: float = 1.0
@@ -180,6 +184,7 @@ class TrainSettings:
             ("appearance_grid", Switch),
             ("sky", Automatic),
             ("dropout", Automatic),
+            ("few_photos", Automatic),
         ):
             if getattr(self, name) not in get_args(kind):
                 raise InputError(
@@ -210,6 +215,12 @@ class TrainSettings:
                 raise InputError(
                     f"{_flag(name)} has no effect without depth maps. Add --depths, or leave it out."
                 )
+        if self.depths == "model" and self.depth_kind != "auto":
+            raise InputError("A depth model says itself what its maps hold. Leave out --depth-kind.")
+        if self.depths not in (None, "model") and self.depth_model != TrainSettings.depth_model:
+            raise InputError(
+                "--depth-model has no effect on given maps. Leave it out, or pass --depths model."
+            )
         for field in fields(self) if self.optimizer == "adam" else ():
             if field.name.startswith("lm_") and getattr(self, field.name) != field.default:
                 raise InputError(

@@ -37,6 +37,7 @@ from mottle.training.distributed.ranks import ALONE, Ranks
 from mottle.training.feature import Feature, Initial, check_features
 from mottle.training.features.automatic import notes_on_disagreement
 from mottle.training.features.focal_length import with_refined_lenses
+from mottle.training.features.sparse_views.choice import with_few_photos
 from mottle.training.init.points import PointSettings
 from mottle.training.lm import finishing
 from mottle.training.loop import STEPS_PER_REPORT, optimize
@@ -90,7 +91,8 @@ class Trainer:
         checkpoint = begun if isinstance(begun, Checkpoint) else None
 
         kind = self._choose_views(capture, checkpoint)
-        budget_for, effective = self._budgeting(kind, begun), effective_settings(self.settings)
+        self._implied = with_few_photos(self.settings, self.capture, self.views, begun)
+        budget_for, effective = self._budgeting(kind, begun), effective_settings(self._implied)
         budget = budget_for()
         warm_up = None if checkpoint else start_warm_up(self.device, effective.sh_degree)
         origin = self._load_photos(budget, checkpoint)
@@ -104,6 +106,10 @@ class Trainer:
             self._resume(begun)
         else:
             self._begin(begun, kind.motion, warm_up)
+        if self._implied.views != self.settings.views:
+            self.notes.append(
+                "The photos are few, so every pixel is given a depth first; --few-photos off prevents that."
+            )
         if self.method.depths:
             self.notes.append(self.method.depths.choose_kind(self.state))
         if self._only_lm and "on" in (self.settings.exposure, self.settings.refine_poses):
@@ -140,7 +146,7 @@ class Trainer:
             existing = 0
         else:
             existing = len(start)
-        given = self.settings, [view.camera for view in self.views], self.device, self._free_bytes(), kind
+        given = self._implied, [view.camera for view in self.views], self.device, self._free_bytes(), kind
         existing, free_host = self.ranks.total(existing), min(self.ranks.counts(free_host_bytes()))
         return partial(
             plan_budget,
@@ -195,7 +201,8 @@ class Trainer:
             camera_optimization.restore(rows, cameras, run.refined_cameras, run.gains)
             uneven = uneven or bool(run.gains)
         names, extent = [view.name for view in self.views], frame.scene_extent(self.cameras, landmarks)
-        return initial, rows, Beginning(names, extent, len(gaussians), scene is not None, uneven, motion)
+        beginning = Beginning(names, extent, len(gaussians), scene is not None, uneven, motion)
+        return initial, rows, replace(beginning, few_photos=self._implied.views is not None)
 
     @property
     def gaussians(self) -> Gaussians:
@@ -309,7 +316,9 @@ class Trainer:
     def _lm_settings(self) -> TrainSettings:
         """Levenberg-Marquardt minimises the photometric loss alone, so it leaves what other losses have shaped."""
         settings = self.settings
-        shaped = settings.surface or settings.depths or settings.views or settings.ignore_transients == "on"
+        shaped = (
+            settings.surface or settings.depths or self._implied.views or settings.ignore_transients == "on"
+        )
         shaped = shaped or any(each.loss or each.regularizer for each in self._own_features)
         return replace(settings, lm_only="colors") if shaped and settings.optimizer == "lm" else settings
 

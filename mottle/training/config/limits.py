@@ -36,6 +36,7 @@ _USUAL_PIXELS = {"cuda": 1_000_000, "cpu": 100_000}  # smaller photos have cheap
 _SMALL_POWER = {"cuda": 0.15, "cpu": 0.25}  # a GPU gains less from their being small
 _MOST_VISITS = 300  # steps per photo; past it, a few photos are only overfitted
 _FEWEST_STEPS = 1_000  # or the preset's own, if that is less
+_ONE_PHOTO_STEPS = 100
 _GAUSSIANS_PER_PIXEL = 2  # of one photo; more have no detail left to fit
 _FEW_VIEWS_GAUSSIANS_PER_PIXEL = 0.6  # with more, a few photos are overfitted
 # The count that the textured pixels of all photos support: this times their square root, or one for so many of them.
@@ -68,6 +69,8 @@ def preset_limits(
     steps = min(effort.steps * many**0.5 * min(small ** _SMALL_POWER[device_type], 2), _MOST_VISITS * views)
     steps = max(steps, effort.fewest_visits * views, min(_FEWEST_STEPS, effort.steps))
     density = _FEW_VIEWS_GAUSSIANS_PER_PIXEL if settings.views else _GAUSSIANS_PER_PIXEL
+    if settings.views == 1:  # a Gaussian for each pixel, and only colours to fit
+        steps, density = _ONE_PHOTO_STEPS, _GAUSSIANS_PER_PIXEL
     gaussians = min(effort.max_gaussians, density * max(pixels))
     if device_type == "cuda" and cameras[0].time is None:  # a clip's frames all show the same site
         gaussians = max(gaussians, effort.max_gaussians * sum(pixels) / _LARGE_SITE_PIXELS)

@@ -43,6 +43,8 @@ class LossWeights:
     """Of the variance of the colours in a pixel, with --surface. By default 0.3."""
     holes: float | None = None
     """Of transparency where the photo shows something, with --surface. By default 0.1."""
+    matches: float | None = None
+    """Of the reprojection error of stereo's matches, with --surface and few photos. By default 0.02."""
     decoder: float | None = None
     """Of the square of what the network of --appearance adds to the colours. By default 0.5."""
     rigidity: float | None = None

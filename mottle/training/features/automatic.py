@@ -28,7 +28,9 @@ def is_ordinary(setup: Setup) -> bool:
 def sky_for(setup: Setup, had_sky: bool | None) -> Sky | None:
     """A run that goes on from a scene or a checkpoint has a sky if that `had_sky`. For a new one it is None."""
     settings = setup.settings
-    if settings.sky == "off" or had_sky is False or not is_ordinary(setup):
+    few = settings.views and len(setup.capture.points)  # `--views` drops the points that tell sky from wall
+    usual = is_ordinary(replace(setup, settings=replace(settings, views=None)) if few else setup)
+    if settings.sky == "off" or had_sky is False or not usual:
         return None
     if had_sky:
         return Sky(setup)

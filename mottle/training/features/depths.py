@@ -1,14 +1,17 @@
 """`--depths`: the rendered depth should agree with each photo's depth map."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import interpolate
 
 from mottle.datasets.capture import Capture, View
-from mottle.datasets.depths import find_depths, load_depth_map
+from mottle.datasets.depth_model import MODEL_MAPS, DepthModel
+from mottle.datasets.depths import KINDS, DepthFiles, find_depths, load_depth_map
+from mottle.datasets.photos import load_photos
 from mottle.errors import InputError
 from mottle.rasterizer.rendering import render
 from mottle.scene.camera import Camera
@@ -37,25 +40,44 @@ class DepthMaps:
         device: torch.device,
     ) -> None:
         assert settings.depths is not None
-        self._found, self._cameras, self._settings = (
-            find_depths(capture, views, settings.depths),
-            cameras,
-            settings,
-        )
-        self._maps: dict[int, Tensor] = {}  # each over its own unit, and not finite where unknown
-        units = torch.ones(len(views))
-        for index, path in enumerate(self._found.paths):
-            if path is not None:
-                values = load_depth_map(path, views[index], cameras[index])
-                if len(known := values[values > 0]):
-                    units[index] = float(np.median(known[:: len(known) // 1000 + 1]))
-                    scaled = (torch.from_numpy(values) / units[index]).half()
-                    self._maps[index] = scaled.pin_memory() if device.type == "cuda" else scaled
-        if not self._maps:
-            raise InputError(
-                f"The depth maps in {self._found.folder} hold no positive value. Make them again."
+        self._cameras, self._settings, self.stated_kind = cameras, settings, str(settings.depth_kind)
+        self._found: DepthFiles | None = None
+        if settings.depths == MODEL_MAPS:
+            model = DepthModel(settings.depth_model, device)
+            self._source, self.stated_kind = f"from {model.name}", model.kind
+            longest = max(max(each.width, each.height) for each in cameras)
+            photos = load_photos(views, max_size=longest, background=(0, 0, 0))
+            self._read((model(torch.from_numpy(photo)) for _, photo in photos), device)
+        else:
+            self._found = find_depths(capture, views, settings.depths)
+            self._source, files = (
+                f"in {self._found.folder}",
+                zip(self._found.paths, views, cameras, strict=True),
             )
-        self._units, self.kind = units.to(device), "auto"
+            self._read(
+                (load_depth_map(path, view, camera) if path else None for path, view, camera in files), device
+            )
+        self.kind = "auto"
+
+    def _read(self, maps: Iterable[np.ndarray | None], device: torch.device) -> None:
+        self._maps: dict[int, Tensor] = {}  # each over its own unit, and not finite where unknown
+        units = torch.ones(len(self._cameras))
+        for index, values in enumerate(maps):
+            if values is not None and len(known := values[values > 0]):
+                units[index] = float(np.median(known[:: len(known) // 1000 + 1]))
+                scaled = (torch.from_numpy(values) / units[index]).half()
+                self._maps[index] = scaled.pin_memory() if device.type == "cuda" else scaled
+        if not self._maps:
+            raise InputError(f"The depth maps {self._source} hold no positive value. Make them again.")
+        self._units = units.to(device)
+
+    def resampled(self, view: int, camera: Camera) -> Tensor | None:
+        """[H, W] that view's map at the camera's size, on the device; None if it has none."""
+        if view not in self._maps:
+            return None
+        values = self._units[view] * self._maps[view].to(self._units.device).float()
+        values = interpolate(values[None, None], (camera.height, camera.width), mode="nearest-exact")[0, 0]
+        return values.where(values.isfinite(), torch.nan)
 
     @property
     def feature(self) -> Feature:
@@ -70,7 +92,9 @@ class DepthMaps:
         rough = replace(rough, origin=(0.0, 0.0, 0.0), motion=None, sh=rough.sh[:, :1])
         if state.ranks.size > 1:  # every rank must choose alike, and has room for about one shard
             rough = rough[:: state.ranks.size].map(state.ranks.pooled)
-        self.kind = self._checked_kind(self._settings.depth_kind, rough)
+        self.kind = self._checked_kind(self.stated_kind, rough)
+        if self._found is None:
+            return f"The depth maps come {self._source}. They are read as {KINDS[self.kind]}."
         return self._found.note(self.kind, self._settings.depth_kind == "auto")
 
     def _loss(self, step: StepContext) -> dict[str, Tensor]:
@@ -91,8 +115,8 @@ class DepthMaps:
         agreements, ratios = [], []
         for view in list(self._maps)[:: len(self._maps) // _PROBED_VIEWS + 1]:
             camera = self._cameras[view].limited_to(_PROBED_SIZE)
-            given = self._units[view] * self._maps[view].to(scene.device).float()
-            given = torch.nn.functional.interpolate(given[None, None], (camera.height, camera.width))[0, 0]
+            given = self.resampled(view, camera)
+            assert given is not None
             picture = render(scene, camera, sh_degree=0)
             known = (given > 0) & given.isfinite() & (picture.alpha > picture.alpha.max() / 2)
             if known.any():
@@ -101,7 +125,7 @@ class DepthMaps:
                 ratios.append(float((given / drawn).median()))
         if kind == "absolute" and ratios and not 1 / _MOST_MISMATCH < np.median(ratios) < _MOST_MISMATCH:
             raise InputError(
-                f"The depths in {self._found.folder} are {np.median(ratios):.3g} times those of the scene, so they are "
+                f"The depths {self._source} are {np.median(ratios):.3g} times those of the scene, so they are "
                 "not in the capture's units. Convert them, or leave out --depth-kind absolute."
             )
         return kind if kind != "auto" else "inverse" if sum(agreements) < 0 else "scaled"

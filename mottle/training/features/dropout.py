@@ -16,8 +16,8 @@ _MOST_SHARE = 0.25
 
 
 def share_for_few_photos(photos: int) -> float:
-    """For `--views`."""
-    return _DROPOUT / math.sqrt(photos)
+    """One photo needs none, since its geometry is not trained."""
+    return _DROPOUT / math.sqrt(photos) if photos > 1 else 0.0
 
 
 def share_for_overlap(views_per_point: float) -> float:

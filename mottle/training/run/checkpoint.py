@@ -44,6 +44,7 @@ class Beginning:
     from_scene: bool
     uneven_exposure: bool
     motion: str  # as in TrainSettings, but never "auto"
+    few_photos: bool = False  # it took the recipe of `--views`
 
 
 @dataclass(frozen=True, eq=False)

@@ -23,6 +23,7 @@ _FIXED_SETTINGS = (
     "sh_degree",
     "appearance",
     "views",
+    "few_photos",
     "surface",
     "seed",
     "masks",

@@ -17,7 +17,8 @@ from mottle.datasets.capture import Capture, View
 from mottle.datasets.few_views import spread_out
 from mottle.datasets.photos import Photo
 from mottle.training.data.photo_store import PhotoStore
-from mottle.training.features.sparse_views.points import dense_points
+from mottle.training.features.sparse_views import matching
+from mottle.training.features.sparse_views.sweeping import stereo_depths, thumbnails
 from mottle.training.init import stereo
 from mottle.training.run.checkpoint import read_checkpoint, write_checkpoint
 from mottle.training.settings import TrainSettings
@@ -67,13 +68,14 @@ def test_dense_initial_lie_on_the_surfaces():
         color = 128 + 120 * (points @ waves).sin().view(48, 64, 3, 4).mean(dim=-1)
         photos.append(Photo(color.byte().numpy(), None, None))
     store = PhotoStore(cameras, photos, torch.device("cpu"), 2**20)
-    depths = dense_points(cameras, store, 2000, seed=0).points[:, 1]
+    found = stereo_depths(thumbnails(cameras, store), store, torch.empty(0, 3))
+    depths = 1 / torch.stack([matching.filled(each.inverse_depth, each.sure) for each in found])
     on_board, on_wall = (
         ((depths / depth - 1).abs() < 0.06).float().mean() for depth in (2.5, 4)
     )  # half a pixel
-    assert len(depths) == 2000 and on_board > 0.1 and on_board + on_wall > 0.9
+    assert on_board > 0.1 and on_board + on_wall > 0.9
     apart = [*cameras[:2], Camera.look_at((0, 0, 0), (0, -1, 0), width=64, height=48)]
-    assert dense_points(apart, store, 2000, seed=0) is None
+    assert stereo_depths(thumbnails(apart, store), store, torch.empty(0, 3)) is None
 
 
 def test_nothing_but_the_chosen_photos_reaches_the_scene_and_a_resumed_run_is_the_same(
