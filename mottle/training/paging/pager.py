@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from mottle.scene.neighbours import drawing_order, morton_order
+from mottle.training.features.focal_length import with_refined_lenses
 from mottle.training.optim.camera_optimization import POSE_VALUES, corrected_camera, rows_of
 from mottle.training.optim.state import TrainingState
 from mottle.training.paging.culling import first_seen, frustums
@@ -42,6 +43,7 @@ class PagedStep(Step):
         self._photos = _WindowedPhotos(problem.photos)
         super().__init__(state, problem._replace(photos=self._photos), *given, **options)
         self._stops, self._ahead, self._said = [*sweeps, len(problem.schedule)], 1, set[str]()
+        self._named = {str(view): camera for view, camera in enumerate(problem.cameras)}
         self._margin = _POSE_MARGIN * bool(problem.schedule["pose_lr"].any())
         # A CPU has no idle cores for it, and its runs repeat to the bit.
         self.prefetches = state.parameters.device.type == "cuda"
@@ -94,12 +96,15 @@ class PagedStep(Step):
 
     def _survey(self, views: Sequence[int] | np.ndarray, windows: np.ndarray) -> tuple[list[Tensor], Tensor]:
         """The first window that sees each row on the device and in the store, and [W] the rows needed up to each."""
-        state, rows = self._state, rows_of(self._state.camera_parameters)[views]
-        cameras = [
-            corrected_camera(camera, row) if row["values"][:POSE_VALUES].any() else camera
-            for camera, row in zip(map(self._problem.cameras.__getitem__, views), rows, strict=True)
-        ]
-        planes = frustums(cameras, windows, self._margin)
+        state, rows, cameras = self._state, rows_of(self._state.camera_parameters), self._problem.cameras
+        chosen = {
+            str(view): corrected_camera(cameras[view], rows[view])
+            if rows[view]["values"][:POSE_VALUES].any()
+            else cameras[view]
+            for view in views
+        }
+        chosen |= with_refined_lenses(state, self._named, chosen)
+        planes = frustums([*chosen.values()], windows, self._margin)
         firsts = [
             first_seen(each, planes, state.budget)
             for each in (bounds_of(state.gaussians), state.host_store.bounds)

@@ -161,6 +161,16 @@ def test_a_window_shows_what_the_whole_scene_does(tiny_capture, monkeypatch):
     assert len(windows) > 1 and (sum(windows) == 1).all()
 
 
+def test_a_focal_length_that_training_has_shortened_brings_more_rows(site, whole):
+    def resident(factor):
+        options = TINY | SITE | {"steps": 1, "blocks": 3, "refine_focal": "on"}
+        trainer = Trainer(site, TrainSettings(**options), start=whole.gaussians)
+        trainer.parameters["log_focal_factors"].fill_(np.log(factor))
+        return len(next(trainer.run()).gaussians)
+
+    assert resident(0.7) > 1.3 * resident(1)
+
+
 def test_it_says_when_even_a_window_does_not_fit(tiny_capture):
     trainer = trained(read_capture(tiny_capture), steps=2, blocks=100)
     assert len(trainer.notes) == 1 and "Lower --blocks" in trainer.notes[0]
