@@ -131,9 +131,10 @@ class Decoder:
         """[KNOTS, KNOTS, _OUTLOOK] from the picture's first pixel to its last."""
         placing, (focal, centre, size) = self.placing.to(view), view[15:21].view(3, 2)
         steps = torch.linspace(0, 1, KNOTS, dtype=view.dtype, device=view.device)
-        pixels = 0.5 + torch.stack(torch.meshgrid(steps, steps, indexing="xy"), dim=-1) * (size - 1)
-        spread = (1 - view[26]) / focal  # an orthographic camera's rays are parallel
-        rays = pad((pixels - centre) * spread, (0, 1), value=1.0)
+        knots = torch.stack(torch.meshgrid(steps, steps, indexing="xy"), dim=-1)
+        slopes = torch.addcmul(0.5 - centre, knots, size - 1) / focal
+        slopes = torch.addcmul(slopes, slopes, view[26], value=-1)  # zero for an orthographic camera
+        rays = pad(slopes, (0, 1), value=1.0)
         directions = normalize(rays @ (view[:9].view(3, 3) @ placing[:, :3].T), dim=-1)
         position = placing[:, :3] @ view[12:15] + placing[:, 3]
         position = position * (1 + position.square().sum() / 4).rsqrt()  # no far camera gets wild gates

@@ -9,7 +9,8 @@ import torch
 import mottle
 from mottle import Camera, InputError, Similarity, View
 from mottle.rasterizer import reference
-from mottle.rasterizer.stages import pack_view
+from mottle.rasterizer.stages import Options, pack_view
+from mottle.scene.decoder import Decoder
 from tests.rasterizer import test_backends, test_surfaces
 from tests.rasterizer.test_surfaces import KINDS, both_kinds, discs
 from tests.scenes import random_gaussians, skewed_camera
@@ -84,3 +85,10 @@ def test_what_assumes_a_pinhole_refuses_it(tmp_path):
     for use in (pack_view, lambda camera: View("a", tmp_path, camera)):
         with pytest.raises(InputError, match="serves only to draw"):
             use(SKEWED)
+
+
+def test_a_decoder_is_told_one_direction_for_all_pixels():
+    decoder = Decoder.untrained(torch.eye(3), torch.Generator().manual_seed(0))
+    for camera, is_same in ((SKEWED, True), (skewed_camera(), False)):
+        gates = decoder.row_gates(pack_view(camera, Options(0, orthographic=True)), None, 4)
+        assert torch.allclose(gates, gates[0, 0], atol=1e-5) == is_same

@@ -24,6 +24,7 @@ MAX_PIXELS = 20_000_000_000
 _SAMPLE_SIZE = 50_000
 _STRAYS = 0.0002  # of the Gaussians, beyond each edge of the map
 _LEAST_DIP = math.sin(math.radians(15))
+_ROUGH = 0.05  # of the site's radius, as the error of its placement
 _SAME_PLACE = 100.0  # metres; coordinates that a system gives to within this are that system's
 
 
@@ -160,6 +161,10 @@ def _frame(
     notes.append(
         f"Placed by {georeference.source}" + ("." if error is None else f", fitted within {error:.2f} m.")
     )
+    if error and error > _ROUGH * radius * float(frame.units[0]) / frame.metre:
+        notes.append(
+            "That is rough for a site of this size, so the map may be tilted, turned or off in scale."
+        )
     if georeference.source == "GPS":
         notes.append(
             "GPS can be off by metres across the ground, and by tens of metres in height."
