@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from enum import Enum
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -174,24 +175,29 @@ def read_views(
     """Each image's camera as the kernels read it. A trip to the host costs less than packing on a GPU."""
     if not near >= 0:
         raise InputError(f"mottle.compat.rasterization lacks near_plane={near}; give 0 or more.")
+    if viewmats.is_cuda and intrinsics.is_cuda and viewmats.device == intrinsics.device:
+        intrinsics = intrinsics.detach().to("cpu", non_blocking=True)  # it has arrived once `viewmats` has
     poses = viewmats.numpy(force=True).astype(np.float64).reshape(-1, 4, 4)
     lenses = intrinsics.numpy(force=True).reshape(-1, 9).tolist()
-    packed = np.stack(
-        [
-            pack_view(Camera(_NO_POSE, fx, fy, cx, cy, width, height, near or _LEAST_NEAR)).numpy()
-            for fx, _, cx, _, fy, cy, *_ in lenses
-        ]
-    )
+    packed = np.array([_unposed(fx, fy, cx, cy, width, height, near) for fx, _, cx, _, fy, cy, *_ in lenses])
     try:  # gsplat's poses need not be rigid, so they go round the Camera, and need a true inverse
         positions = np.linalg.inv(poses)[:, :3, 3]
     except np.linalg.LinAlgError as error:
         raise InputError(
             "A matrix in viewmats has no inverse; end each with the row (0, 0, 0, 1)."
         ) from error
-    packed[:, :POSE_SIZE] = np.hstack([poses[:, :3, :3].reshape(-1, 9), poses[:, :3, 3], positions])
+    packed[:, :POSE_SIZE] = np.concatenate(
+        [poses[:, :3, :3].reshape(-1, 9), poses[:, :3, 3], positions], axis=1
+    )
     views = torch.from_numpy(packed).to(device, non_blocking=device.type == "cuda")
     if tracked(viewmats):
         live = viewmats.flatten(0, -3).to(views)
         centres = torch.linalg.inv_ex(live).inverse[:, :3, 3]
         views = torch.cat([live[:, :3, :3].flatten(1), live[:, :3, 3], centres, views[:, POSE_SIZE:]], dim=1)
     return apart(views, 1)
+
+
+@lru_cache(maxsize=1024, typed=True)
+def _unposed(fx: float, fy: float, cx: float, cy: float, width: int, height: int, near: float) -> np.ndarray:
+    """Checking and packing a camera takes as long as several launches, and a training meets the same few again."""
+    return pack_view(Camera(_NO_POSE, fx, fy, cx, cy, width, height, near or _LEAST_NEAR)).numpy()

@@ -9,7 +9,12 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from mottle.gpu.launcher import Kernel, Launcher, blocks_for
+from mottle.gpu.source import Source
+from mottle.rasterizer import backends
 from mottle.rasterizer.stages import GEOMETRY, GEOMETRY_GRAD, Splats
+
+RADII = Kernel(Source.of("compat/radii.cu"), "gsplat_radii", 256)
 
 _X, _U_DX, _OPACITY, _DEPTH = map(GEOMETRY.index, ("x", "u_dx", "opacity", "depth"))
 _COV_XX, _LOG_OPACITY = map(GEOMETRY_GRAD.index, ("cov_xx", "log_opacity"))
@@ -28,6 +33,16 @@ def half_sides(geometry: Tensor) -> Tensor:
     _, _, u_dx, u_dy, v_dy, _, _, reach = geometry.detach().unbind(-1)
     down = reach.sqrt() / v_dy
     return torch.stack([down * u_dy.hypot(v_dy) / u_dx, down], dim=-1).ceil_()
+
+
+def radii_of(splats: Splats, launcher: Launcher | None) -> Tensor:
+    """[N, 2] int32 `half_sides` of at least 1, and zeros where a splat is not drawn."""
+    if launcher is None:
+        return half_sides(splats.geometry).clamp_(1, 2**30).where(splats.radii.bool()[:, None], 0).int()
+    rows = len(splats.radii)
+    radii = splats.radii.new_empty(rows, 2)
+    launcher.launch(RADII, blocks_for(rows, RADII.threads), splats.geometry, splats.radii, rows, radii)
+    return radii
 
 
 class Listing(NamedTuple):
@@ -89,11 +104,9 @@ class Projections:
 
     @cached_property
     def radii(self) -> Tensor:
-        sides = half_sides(self._geometry).clamp_(1, 2**30)
-        if not self._packed:
-            drawn = self._laid_out([splats.radii for splats in self._splats]).bool()
-            sides = sides.where(drawn.unsqueeze(-1), 0)
-        return sides.int()
+        return self._laid_out(
+            [radii_of(splats, backends.launcher_on(splats.radii.device)) for splats in self._splats]
+        )
 
     @property
     def depths(self) -> Tensor:

@@ -33,6 +33,14 @@ class Launcher(Protocol):
         """
 
 
+def zeros_like_each(*tensors: torch.Tensor) -> list[torch.Tensor]:
+    """In one launch."""
+    zeros = [*map(torch.empty_like, tensors)]
+    if filled := [each for each in zeros if each.numel()]:
+        torch._foreach_zero_(filled)
+    return zeros
+
+
 def blocks_for(items: int, per_block: int) -> int:
     return -(-items // per_block)
 

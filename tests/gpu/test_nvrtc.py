@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 import mottle
+from mottle.compat.meta import RADII
 from mottle.fields.cuda import kernels as fields
 from mottle.formats.nearest import nearest_kernel
 from mottle.gpu.compiler import compiled
@@ -31,6 +32,7 @@ SOURCES = [
     poses.MATCHING,
     poses.PRODUCTS,
     bin.SOURCE,
+    RADII.source,
     nearest_kernel(45).source,
     blend_statistics.statistics_kernel().source,
     loss.loss_kernel(False).source,

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mottle.gpu.launcher import Launcher
+from mottle.gpu.launcher import Launcher, zeros_like_each
 from mottle.rasterizer.cuda.bin import Tiles, count_tiles, list_tiles
 from mottle.rasterizer.cuda.blend import blend, blend_grad
 from mottle.rasterizer.cuda.blend_statistics import blend_statistics
@@ -52,9 +52,11 @@ class CudaBackend:
         grad: Layers,
         absolute: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
-        sums = torch.zeros_like(geometry), torch.zeros_like(features)
-        blend_grad(self.launcher, geometry, features, tiles, layers, grad, *sums, absolute)
-        return sums
+        geometry_grad, features_grad = zeros_like_each(geometry, features)
+        blend_grad(
+            self.launcher, geometry, features, tiles, layers, grad, geometry_grad, features_grad, absolute
+        )
+        return geometry_grad, features_grad
 
     def blend_statistics(self, geometry: Tensor, colors: Tensor, tiles: Tiles, picture: Tensor) -> Tensor:
         return blend_statistics(self.launcher, geometry, colors, tiles, picture)

@@ -5,7 +5,7 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from mottle.gpu.launcher import Kernel, Launcher, blocks_for
+from mottle.gpu.launcher import Kernel, Launcher, blocks_for, zeros_like_each
 from mottle.gpu.source import Setting, Source
 from mottle.rasterizer import conventions
 from mottle.rasterizer.cuda.clusters import CLUSTER_ROWS
@@ -130,7 +130,7 @@ def project_grad(
     """The columns' gradient is added to `into`, if that is given."""
     rows = len(columns.means)
     blocks = blocks_for(rows, _THREADS)
-    columns_grad = into or Columns(*map(torch.zeros_like, columns))
+    columns_grad = into or Columns(*zeros_like_each(*columns))
     pose_grads = view.new_empty(blocks, POSE_SIZE) if pose else None
     kernel = project_grad_kernel(
         columns.sh.shape[1],
