@@ -14,7 +14,8 @@ from mottle.gpu.source import Source
 from mottle.rasterizer import backends
 from mottle.rasterizer.stages import GEOMETRY, GEOMETRY_GRAD, Splats
 
-RADII = Kernel(Source.of("compat/radii.cu"), "gsplat_radii", 256)
+_THREADS = 256
+RADII = Kernel(Source.of("compat/radii.cu", kThreads=_THREADS), "gsplat_radii", _THREADS)
 
 _X, _U_DX, _OPACITY, _DEPTH = map(GEOMETRY.index, ("x", "u_dx", "opacity", "depth"))
 _COV_XX, _LOG_OPACITY = map(GEOMETRY_GRAD.index, ("cov_xx", "log_opacity"))

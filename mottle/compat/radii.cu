@@ -1,9 +1,10 @@
 // gsplat's radii, which `half_sides` of meta.py specifies. A density strategy reads them after every step.
+// Settings: kThreads.
 
 #include "gpu/primitives.cuh"
 
 extern "C" __global__ void gsplat_radii(const float* geometry, const int* drawn, i64 rows, int* radii) {
-  const i64 row = i64(blockIdx.x) * blockDim.x + threadIdx.x;
+  const i64 row = i64(blockIdx.x) * kThreads + threadIdx.x;
   if (row >= rows) return;
   int across = 0, down = 0;
   if (drawn[row]) {

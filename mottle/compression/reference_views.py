@@ -3,6 +3,8 @@
 import math
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -91,6 +93,17 @@ class ReferenceViews:
     def photos(self) -> PhotoStore:
         cameras, budget = self.view_set.cameras, int(_PHOTO_SHARE * free_bytes(self.device))
         return PhotoStore(cameras, self.pictures(range(len(cameras))), self.device, budget)
+
+    @contextmanager
+    def loading_photos(self) -> Iterator[None]:
+        """Decode `photos` during a block in which a GPU has other work, and which does not use them."""
+        if self.rendered or self.device.type != "cuda":
+            yield
+            return
+        with ThreadPoolExecutor(1) as loader:
+            loaded = loader.submit(lambda: self.photos)
+            yield
+            loaded.result()
 
     def camera_parameters(self, gaussians: Gaussians) -> Tensor:
         log_exposures = None if self.log_exposures is None else self.log_exposures.numpy()

@@ -3,6 +3,7 @@
 import math
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -56,15 +57,16 @@ class Task:
 
     def code(self) -> coding.Packed:
         gaussians, views = self._scene.gaussians, self._references.importance_views
-        if self._target is None:
-            ranking = Ranking(removal_errors(gaussians, views), self._recovery)
-            count, lambda_ = self._by_quality(ranking)
-        else:
-            measured = sensitivity(gaussians, views)
-            ranking = Ranking(measured.removal, self._recovery)
-            count = coding.count_for_size(gaussians, measured, ranking, self._target)
-            lambda_ = ranking.lambda_at(count)
-            del measured
+        with self._references.loading_photos() if self._steps else nullcontext():
+            if self._target is None:
+                ranking = Ranking(removal_errors(gaussians, views), self._recovery)
+                count, lambda_ = self._by_quality(ranking)
+            else:
+                measured = sensitivity(gaussians, views)
+                ranking = Ranking(measured.removal, self._recovery)
+                count = coding.count_for_size(gaussians, measured, ranking, self._target)
+                lambda_ = ranking.lambda_at(count)
+                del measured
         tuner, pruning = self._prepare(ranking, count, lambda_)
         coder = coding.Coding(tuner, views, lambda_, self._target)
         self._run(tuner.run([*pruning, *coder.jobs], geometry_until=coding.GEOMETRY_UNTIL))

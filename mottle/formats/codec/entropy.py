@@ -80,13 +80,21 @@ class Writer:
         return parameters + coder.get_compressed().astype("<u4").tobytes()
 
     def _counts(self) -> dict[str, np.ndarray]:
-        """[MOST_CONTEXTS, TOKENS] for each table."""
-        totals: dict[str, Any] = defaultdict(int)
+        """[contexts, TOKENS] for each table, up to the last context that occurs."""
+        calls: dict[str, list[_Call]] = defaultdict(list)
         for call in self._entries:
             if isinstance(call, _Call):
-                cells = call.contexts * TOKENS + _tokens(call.symbols)
-                totals[call.table] += cells.bincount(minlength=MOST_CONTEXTS * TOKENS)
-        return {table: total.view(MOST_CONTEXTS, TOKENS).cpu().numpy() for table, total in totals.items()}
+                calls[call.table].append(call)
+        totals = {}
+        for name, its_calls in calls.items():  # counted together, since a GPU's bincount makes the host wait
+            symbols = torch.cat([call.symbols for call in its_calls])
+            contexts = torch.cat([call.contexts for call in its_calls])
+            totals[name] = (contexts * TOKENS + _tokens(symbols)).bincount(minlength=MOST_CONTEXTS * TOKENS)
+        tables = torch.stack([*totals.values()]).view(len(totals), -1, TOKENS).cpu().numpy() if totals else []
+        return {
+            name: rows[: len(np.trim_zeros(rows.any(axis=1), "b"))]
+            for name, rows in zip(totals, tables, strict=True)
+        }
 
     def _packed_parameters(self, counts: dict[str, np.ndarray]) -> bytes:
         values, stored = [], set()
@@ -208,8 +216,8 @@ def _roots(counts: np.ndarray) -> list[np.ndarray]:
     A count is uncertain by its square root, so more digits than these would cost more than they save.
     """
     roots = np.rint(np.sqrt(counts)).astype(np.int64)
-    used = len(np.trim_zeros(roots.sum(axis=1), "b"))
-    return [np.trim_zeros(row, "b") for row in roots[:used]]
+    lengths = ((roots > 0) * np.arange(1, TOKENS + 1)).max(axis=1)
+    return [row[:length] for row, length in zip(roots, lengths.tolist(), strict=True)]
 
 
 def _model(roots: np.ndarray) -> Any:
