@@ -7,6 +7,7 @@
 `quality` needs `npm ci --ignore-scripts --prefix tests/node`, and `first-picture` Chromium and Playwright.
 """
 
+import json
 import math
 import shutil
 import subprocess
@@ -15,14 +16,17 @@ from dataclasses import replace
 from itertools import product
 from pathlib import Path
 
+import numpy as np
 import torch
 import tyro
 
 from benchmarks.static_server import serving
 from mottle import Camera, Edits, Gaussians, concatenate, export_scene, read_scene, render
-from mottle.cli.scenes import open_scene
+from mottle.cli.scenes import open_scene, read_run_capture
+from mottle.datasets.photos import load_layers
 from mottle.formats.ply.tables import read_tables
 from mottle.metrics.images import psnr
+from mottle.scene.backgrounds import BACKGROUNDS
 from mottle.scene.ellipsoids import widened
 from mottle.scene.sky import sky_rows
 
@@ -33,13 +37,13 @@ SPACING, ALTITUDE = 0.1, 40.0  # of the generated site's Gaussians and cameras, 
 def quality(
     run: Path, folder: Path, /, steps: int | None = None, cameras: bool = True, device: str = "cpu"
 ) -> None:
-    """PSNR against the run's own renders at its held-out views. Ours are read back from the SOG; the peer's are floats.
+    """PSNR at the held-out views, to the run's own renders and to the photos. Only ours are rounded to SOG.
 
     The peer gets the best of its two methods, and of two ways to draw its opacities above 1.
 
     Args:
         run: A run that held out some views.
-        folder: For the files. The peer's are used again if they are there.
+        folder: For the files. Those that are there are used again.
         steps: Of training, for each level.
         cameras: Whether the export gets the training cameras, as that of a run does.
         device: Where to compute.
@@ -47,22 +51,26 @@ def quality(
     scene, record = open_scene(run)
     assert record is not None and record.held_out
     whole, sky = replace(scene.gaussians, attributes={}), sky_rows(scene.gaussians)
-    views = [record.cameras[name] for name in record.held_out]
+    views = [view for view in read_run_capture(record, record.capture).views if view.name in record.held_out]
+    background = BACKGROUNDS.get(record.settings["background"], BACKGROUNDS["black"])
+    layers = load_layers(views, max_size=record.settings["max_size"], background=background)
+    photos = [torch.from_numpy(photo.color).to(device) / 255 for _, photo in layers]
 
     def pictures(gaussians: Gaussians) -> list[torch.Tensor]:
         there = gaussians.to(device)
-        return [render(there, camera).color.clamp(0, 1) for camera in views]
+        return [render(there, record.cameras[each.name], background=background).color.clamp(0, 1) for each in views]
 
-    def score(gaussians: Gaussians) -> float:
-        return sum(float(psnr(*pair)) for pair in zip(pictures(gaussians), wanted, strict=True)) / len(views)
+    def scores(gaussians: Gaussians) -> np.ndarray:
+        drawn = pictures(gaussians)
+        return np.mean([[*map(float, map(psnr, drawn, each))] for each in (renders, photos)], axis=1)
 
-    wanted, index = pictures(whole), folder / "lod-meta.json"
-    trained = [camera for name, camera in record.cameras.items() if cameras and name not in record.held_out]
-    export_scene(
-        scene.gaussians, index, cameras=trained, edits=Edits(upright=False), lod_steps=steps, device=device
-    )
+    renders, index = pictures(whole), folder / "lod-meta.json"
+    if not index.exists():
+        used = [camera for name, camera in record.cameras.items() if cameras and name not in record.held_out]
+        as_it_is = Edits(upright=False)
+        export_scene(scene.gaussians, index, cameras=used, edits=as_it_is, lod_steps=steps, device=device)
     export_scene(whole[~sky], folder / "whole.ply")
-    for level in range(1, int(read_scene(index).format.split()[-1]) + 1):
+    for level in range(1, json.loads(index.read_bytes())["lodLevels"]):
         ours, theirs = read_scene(index, level=level).gaussians, []
         count = len(ours) - int(sky.sum())
         for method in ("decimate", "decimate-adaptive"):
@@ -70,13 +78,11 @@ def quality(
                 command = [PEER, "-q", "-g", "cpu", folder / "whole.ply", f"--{method}", count, file]
                 subprocess.run(["node", *map(str, command)], check=True)
             clamped = read_scene(file).gaussians
-            opacities = torch.from_numpy(read_tables(file).columns("vertex", ["opacity_linear"]))[:, 0]
+            opacities = torch.tensor(read_tables(file).columns("vertex", ["opacity_linear"]))[:, 0]
             wide = replace(clamped, log_scales=widened(clamped.log_scales, opacities))
-            theirs += [score(concatenate([each, whole[sky]])) for each in (clamped, wide)]
-        print(
-            f"level {level}, {count:,}: {score(ours):.2f} dB, splat-transform {max(theirs):.2f} dB",
-            flush=True,
-        )
+            theirs += [scores(concatenate([each, whole[sky]])) for each in (clamped, wide)]
+        best = np.max(theirs, axis=0)
+        print(f"level {level}, {count:,}: {scores(ours).round(2)} dB, splat-transform {best.round(2)}", flush=True)
 
 
 def site(count: int, device: str) -> tuple[Gaussians, list[Camera]]:

@@ -72,10 +72,10 @@ def test_a_parent_has_its_childrens_moments_and_covers_as_much():
     )
 
 
-def test_a_hidden_gaussian_leaves_its_partner_nearly_as_it_was():
+def test_a_hidden_gaussian_leaves_its_partner_nearly_where_it_was():
     level = halved(one_leaf(balls([[-1.0, 0, 0], [1.0, 0, 0]])), torch.tensor([0, 9.0]))
     assert level.sources.tolist() == [1] and level.gaussians.means[0, 0] > 0.9
-    assert float(level.gaussians.opacities) == pytest.approx(0.5, abs=0.02)
+    assert level.gaussians.scales.max() < 1.1
 
 
 def test_nothing_merges_across_leaves_and_equal_gaussians_do_merge():

@@ -1,7 +1,7 @@
 """Halves a set of Gaussians by merging near and alike pairs into parents, each within its own leaf.
 
 A parent has the weighted mean and covariance of its pair, as in Hierarchical 3DGS (Kerbl et al., 2024). The
-weight is how much of the pictures each one paints, so a hidden Gaussian vanishes into its partner, as if pruned.
+weight is how much of the pictures each one paints, so a hidden Gaussian only makes its partner more opaque.
 The cheapest pairs go first. The cost is Runnalls' bound for reducing a mixture, with the area that a Gaussian
 shows in place of its volume, which a flat one lacks, and with Ward's cost for the colours.
 """
@@ -21,7 +21,7 @@ from mottle.scene.harmonics import base_colors
 from mottle.scene.neighbours import morton_order
 from mottle.scene.rotations import matrix_from_quaternion
 
-COLOR_WEIGHT = 8.0  # of a squared difference in colour, beside the log of the growth in area
+COLOR_WEIGHT = 2.0  # of a squared difference in colour, beside the log of the growth in area
 MOST_OPACITY = 0.995  # training cannot move a logit that is much larger
 UNSEEN_SHARE = 0.05  # of the weight, for looks from where no camera stood
 
@@ -133,8 +133,8 @@ class _Mixture:
         blend = self._covariances[first].lerp(self._covariances[second], share[..., None])
         self._covariances[parents] = blend + apart[:, :, None] * apart[:, None]
         self._sh[parents] = self._sh[first].lerp(self._sh[second], shares[1][:, None, None])
-        # The masses add up if both are seen equally well. One that is hidden adds nothing.
-        self._masses[parents] = 1 / (shares.square() / self._masses[pair]).sum(dim=0)
+        # Leaving out a hidden child's mass opens holes, which cost a garden 2 dB.
+        self._masses[parents] = self._masses[pair].sum(dim=0)
         self._weights[parents], self._merged[parents] = total, True
         return gone
 
