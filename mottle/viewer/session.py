@@ -119,10 +119,10 @@ class Session:
             self._flat_color = background
             self.stream.send(np.full((8, 8, 3), np.round(255 * np.array(background)), np.uint8))
         if levels is not None:
-            self._still.hide()
-            self._moving.hide()
+            self._still.remove()
+            self._moving.remove()
             return self.levels.show(levels, selection, camera, first=first)
-        self.levels.hide()
+        self.levels.remove()
         self._still.show(selection.for_browser)
         if selection.animation is None:
             self._moving.hide()

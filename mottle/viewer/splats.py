@@ -79,6 +79,12 @@ class SplatNode:
         if self._handle is not None:
             self._handle.visible = False
 
+    def remove(self) -> None:
+        """A hidden node still takes the browser's memory, and is sorted."""
+        if self._handle is not None:
+            self._handle.remove()
+        self._handle = self._sent = None
+
 
 class AnimationBuffer:
     """A moving scene for the browser: what is still, sent once, and the rest at one time after another.

@@ -79,6 +79,11 @@ class LevelStream:
             for node in self._nodes.values():
                 node.hide()
 
+    def remove(self) -> None:
+        for node in self._nodes.values():
+            node.remove()
+        self._nodes, self._selection = {}, None
+
 
 def _splats(
     levels: Levels, scene: EditedScene, start: int, wanted: list[int]

@@ -1,5 +1,6 @@
 """The viewer as a person uses it, in headless Chromium."""
 
+import re
 import threading
 from contextlib import contextmanager
 from dataclasses import replace
@@ -8,9 +9,10 @@ import numpy as np
 import pytest
 from viser._messages import GuiUpdateMessage
 
-from mottle import Camera, read_capture
+from mottle import Camera, concatenate, read_capture
 from mottle.export.editing.edit_list import read_edits
 from mottle.formats.reading import read_scene
+from mottle.scene.georeference import Georeference
 from mottle.scene.harmonics import base_colors, sh_from_colors
 from mottle.viewer import session
 from mottle.viewer.pictures import Style, draw
@@ -360,3 +362,19 @@ def test_a_long_notice_is_shown_whole(serve, new_page):
     )
     until(lambda: notice.bounding_box()["height"] > 250)
     assert not notice.evaluate(hidden)
+
+
+def test_the_browser_draws_the_levels_that_are_chosen_and_a_points_place(serve, new_page, monkeypatch):
+    monkeypatch.setattr("mottle.viewer.splats.BROWSER_LIMIT", 220)
+    viewer = serve(plain(), mode="browser", georeference=Georeference.east_north_up(9.5, 47.25, 300.0))
+    desk = Desk(new_page(), viewer)
+    levels = until(lambda: viewer._render_thread.levels.ready and viewer._render_thread.levels)
+    stream = viewer._render_thread.sessions[desk.id].levels
+
+    def chosen():
+        return concatenate([levels.gaussians(level, leaf) for leaf, level in enumerate(stream.chosen)])
+
+    until(lambda: stream.chosen and 200 < len(chosen()) <= 220 and desk.shows(chosen()))
+    desk.take("Measure")
+    desk.page.mouse.click(*desk.at((0, 0, 0)))
+    desk.page.get_by_text(re.compile(r"47\.2\d+, 9\.\d+, height \d+")).first.wait_for()

@@ -148,8 +148,8 @@ def write_folder(
             write_bytes(folder / PAGE_FILE, page.assemble_streaming(path.absolute().parent.name, settings))
             notes.append(f"{path.with_name(PAGE_FILE)} streams it from any web server.")
         size = sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())
-    how = f"trained for {steps:,} steps each" if steps else "not trained"
-    made_levels = f"Merged them into {layout.levels - 1} coarser levels, {how}."
+    how = f"trained for {steps:,} step{'s' * (steps > 1)} each" if steps else "not trained"
+    made_levels = f"It has {layout.levels} levels of detail. The coarse ones are merged, and {how}."
     count = len(rows) + int(sky.sum()) * (not is_tileset)
     return Written(size, count, [made_levels] * (layout.levels > 1) + notes, placed.sample.file_from_capture)
 
