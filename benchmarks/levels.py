@@ -58,7 +58,10 @@ def quality(
 
     def pictures(gaussians: Gaussians) -> list[torch.Tensor]:
         there = gaussians.to(device)
-        return [render(there, record.cameras[each.name], background=background).color.clamp(0, 1) for each in views]
+        return [
+            render(there, record.cameras[each.name], background=background).color.clamp(0, 1)
+            for each in views
+        ]
 
     def scores(gaussians: Gaussians) -> np.ndarray:
         drawn = pictures(gaussians)
@@ -82,7 +85,10 @@ def quality(
             wide = replace(clamped, log_scales=widened(clamped.log_scales, opacities))
             theirs += [scores(concatenate([each, whole[sky]])) for each in (clamped, wide)]
         best = np.max(theirs, axis=0)
-        print(f"level {level}, {count:,}: {scores(ours).round(2)} dB, splat-transform {best.round(2)}", flush=True)
+        print(
+            f"level {level}, {count:,}: {scores(ours).round(2)} dB, splat-transform {best.round(2)}",
+            flush=True,
+        )
 
 
 def site(count: int, device: str) -> tuple[Gaussians, list[Camera]]:

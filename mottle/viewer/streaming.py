@@ -109,7 +109,10 @@ def coverage(boxes: np.ndarray, camera: Camera) -> np.ndarray:
     halves = np.array([camera.width, camera.height]) / 2
     beyond = (abs(seen[:, :2]) * camera.fy - seen[:, 2:] * halves) / np.hypot(camera.fy, halves)
     in_view = (beyond < radii[:, None]).all(axis=1)
-    return camera.fy**2 * areas / np.maximum(gaps + radii / 8, 1e-30) ** 2 * np.where(in_view, 1, OUT_OF_VIEW)
+    pixels = (
+        camera.fy**2 * areas / np.maximum(gaps + radii / 8, 1e-30) ** 2 * np.where(in_view, 1, OUT_OF_VIEW)
+    )
+    return pixels.clip(max=halves.prod())  # a quarter of the picture; a box around the camera is mostly empty
 
 
 def chosen_levels(counts: np.ndarray, pixels: np.ndarray, budget: int) -> list[int]:

@@ -10,7 +10,8 @@ function coverage({ min, max }, { position, right, down, forward, focal }, width
   const pixels = (focal * focal * sides[0] * Math.max(sides[1], sides[0] / 8)) / Math.max(gap + radius / 8, 1e-30) ** 2;
   const along = (axes) => axes.reduce((sum, each, axis) => sum + each * ((min[axis] + max[axis]) / 2 - position[axis]), 0);
   const within = (offset, half) => (Math.abs(offset) * focal - along(forward) * half) / Math.hypot(focal, half) < radius;
-  return pixels * (within(along(right), width / 2) && within(along(down), height / 2) ? 1 : OUT_OF_VIEW);
+  const inView = within(along(right), width / 2) && within(along(down), height / 2);
+  return Math.min(pixels * (inView ? 1 : OUT_OF_VIEW), (width * height) / 4); // a box around the camera is mostly empty
 }
 
 /** For each leaf, its `level` and its `pixels`. Those with the fewest Gaussians for a pixel are refined first. */
