@@ -168,8 +168,8 @@ def _placed(
         move, notes = (further or Similarity()) @ move, list(shareable.notes[:1])
         if further is not None and site.has_stray_cameras:
             cameras = []
-        if local is not None and (strays := site.rows_at_zero(scene)).any():
-            notes.append(strays_note(int(strays.sum())))
+        if local is not None and (at_zero := site.rows_at_zero(scene)).any():
+            strays, notes = at_zero, [*notes, strays_note(int(at_zero.sum()))]
     return _Placed(sample, move, [transform_camera(camera, move) for camera in cameras], strays, notes)
 
 
