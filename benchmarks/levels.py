@@ -37,9 +37,10 @@ SPACING, ALTITUDE = 0.1, 40.0  # of the generated site's Gaussians and cameras, 
 def quality(
     run: Path, folder: Path, /, steps: int | None = None, cameras: bool = True, device: str = "cpu"
 ) -> None:
-    """PSNR at the held-out views, to the run's own renders and to the photos. Only ours are rounded to SOG.
+    """PSNR at the held-out views, to the run's own renders and to the photos.
 
-    The peer gets the best of its two methods, and of two ways to draw its opacities above 1.
+    The peer gets the best of its two methods, and of two ways to draw its opacities above 1. Ours are read
+    from their SOG, and the peer's are scored both as floats and through the same encoder.
 
     Args:
         run: A run that held out some views.
@@ -67,10 +68,9 @@ def quality(
         drawn = pictures(gaussians)
         return np.mean([[*map(float, map(psnr, drawn, each))] for each in (renders, photos)], axis=1)
 
-    renders, index = pictures(whole), folder / "lod-meta.json"
+    renders, index, as_it_is = pictures(whole), folder / "lod-meta.json", Edits(upright=False)
     if not index.exists():
         used = [camera for name, camera in record.cameras.items() if cameras and name not in record.held_out]
-        as_it_is = Edits(upright=False)
         export_scene(scene.gaussians, index, cameras=used, edits=as_it_is, lod_steps=steps, device=device)
     export_scene(whole[~sky], folder / "whole.ply")
     for level in range(1, json.loads(index.read_bytes())["lodLevels"]):
@@ -83,10 +83,12 @@ def quality(
             clamped = read_scene(file).gaussians
             opacities = torch.tensor(read_tables(file).columns("vertex", ["opacity_linear"]))[:, 0]
             wide = replace(clamped, log_scales=widened(clamped.log_scales, opacities))
-            theirs += [scores(concatenate([each, whole[sky]])) for each in (clamped, wide)]
-        best = np.max(theirs, axis=0)
+            theirs += [concatenate([each, whole[sky]]) for each in (clamped, wide)]
+        best, chosen = max(((scores(each), each) for each in theirs), key=lambda pair: pair[0][0])
+        rounded = read_scene(export_scene(chosen, folder / "peer.sog", edits=as_it_is).path).gaussians
         print(
-            f"level {level}, {count:,}: {scores(ours).round(2)} dB, splat-transform {best.round(2)}",
+            f"level {level}, {count:,}: {scores(ours).round(2)} dB; splat-transform {best.round(2)}, "
+            f"and as SOG {scores(rounded).round(2)}",
             flush=True,
         )
 
