@@ -93,6 +93,14 @@ from .meshing.settings import MeshSettings as MeshSettings
 from .meshing.mesh import Mesh as Mesh
 from .meshing.writing import write_mesh as write_mesh
 
+# Relighting
+from .export.materials import fit_materials as fit_materials
+from .relighting.relighter import Relighter as Relighter
+from .relighting.lights import Sun as Sun
+from .relighting.lights import Lamp as Lamp
+from .relighting.lights import Environment as Environment
+from .relighting.environment_files import read_environment as read_environment
+
 # Pictures as 2D Gaussians
 from .rasterizer.additive.rendering import render_2d as render_2d
 from .imaging.fitting import fit_image as fit_image

@@ -53,6 +53,7 @@ def command(
     from mottle.meshing.holes import open_edges
     from mottle.meshing.texturing import import_xatlas
     from mottle.meshing.writing import TEXTURED_SUFFIXES, mesh_files, mesh_suffix, write_mesh
+    from mottle.relighting.materials import has_materials
     from mottle.scene.open3d_extra import import_open3d
     from mottle.scene.similarity import Similarity
 
@@ -67,6 +68,10 @@ def command(
         import_xatlas()
     chosen = choose_device(device)
     opened, run = open_edited(scene, no_edits=no_edits, device=chosen)
+    if with_materials := settings.texture and settings.materials and has_materials(opened.gaussians):
+        check_outputs(
+            mesh_files(out, textured=True, finish=True), overwrite=overwrite, reads=scene_files(scene)
+        )
     if window_of(scene, opened.gaussians, None, time=time) and time is None:
         print(f"{scene} moves, and this is its first frame. Choose another with --time.", file=sys.stderr)
     if data is not None:
@@ -101,6 +106,10 @@ def command(
         levelling = opened.cameras_in_file_frame(run.cameras.values()) if run else cameras
         move = placement(opened, levelling, Edits(), for_sharing=True)[1] or Similarity()
     notes = write_mesh(mesh, out, upright=move, keep_location=keep_location)
+    if with_materials:
+        notes.append(
+            "Its textures hold albedo and roughness, for a program to light. --no-materials keeps the photos' light."
+        )
     if settings.close_holes:
         notes.append(
             "An opening wider than the subject stays open. --reach 1 or --crop gives a closed mesh."

@@ -22,6 +22,7 @@ COMMANDS: dict[str, str | None] = {
     "render": "out path cameras view width frames time layer overwrite",
     "mesh": "out data resolution triangles reach time overwrite",
     "ortho": "out dsm gsd crs data overwrite",
+    "relight": "environment turn sun lamp ambient exposure refit overwrite",
     "eval": None,
     "info": None,
     "poses": None,
@@ -34,12 +35,14 @@ TYPED = (
 
 _PLACEHOLDERS = {int: "N", float: "X", Path: "PATH", str: "TEXT"}
 _OWN_PLACEHOLDERS = {
-    **dict.fromkeys(("up", "origin", "rotate", "translate"), "X Y Z"),
+    **dict.fromkeys(("up", "origin", "rotate", "translate", "lamp"), "X Y Z"),
     **dict.fromkeys(("max_size", "width", "height"), "PX"),
     **{
         "crop": "X Y Z X Y Z",
         "sphere": "X Y Z R",
         "span": "FROM TO",
+        "sun": "AZIMUTH ELEVATION",
+        "environment": "FILE",
         "view": "NAME",
         "allow_host": "NAME",
         "depths": "PATH",

@@ -44,7 +44,7 @@ def command(
     frames: int | None = None,
     fps: float = 30.0,
     background: Literal["black", "white", "transparent"] | None = None,
-    layer: Literal["color", "depth", "median-depth", "normal", "alpha"] = "color",
+    layer: Literal["color", "depth", "median-depth", "normal", "alpha", "albedo", "roughness"] = "color",
     projection: Projection = "perspective",
     fov: float | None = None,
     up: tuple[float, float, float] | None = None,
@@ -155,6 +155,10 @@ def command(
     if projection in WIDE_SIZES:
         sized = [reframed(camera, *WIDE_SIZES[projection]) for camera in sized]
     sized = _sized(sized, width, height, for_video=kind == "video")
+    if layer == "albedo" or layer == "roughness":
+        from mottle.relighting.layers import showing
+
+        gaussians = showing(gaussians, layer)
     draw = projected(projection, gaussians, list(known.values()), style, target, up=up, fov=fov)
     pictures = (picture_of(draw(camera), style) for camera in tracked(sized, len(sized), "Rendering"))
     if kind == "video":

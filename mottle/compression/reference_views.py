@@ -133,6 +133,11 @@ def from_capture(
     scene: SceneFile, capture: Capture, run: Run | None, settings: CompressSettings
 ) -> ReferenceViews:
     """The training photos. Those that `run` held out stay out, whatever `settings` say."""
+    if scene.gaussians.reflectance is not None:
+        raise InputError(
+            "The scene was captured under a moving light, so no one set of colours fits its photos. Write it under "
+            "one light with `mottle relight`, and go on with that file."
+        )
     trained = run.settings if run else {}
     holdout, background = settings.holdout or trained.get("holdout"), _background(run, settings)
     max_size = settings.max_size or trained.get("max_size") or LARGEST_PHOTO

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from mottle.datasets.capture import Mask, View
+from mottle.datasets.capture import Mask, PhotoLamp, View
 from mottle.datasets.finding import PhotoHeader, portable
 from mottle.datasets.images import same_shape
 from mottle.datasets.lens import Calibration, reach
@@ -37,6 +37,7 @@ class PosedPhoto:
     rig_camera: str | None = None
     frame: int | None = None  # if `photo` is a video
     depth: Path | None = None
+    lamp: PhotoLamp | None = None
 
 
 def pose_from_axes(axes: np.ndarray, position: np.ndarray, where: str) -> np.ndarray:
@@ -139,6 +140,7 @@ def _views(shot: PosedPhoto, plan: Undistortion, turned: bool, *, rig: bool) -> 
             rig_camera,
             shot.frame,
             shot.depth,
+            lamp=shot.lamp,
         )
 
 

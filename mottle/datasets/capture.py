@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,6 +21,13 @@ class Mask:
     inverted: bool = False  # whether white, and not black, marks what to ignore
 
 
+class PhotoLamp(NamedTuple):
+    """The point light of one photo, in a capture whose light moves."""
+
+    position: tuple[float, ...]  # in the capture's world frame
+    intensity: tuple[float, ...] = (1.0, 1.0, 1.0)  # linear, in any unit that the photos share
+
+
 @dataclass(frozen=True, eq=False)
 class View:
     """One photo of a capture, and the pinhole camera that it is resampled to."""
@@ -35,6 +43,7 @@ class View:
     rig_camera: str | None = None  # which of several physical cameras took it; that camera may itself move
     frame: int | None = None  # its index in the video at `path`; None for a photo
     depth: Path | None = None  # the depth map that its camera file names
+    lamp: PhotoLamp | None = None
 
     def __post_init__(self) -> None:
         self.camera.require_perspective()

@@ -8,7 +8,7 @@ from typing import get_args
 
 import numpy as np
 
-from mottle.datasets import images, inria, meshroom, nerfies, opensfm, panoptic
+from mottle.datasets import images, inria, meshroom, nerfies, opensfm, panoptic, tensoir
 from mottle.datasets.capture import Capture, View
 from mottle.datasets.colmap.reader import find_models, read_colmap
 from mottle.datasets.duplicates import without_copies
@@ -146,6 +146,8 @@ def _sources(path: Path, moved: Path | None = None) -> Iterator[tuple[str, Calla
     for file in files:
         if file not in moving:
             yield file.relative_to(path).as_posix(), partial(_read_file, file)
+    if not models and not files and tensoir.view_folders(path, "train"):
+        yield "the folders of views", partial(tensoir.read_tensoir, path)
 
 
 def _reader_of_moving(file: Path) -> Callable[[Path], Capture] | None:

@@ -3,7 +3,7 @@
 import base64
 import json
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -33,7 +33,7 @@ def write_glb(
     attributes: dict[str, Tensor],
     *,
     indices: Tensor | None = None,
-    jpeg: bytes | None = None,
+    jpegs: Sequence[bytes] = (),
     primitive: dict[str, Any],
     record: dict[str, Any],
     **fields: Any,
@@ -41,7 +41,7 @@ def write_glb(
     """One primitive in one node. `fields` add to the document, or replace its own.
 
     Each attribute is [N, 1 to 4], and a whole number in it counts from 0 to 1. `indices` are [M, 1].
-    A `jpeg` becomes the only image.
+    The `jpegs` become its images.
     """
     arrays = [*attributes.values(), *([] if indices is None else [indices])]
     primitive = {**primitive, "attributes": {name: index for index, name in enumerate(attributes)}}
@@ -57,8 +57,8 @@ def write_glb(
         target = _INDEX_BUFFER if values is indices else _VERTEX_BUFFER
         views.append({"buffer": 0, "byteOffset": offset, "byteLength": values.nbytes, "target": target})
         offset += values.nbytes
-    if jpeg is not None:
-        fields["images"] = [{"bufferView": len(views), "mimeType": "image/jpeg"}]
+    for jpeg in jpegs:
+        fields.setdefault("images", []).append({"bufferView": len(views), "mimeType": "image/jpeg"})
         views.append({"buffer": 0, "byteOffset": offset, "byteLength": len(jpeg)})
         arrays.append(torch.frombuffer(bytearray(jpeg + bytes(-len(jpeg) % 4)), dtype=torch.uint8))
         offset += arrays[-1].nbytes

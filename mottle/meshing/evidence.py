@@ -4,6 +4,7 @@ Open3D's own integration needs an even grid and gives every pixel one vote. Here
 a view counts by how closely and squarely it sees the surface, and empty pixels carve away what floats.
 """
 
+import copy
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -45,6 +46,12 @@ class Witnesses:
         lenses = [(c.fx, c.fy, c.cx, c.cy, c.width, c.height, c.near / space.radius) for c in cameras]
         self._views = np.concatenate([poses.reshape(-1, 12), lenses], axis=1)
         self._band = float(np.clip(BAND_GAPS * self._typical_gap(sample), *BAND_VOXELS))
+
+    def seeing(self, maps: RenderedDepths) -> "Witnesses":
+        """The same views of the same surface, in other colours."""
+        other = copy.copy(self)
+        other._maps = maps
+        return other
 
     def _typical_gap(self, sample: np.ndarray) -> float:
         """In voxels: how far one view sees past another's surface. Seeing less far may be mere occlusion."""

@@ -21,6 +21,8 @@ from mottle.meshing.settings import MeshSettings
 from mottle.meshing.space import Space, lengths
 from mottle.meshing.texturing import import_xatlas, painted, unwrapped
 from mottle.rasterizer.arguments import read_cameras
+from mottle.relighting.layers import showing
+from mottle.relighting.materials import has_materials
 from mottle.scene.camera import Camera
 from mottle.scene.framing import Frame, estimate_frame
 from mottle.scene.gaussians import Gaussians
@@ -74,7 +76,11 @@ def extract_mesh(
     views = _views(given or _all_round(frame, min(INVENTED_VIEWS, settings.max_views)), settings)
     box = None if settings.crop is None else np.reshape(settings.crop, (2, 3)) - origin
 
-    maps = render_depth_maps(scene, views, track(views), antialiased)
+    with_materials = settings.texture and settings.materials and has_materials(scene)
+    _require_memory(views, settings, copies=1 + with_materials)
+    maps = render_depth_maps(
+        showing(scene, "albedo") if with_materials else scene, views, track(views), antialiased
+    )
     depths = np.split(maps.depths, maps.starts[1:-1])
 
     def shown(per_side: int) -> Iterator[np.ndarray]:
@@ -100,8 +106,15 @@ def extract_mesh(
     if len(triangles) == 0:
         raise _no_surface(settings)
 
+    finishes = None
+    if with_materials:
+        finishes = witnesses.seeing(
+            render_depth_maps(showing(scene, "finish"), views, track(views), antialiased)
+        )
+
     def color_at(points: np.ndarray) -> np.ndarray:
-        return witnesses.ask(points, colors=True).colors
+        colors = witnesses.ask(points, colors=True).colors
+        return np.c_[colors, finishes.ask(points, colors=True).colors[:, 1:]] if finishes else colors
 
     colors = filled(color_at(vertices), vertices).round().astype(np.uint8)
     texture = None
@@ -115,7 +128,9 @@ def extract_mesh(
             colors[triangles],
             color_at,
         )
-    return Mesh(space.scene_from_local(vertices).astype(np.float32), triangles, colors, origin, texture)
+    return Mesh(
+        space.scene_from_local(vertices).astype(np.float32), triangles, colors[:, :3].copy(), origin, texture
+    )
 
 
 def _extent(point_sets: Iterable[np.ndarray], space: Space, reach: float) -> tuple[np.ndarray, float]:
@@ -171,13 +186,16 @@ def _views(cameras: list[Camera], settings: MeshSettings) -> list[Camera]:
         views.append(
             camera.resized(max(1, round(scale * camera.width)), max(1, round(scale * camera.height)))
         )
-    needed = BYTES_PER_PIXEL * sum(view.width * view.height for view in views)
+    return views
+
+
+def _require_memory(views: list[Camera], settings: MeshSettings, copies: int) -> None:
+    needed = copies * BYTES_PER_PIXEL * sum(view.width * view.height for view in views)
     if needed > memory.free_bytes(torch.device("cpu")):
         raise InputError(
-            f"The depth maps of {count} views take {needed / 2**30:.1f} GiB, which is more than is free. "
+            f"The depth maps of {len(views)} views take {needed / 2**30:.1f} GiB, which is more than is free. "
             f"Lower --max-views or --resolution{', and --texture-size' * settings.texture}."
         )
-    return views
 
 
 def _inside(points: np.ndarray, box: np.ndarray | None) -> np.ndarray:

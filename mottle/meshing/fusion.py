@@ -1,4 +1,7 @@
-"""Fills Open3D's sparse grid with signed distances, and takes the surface where they cross zero."""
+"""Fills Open3D's sparse grid with signed distances, and takes the surface where they cross zero.
+
+Open3D's own integration cannot work on a grid that grows coarser outward, so the distances come from evidence.py.
+"""
 
 import itertools
 from collections.abc import Iterable

@@ -14,6 +14,8 @@ class Texture:
     image: np.ndarray  # [S, S, 3] uint8 sRGB
     uvs: np.ndarray  # [U, 2] float32 from 0 to 1, rightward and downward from the image's top left corner
     corners: np.ndarray  # [T, 3] int32 the row of `uvs` at each triangle's corners; a row serves one vertex
+    # [S, S, 2] uint8 roughness and metal, of a scene with materials. `image` is then the albedo, without any light.
+    finish: np.ndarray | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -37,6 +37,8 @@ class MeshSettings:
     """Bake the colour into a texture, for GLB and OBJ. The mesh is simplified to suit it."""
     texture_size: int = 2048
     """The texture's side in pixels."""
+    materials: bool = True
+    """Texture a relit scene with its captured light, not its albedo and roughness."""
 
     @property
     def most_triangles(self) -> int | None:

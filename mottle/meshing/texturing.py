@@ -60,12 +60,15 @@ def painted(
     colors: np.ndarray,
     color_at: Callable[[np.ndarray], np.ndarray],
 ) -> Texture:
-    """`points` and `colors` [T, 3, 3] are those of the triangles' corners. They fill in where `color_at` gives NaN."""
+    """`points` and `colors` are those of the triangles' corners. They fill in where `color_at` gives NaN.
+
+    Both are [T, 3, 3], unless the colours have two further channels for the finish.
+    """
     uvs, corners = layout
-    image, known = np.zeros((size, size, 3), np.uint8), np.zeros((size, size), bool)
+    image, known = np.zeros((size, size, colors.shape[2]), np.uint8), np.zeros((size, size), bool)
     # A triangle may be too small to hold the centre of any texel.
     columns, rows = (size * uvs[corners.ravel()]).astype(np.intp).clip(0, size - 1).T
-    image[rows, columns], known[rows, columns] = colors.reshape(-1, 3), True
+    image[rows, columns], known[rows, columns] = colors.reshape(len(rows), -1), True
 
     flat = open3d.t.geometry.RaycastingScene()
     flat.add_triangles(np.pad(size * uvs, ((0, 0), (0, 1))), corners.astype(np.uint32))
@@ -87,4 +90,5 @@ def painted(
 
     # Filtering reads beyond a chart's edge, so the gaps repeat the nearest texel.
     nearest = distance_transform_edt(~known, return_distances=False, return_indices=True)
-    return Texture(image[tuple(nearest)], uvs, corners)
+    color, finish = np.split(image[tuple(nearest)], [3], axis=2)
+    return Texture(np.ascontiguousarray(color), uvs, corners, finish.copy() if finish.size else None)

@@ -44,8 +44,8 @@ def mesh_suffix(path: Path) -> str:
     return path.suffix.lower()
 
 
-def mesh_files(path: Path, *, textured: bool) -> list[Path]:
-    """`path`, and for an OBJ with a texture its material and its picture.
+def mesh_files(path: Path, *, textured: bool, finish: bool = False) -> list[Path]:
+    """`path`, and for an OBJ with a texture its material and its picture; with a `finish`, two more pictures.
 
     Those are named inside the files, where a space or a line break would end a name and a dash begin an option.
     """
@@ -54,7 +54,8 @@ def mesh_files(path: Path, *, textured: bool) -> list[Path]:
     stem = re.sub(r"[^\w.-]|^-", "_", path.stem)
     if stem != path.stem:  # so that "a b" and "a_b" do not share a texture
         stem += f"_{zlib.crc32(os.fsencode(path.stem)):08x}"
-    return [path, path.with_name(f"{stem}.mtl"), path.with_name(f"{stem}.texture.jpg")]
+    ends = ["mtl", "texture.jpg", *(["roughness.jpg", "metallic.jpg"] if finish else [])]
+    return [path, *(path.with_name(f"{stem}.{end}") for end in ends)]
 
 
 def write_mesh(
@@ -66,7 +67,10 @@ def write_mesh(
     STL with +Z. A PLY and an OBJ without a texture keep the world's frame.
     A geo-referenced mesh is moved to zero. With `keep_location` its vertices stay, with the origin beside them.
     """
-    path, *others = map(check_output, mesh_files(check_output(path), textured=mesh.texture is not None))
+    files = mesh_files(
+        check_output(path), textured=mesh.texture is not None, finish=len(_pictures(mesh.texture)) > 1
+    )
+    path, *others = map(check_output, files)
     suffix, notes = mesh_suffix(path), []
     center, radius = _ball_around(mesh)
     if is_located(center, radius):
@@ -87,12 +91,14 @@ def write_mesh(
             mesh, vertices=placed(as_float64(mesh.vertices)).float().numpy(), origin=(0.0, 0.0, 0.0)
         )
     if mesh.texture and others:
-        material, picture = others
+        material, *pictures = others
         with staged(path.parent) as folder:
-            write_bytes(folder / picture.name, _jpeg(mesh.texture))
-            write_bytes(folder / material.name, _material(picture.name))
+            for picture, image in zip(pictures, _pictures(mesh.texture), strict=True):
+                write_bytes(folder / picture.name, _jpeg(image))
+            write_bytes(folder / material.name, _material([picture.name for picture in pictures]))
             _write(folder / path.name, _textured_obj(mesh, mesh.texture, material.name))
-        return [f"Keep {material.name} and {picture.name} beside it; they hold its texture.", *notes]
+        names = ", ".join(each.name for each in others[:-1])
+        return [f"Keep {names} and {others[-1].name} beside it; they hold its texture.", *notes]
     _write(path, {".ply": _ply, ".obj": _obj, ".stl": _stl}[suffix](mesh))
     return notes + ["Left out the texture, which only GLB and OBJ hold."] * (mesh.texture is not None)
 
@@ -172,13 +178,23 @@ def _lines(line: str, rows: np.ndarray) -> Iterator[bytes]:
         yield (line * len(some) % tuple(some.ravel().tolist())).encode()
 
 
-def _material(picture: str) -> bytes:
-    return f"newmtl surface\nKa 1 1 1\nKd 1 1 1\nKs 0 0 0\nillum 1\nmap_Kd {picture}\n".encode()
+def _material(pictures: list[str]) -> bytes:
+    """Roughness and metal are in the extension of the format that Blender and others read."""
+    gloss = "Ks 0.5 0.5 0.5\nillum 2" if pictures[1:] else "Ks 0 0 0\nillum 1"
+    maps = "".join(f"map_{key} {name}\n" for key, name in zip(("Kd", "Pr", "Pm"), pictures, strict=False))
+    return f"newmtl surface\nKa 1 1 1\nKd 1 1 1\n{gloss}\n{maps}".encode()
 
 
-def _jpeg(texture: Texture) -> bytes:
+def _pictures(texture: Texture | None) -> list[np.ndarray]:
+    """The colour, and any roughness and metal."""
+    if texture is None:
+        return []
+    return [texture.image, *([] if texture.finish is None else np.moveaxis(texture.finish, 2, 0))]
+
+
+def _jpeg(image: np.ndarray) -> bytes:
     stream = io.BytesIO()
-    Image.fromarray(texture.image).save(stream, "JPEG", quality=93, subsampling=0, comment=MARK)
+    Image.fromarray(np.ascontiguousarray(image)).save(stream, "JPEG", quality=93, subsampling=0, comment=MARK)
     return stream.getvalue()
 
 
@@ -215,7 +231,15 @@ def _write_glb(mesh: Mesh, path: Path, placed: Similarity | None) -> None:
             "wrapS": _CLAMP_TO_EDGE,
             "wrapT": _CLAMP_TO_EDGE,
         }
-        fields = {"jpeg": _jpeg(texture), "samplers": [sampler], "textures": [{"source": 0, "sampler": 0}]}
+        jpegs = [_jpeg(texture.image)]
+        if texture.finish is not None:
+            jpegs.append(_jpeg(np.pad(texture.finish, ((0, 0), (0, 0), (1, 0)), constant_values=255)))
+            shading |= {"metallicFactor": 1, "metallicRoughnessTexture": {"index": 1}}
+        textures = [{"source": index, "sampler": 0} for index in range(len(jpegs))]
+        fields = {"jpegs": jpegs, "samplers": [sampler], "textures": textures}
+    material: dict[str, Any] = {"pbrMetallicRoughness": shading, "doubleSided": True}
+    if "metallicRoughnessTexture" not in shading:
+        material["extensions"], fields["extensionsUsed"] = {_UNLIT: {}}, [_UNLIT]
     node: dict[str, Any] = {"mesh": 0}
     if placed is not None:
         node["matrix"] = placed.matrix.T.flatten().tolist()
@@ -225,8 +249,7 @@ def _write_glb(mesh: Mesh, path: Path, placed: Similarity | None) -> None:
         indices=torch.from_numpy(triangles.astype(np.uint32).reshape(-1, 1)),
         primitive={"material": 0},
         record={"origin": list(mesh.origin)},
-        extensionsUsed=[_UNLIT],
         nodes=[node],
-        materials=[{"pbrMetallicRoughness": shading, "doubleSided": True, "extensions": {_UNLIT: {}}}],
+        materials=[material],
         **fields,
     )

@@ -19,6 +19,8 @@ from mottle.files import check_output, user_path
 from mottle.metrics.images import comparable, psnr, ssim, with_fitted_gains
 from mottle.rasterizer.drawing import Drawer
 from mottle.rasterizer.rendering import render
+from mottle.relighting.lobes import has_lobes
+from mottle.relighting.relighter import Relighter
 from mottle.scene.backgrounds import BACKGROUNDS
 from mottle.scene.camera import Camera
 from mottle.scene.gaussians import Gaussians
@@ -42,7 +44,7 @@ def evaluate(
     """Mean PSNR and SSIM over the held-out views, or over all views if none is held out.
 
     Masked pixels do not count, and no exposure is applied. `refined` gives better poses and focal lengths;
-    held-out views are always drawn from where the capture has them.
+    held-out views are always drawn from where the capture has them. A moving light stands as in each photo.
     `masked_psnr` also leaves out what is mostly transparent in the photo. `fitted_psnr` is the PSNR after one
     least-squares gain for each channel of each view, so it forgives a photo's exposure and white balance.
     `lpips` adds that score. `per_view` has the scores of each view, by name.
@@ -70,6 +72,7 @@ def evaluate(
     folder = user_path(previews) if previews else None
     files = [check_output(folder / f"{index}.png") for index in range(len(shown))] if folder else []
     draw = partial(render, gaussians) if device is None else Drawer(gaussians, torch.device(device))
+    relighter = Relighter(gaussians.to(device or gaussians.device)) if has_lobes(gaussians) else None
     scores: dict[str, dict[str, float]] = {}
     written = []
     with ThreadPoolExecutor(PREVIEWS) as writers:  # a PNG takes longer than a GPU needs for all the views
@@ -80,6 +83,8 @@ def evaluate(
                 better = camera.corrected(refined[view.name])
                 camera = replace(better, camera_from_world=camera.camera_from_world) if held_out else better
             with torch.no_grad():
+                if relighter:
+                    draw = partial(render, relighter.seen_from(relighter.lamp_of(view), camera))
                 image = draw(camera, background=color, antialiased=antialiased).color.clamp(0, 1)
             photo = torch.from_numpy(layers.color).to(image.device) / 255
             keep = None if layers.keep is None else torch.from_numpy(layers.keep).to(image.device)

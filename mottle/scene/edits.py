@@ -48,13 +48,15 @@ def transform(gaussians: Gaussians, new_from_old: Similarity) -> Gaussians:
         travel = moves.travel @ (new_from_old.scale * new_from_old.rotation.T).to(moves.travel)
         motion = moves._replace(travel=travel, turning=multiply_quaternions(turn, moves.turning)).joined()
     sh_turn, decoder = _sh_rotation(new_from_old.rotation, gaussians.sh_degree), gaussians.decoder
+    shift = new_from_old(as_float64(gaussians.origin)) - origin
+    old_from_new = replace(new_from_old, translation=shift).inverse().matrix
     if decoder is not None:
-        shift = new_from_old(as_float64(gaussians.origin)) - origin
-        decoder = decoder.moved(replace(new_from_old, translation=shift).inverse().matrix, sh_turn[1:4, 1:4])
+        decoder = decoder.moved(old_from_new, sh_turn[1:4, 1:4])
     return replace(
         gaussians,
         motion=motion,
         decoder=decoder,
+        reflectance=gaussians.reflectance and gaussians.reflectance.moved(old_from_new),
         means=offsets.to(gaussians.means.dtype),
         log_scales=gaussians.log_scales + math.log(new_from_old.scale),
         rotations=multiply_quaternions(turn, gaussians.rotations),

@@ -14,6 +14,7 @@ from mottle.gpu.arrays import shared_tensor
 from mottle.scene.decoder import Decoder
 from mottle.scene.harmonics import degree_of
 from mottle.scene.motion import FOREVER, LINEAR, REACH, Basis, Clip, Motion, check_time
+from mottle.scene.reflectance import Reflectance
 
 COLUMNS = ("means", "log_scales", "rotations", "opacity_logits", "sh")  # that every scene has
 FAR_FROM_ZERO = 1e4  # float32 steps here are a thousandth of a unit
@@ -45,6 +46,7 @@ class Gaussians:
     antialiased: bool = False  # it was trained to be drawn so, and is unless a caller says otherwise
     filter_variance: float = MIP_FILTER_VARIANCE  # px^2 added to a splat's axes when it is drawn antialiased
     up: Origin | None = None  # the direction that is up, if that is known; it is kept at unit length
+    reflectance: Reflectance | None = None  # of a scene that was captured under a moving light
 
     def __post_init__(self) -> None:
         for name, column in self.drawn_columns().items():

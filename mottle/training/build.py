@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from mottle.datasets.capture import Capture
 from mottle.errors import InputError
 from mottle.scene.backgrounds import BACKGROUNDS
 from mottle.scene.gaussians import Gaussians
@@ -28,6 +29,7 @@ from mottle.training.features.dropout import dropout_feature
 from mottle.training.features.focal_length import focal_length_feature
 from mottle.training.features.hidden import hidden_feature
 from mottle.training.features.local_exposure import LOCAL_EXPOSURE
+from mottle.training.features.moving_light import MovingLight, has_moving_light
 from mottle.training.features.rig.feature import Rig
 from mottle.training.features.sky.feature import had_sky
 from mottle.training.features.smoothing import SMOOTHING_FILTER
@@ -45,8 +47,10 @@ from mottle.training.settings import TrainSettings
 from mottle.training.step import Step
 
 
-def effective_settings(settings: TrainSettings) -> TrainSettings:
-    """With what `--appearance` and `--views` imply."""
+def effective_settings(settings: TrainSettings, capture: Capture | None = None) -> TrainSettings:
+    """With what `--appearance`, `--views` and a moving light imply."""
+    if capture and has_moving_light(settings, capture):
+        settings = replace(settings, sh_degree=0, sky="off", dropout="off")
     if settings.appearance == "neural":
         settings = replace(settings, sh_degree=1)
     if settings.views is not None:
@@ -79,6 +83,7 @@ class Method:
             rounds.grouping_feature(setup, densifications) if setup.resident else None,
             None if setup.capture.clip else LOCAL_EXPOSURE,
             *(sparse_views_features(setup, self.depths) if settings.views is not None else ()),
+            MovingLight(setup).feature if has_moving_light(settings, setup.capture) else None,
             self.sky.feature if self.sky else None,
             dropout_feature(self.dropout) if self.dropout else None,
             hidden_feature(densifications[-1]) if prunes_hidden else None,

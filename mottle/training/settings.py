@@ -21,6 +21,7 @@ Optimizer = Literal["adam", "lm"]
 LmOnly = Literal["all", "appearance", "colors"]
 LmLoss = Literal["auto", "l1-ssim", "l2"]
 Preset = Literal["fast", "balanced", "quality"]
+Light = Literal["auto", "fixed", "camera"]
 Masks = Literal["auto", "inverted", "none"]
 Automatic = Literal["auto", "off"]
 Switch = Literal["auto", "on", "off"]
@@ -82,6 +83,8 @@ class TrainSettings:
     """Take a video or a series of photos as a moving scene. Captures that record time need no flag."""
     motion: Motion = "auto"
     """How Gaussians move in a moving scene. Auto is linear for a rig of cameras, and fourier for one."""
+    light: Light = "auto"
+    """Camera is for a torch beside the lens. Auto follows the capture's point lights, if it has any."""
     masks: Masks = "auto"
     """How to read the capture's masks. Auto ignores what is black in them, and inverted what is white."""
     exposure: Switch = "auto"
@@ -176,6 +179,7 @@ class TrainSettings:
             ("lm_only", LmOnly),
             ("lm_loss", LmLoss),
             ("motion", Motion),
+            ("light", Light),
             ("masks", Masks),
             ("exposure", Switch),
             ("refine_poses", Switch),

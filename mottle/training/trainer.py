@@ -92,7 +92,7 @@ class Trainer:
 
         kind = self._choose_views(capture, checkpoint)
         self._implied = with_few_photos(self.settings, self.capture, self.views, begun)
-        budget_for, effective = self._budgeting(kind, begun), effective_settings(self._implied)
+        budget_for, effective = self._budgeting(kind, begun), effective_settings(self._implied, self.capture)
         budget = budget_for()
         warm_up = None if checkpoint else start_warm_up(self.device, effective.sh_degree)
         origin = self._load_photos(budget, checkpoint)

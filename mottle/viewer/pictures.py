@@ -1,5 +1,6 @@
 """Turns what a camera sees into 8-bit pictures."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -9,11 +10,12 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from mottle.rasterizer.rendering import Rendering, render
+from mottle.relighting.layers import showing
 from mottle.scene.camera import Camera
 from mottle.scene.gaussians import Gaussians
 
 Color = tuple[float, float, float]
-Layer = Literal["color", "depth", "median-depth", "normal", "alpha"]
+Layer = Literal["color", "depth", "median-depth", "normal", "alpha", "albedo", "roughness"]
 
 # From far to near, and brighter at every stop.
 _DEPTH_COLORS = (
@@ -35,6 +37,9 @@ class Style:
     gain: Color | None = (
         None  # a photo's exposure compensation; it multiplies the scene, and not the background
     )
+    light: Callable[[Gaussians, Camera], Gaussians] | None = (
+        None  # gives the scene in the colours of a new light
+    )
 
     @property
     def surface(self) -> bool:
@@ -45,6 +50,10 @@ class Style:
 @torch.no_grad()
 def draw(gaussians: Gaussians, camera: Camera, style: Style) -> np.ndarray:
     """uint8 [H, W, 3], or [H, W, 4] with straight alpha where the style has no background."""
+    if style.layer == "albedo" or style.layer == "roughness":
+        gaussians = showing(gaussians, style.layer)
+    elif style.layer == "color" and style.light:
+        gaussians = style.light(gaussians, camera)
     degree = None if style.sh_degree is None else min(style.sh_degree, gaussians.sh_degree)
     rendering = render(
         gaussians, camera, sh_degree=degree, antialiased=style.antialiased, surface=style.surface

@@ -15,6 +15,7 @@ from mottle.datasets.capture import View
 from mottle.errors import InputError
 from mottle.export.editing.edit_list import EditList
 from mottle.formats.scene_file import SceneFile
+from mottle.relighting.materials import has_materials
 from mottle.scene.camera import Vector
 from mottle.scene.gaussians import Gaussians, unit_direction
 from mottle.scene.georeference import Georeference
@@ -34,6 +35,7 @@ from mottle.viewer.panels.display import add_display_panel
 from mottle.viewer.panels.downloads import DownloadsPanel
 from mottle.viewer.panels.edit_list import add_edit_list_panel
 from mottle.viewer.panels.inputs import as_text
+from mottle.viewer.panels.light import LightPanel
 from mottle.viewer.panels.path import PathPanel
 from mottle.viewer.panels.placement import add_level_panel, add_measure_panel
 from mottle.viewer.panels.selection import SelectionPanel
@@ -144,6 +146,9 @@ class Viewer:
         tabs = gui.add_tab_group()
         with tabs.add_tab("View"):
             add_display_panel(server, state, self._render_thread)
+        if has_materials(state.scene.whole) and state.scene.whole.motion is None:
+            with tabs.add_tab("Light"):
+                LightPanel(server, state, self._render_thread, self._cameras)
         with tabs.add_tab("Edit"):
             add_level_panel(gui, self.editor)
             add_measure_panel(gui, self.editor)

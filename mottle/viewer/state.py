@@ -26,7 +26,7 @@ class RenderSettings:
 
     @property
     def drawn_by_browser(self) -> bool:
-        return not self.exact and self.style.layer == "color"
+        return not self.exact and self.style.layer == "color" and self.style.light is None
 
 
 class ViewerState:

@@ -13,6 +13,7 @@ TOPICS = {
     "compress": "[Compression](compression.md)",
     "render": "[Pictures and video](rendering-video.md)",
     "mesh": "[Meshes](meshes.md)",
+    "relight": "[Relighting](relighting.md)",
     "eval": "[Scores](training.md#scores)",
     "info": "[Captures](captures.md)",
     "poses": "[Poses](poses.md)",

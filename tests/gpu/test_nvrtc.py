@@ -12,6 +12,7 @@ from mottle.gpu.compiler import compiled
 from mottle.poses.cuda import backend as poses
 from mottle.rasterizer.additive import cuda as additive
 from mottle.rasterizer.cuda import bin, blend, blend_statistics, jacobian, planar, project
+from mottle.rasterizer.shadows import cuda as shadows
 from mottle.rasterizer.stages import Options
 from mottle.scene.motion import CUBIC, LINEAR, Basis
 from mottle.training.cuda import kernels, loss
@@ -39,6 +40,7 @@ SOURCES = [
     loss.loss_kernel(True).source,
     kernels.ADAM.source,
     decoder.SOURCE,
+    shadows.SOURCE,
     surface.SOURCE,
     additive.additive_kernel("add", 3).source,
     planar.projection_source(4, True, True, LINEAR),

@@ -43,6 +43,11 @@ def model_of(frame: Entry) -> str:
 def calibration_of(frame: Entry, photo: PhotoHeader) -> Calibration:
     width, height = round(frame.number("w", photo.width)), round(frame.number("h", photo.height))
     model = model_of(frame)
+    if "camera_intrinsics" in frame.fields:  # of NRHints, which prefers it to an angle
+        given = dict(
+            zip(("cx", "cy", "fl_x", "fl_y"), frame.array("camera_intrinsics", (4,)).tolist(), strict=True)
+        )
+        frame = replace(frame, fields={**given, **frame.fields})
     if model == "EQUIRECTANGULAR" or frame.flag("latlong") or frame.flag("equirectangular"):
         # What instant-ngp calls equirectangular has rows of equal area; its latlong is the usual kind.
         equal_area = frame.flag("equirectangular") and model != "EQUIRECTANGULAR"

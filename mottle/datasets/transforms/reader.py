@@ -21,6 +21,7 @@ from mottle.datasets.notes import ROLLING_SHUTTER, counted, listed
 from mottle.datasets.timing import timed
 from mottle.datasets.transforms.cameras import calibration_of, model_of, pose_of
 from mottle.datasets.transforms.frames import frames_of, photo_name, read_document
+from mottle.datasets.transforms.lamps import lamp_of
 from mottle.datasets.transforms.points import points_of
 from mottle.datasets.transforms.times import camera_of, moves, rate_of, time_of, with_rig, with_times
 from mottle.errors import InputError
@@ -58,6 +59,8 @@ def read_transforms(main: Path) -> Capture:
 def _remarks(train: list[Entry], photos: list[PosedPhoto]) -> Iterator[str]:
     if count := sum(photo.depth is not None for photo in photos):
         yield f"The frames name {counted(count, 'depth map')}. To train with them, pass --depths {OWN_MAPS}."
+    if count := sum(photo.lamp is not None for photo in photos):
+        yield f"The frames place a point light in {counted(count, 'photo')}, so the scene can be relit."
     if any(
         frame.fields.get(key) not in (None, 0, [0] * 3, [0] * 4) for frame in train for key in _SHUTTER_KEYS
     ):
@@ -117,6 +120,7 @@ def _shots(
             Mask(masks[f.name]) if f.name in masks else None,
             *((time_of(f), camera_of(f)) if moving else (None, None)),
             depth=depths.get(f.name),
+            lamp=lamp_of(f),
         )
         for f in frames
     ]

@@ -29,6 +29,7 @@ from mottle.scene.decoder import Decoder
 from mottle.scene.gaussians import FAR_FROM_ZERO, Gaussians, Origin
 from mottle.scene.harmonics import C0, MAX_DEGREE, coefficient_count, sh_from_colors
 from mottle.scene.motion import Basis, Clip
+from mottle.scene.reflectance import Reflectance
 
 FLAT_LOG_SCALE = -20.0  # stands for a thickness of zero
 OPAQUE_LOGIT = 20.0  # its sigmoid is 1 in float32
@@ -39,6 +40,7 @@ _FILTER = "filter_3D"
 _COLOR = ["red", "green", "blue"]
 _MOTION_COMMENT = "Mottle motion 1:"  # the number is the version of what follows, and of the properties
 _DECODER_COMMENT = "Mottle decoder 1:"  # likewise, and of the network
+_REFLECTANCE_COMMENT = "Mottle reflectance 1:"  # likewise, of `Reflectance.packed`
 
 
 def write(path: Path, scene: SceneFile) -> list[str]:
@@ -77,6 +79,9 @@ def write_ply(path: Path, gaussians: Gaussians, *, comments: Sequence[str] | Non
         further["decoder"] = as_table(decoder.weights.detach().float().cpu().numpy(), ["weight"])
         described = " ".join(f"{value:.9g}" for value in (decoder.time, *decoder.placing.flatten().tolist()))
         comments = [f"{_DECODER_COMMENT} {described}", *comments]
+    if scene.reflectance is not None:
+        further["reflectance"] = as_table(scene.reflectance.packed()[:, None].numpy(), ["value"])
+        comments = [f"{_REFLECTANCE_COMMENT} lobes and networks", *comments]
     values = torch.cat([block for _, block in blocks], dim=1).float().cpu().numpy()
     table = as_table(values, [name for names, _ in blocks for name in names])
     write_tables(path, {"vertex": table, **further}, [*origin_comments(scene.origin), *comments])
@@ -111,7 +116,7 @@ def gaussians_from_ply(ply: PlyFile, notes: list[str]) -> Gaussians:
     gaussians = Gaussians(means, log_scales, rotations, logits, _read_sh(ply, notes), origin)
     gaussians = _with_motion(_with_3d_filter(gaussians, ply, notes), ply)
     _note_unused_properties(gaussians, ply, notes)
-    return with_attributes(_with_decoder(gaussians, ply, notes), ply, notes)
+    return with_attributes(_with_reflectance(_with_decoder(gaussians, ply, notes), ply, notes), ply, notes)
 
 
 def _with_3d_filter(gaussians: Gaussians, ply: PlyFile, notes: list[str]) -> Gaussians:
@@ -182,6 +187,20 @@ def _with_decoder(gaussians: Gaussians, ply: PlyFile, notes: list[str]) -> Gauss
         return replace(gaussians, decoder=decoder)
     except (ValueError, InputError) as error:
         raise InputError(f"{ply.path} has a damaged decoder. Copy or export it again.") from error
+
+
+def _with_reflectance(gaussians: Gaussians, ply: PlyFile, notes: list[str]) -> Gaussians:
+    if not ply.versioned_comments(_REFLECTANCE_COMMENT):
+        return gaussians
+    if "reflectance" not in ply.tables:
+        notes.append("It was captured under a moving light, but has lost its lobes and networks.")
+        return gaussians
+    try:
+        return replace(
+            gaussians, reflectance=Reflectance.unpacked(_tensor(ply.columns("reflectance", ["value"])[:, 0]))
+        )
+    except InputError as error:
+        raise InputError(f"{ply.path} has a damaged reflectance. Copy or export it again.") from error
 
 
 def _read_positions(ply: PlyFile) -> tuple[torch.Tensor, Origin]:

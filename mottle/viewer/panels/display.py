@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import viser
 
+from mottle.relighting.materials import has_materials
 from mottle.scene.harmonics import MAX_DEGREE
 from mottle.viewer.panels.inputs import bounded, bounded_vector
 from mottle.viewer.pictures import Layer
@@ -19,6 +20,7 @@ LAYERS: dict[str, Layer] = {
     "Normals": "normal",
     "Alpha": "alpha",
 }
+MATERIAL_LAYERS: dict[str, Layer] = {"Albedo": "albedo", "Roughness": "roughness"}
 SPLAT_SCALES = (0.05, 1.5)
 
 
@@ -30,7 +32,8 @@ def add_display_panel(server: viser.ViserServer, state: ViewerState, render_thre
         initial_value=EXACT if settings.exact else BROWSER,
         hint="Exact: Mottle draws every frame. Browser: a quick preview with no view-dependent colour.",
     )
-    layer = gui.add_dropdown("Show", tuple(LAYERS), hint="All but colour are always drawn by Mottle.")
+    layers = LAYERS | MATERIAL_LAYERS if has_materials(state.scene.whole) else LAYERS
+    layer = gui.add_dropdown("Show", tuple(layers), hint="All but colour are always drawn by Mottle.")
     degree = gui.add_slider(
         "SH degree",
         0,
@@ -49,8 +52,8 @@ def add_display_panel(server: viser.ViserServer, state: ViewerState, render_thre
         with lock:
             red, green, blue = (value / 255 for value in bounded_vector(background.value, 0, 255))
             style = replace(
-                settings.style,
-                layer=LAYERS.get(layer.value, "color"),
+                state.settings.style,
+                layer=layers.get(layer.value, "color"),
                 sh_degree=int(bounded(degree.value, 0, MAX_DEGREE)),
                 background=(red, green, blue),
             )

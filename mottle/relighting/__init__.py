@@ -1,0 +1,1 @@
+"""Shades Gaussians that have materials under new lights. It knows nothing of training."""
