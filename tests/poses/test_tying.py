@@ -1,18 +1,20 @@
 """Ground control points in the solver, on a flight whose model has bent into a dome."""
 
 from dataclasses import replace
+from importlib.util import find_spec
 from itertools import product
 
 import numpy as np
 import pytest
 import torch
 
+from mottle import read_capture, solve_poses
 from mottle.poses.adjusting import adjust
 from mottle.poses.job import SolveSummary, SourceImage
 from mottle.poses.triangulating import triangulate
 from mottle.poses.tying import tied
 from mottle.scene.georeference import Georeference, to_geocentric
-from tests.datasets.surveys import geodetic_of, on_map
+from tests.datasets.surveys import geodetic_of, on_map, write_flight
 from tests.poses import worlds
 
 POSES = np.array(
@@ -72,3 +74,20 @@ def test_too_few_points_leave_the_model_to_the_gps(domed, tmp_path):
     outcome = SolveSummary()
     assert tied(worlds.BACKEND, domed, PICTURES, tmp_path / "gcp_list.txt", outcome) is None
     assert outcome.reference is None and "are not used" in outcome.notes[-1]
+
+
+@pytest.mark.skipif(find_spec("pycolmap") is None, reason="needs pycolmap")
+def test_points_that_come_later_place_the_kept_poses_until_those_are_overwritten(tmp_path):
+    photos, out = tmp_path / "flight", tmp_path / "poses"
+    write_flight(photos)
+    (photos / "gcp_list.txt").rename(tmp_path / "later.txt")
+    solve_poses(photos, out, device="cpu")
+    assert read_capture(out).georeference.source == "GPS"
+
+    (tmp_path / "later.txt").rename(photos / "gcp_list.txt")
+    assert "only place them" in str(solve_poses(photos, out, device="cpu"))
+    assert read_capture(out).georeference.source == "ground control points"
+    assert "Tied to 6" in str(solve_poses(photos, out, device="cpu", overwrite=True))
+    assert solve_poses(photos, out, device="cpu", overwrite=True).reused
+    (photos / "gcp_list.txt").unlink()
+    assert len(read_capture(out).georeference.residuals) == 6
