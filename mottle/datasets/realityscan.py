@@ -78,7 +78,12 @@ def read_realityscan(path: Path) -> Capture:
     views = views_from_photos(photos, path, notes)
     points = points_beside(path.parent, views, notes, place)
     return Capture(
-        path.parent, "RealityScan CSV", views, *points, notes=notes, georeference=place and place.georeference
+        path.parent,
+        "RealityScan CSV",
+        views,
+        *points,
+        notes=notes,
+        georeference=place.georeference if place else None,
     )
 
 

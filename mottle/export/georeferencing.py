@@ -27,7 +27,7 @@ def georeference_of(scene: SceneFile, run: Run | None, capture: Capture | None =
     """
     if scene.withheld_location is not None:
         return None
-    found = capture.georeference if capture else run and _of_run(run)
+    found = capture.georeference if capture else _of_run(run) if run else None
     if found is None and len(scene.gaussians):
         back = (scene.file_from_capture or Similarity()).inverse()
         if is_geocentric(back(estimate_frame(scene.gaussians).center)):

@@ -85,7 +85,7 @@ def solve_poses(
             reference=None,
             masks=fingerprint(listing.masks) if listing.masks else None,
             options={name: value for name, value in options.items() if value != "auto"} or None,
-            control=control and digest_of(control),
+            control=digest_of(control) if control else None,
         )
         record = _reusable(out, wanted, listing, overwrite)
         reused = record is not None

@@ -185,7 +185,7 @@ def _transformer(source: str, target: str) -> "pyproj.Transformer":
     if source != GEOCENTRIC:
         ends = map_system(source).to_2d(), map_system(target).to_2d()
     try:
-        return pyproj.Transformer.from_crs(*ends, always_xy=True)
+        return pyproj.Transformer.from_crs(ends[0], ends[1], always_xy=True)
     except pyproj.exceptions.ProjError:
         other = target if source == GEOGRAPHIC else source
         raise InputError(f"{other[:80]!r} is no system on the Earth. Give one such as EPSG:32633.") from None

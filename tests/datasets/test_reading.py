@@ -223,8 +223,8 @@ def test_holdout_takes_every_kth_view_from_the_first(tmp_path):
 @pytest.mark.parametrize(
     ("file", "given", "kind"),
     [
-        ("lod-meta.json", ".", "streamed SOG scene"),
-        ("lod-meta.json", "lod-meta.json", "streamed SOG scene"),
+        ("lod-meta.json", ".", "finished splat scene"),
+        ("lod-meta.json", "lod-meta.json", "finished splat scene"),
         ("meta.json", ".", "finished splat scene"),
         ("point_cloud/iteration_30000/point_cloud.ply", ".", "finished splat scene"),
         ("ckpts/ckpt_6999.pt", ".", "PyTorch checkpoint"),

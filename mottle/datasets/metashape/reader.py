@@ -72,7 +72,12 @@ def read_metashape(path: Path) -> Capture:
     notes += _remarks(cameras)
     points = points_beside(path.parent, views, notes, place)
     return Capture(
-        path.parent, "Metashape XML", views, *points, notes=notes, georeference=place and place.georeference
+        path.parent,
+        "Metashape XML",
+        views,
+        *points,
+        notes=notes,
+        georeference=place.georeference if place else None,
     )
 
 
