@@ -219,6 +219,17 @@ def test_streamed_sog_leaves_out_the_location_and_tiles_keep_it(tmp_path):
     )
 
 
+def test_a_shift_moves_tiles_east_north_and_up_on_the_earth(tmp_path):
+    def place(**edits):
+        path = tmp_path / "tileset.json"
+        export_scene(SCENE[:50], path, georeference=PLACE, edits=Edits(**edits), lod_steps=0)
+        matrix = json.loads(path.read_text())["root"]["transform"]
+        return PLACE.crs_from_frame.inverse()(torch.tensor(matrix[12:15], dtype=torch.float64))
+
+    shift = place(transform=Similarity.from_euler((0, 0, 0), (1, 2, 47))) - place()
+    assert shift.tolist() == pytest.approx([1, 2, 47], abs=1e-3)
+
+
 def test_tiles_nest_and_are_in_metres_whatever_the_scenes_unit(tmp_path):
     move = Similarity.from_euler((30, 40, 50), (1, 2, 3), 0.1)
     scene, place = transform(SCENE, move), PLACE.moved(move)

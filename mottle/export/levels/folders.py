@@ -102,6 +102,8 @@ def write_folder(
     if georeference is not None:
         earth_from_file, local_from_scene = _on_the_earth(georeference, estimate_frame(gaussians).center)
         up = tuple((as_float64(UP) @ local_from_scene.rotation).tolist())
+        if edits.transform is not None:  # which is taken east, north and up
+            earth_from_file @= tiles.TILE_FROM_SCENE.inverse() @ edits.transform @ tiles.TILE_FROM_SCENE
         notes += _placement_notes(georeference, earth_from_file)
     else:
         up, local_from_scene = placement(framed, cameras, edits, for_sharing=True)
@@ -184,9 +186,10 @@ def _on_the_earth(georeference: Georeference, center: Tensor) -> tuple[Similarit
 def _placement_notes(georeference: Georeference, earth_from_local: Similarity) -> list[str]:
     longitude, latitude, height = Georeference(earth_from_local).geodetic(torch.zeros(3)).tolist()
     caveat = (
-        "Its heights are taken as above the ellipsoid; if they are above sea level, it floats or sinks by up to 100 m."
+        "Its heights are taken as above the ellipsoid, which lies up to 100 m from sea level."
         if georeference.has_heights
-        else "The capture has no heights, so it may float or sink."
+        else "The capture has no heights."
     )
+    caveat += " If it floats or sinks, raise it with --translate 0 0 METRES."
     place = f"latitude {latitude:.6f}, longitude {longitude:.6f} and a height of {height:.1f} m"
     return [f"The file keeps the scene's location: {place}.", caveat]
