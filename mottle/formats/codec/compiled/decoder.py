@@ -1,6 +1,7 @@
 """Turns the two sections of a file into plain Gaussians, on two threads."""
 
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
 
 import numpy as np
 import torch
@@ -46,7 +47,7 @@ def decode(
         )
         looks_reader, seen = CompiledReader(looks), known.copy()
         coded = helper.submit(_read_harmonics, looks_reader, seen, sh_degree)
-        rest = helper.submit(lambda: coded.exception() or _read_colors(looks_reader, seen))
+        rest = helper.submit(_read_colors, looks_reader, seen, coded)
         geometry.add_gaps(known)
         for column in (*geometry.SWINGS, geometry.TWIST, *geometry.OFFSETS):
             read_column(reader, known, column)
@@ -71,7 +72,8 @@ def _read_harmonics(reader: CompiledReader, known: Known, sh_degree: int) -> har
     return harmonics.read(reader, known, coefficient_count(sh_degree), read_places) if sh_degree else None
 
 
-def _read_colors(reader: CompiledReader, known: Known) -> None:
+def _read_colors(reader: CompiledReader, known: Known, before: Future[Any]) -> None:
+    before.result()
     read_column = ColumnReader(len(known.values["depth"]))
     for column in colors.CHANNELS:
         read_column(reader, known, column)

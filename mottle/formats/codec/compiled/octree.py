@@ -88,7 +88,7 @@ def _walk(
                 depth, x, y, z = depth - 1, x >> 1, y >> 1, z >> 1
                 left = waiting[max(depth, 0)]
             if depth >= 0:
-                octant, waiting[depth] = np.int64(_FIRST_CHILD[left]), left & left - 1
+                octant, waiting[depth] = int(_FIRST_CHILD[left]), left & left - 1
                 depth, x, y, z = (
                     depth + 1,
                     2 * x + (octant & 1),
