@@ -1,7 +1,7 @@
 """What paging costs in quality and time, and saves in memory, beside training the scene whole.
 
     python benchmarks/paging.py DATA [--counts 1 8]
-    python benchmarks/paging.py DATA --counts 1 --cap 24 --max-gaussians 100000000 --doubling 1008 --steps 8064
+    python benchmarks/paging.py DATA --counts 1 --cap 24 --max-gaussians 100000000 --doubling 504 --steps 4032
 
 "Paging" is the time in which rows were chosen and moved, and "GB" what came to the device. Peaks are the memory that
 torch allocated on the GPU in training, photos included.
@@ -16,14 +16,17 @@ from pathlib import Path
 from typing import Annotated, Any
 from unittest.mock import patch
 
+import numpy as np
 import torch
 import tyro
 
-from mottle import Trainer, TrainingState, evaluate, read_capture
-from mottle.datasets.capture import Capture
+from mottle import Gaussians, Trainer, TrainingState, evaluate, read_capture
+from mottle.datasets.capture import Capture, View
 from mottle.gpu.devices import choose_device
 from mottle.training.densify.guided import Guided
 from mottle.training.densify.strategy import DensificationSchedule, Strategy
+from mottle.training.paging.culling import camera_table, first_seen, frustums
+from mottle.training.paging.host_store import bounds_of
 from mottle.training.paging.pager import PagedStep
 from mottle.training.settings import TrainSettings
 
@@ -41,8 +44,28 @@ def counted(function: Callable[..., Any], totals: Counter[str]) -> Callable[...,
     return run
 
 
+def peak_of(device: torch.device) -> str:
+    return (
+        f"{torch.cuda.max_memory_allocated(device) / 2**20:,.0f} MiB" if device.type == "cuda" else "unknown"
+    )
+
+
+def seen_by(trainer: Trainer, views: list[View]) -> Gaussians:
+    """All that those can draw, which spares copying a huge scene."""
+    state = trainer.state
+    cameras = camera_table(view.camera.relative_to(state.parameters.origin) for view in views)
+    planes = frustums(cameras, cameras[:, None, -2:] * np.array([[-0.1], [1.1]]))
+    spheres = bounds_of(state.gaussians), state.host_store.bounds
+    masks = [first_seen(each, planes, state.budget) < len(views) for each in spheres]
+    if sum(mask.sum() for mask in masks) > state.budget:
+        return trainer.gaussians
+    state.page_in(*masks)
+    return trainer.method.baked(state.gaussians, state)
+
+
 def train(capture: Capture, settings: TrainSettings, strategy: Strategy | None, scored: int | None) -> None:
     device, totals = choose_device(settings.device), Counter[str]()
+    gc.collect()
     if device.type == "cuda":
         torch.cuda.reset_peak_memory_stats(device)
     with (
@@ -51,30 +74,27 @@ def train(capture: Capture, settings: TrainSettings, strategy: Strategy | None, 
     ):
         trainer, told = Trainer(capture, settings, strategy=strategy), time.perf_counter()
         for progress in trainer.run():
-            if time.perf_counter() > told + 10:
+            if time.perf_counter() > told + 8:
                 told = time.perf_counter()
                 print(
-                    f"  step {progress.step:,}: {progress.total:,} Gaussians, loss {progress.loss:.4f}",
+                    f"  step {progress.step:,}: {progress.total:,} Gaussians, peak {peak_of(device)}",
                     flush=True,
                 )
-    peak = torch.cuda.max_memory_allocated(device) / 2**20 if device.type == "cuda" else 0
     state, record = trainer.state, trainer.record()
     print(
         *trainer.notes,
         f"--blocks {settings.blocks}: {state.scene_count():,} Gaussians, {state.capacity:,} rows on the device, "
-        f"peak {peak:,.0f} MiB, {state.step:,} steps in {trainer.checkpoint().train_seconds:.1f} s. Paging: "
+        f"peak {peak_of(device)}, {state.step:,} steps in {trainer.checkpoint().train_seconds:.1f} s. Paging: "
         f"{totals['_survey']:.1f} s to choose and {totals['swap']:.1f} s for {totals['swaps']:,} swaps, "
         f"{totals['bytes'] / 1e9:.1f} GB",
         sep="\n",
         flush=True,
     )
     if scored:
-        names = [view.name for view in trainer.held_out]
-        capture = replace(capture, test_names=frozenset(names[:: -(-len(names) // scored)]))
+        views = trainer.held_out[:: -(-len(trainer.held_out) // scored)]
+        capture = replace(capture, test_names=frozenset(view.name for view in views))
     options = {"max_size": trainer.limits.max_size, "background": settings.background, "device": device}
-    scene = trainer.gaussians
-    del trainer, state, progress
-    gc.collect()
+    scene = seen_by(trainer, views) if scored else trainer.gaussians
     scores = evaluate(scene, capture, holdout=settings.holdout, refined=record.refined_cameras, **options)
     print(f"  PSNR {scores['psnr']:.2f}, SSIM {scores['ssim']:.3f}", flush=True)
 
@@ -103,7 +123,7 @@ def main(
     strategy = None
     if doubling:
         schedule = DensificationSchedule(
-            start=0, full_at=0, stop=0.75, shortest_interval=doubling, most_growth=1
+            start=0, full_at=0, stop=0.875, shortest_interval=doubling, most_growth=1
         )
         strategy = Guided(schedule)
     capture = read_capture(data)

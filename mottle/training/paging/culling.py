@@ -1,7 +1,7 @@
 """Which rows a series of views needs, from the rows' bounding spheres. It may name too many, and never too few."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable
 
 import numpy as np
 import torch
@@ -16,19 +16,27 @@ _LEAST_SORTED = 2**18  # rows
 _FRUSTUMS_AT_ONCE = 128
 
 
-def frustums(cameras: Sequence[Camera], windows: np.ndarray, margin: float = 0.0) -> Tensor:
+def camera_table(cameras: Iterable[Camera]) -> np.ndarray:
+    """[V, 18] the pose, the lens and the size of each."""
+    rows = (
+        [*x.camera_from_world[:3].flatten().tolist(), x.fx, x.fy, x.cx, x.cy, x.width, x.height]
+        for x in cameras
+    )
+    return np.array([*rows])
+
+
+def frustums(cameras: np.ndarray, windows: np.ndarray, margin: float = 0.0) -> Tensor:
     """[F, 5, 5] the four sides and the front of each, as factors on a sphere's centre, its radius and 1.
 
     A splat can show only if none of those five sums is negative.
 
     Args:
-        cameras: One for each frustum, or one for all.
+        cameras: A `camera_table` with one for each frustum, or one for all.
         windows: [F, 2, 2] the lowest and the highest x and y of each, in pixels.
         margin: Radians by which a camera may yet turn.
     """
-    poses = np.stack([each.camera_from_world[:3].double().numpy() for each in cameras])
-    lenses = np.array([[each.fx, each.fy, each.cx, each.cy, each.width, each.height] for each in cameras])
-    focal, centre, size = np.split(lenses[:, None], 3, axis=2)
+    poses = cameras[:, :12].reshape(-1, 3, 4)
+    focal, centre, size = np.split(cameras[:, None, 12:], 3, axis=2)
     slopes, inward = (windows - centre) / focal, np.array([[1], [-1]])
     slopes = slopes - inward * margin * (1 + slopes**2)
     sides = inward[..., None] * (poses[:, None, :2] - slopes[..., None] * poses[:, None, 2:])

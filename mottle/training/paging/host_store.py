@@ -11,6 +11,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -166,7 +167,8 @@ class HostStore:
 
     def _reallocate(self, rows: int, width: int) -> None:
         self._settle()
-        table, self._coming = torch.empty(rows, width, dtype=torch.int32), []
+        # NumPy asks the system for huge pages.
+        table, self._coming = torch.from_numpy(np.empty((rows, width), np.int32)), []
         table[: self._used, : self._table.shape[1]] = self._table[: self._used]
         self._table = table
 

@@ -11,10 +11,10 @@ import torch
 from torch import Tensor
 
 from mottle.scene.neighbours import drawing_order, morton_order
-from mottle.training.features.focal_length import with_refined_lenses
+from mottle.training.features import focal_length
 from mottle.training.optim.camera_optimization import POSE_VALUES, corrected_camera, rows_of
 from mottle.training.optim.state import TrainingState
-from mottle.training.paging.culling import first_seen, frustums
+from mottle.training.paging.culling import camera_table, first_seen, frustums
 from mottle.training.paging.host_store import RESIDENT, bounds_of
 from mottle.training.pipeline.hooks import Hooks
 from mottle.training.problem import PhotoSource, Pixels, Problem
@@ -44,6 +44,7 @@ class PagedStep(Step):
         super().__init__(state, problem._replace(photos=self._photos), *given, **options)
         self._stops, self._ahead, self._said = [*sweeps, len(problem.schedule)], 1, set[str]()
         self._named = {str(view): camera for view, camera in enumerate(problem.cameras)}
+        self._table = camera_table(problem.cameras)
         self._margin = _POSE_MARGIN * bool(problem.schedule["pose_lr"].any())
         # A CPU has no idle cores for it, and its runs repeat to the bit.
         self.prefetches = state.parameters.device.type == "cuda"
@@ -67,14 +68,14 @@ class PagedStep(Step):
 
     def _load_views(self) -> int:
         """Returns the step up to which the device then has the rows, which is the present one if no view fits."""
-        state, first, cameras = self._state, self._state.step, self._problem.cameras
+        state, first = self._state, self._state.step
         stop, batch = self._stops[bisect_right(self._stops, first)], self._batch
         state.records.pop(RESIDENT, None)
         while True:
             end = min(first + self._ahead, stop)
             views, steps = np.unique(self._problem.schedule["view"][first:end], return_index=True)
             views, steps = views[steps.argsort()], np.sort(steps)
-            sizes = np.array([[cameras[view].width, cameras[view].height] for view in views])
+            sizes = self._table[views, -2:]
             windows = np.stack([0 * sizes - _VIEW_BORDER, sizes + _VIEW_BORDER], axis=1)
             firsts, needed = self._survey(views, windows)
             if (fitting := int((needed <= state.budget).sum())) < len(views) or end == stop:
@@ -96,21 +97,21 @@ class PagedStep(Step):
 
     def _survey(self, views: Sequence[int] | np.ndarray, windows: np.ndarray) -> tuple[list[Tensor], Tensor]:
         """The first window that sees each row on the device and in the store, and [W] the rows needed up to each."""
-        state, rows, cameras = self._state, rows_of(self._state.camera_parameters), self._problem.cameras
-        chosen = {
-            str(view): corrected_camera(cameras[view], rows[view])
-            if rows[view]["values"][:POSE_VALUES].any()
-            else cameras[view]
-            for view in views
-        }
-        chosen |= with_refined_lenses(state, self._named, chosen)
-        planes = frustums([*chosen.values()], windows, self._margin)
+        state, planes = self._state, frustums(self._refined(views), windows, self._margin)
         firsts = [
             first_seen(each, planes, state.budget)
             for each in (bounds_of(state.gaussians), state.host_store.bounds)
         ]
         counts = torch.stack([each.bincount(minlength=len(planes) + 1) for each in firsts]).sum(dim=0)
         return firsts, state.ranks.gathered(counts[:-1].cumsum(dim=0).cpu()).amax(dim=0)
+
+    def _refined(self, views: Sequence[int] | np.ndarray) -> np.ndarray:
+        """Their cameras with the poses and focal lengths that training has given them, as a `camera_table`."""
+        state, rows = self._state, rows_of(self._state.camera_parameters)
+        if not (rows["values"][:, :POSE_VALUES].any() or focal_length.NAME in state.groups):
+            return self._table[views]
+        posed = {str(view): corrected_camera(self._problem.cameras[view], rows[view]) for view in views}
+        return camera_table((posed | focal_length.with_refined_lenses(state, self._named, posed)).values())
 
     def _load(self, firsts: list[Tensor], count: int) -> None:
         resident, stored = firsts[0] < count, firsts[1] < count

@@ -94,7 +94,7 @@ def test_culling_names_every_row_that_is_drawn_and_few_others(pages, degrees, mo
     cameras = [Camera.look_at((1, 0, 0), aim, width=60, height=30, fov_degrees=degrees) for aim in aims]
     cameras.append(skewed_camera())
     windows = np.array([[[-3, -3], [camera.width + 3, camera.height + 3]] for camera in cameras])
-    firsts = culling.first_seen(bounds_of(scene), culling.frustums(cameras, windows), 0)
+    firsts = culling.first_seen(bounds_of(scene), culling.frustums(culling.camera_table(cameras), windows), 0)
     drawn = torch.stack([render(scene, camera).radii > 0 for camera in cameras]).cumsum(dim=0) > 0
     for index, rows in enumerate(drawn):
         assert (firsts[rows] <= index).all()
