@@ -16,22 +16,21 @@ _RAISED, _BACK = 0.3, 0.5  # of the depth in the middle of the view
 
 
 def viewpoints(targets: Sequence[Target], reference: Gaussians) -> list[Target]:
-    """The last and the first held-out view; and the first raised, and moved back, each with its photo dimmed."""
+    """The last and the first held-out view; both raised, and the first moved back, each with its photo dimmed."""
     last, first = targets[-1], targets[0]
-    camera, (height, width, _) = first.camera, first.photo.shape
+    moves = (last, _RAISED, 0.0), (first, _RAISED, 0.0), (first, 0.0, _BACK)
+    return [last, first, *(_moved(target, reference, up, back) for target, up, back in moves)]
+
+
+def _moved(target: Target, reference: Gaussians, up: float, back: float) -> Target:
+    camera, (height, width, _) = target.camera, target.photo.shape
     depths = mottle.render(reference, camera).depth[
         height // 2 : 3 * height // 4, width // 4 : 3 * width // 4
     ]
     depth, (_, down, ahead) = float(depths.median()), camera.camera_from_world[:3, :3]
-    moved = [
-        Camera.look_at(
-            camera.position - shift, camera.position + depth * ahead, up=-down, width=width, height=height
-        )
-        for shift in (_RAISED * depth * down, _BACK * depth * ahead)
-    ]
-    return [last, first] + [
-        Target(replace(camera, camera_from_world=each.camera_from_world), first.photo / 4) for each in moved
-    ]
+    position, aim = camera.position - depth * (up * down + back * ahead), camera.position + depth * ahead
+    pose = Camera.look_at(position, aim, up=-down, width=width, height=height).camera_from_world
+    return Target(replace(camera, camera_from_world=pose), target.photo / 4)
 
 
 @torch.no_grad()

@@ -21,7 +21,13 @@ from mottle.training.densify.control import Densifier, densification_steps
 from mottle.training.densify.guided import Guided
 from mottle.training.densify.strategy import SceneInfo, Strategy
 from mottle.training.feature import Callback, Feature, Initial, Initialize, check_features, parameters_of
-from mottle.training.features.automatic import dropout_share, features_for_disagreement, is_ordinary, sky_for
+from mottle.training.features.automatic import (
+    dropout_share,
+    grid_for,
+    is_ordinary,
+    sky_for,
+    transient_features,
+)
 from mottle.training.features.decoder.feature import decoder_feature
 from mottle.training.features.deformation.feature import Deformation
 from mottle.training.features.depths import DepthMaps
@@ -94,7 +100,8 @@ class Method:
             self._rig.feature if self._rig else None,
             decoder_feature(setup) if settings.appearance != "harmonics" else None,
             focal_length_feature(setup) if settings.refine_focal == "on" else None,
-            *features_for_disagreement(setup),
+            grid_for(setup, self.sky, start),
+            *transient_features(setup),
         ]
         self.features = [*(each for each in built_in if each), *features]
         check_features(self.features)

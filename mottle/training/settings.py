@@ -100,7 +100,7 @@ class TrainSettings:
     ignore_transients: Switch = "auto"
     """Discount passers-by and other things that only some photos show. Auto does so if it finds many."""
     appearance_grid: Switch = "auto"
-    """Learn a bilateral grid for each photo and vignetting for each lens. Auto does so if photos disagree."""
+    """Learn a bilateral grid for each photo, and vignetting. Auto does so under a sky, if exposures differ."""
     antialiased: bool = False
     """Train with the filters of Mip-Splatting, for viewing from much nearer or farther than the photos."""
     blocks: int = 1

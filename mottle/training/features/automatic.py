@@ -3,18 +3,20 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from mottle.scene.gaussians import Gaussians
 from mottle.training.config.setup import Setup
 from mottle.training.data.evidence import views_per_point
 from mottle.training.feature import Feature
-from mottle.training.features.appearance_grid import appearance_feature
+from mottle.training.features.appearance_grid import GRID, appearance_feature
 from mottle.training.features.dropout import share_for_few_photos, share_for_overlap
 from mottle.training.features.sky.feature import FEWEST_GAUSSIANS, Sky
 from mottle.training.features.transients import Transients, are_found, can_judge
 from mottle.training.init.points import FEWEST_POINTS
 from mottle.training.optim.camera_optimization import POSE_VALUES, VALUES
 from mottle.training.optim.state import TrainingState
+from mottle.training.run.checkpoint import Checkpoint
 
-# In a shorter run, the scene itself is still in error when the probe looks.
+# In a shorter run, what differs between the photos cannot be told from what is still to be learned.
 _FEWEST_STEPS, _FEWEST_VISITS = 500, 10
 
 
@@ -51,40 +53,43 @@ def dropout_share(setup: Setup) -> float:
     return share_for_overlap(views_per_point([view.camera for view in setup.views], setup.capture.points))
 
 
-def features_for_disagreement(setup: Setup) -> list[Feature]:
-    """Those for photos that no one scene can match. On auto they cost nothing unless a probe finds cause.
+def grid_for(setup: Setup, sky: Sky | None, start: Gaussians | Checkpoint | None) -> Feature | None:
+    """Flare and haze come from a bright sky in the picture, and make a camera on automatic change its exposure."""
+    choice = setup.settings.appearance_grid
+    if choice == "on" or (isinstance(start, Checkpoint) and GRID in start.state.groups):
+        return appearance_feature(setup)
+    if choice == "auto" and sky and _has_time(setup):
+        return replace(appearance_feature(setup), active=_has_exposures)
+    return None
 
-    The grid also waits for uneven exposure: flare and haze come with that, and passers-by alone do not.
-    """
-    settings = setup.settings
-    possible = is_ordinary(setup) and can_judge(setup) and settings.optimizer == "adam"
-    probed = possible and setup.limits.steps >= max(_FEWEST_STEPS, _FEWEST_VISITS * len(setup.cameras))
-    wanted = {"on", "auto"} if probed else {"on"}
-    features = []
-    if settings.appearance_grid in wanted:
-        grid = appearance_feature(setup)
-        features.append(grid if settings.appearance_grid == "on" else replace(grid, active=_is_uneven_too))
-    waits = probed and "auto" in (settings.ignore_transients, settings.appearance_grid)
-    if waits or settings.ignore_transients == "on":
+
+def transient_features(setup: Setup) -> list[Feature]:
+    """On auto they cost nothing, unless a probe finds cause."""
+    choice = setup.settings.ignore_transients
+    if choice == "on":
+        return [Transients(setup).feature]
+    if choice == "auto" and is_ordinary(setup) and can_judge(setup) and _has_time(setup):
         transients = Transients(setup)
-        features += [transients.probe] if waits else []
-        if settings.ignore_transients in wanted:
-            always = settings.ignore_transients == "on"
-            features.append(replace(transients.feature, active=None if always else are_found))
-    return features
+        return [transients.probe, replace(transients.feature, active=are_found)]
+    return []
 
 
 def notes_on_disagreement(features: Sequence[Feature], state: TrainingState) -> list[str]:
-    """On what the probe has switched on."""
+    """On what has come on during the run."""
     notes = {
         are_found: "Some photos show things that the others do not, and those were discounted; "
         "--ignore-transients off prevents that.",
-        _is_uneven_too: "Each photo was given an appearance grid; --appearance-grid off prevents that.",
+        _has_exposures: "Flare was learned apart from the scene; --appearance-grid off prevents that.",
     }
     return [
         note for test, note in notes.items() if any(each.active is test for each in features) and test(state)
     ]
 
 
-def _is_uneven_too(state: TrainingState) -> bool:
-    return are_found(state) and bool(state.camera_parameters[:, POSE_VALUES:VALUES].any())
+def _has_time(setup: Setup) -> bool:
+    steps = max(_FEWEST_STEPS, _FEWEST_VISITS * len(setup.cameras))
+    return setup.settings.optimizer == "adam" and setup.limits.steps >= steps
+
+
+def _has_exposures(state: TrainingState) -> bool:
+    return GRID in state.groups or bool(state.camera_parameters[:, POSE_VALUES:VALUES].any())

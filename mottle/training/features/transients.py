@@ -26,26 +26,27 @@ FOUND = (
     "transient_share"  # in the state's records: the share of the photos' area that the probe found in blobs
 )
 _NAME, _PROBE = "transients", "transient probe"
-_LEAST_SHARE, _PROBED_STEPS = 0.03, (16, 64)
+_LEAST_SHARE, _PROBED_STEPS = 0.04, (16, 64)
 _CELLS = 160  # along a photo's longest side; pictures are compared at this size, where detail does not count
 # An outlier has more than the first, plus so many times the photo's usual error.
 _LEAST_ERROR, _USUAL_ERRORS = 0.03, 3.0
+_PLAIN_ERROR = 0.08  # the probe asks for this much, since what is only unlearned seldom errs so far
 _BLOB, _MARGIN = 5, 5  # cells across a window that is over half outliers, and by which that is widened
-_AROUND, _FAIR_SHARE = 9, 0.5  # cells across a window that has so much of the mean density of points
+_AROUND, _FAIR_SHARE = 9, 0.25  # cells across a window that has so much of the mean density of points
 _MOST_POINTS = 50_000
 _WEIGHT = 0.03
 # At first all of the scene is in error, so it begins after so many steps a photo, within these shares of the run.
-_FIRST_VISITS, _STARTS, _RAMP = 3, (0.1, 0.3), 0.03
+_FIRST_VISITS, _STARTS, _RAMP = 5, (0.1, 0.3), 0.03
 
 
-def blobs(color: Tensor, photo: Tensor, judged: Tensor) -> Tensor:
+def blobs(color: Tensor, photo: Tensor, judged: Tensor, least_error: float) -> Tensor:
     """[h, w] 1 in those of the `judged` cells [h, w] where two [h, w, 3] pictures broadly differ, and elsewhere 0.
 
     The usual error is that of those cells, since a plain sky has next to none.
     """
     errors = (color - photo).abs().mean(dim=-1)
     usual = (((errors + 1e-3).log() * judged).sum() / judged.sum()).exp()
-    outliers = errors.sub(usual, alpha=_USUAL_ERRORS).gt_(_LEAST_ERROR)[None]
+    outliers = errors.sub(usual, alpha=_USUAL_ERRORS).gt_(least_error)[None]
     broad = avg_pool2d(outliers, _BLOB, 1, _BLOB // 2, count_include_pad=False).gt_(0.5)
     return max_pool2d(broad, _MARGIN, 1, _MARGIN // 2)[0] * judged
 
@@ -120,7 +121,7 @@ class Transients:
 
     @torch.no_grad()
     def _measure(self, step: StepContext) -> None:
-        share = _blobs_in(step, step.data[_PROBE]).mean()
+        share = _blobs_in(step, step.data[_PROBE], _PLAIN_ERROR).mean()
         self._shares.index_copy_(0, step.number.long() % len(self._shares), share[None])
 
     def _decision(self, state: TrainingState, problem: Problem) -> list[Callback]:
@@ -144,7 +145,7 @@ def _cell_size(width: int, height: int) -> int:
     return math.ceil(max(width, height) / _CELLS)
 
 
-def _blobs_in(step: StepContext, judged: Tensor) -> Tensor:
+def _blobs_in(step: StepContext, judged: Tensor, least_error: float) -> Tensor:
     size = _cell_size(step.camera.width, step.camera.height)
     color, photo = (
         avg_pool2d(each.permute(2, 0, 1)[None], size, ceil_mode=True)[0].permute(1, 2, 0)
@@ -152,13 +153,13 @@ def _blobs_in(step: StepContext, judged: Tensor) -> Tensor:
     )
     if (keep := step.pixels.keep) is not None:
         judged = judged & (max_pool2d((keep == 0)[None].float(), size, ceil_mode=True)[0] == 0)
-    return blobs((color * step.exposure).clamp_max(1), photo, judged)
+    return blobs((color * step.exposure).clamp_max(1), photo, judged, least_error)
 
 
 @torch.no_grad()
 def _weigh(step: StepContext) -> None:
     height, width = step.alpha.shape
-    weights = step.value(_NAME) ** _blobs_in(step, step.data[_NAME])
+    weights = step.value(_NAME) ** _blobs_in(step, step.data[_NAME], _LEAST_ERROR)
     step.weight = interpolate(weights[None, None], scale_factor=_cell_size(width, height))[
         0, 0, :height, :width
     ]

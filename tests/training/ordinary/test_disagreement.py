@@ -13,6 +13,7 @@ from tests.training.ordinary.outdoors import (
     FIXED,
     HEIGHT,
     WIDTH,
+    blue_sky,
     camera_at,
     photograph,
     trained,
@@ -25,8 +26,8 @@ DARK = torch.zeros_like
 
 
 def with_crowd(index, photo):
-    left = 8 + 13 * (index // 2)
-    photo[22:56, left : left + 18] += torch.tensor([-0.4, 0.5, 0.7]) * (index % 2)
+    left = 2 + 13 * (index // 2)
+    photo[22:60, left : left + 26] += torch.tensor([-0.4, 0.5, 0.7]) * (index % 2)
     return photo
 
 
@@ -44,7 +45,6 @@ def test_passers_by_are_found_and_leave_no_ghost(crowded):
     usual, ignoring = (trained(crowded, steps=500, ignore_transients=flag) for flag in ("off", "auto"))
     assert are_found(ignoring.state) and "--ignore-transients off" in ignoring.notes[-1]
     assert ghost(usual) > 0.04 and abs(ghost(ignoring)) < ghost(usual) / 3
-    assert GRID not in ignoring.parameters  # the exposures are even
 
 
 def test_a_clean_capture_is_probed_and_then_takes_plain_steps(tmp_path):
@@ -54,18 +54,18 @@ def test_a_clean_capture_is_probed_and_then_takes_plain_steps(tmp_path):
     callbacks = trainer.method.callbacks(state, problem, trainer._beginning)
     for progress in optimize(state, problem, step, callbacks, until=100):
         seen.append((progress.step, step.stages._outputs.layers))
-    assert all(layers == (50 < number <= 66) for number, layers in seen) and (60, True) in seen
+    assert all(layers == (60 < number <= 76) for number, layers in seen) and (70, True) in seen
     assert FOUND in state.records and not are_found(state)
 
 
 def test_a_run_that_stops_during_the_probe_resumes_to_the_same_scene(crowded, tmp_path):
-    whole, file = trainer_for(crowded, steps=500, exposure="on"), tmp_path / "checkpoint.npz"
+    whole, file = trainer_for(crowded, steps=500, appearance_grid="on"), tmp_path / "checkpoint.npz"
     for progress in whole.run():
-        if progress.step == 60:
+        if 60 < progress.step < 76:
             whole.write_checkpoint(file)
         if progress.step >= 100:
             break
-    resumed = trainer_for(crowded, file, steps=500, exposure="on")
+    resumed = trainer_for(crowded, file, steps=500, appearance_grid="on")
     next(each for each in resumed.run() if each.step >= 100)
     assert whole.parameters[GRID].any() and torch.equal(resumed.parameters[GRID], whole.parameters[GRID])
     assert torch.equal(resumed.gaussians.means, whole.gaussians.means)
@@ -86,6 +86,17 @@ def test_the_grid_maps_black_and_white_and_begins_as_the_identity():
     torch.testing.assert_close(result[0, 0], 0.2 + 0.8 * color[0, 0])
     torch.testing.assert_close(result[-1, -1], color[-1, -1] * torch.tensor(-0.5).exp())
     torch.testing.assert_close(result[2:5], color[2:5])
+
+
+@pytest.mark.parametrize(
+    ("behind", "spread", "expected"), [(blue_sky, 0.25, True), (blue_sky, 0, False), (DARK, 0.25, False)]
+)
+def test_the_grid_comes_on_under_a_sky_if_the_exposures_differ(tmp_path, behind, spread, expected):
+    capture = write_outdoors(tmp_path, behind, lambda index, photo: photo * (1 - spread * (index % 2)))
+    trainer = trainer_for(capture, steps=500)
+    assert (GRID in trainer.parameters) == expected
+    trainer.write_checkpoint(tmp_path / "checkpoint.npz")
+    assert (GRID in trainer_for(capture, tmp_path / "checkpoint.npz", steps=50).parameters) == expected
 
 
 def test_vignetting_is_recovered(tmp_path):

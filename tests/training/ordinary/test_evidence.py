@@ -25,7 +25,7 @@ def test_the_count_follows_the_textured_pixels_up_to_the_budget():
     def count(views, textured):
         return preset_limits(TrainSettings(), [camera] * views, "cuda", 1.0, textured).max_gaussians
 
-    assert count(4, 1.0) == count(16, 0.25) == 300_000 == count(16, 1.0) / 2
+    assert count(4, 1.0) == count(16, 0.25) == 660_000 == 2 * count(4, 0.25)
     assert count(160, 0.7) == 1_300_000 and count(16, 0.0) == 1_000
 
 
