@@ -21,8 +21,8 @@ _MOST_BLOCKS = 528  # each ends by adding its share of the weights' gradient; so
 class Mlp(nn.Module):
     """Takes [..., inputs] to [..., outputs], with no activation after the last layer.
 
-    Its one parameter is `weights`, of which `layers()` gives views. From sm_80 on, a GPU multiplies in TF32, which
-    keeps 10 bits of each factor's fraction, and sums in float32.
+    Its one parameter is `weights`, of which `layers()` gives views. A GPU keeps 10 bits of each factor's fraction,
+    and sums in float32. On sm_75 the factors are halves, so inputs and activations must stay below 65,504.
 
     Args:
         inputs: Up to 128, like `outputs`.
@@ -117,10 +117,12 @@ class _OnGpu(torch.autograd.Function):
         )
         count, blocks = len(inputs), blocks_for(len(inputs), MLP_ROWS)
         hidden = None if shape.summed else inputs.new_empty(2, shape.hidden_layers, count, shape.width)
+        in_halves = getattr(ctx.launcher, "target", "_75").endswith("_75")  # the emulator scales as that does
+        largest = grad.abs().amax() if in_halves and count else None
         ctx.launcher.launch(
             mlp_kernel("mlp_grad", shape),
             min(blocks, _MOST_BLOCKS) if shape.summed else blocks,
-            *((weights, arranged), inputs, count, grad, by_inputs, by_weights, hidden),
+            *((weights, arranged), inputs, count, grad, by_inputs, by_weights, hidden, largest),
         )
         if hidden is not None:
             given = zip(layers_of(by_weights, shape), [inputs, *hidden[0]], [*hidden[1], grad], strict=True)

@@ -106,7 +106,9 @@ class RadianceField(nn.Module):
     def update_occupancy(self) -> None:
         """Probe a random point of every cell, and free those that have stayed empty. Call it every 16 steps or so."""
         side = len(self.occupied)
-        cells = torch.cartesian_prod(*[torch.arange(side).to(self.corner)] * 3)
+        cells = torch.cartesian_prod(
+            *[torch.arange(side, dtype=self.corner.dtype, device=self.corner.device)] * 3
+        )
         points = ((cells + torch.rand_like(cells)) / side).split(self._points_at_once)
         found = torch.cat([self.densities(part)[0] for part in points]).view_as(self.occupied)
         torch.fmax(_DECAY * self.cell_densities, found * self.region, out=self.cell_densities)

@@ -5,7 +5,7 @@ Autograd differentiates it to any order. In float32 it is also the CPU's code fo
 
 from collections.abc import Sequence
 from functools import reduce
-from itertools import combinations, product
+from itertools import combinations
 from operator import xor
 
 import torch
@@ -48,7 +48,7 @@ def hash_grid(points: Tensor, table: Tensor, shares: Tensor | None, layout: Layo
         low = places.detach().floor()
         vertices, weight = corners(low.nan_to_num(0).clamp(-2e9, 2e9).long(), places - low)
         if level.side:
-            row = sum(axis * level.side**power for power, axis in enumerate(vertices.unbind(-1))) & _WORD
+            row = reduce(lambda higher, axis: higher * level.side + axis, vertices.unbind(-1)[::-1]) & _WORD
         else:
             row = hashed(vertices) * (1 if shares is None else shares.shape[2])
         rows.append(level.first + row % level.size)
@@ -86,7 +86,7 @@ def factors(points: Tensor, table: Tensor, boxes: Tensor | None) -> Tensor:
     """
     points, order, side = points.nan_to_num(0).clamp(0, 1), table.ndim - 3, table.shape[2]
 
-    def read(numbers: Tensor | int, places: Tensor) -> Tensor:
+    def read(numbers: Tensor, places: Tensor) -> Tensor:
         result = torch.ones_like(places[:, :1])
         for factor, axes in enumerate(combinations(range(points.shape[1]), order)):
             vertices, weights = _cells(places[:, axes], side)
@@ -97,9 +97,9 @@ def factors(points: Tensor, table: Tensor, boxes: Tensor | None) -> Tensor:
         return result
 
     if boxes is None:
-        return read(0, points)
+        return read(points.new_zeros((), dtype=torch.int64), points)
     (vertices, weights), total = _cells(points, len(boxes)), points.new_zeros(())
-    for corner, _ in enumerate(product((0, 1), repeat=points.shape[1])):
+    for corner in range(vertices.shape[1]):
         numbers = boxes[vertices[:, corner].unbind(-1)].long()[:, None]
         places = (points * (len(boxes) - 1) - vertices[:, corner] + 1) / 2
         total = total + weights[:, corner, None] * (numbers >= 0) * read(numbers.clamp_min(0), places)

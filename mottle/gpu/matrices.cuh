@@ -1,5 +1,5 @@
 // A warp's product of small matrices, on tensor cores where the card has them for TF32 (sm_80 and newer).
-#include "gpu/primitives.cuh"
+#include "gpu/halves.cuh"
 
 // A lane's place in the matrices: its `group` is a row of A and C, and a column of B.
 __device__ inline int lane_group() { return lane_index() / 4; }
@@ -36,5 +36,18 @@ __device__ inline void multiply_add(float* c_top, float* c_bottom, const float* 
       c_bottom[side] += lower.at[0] * column.at[0] + lower.at[1] * column.at[1];
     }
   }
+#endif
+}
+
+// The same on the tensor cores of sm_75 too. There the factors are halves, which keep as many bits but have a range
+// of only 6e-8 to 65,504.
+__device__ inline void multiply_add_in_range(float* c_top, float* c_bottom, const float* top, const float* bottom,
+                                             const float* b) {
+#if !defined(MOTTLE_EMULATED) && __CUDA_ARCH__ < 800
+  asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+      : "+f"(c_top[0]), "+f"(c_top[1]), "+f"(c_bottom[0]), "+f"(c_bottom[1])
+      : "r"(halves(top[0], top[1]).bits), "r"(halves(bottom[0], bottom[1]).bits), "r"(halves(b[0], b[1]).bits));
+#else
+  multiply_add(c_top, c_bottom, top, bottom, b);
 #endif
 }

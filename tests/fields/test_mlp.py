@@ -14,7 +14,7 @@ SHAPES = {
 
 
 @pytest.mark.parametrize("shape", SHAPES)
-def test_the_network_equals_its_reference(engine, device, shape, monkeypatch):
+def test_the_network_equals_its_reference(device, shape, monkeypatch):
     monkeypatch.setattr(mlp, "_MOST_BLOCKS", 1)  # so that a block takes several turns
     torch.manual_seed(0)
     sizes, options = SHAPES[shape]
@@ -31,8 +31,8 @@ def test_the_network_equals_its_reference(engine, device, shape, monkeypatch):
             values = torch.nn.functional.linear(values, *layer)
             clear = values.abs().amin(dim=1) > 2e-3
             inputs, values = inputs[clear], values[clear].relu()
-    tf32 = device.type == "cuda" and engine.launcher.target != "compute_75"
-    assert_like_reference(network, inputs, device, (2e-2 if network.shape.sine else 3e-3) if tf32 else 2e-5)
+    rounds = device.type == "cuda"
+    assert_like_reference(network, inputs, device, (2e-2 if network.shape.sine else 3e-3) if rounds else 2e-5)
 
 
 def test_a_network_that_is_set_by_hand_gives_the_absolute_value(device):
@@ -48,6 +48,14 @@ def test_a_network_that_is_set_by_hand_gives_the_absolute_value(device):
         (0, 5),
         network.weights.shape,
     ]
+
+
+def test_tiny_gradients_survive(device):
+    network, inputs = fields.Mlp(32, 3, bias=False).to(device), uniform(20, 32).to(device)
+    usual, tiny = (
+        torch.autograd.grad(size * network(inputs).sum(), network.weights)[0] for size in (1, 2**-60)
+    )
+    assert usual.any() and torch.allclose(2**60 * tiny, usual)
 
 
 def test_the_reference_has_second_derivatives():

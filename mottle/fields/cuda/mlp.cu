@@ -71,6 +71,13 @@ struct Rows {
     return rows;
   }
 
+  __device__ Rows times(float factor) const {
+    Rows rows;
+#pragma unroll
+    for (int i = 0; i < 2 * kOwn; ++i) rows.at[i % 2][i / 2] = factor * at[i % 2][i / 2];
+    return rows;
+  }
+
   struct alignas(8) Pair {
     float first, second;
   };
@@ -104,7 +111,7 @@ __device__ inline void add_product(Rows<kTo>& out, const Rows<kFrom>& in, const 
 #pragma unroll
       for (int k = 0; k < 4; k += 2)
         if (16 * step + 4 * k < kFrom)
-          multiply_add(out.at[0] + 2 * tile, out.at[1] + 2 * tile, in.at[0] + 4 * step + k, in.at[1] + 4 * step + k, b.at + k);
+          multiply_add_in_range(out.at[0] + 2 * tile, out.at[1] + 2 * tile, in.at[0] + 4 * step + k, in.at[1] + 4 * step + k, b.at + k);
     }
 }
 
@@ -182,7 +189,7 @@ struct Sums {
           if (kAcross % kWarpsAcross && first_in(across) >= kIns) continue;
           const float* from = ins + row * kInStride + first_in(across) + lane_group();
           const float b[] = {from[0], from[4 * kInStride]};
-          multiply_add(tiles[down][across], tiles[down][across] + 2, top, bottom, b);
+          multiply_add_in_range(tiles[down][across], tiles[down][across] + 2, top, bottom, b);
         }
       }
     if (kBias && threadIdx.x < kOuts)
@@ -190,16 +197,16 @@ struct Sums {
       for (int row = 0; row < kBlockRows; ++row) bias += grads[row * kOutStride + threadIdx.x];
   }
 
-  __device__ void add_to(float* weights_grad) const {
+  __device__ void add_to(float* weights_grad, float unit) const {
     constexpr int kFirst = first_weight(kLayer);
 #pragma unroll
     for (int i = 0; i < kOwnDown * kOwnAcross * 4; ++i) {
       const int down = i / 4 / kOwnAcross, across = i / 4 % kOwnAcross;
       const int out = first_out(down) + lane_group() + i % 4 / 2 * 8, in = first_in(across) + 2 * lane_in_group() + i % 2;
-      if (out < kOuts && in < kIns) atomicAdd(weights_grad + kFirst + out * kIns + in, tiles[down][across][i % 4]);
+      if (out < kOuts && in < kIns) atomicAdd(weights_grad + kFirst + out * kIns + in, unit * tiles[down][across][i % 4]);
     }
-    if (kBias && threadIdx.x < kOuts) atomicAdd(weights_grad + kFirst + kOuts * kIns + threadIdx.x, bias);
-    if constexpr (kLayer < kHidden) later.add_to(weights_grad);
+    if (kBias && threadIdx.x < kOuts) atomicAdd(weights_grad + kFirst + kOuts * kIns + threadIdx.x, unit * bias);
+    if constexpr (kLayer < kHidden) later.add_to(weights_grad, unit);
   }
 };
 
@@ -211,6 +218,7 @@ struct Pass {  // back through the network, for 16 rows
   const float* outputs_grad;
   float *hidden, *shared;
   i64 row, count;
+  float unit;  // of the gradients on their way, a power of two
 
   // The gradient of the layer's inputs.
   template <int kLayer>
@@ -218,7 +226,7 @@ struct Pass {  // back through the network, for 16 rows
     constexpr int kTransposed = (first_arranged(kLayer) + first_arranged(kLayer + 1)) / 2;
     Rows<outputs_of(kLayer)> grad;
     if constexpr (kLayer == kHidden) {
-      grad = Rows<kOutputs>::load(outputs_grad, row, count);
+      grad = Rows<kOutputs>::load(outputs_grad, row, count).times(1 / unit);
     } else {
       const Rows<kWidth> sum = network.linear<kLayer>(in), out = activated(sum);
       grad = through<kLayer + 1>(out, sums.later);
@@ -229,7 +237,7 @@ struct Pass {  // back through the network, for 16 rows
       }
       if constexpr (!kSummed) {
         out.store(hidden + kLayer * count * kWidth, row, count);
-        grad.store(hidden + (kHidden + kLayer) * count * kWidth, row, count);
+        grad.times(unit).store(hidden + (kHidden + kLayer) * count * kWidth, row, count);
       }
     }
     if constexpr (kSummed) sums.add(in, grad, shared);
@@ -241,18 +249,25 @@ struct Pass {  // back through the network, for 16 rows
 
 // With kSummed, blocks share out the rows and add into `weights_grad` once each. A larger network's sums do not fit
 // the registers, so it writes `hidden` instead: [2][kHidden][count][kWidth], the activations and then the gradients
-// before them. `inputs_grad` may be null.
+// before them. `inputs_grad` may be null. `largest` is the greatest magnitude in `outputs_grad`, which only sm_75
+// needs, to bring them into the range of halves.
 extern "C" __global__ void __launch_bounds__(kThreads) mlp_grad(Network network, const float* inputs, i64 count,
                                                                 const float* outputs_grad, float* inputs_grad,
-                                                                float* weights_grad, float* hidden) {
+                                                                float* weights_grad, float* hidden,
+                                                                const float* largest) {
   constexpr int kWidest = padded(kInputs > kOutputs ? kInputs : kOutputs);
   constexpr int kStaged = kWidth + (kWidest > kWidth ? kWidest : kWidth) + 16;
   __shared__ Floats<kSummed ? kBlockRows * kStaged : 4> shared;
+#if defined(MOTTLE_EMULATED) || __CUDA_ARCH__ < 800
+  const float unit = __uint_as_float(__float_as_uint(clamp(*largest / 16, 1e-30f, 1e30f)) & 0x7f800000);
+#else
+  constexpr float unit = 1;
+#endif
   Sums<0> sums = {};
   for (i64 first = i64(blockIdx.x) * kBlockRows; first < count; first += i64(gridDim.x) * kBlockRows) {
-    const Pass pass = {network, outputs_grad, hidden, shared.at, first + row_in_block(), count};
+    const Pass pass = {network, outputs_grad, hidden, shared.at, first + row_in_block(), count, unit};
     const Rows<kInputs> by_inputs = pass.through<0>(Rows<kInputs>::load(inputs, pass.row, count), sums);
-    if (inputs_grad) by_inputs.store(inputs_grad, pass.row, count);
+    if (inputs_grad) by_inputs.times(unit).store(inputs_grad, pass.row, count);
   }
-  if constexpr (kSummed) sums.add_to(weights_grad);
+  if constexpr (kSummed) sums.add_to(weights_grad, unit);
 }
