@@ -92,6 +92,7 @@ class Setup:
         return Initial(gaussians, landmarks, self.log_exposures(landmarks))
 
     def log_exposures(self, landmarks: Tensor) -> np.ndarray | None:
-        if self.settings.exposure == "off":
+        # With no background, all the points lie on what moves, and its lit and shaded sides would pass for exposure.
+        if self.settings.exposure == "off" or (self.capture.clip and self.photos.transparent):
             return None
         return exposures.uneven_log_exposures(self.cameras, self.photos.photo, landmarks)

@@ -143,3 +143,8 @@ def test_what_a_mask_hides_is_not_sought(capture, tmp_path):
 
 def test_a_gpu_recovers_the_motion(gpu, capture):
     assert_follows_the_ball(trained(capture, **FILM | {"device": "cuda"}).gaussians)
+
+
+def test_the_shading_of_a_subject_with_no_background_is_not_taken_for_exposure(shared):
+    settings = TrainSettings(max_size=200, steps=3000, device="cpu")
+    assert not Trainer(read_capture(shared / "data" / "mutant"), settings).learns_exposure
