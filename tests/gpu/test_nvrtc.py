@@ -18,6 +18,7 @@ from mottle.scene.motion import CUBIC, LINEAR, Basis
 from mottle.training.cuda import kernels, loss
 from mottle.training.distributed.cuda_packing import strips_source
 from mottle.training.features.decoder import kernels as decoder
+from mottle.training.features.deformation import kernels as deformation
 from mottle.training.features.surface import kernels as surface
 
 pytest.importorskip("cuda.bindings")
@@ -41,6 +42,7 @@ SOURCES = [
     kernels.ADAM.source,
     decoder.SOURCE,
     shadows.SOURCE,
+    deformation.SOURCE,
     surface.SOURCE,
     additive.additive_kernel("add", 3).source,
     planar.projection_source(4, True, True, LINEAR),

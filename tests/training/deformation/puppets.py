@@ -21,7 +21,7 @@ from tests.training.test_steps import CAMERAS, make_state
 STILL = 30  # of the 150 rows
 
 
-def puppet(device="cpu", basis=BASES["fourier"], **numbers):
+def puppet(device="cpu", basis=BASES["fourier"], field=False, **numbers):
     """A state, its control points and the feature. They turn by tens of degrees, and mobilities are mixed."""
     generator, settings = torch.Generator().manual_seed(0), DeformationSettings(anchors=20, **numbers)
     scene = with_attributes(random_gaussians(150, degree=1), torch.arange(150) >= STILL)
@@ -41,6 +41,10 @@ def puppet(device="cpu", basis=BASES["fourier"], **numbers):
         patch.object(feature.Deformation, "defaults", settings),
     ):
         deformation = feature.Deformation(setup, ())
+    if field:
+        weights = deformation.feature.parameters["deformation_field"].initial
+        noise = 0.1 * torch.randn(len(weights), generator=generator)
+        values |= {"has_field": torch.ones(1), "deformation_field": weights + noise}
     state = make_state(device, gaussians=scene)
     declare_parameters(state, [deformation.feature], values)
     return state, deformation.control_points(state), deformation.feature

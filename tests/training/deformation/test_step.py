@@ -24,16 +24,17 @@ def assert_near(actual, expected, name):
 
 @pytest.mark.parametrize("basis", BASES)
 def test_loss_and_gradients_are_those_of_the_baked_scene(engine, basis):
-    state, _, feature = puppet(engine.device, BASES[basis], rigidity=0, mobility_from=0)
+    state, _, feature = puppet(engine.device, BASES[basis], True, rigidity=0, mobility_from=0, field_from=0)
     for words in state.moments.values():
         words.zero_()
     problem = make_problem(engine.device, 1, degree=1)
     problem.schedule["opacity_penalty"] = problem.schedule["scale_penalty"] = 0
     loss = make_step(engine, state, problem, [feature]).advance(1)
 
-    start, its_skeleton, _ = puppet("cpu", BASES[basis])
+    start, its_skeleton, _ = puppet("cpu", BASES[basis], True)
     leaves = start.gaussians.map(lambda column: column.clone().requires_grad_())
     its_skeleton.weights.requires_grad_()
+    its_skeleton.field_weights.requires_grad_()
     its_skeleton.bind(start.gaussians.attributes[HOME][STILL:])
     picture = reference.render(baked(leaves, its_skeleton, Clip()), CAMERAS[0])
     image = picture.color + (1 - picture.alpha[..., None]) * torch.tensor(BACKGROUND)
@@ -45,6 +46,28 @@ def test_loss_and_gradients_are_those_of_the_baked_scene(engine, basis):
         for rows in [] if name in (MOVES, HOME) else (slice(STILL), slice(STILL, None))[name == MOBILITY :]:
             assert_near(only_gradient(state.rows.moments[name][rows]), leaf.grad[rows], name)
     assert_near(group_gradient(state, "deformation"), its_skeleton.weights.grad, "network")
+    assert_near(group_gradient(state, "deformation_field"), its_skeleton.field_weights.grad, "field")
+
+
+def test_the_field_moves_only_mobile_gaussians_and_at_first_none():
+    state, control_points, feature = puppet(field=True)
+    plain, corrected = (baked(state.gaussians, each, Clip()) for each in (puppet()[1], control_points))
+    differs = (corrected.motion != plain.motion).any(dim=1)
+    assert differs[STILL:].all() and not differs[:STILL].any()
+    control_points.field_weights.copy_(feature.parameters["deformation_field"].initial)
+    torch.testing.assert_close(
+        baked(state.gaussians, control_points, Clip()).columns(), plain.columns(), rtol=0, atol=0
+    )
+
+
+def test_the_kernels_strain_is_that_of_pytorch(cuda_engine):
+    control_points, results = puppet(cuda_engine.device)[1], []
+    for launcher in (cuda_engine.launcher, None):
+        poses = control_points.key_poses()[:, 0].contiguous().requires_grad_()
+        strain = control_points.strain(poses, launcher)
+        results.append((strain.detach(), *torch.autograd.grad(3 * strain, poses)))
+    assert results[1][0] > 0.01
+    torch.testing.assert_close(*results, rtol=1e-4, atol=1e-6)
 
 
 def test_where_nothing_moves_a_step_is_the_static_one(engine):

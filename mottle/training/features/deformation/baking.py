@@ -8,6 +8,7 @@ from torch.nn.functional import pad
 
 from mottle.scene.gaussians import Gaussians
 from mottle.scene.motion import FOREVER, LASTING, Clip
+from mottle.scene.rotations import multiply_quaternions
 from mottle.training.features.deformation.attributes import HOME, MOBILITY, MOVES, MovingRows
 from mottle.training.features.deformation.control_points import ControlPoints
 from mottle.training.features.deformation.skinning import turning_matrices
@@ -29,6 +30,13 @@ def baked(bound: Gaussians, control_points: ControlPoints, clip: Clip) -> Gaussi
         for_travel, for_turning = control_points.keyframes.coefficients(control_points.key_poses())
         travel = carried(for_travel[:12].unflatten(0, (3, 4)), pad(bound.means[rows], (0, 1), value=1.0))
         turning = carried(turning_matrices(for_turning), bound.rotations[rows])
+        if control_points.field_weights is not None:
+            shifts, turns = (
+                each.permute(2, 1, 0) * moving.mobility[:, None, None]
+                for each in control_points.field_coefficients(moving.homes)
+            )
+            travel += shifts.flatten(1)
+            turning += multiply_quaternions(pad(turns, (1, 0)), bound.rotations[rows, None]).flatten(1)
         means[rows] += travel[:, :3]
         rotations[rows] += turning[:, :4]
         motion[rows, 1] = torch.where(moving.mobility > 0, LASTING, FOREVER)

@@ -5,16 +5,24 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
+from mottle.gpu.launcher import Launcher
 from mottle.training.distributed.ranks import ALONE, Ranks
-from mottle.training.features.deformation import network
+from mottle.training.features.deformation import kernels, network
+from mottle.training.features.deformation.field import POSE_ROWS, DeformationField
 from mottle.training.features.deformation.hyperparameters import DeformationSettings
 from mottle.training.features.deformation.keyframes import MIDDLE, Keyframes
-from mottle.training.features.deformation.skinning import NEAREST, Binding, displacements, nearest, poses_of
+from mottle.training.features.deformation.skinning import (
+    NEAREST,
+    ROUNDED_BELOW,
+    Binding,
+    displacements,
+    nearest,
+    poses_of,
+)
 
 _POINTS_PER_ANCHOR = 12  # that it is placed by
 _UNIT = 0.2  # what an output of 1 stands for, in spans and in half radians
 _FALL = 1.25  # the k-th wave in time counts 1 / k to this power, so that slow motion is learned first
-_ROUNDED_BELOW = 1e-3  # spans; a length has no slope at zero
 
 
 class ControlPoints:
@@ -30,12 +38,16 @@ class ControlPoints:
         self.anchors, self.weights = values["control_points"], values["deformation"]
         self._centre, self.span = values["deformation_frame"][:3], float(values["deformation_frame"][3])
 
+        self._span = values["deformation_frame"][3:]
+
         # The network gives the strength of a trend and of waves. All are zero in the middle of the clip.
         times, orders = keyframes.times[:, None], torch.arange(keyframes.basis.terms)
         waves = (torch.pi * orders * times).sin() - (torch.pi * orders * MIDDLE).sin()
         waves[:, :1] = 3 * (times - MIDDLE)
         units = torch.tensor([_UNIT * self.span] * 3 + [_UNIT] * 3)
-        self._waves = (units[:, None, None] * waves / (orders + 1) ** _FALL).to(self.anchors)
+        self._waves = (units[:, None, None] * waves / (orders + 1) ** _FALL).to(self.anchors).contiguous()
+        self.field = DeformationField(settings, keyframes.basis.terms)
+        self.field_weights = values.get("deformation_field")  # which a run may lack
         self._bound: tuple[Tensor, Binding] | None = None
         self._survey()
 
@@ -77,8 +89,31 @@ class ControlPoints:
         shifts, turns = (self._waves @ outputs.T.reshape(6, terms, -1)).chunk(2)
         return poses_of(self._places, shifts, turns)
 
-    def strain(self, poses: Tensor) -> Tensor:
+    def poses(self, weights: Tensor, blends: Tensor, view: Tensor, launcher: Launcher | None) -> Tensor:
+        """[16, A] at the time of `view` [1], among the `blends` that `Keyframes.weights` gives."""
+        if launcher:
+            outputs = network.evaluate(weights, self._encoded, 6 * self.keyframes.basis.terms)
+            return kernels.Pose.apply(outputs, self._waves, blends, view, self.anchors, launcher)
+        return (blends.index_select(0, view)[0, :, None] @ self.key_poses(weights))[:, 0]
+
+    def field_inputs(self, homes: Tensor) -> Tensor:
+        return self.field.encode((homes - self._centre) / self.span)
+
+    def field_waves(self, blends: Tensor) -> Tensor:
+        """[T, 6, 1, waves] for the field, from `Keyframes.weights`."""
+        return self.settings.field_share * blends[:, POSE_ROWS, None] @ self._waves
+
+    def field_coefficients(self, homes: Tensor) -> tuple[Tensor, Tensor]:
+        """[3, 1 + terms, M] of the field's shifts and [3, 1 + turns, M] of its turns: a constant, then the basis."""
+        assert self.field_weights is not None
+        strengths = self.field.strengths(self.field_weights, self.field_inputs(homes))
+        travel, turning = self.keyframes.coefficients(self.settings.field_share * self._waves)
+        return travel[:3] @ strengths[:3], turning[3:] @ strengths[3:]
+
+    def strain(self, poses: Tensor, launcher: Launcher | None = None) -> Tensor:
         """The mean distance, in spans, from where `poses` [16, A] put an anchor to where its neighbours would."""
+        if launcher:
+            return kernels.Strain.apply(poses, self.anchors, self._neighbours, self._span, launcher)
         theirs = poses[:12].index_select(1, self._neighbours.flatten()).view(12, *self._neighbours.shape)
         gaps = displacements(theirs - poses[:12, None], self._places[:, None]) / self.span
         return lengths(gaps).mean()
@@ -93,4 +128,4 @@ class ControlPoints:
 
 def lengths(vectors: Tensor) -> Tensor:
     """Of `vectors` [3, ...] in spans, for a loss."""
-    return (vectors.square().sum(dim=0) + _ROUNDED_BELOW**2).sqrt()
+    return (vectors.square().sum(dim=0) + ROUNDED_BELOW**2).sqrt()

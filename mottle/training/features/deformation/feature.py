@@ -16,11 +16,12 @@ from mottle.training.config.setup import Setup
 from mottle.training.data import frame
 from mottle.training.distributed.sharding import collected
 from mottle.training.feature import Callback, Feature, Initial, Initialize, Parameter
-from mottle.training.features.deformation import network
+from mottle.training.features.deformation import kernels, network
 from mottle.training.features.deformation.attributes import HOME, MOBILITY, MOVES, MovingRows, with_attributes
 from mottle.training.features.deformation.baking import baked
 from mottle.training.features.deformation.callback import DeformationCallbacks, follow
 from mottle.training.features.deformation.control_points import ControlPoints
+from mottle.training.features.deformation.field import DeformationField
 from mottle.training.features.deformation.hyperparameters import DeformationSettings
 from mottle.training.features.deformation.keyframes import MIDDLE, Keyframes, basis_for
 from mottle.training.features.deformation.prefit import prefit
@@ -49,15 +50,20 @@ class Deformation:
         )
         self._times = np.array([camera.time or 0.0 for camera in setup.cameras])
         self._keyframes = Keyframes(basis_for(setup.kind.motion, len(np.unique(self._times))), setup.device)
-        self._blends = self._keyframes.weights(torch.from_numpy(self._times).float())
+        self._blends = self._keyframes.weights(torch.from_numpy(self._times).float()).contiguous()
         self._control_points: ControlPoints | None = None
 
     @property
     def feature(self) -> Feature:
         weights = network.first_weights(6 * self._keyframes.basis.terms, torch.Generator())
+        generator = torch.Generator().manual_seed(self._setup.settings.seed)
         parameters = {
             "deformation": Parameter(
                 weights, lambda done: self._settings.rates(len(done), self._prefitted)[0]
+            ),
+            "deformation_field": Parameter(
+                DeformationField(self._settings, self._keyframes.basis.terms).first_weights(generator),
+                lambda done: self._settings.field_rates(len(done)),
             ),
             MOBILITY: Parameter(
                 1.0, lambda done: self._settings.rates(len(done), self._prefitted)[1], "gaussian", (0, 1)
@@ -68,6 +74,10 @@ class Deformation:
         return Feature(
             "deformation",
             parameters,
+            {
+                "deformation_field": lambda done: done >= self._settings.field_from,
+                "rigidity": self._settings.rigidities,
+            },
             before=self._pose,
             regularizer=self._rigidity,
             initialize=self._initialize,
@@ -82,7 +92,9 @@ class Deformation:
             self._control_points is None
             or self._control_points.anchors is not state.buffers["control_points"]
         ):
-            values = state.buffers | {"deformation": state.groups["deformation"].values}
+            # A run that began without the field goes on without it.
+            learned = ["deformation", *["deformation_field"] * ("has_field" in state.buffers)]
+            values = state.buffers | {name: state.groups[name].values for name in learned}
             self._control_points = ControlPoints(values, self._keyframes, self._settings, state.ranks)
         return self._control_points
 
@@ -90,19 +102,38 @@ class Deformation:
         self._prefitted, self._points = bool(state.buffers["prefitted"]), self.control_points(state)
         self._rows, _, homes = MovingRows.of(state.gaussians)
         self._binding = self._points.bind(homes) if len(homes) else None
+        self._field_inputs, self._field_waves = (
+            self._points.field_inputs(homes),
+            self._points.field_waves(self._blends),
+        )
 
     def _pose(self, step: StepContext) -> None:
-        key_poses, scene = self._points.key_poses(step.parameters["deformation"]), step.gaussians
-        self._poses = (self._blends.index_select(0, step.view)[0, :, None] @ key_poses)[:, 0]
+        scene = step.gaussians
+        self._poses = self._points.poses(
+            step.parameters["deformation"], self._blends, step.view, step.launcher
+        )
+        corrections = None
+        if step.is_on("deformation_field") and self._points.field_weights is not None:
+            weights, waves = (
+                step.parameters["deformation_field"],
+                self._field_waves.index_select(0, step.view)[0],
+            )
+            corrections = self._points.field.corrections(weights, self._field_inputs, waves, step.launcher)
+            if not self._binding:  # every rank must have a gradient to add
+                self._poses = self._poses + corrections.sum()
         if self._binding:
             given = scene.means, scene.rotations, scene.attributes[MOBILITY], self._poses
-            means, rotations = Skinning.apply(*given, self._rows, self._binding)
+            bound = self._rows, self._binding, corrections
+            if step.launcher:
+                means, rotations = kernels.Skin.apply(*given, *bound, step.launcher)
+            else:
+                means, rotations = Skinning.apply(*given, *bound)
             step.gaussians = replace(scene, means=means, rotations=rotations)
 
     def _rigidity(self, step: StepContext) -> dict[str, Tensor]:
         poses = self._poses
         del self._poses  # it holds the step's autograd graph
-        return {"rigidity": self._settings.rigidity * self._points.strain(poses)}
+        return {"rigidity": step.value("rigidity") * self._points.strain(poses, step.launcher)}
 
     def _initialize(self, scene: Gaussians | None, usual: Initialize) -> Initial:
         """A moving `scene` is taken as it is in the middle of the clip, and the network is fitted to its paths."""
@@ -134,7 +165,7 @@ class Deformation:
         follow(gaussians, control_points, generator)
         if prefitted:
             prefit(control_points, given, generator)
-        values["prefitted"] = centre.new_full((1,), prefitted)
+        values["prefitted"], values["has_field"] = centre.new_full((1,), prefitted), centre.new_ones(1)
         return initial._replace(gaussians=gaussians, values={**initial.values, **values})
 
     def _sample_views(self, views: np.ndarray, state: TrainingState) -> np.ndarray:

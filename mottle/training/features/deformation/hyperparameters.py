@@ -15,6 +15,11 @@ class DeformationSettings:
     anchors: int = 256
     rigidity: float = 0.1  # on how far an anchor is from where its neighbours would carry it
     neighbours: int = 6
+    relaxing: tuple[float, float] = (
+        0.4,
+        0.6,
+    )  # once the motion is found, the rigidity falls to a share of itself
+    relaxed_share: float = 1.0
 
     network_rate: float = 2e-3
     prefitted_share: float = 0.15  # of that rate, if the network starts with a scene's motion
@@ -30,6 +35,15 @@ class DeformationSettings:
         2.0  # pixels; at the search, what has moved less loses its mobility, until it earns it
     )
 
+    # The deformation field joins once the control points have the broad motion.
+    field_from: float = 0.3
+    field_pace: float = 1.0  # times the learning rate of their network
+    field_share: float = 0.25  # of the control points' unit of output
+    field_octaves: int = 8
+    field_fall: float = 0.8  # in strength, from one octave to the next
+    field_width: int = 64
+    field_layers: int = 3
+
     settling: tuple[float, ...] = (0.55, 0.65, 0.8)  # when Gaussians that hardly move become still
     least_travel: float = 0.5  # pixels
 
@@ -44,3 +58,11 @@ class DeformationSettings:
             * np.minimum(taken / _WARM_STEPS, 1)
         )
         return shares * network, shares * self.mobility_rate * (done >= self.mobility_from)
+
+    def field_rates(self, steps: int) -> np.ndarray:
+        on = np.arange(steps) / max(steps, 1) >= self.field_from
+        share = self.field_pace * np.minimum(on.cumsum() / _WARM_STEPS, 1)
+        return share * self.rates(steps, prefitted=False)[0]
+
+    def rigidities(self, done: np.ndarray) -> np.ndarray:
+        return self.rigidity * np.interp(done, self.relaxing, [1, self.relaxed_share])

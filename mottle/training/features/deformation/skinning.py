@@ -7,7 +7,7 @@ basis of time give the coefficients of the Gaussians' motion.
 Arithmetic has the rows in the last dimension, where a CPU does it several times faster.
 """
 
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import torch
@@ -17,6 +17,7 @@ from torch.nn.functional import embedding_bag, pad
 from mottle.scene.rotations import multiply_quaternions
 
 NEAREST = 4
+ROUNDED_BELOW = 1e-3  # spans; a length has no slope at zero
 _LONGEST_RUN = 256  # that one thread of a GPU sums; an anchor at the edge may carry a whole background
 _DISTANCES_AT_ONCE = {"cuda": 2**26, "cpu": 2**18}  # for the one's launches, and for the other's cache
 
@@ -28,21 +29,23 @@ class Binding:
         distances, rows = nearest(points, anchors, NEAREST + 1)
         # Anchors may coincide, and rounding may rank near ones wrongly.
         weights = (1 - distances[:, :-1] / distances[:, -1:]).nan_to_num(0).clamp_min(0).square() + 1e-12
-        self._rows, self._weights = rows[:, :-1].contiguous(), weights / weights.sum(dim=1, keepdim=True)
+        self.nearest, self.weights = (
+            rows[:, :-1].contiguous(),
+            (weights / weights.sum(dim=1, keepdim=True)).contiguous(),
+        )
         self._anchor_count = len(anchors)
-        self._by_anchor = self._sorted_by_anchor()
 
     def blend(self, values: Tensor) -> Tensor:
         """[C, N] from the anchors' [C, A]."""
         blended = embedding_bag(
-            self._rows, values.T.contiguous(), per_sample_weights=self._weights, mode="sum"
+            self.nearest, values.T.contiguous(), per_sample_weights=self.weights, mode="sum"
         )
         return blended.T.contiguous()
 
     def transform(self, matrices: Tensor, vectors: Tensor) -> Tensor:
         """[N, C] each point's vector [N, 4] through its blend of `matrices` [A, 4, C], which is never formed."""
-        rows = 4 * self._rows[..., None] + torch.arange(4, device=vectors.device)
-        weights = self._weights[..., None] * vectors[:, None]
+        rows = 4 * self.nearest[..., None] + torch.arange(4, device=vectors.device)
+        weights = self.weights[..., None] * vectors[:, None]
         table = matrices.flatten(0, 1).contiguous()
         return embedding_bag(rows.flatten(1), table, per_sample_weights=weights.flatten(1), mode="sum")
 
@@ -52,14 +55,15 @@ class Binding:
         sums = embedding_bag(rows, values.T.contiguous(), runs, per_sample_weights=weights, mode="sum")
         return embedding_bag(torch.arange(len(runs), device=runs.device), sums, first_runs, mode="sum").T
 
-    def _sorted_by_anchor(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    @cached_property
+    def _by_anchor(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """Rows and weights in the anchors' order, where each run of them starts, and each anchor's first run."""
-        anchors, order = self._rows.flatten().sort(stable=True)
+        anchors, order = self.nearest.flatten().sort(stable=True)
         starts = torch.searchsorted(anchors, torch.arange(self._anchor_count, device=anchors.device))
         runs = (
             torch.cat([starts, torch.arange(0, len(order), _LONGEST_RUN, device=starts.device)]).sort().values
         )
-        return order // NEAREST, self._weights.flatten()[order], runs, torch.searchsorted(runs, starts)
+        return order // NEAREST, self.weights.flatten()[order], runs, torch.searchsorted(runs, starts)
 
 
 def nearest(points: Tensor, anchors: Tensor, count: int) -> tuple[Tensor, Tensor]:
@@ -94,7 +98,10 @@ def displacements(poses: Tensor, points: Tensor) -> Tensor:
 
 
 class Skinning(torch.autograd.Function):
-    """The means [N, 3] and rotations [N, 4] once `poses` [16, A] have carried the `rows` that `binding` is for."""
+    """The means [N, 3] and rotations [N, 4] once `poses` [16, A] have carried the `rows` that `binding` is for.
+
+    `corrections` [M, 6] are added to the translation and to the quaternion's vector in those rows' blended poses.
+    """
 
     @staticmethod
     def forward(
@@ -105,12 +112,16 @@ class Skinning(torch.autograd.Function):
         poses: Tensor,
         rows: Tensor,
         binding: Binding,
+        corrections: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
         placements, shares, blended = (
             _gathered(means, rotations, rows),
             mobility.index_select(0, rows),
             binding.blend(poses),
         )
+        if corrections is not None:
+            blended[3:12:4].add_(corrections.T[:3])
+            blended[13:].add_(corrections.T[3:])
         change = changes(blended, placements)
         ctx.saved = placements, shares, blended, change, rows, binding
         return _added(means, rotations, rows, shares * change)
@@ -124,7 +135,11 @@ class Skinning(torch.autograd.Function):
         by_poses = binding.collect(by_blended).nan_to_num(
             0, 0, 0
         )  # one non-finite row must not stop the network
-        return *_added(by_means, by_rotations, rows, by_placements), by_mobility, by_poses, None, None
+        by_corrections = None
+        if any(ctx.needs_input_grad[6:]):
+            by_corrections = torch.cat([by_blended[3:12:4].T, by_blended[13:].T], dim=1).nan_to_num_(0, 0, 0)
+        by_placed = _added(by_means, by_rotations, rows, by_placements)
+        return *by_placed, by_mobility, by_poses, None, None, by_corrections
 
 
 def _gathered(means: Tensor, rotations: Tensor, rows: Tensor) -> Tensor:
