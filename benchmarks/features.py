@@ -22,6 +22,7 @@ BUILT_IN: dict[str, dict[str, Any]] = {
     "surface": {"surface": True},
     "surfels": {"surface": True, "surfels": True},
     "neural": {"appearance": "neural"},
+    "anchors": {"model": "anchors"},
     "views": {"views": 12},
     "batch": {"batch": 4},
 }

@@ -21,6 +21,7 @@ from mottle.training.densify.control import Densifier, densification_steps
 from mottle.training.densify.guided import Guided
 from mottle.training.densify.strategy import SceneInfo, Strategy
 from mottle.training.feature import Callback, Feature, Initial, Initialize, check_features, parameters_of
+from mottle.training.features.anchors import anchors_feature, anchors_in
 from mottle.training.features.automatic import (
     dropout_share,
     grid_for,
@@ -54,9 +55,11 @@ from mottle.training.step import Step
 
 
 def effective_settings(settings: TrainSettings, capture: Capture | None = None) -> TrainSettings:
-    """With what `--appearance`, `--views` and a moving light imply."""
+    """With what `--model`, `--appearance`, `--views` and a moving light imply."""
     if capture and has_moving_light(settings, capture):
         settings = replace(settings, sh_degree=0, sky="off", dropout="off")
+    if settings.model == "anchors":
+        settings = replace(settings, sh_degree=0)
     if settings.appearance == "neural":
         settings = replace(settings, sh_degree=1)
     if settings.views is not None:
@@ -99,6 +102,7 @@ class Method:
             Deformation(setup, densifications).feature if kind.one_camera else None,
             self._rig.feature if self._rig else None,
             decoder_feature(setup) if settings.appearance != "harmonics" else None,
+            anchors_feature(setup, densifications) if settings.model == "anchors" else None,
             focal_length_feature(setup) if settings.refine_focal == "on" else None,
             grid_for(setup, self.sky, start),
             *transient_features(setup),
@@ -242,12 +246,13 @@ class Method:
         densification = sweeps.swept_densification(state, densifier, self._densifications, *counts)
         return [densification, *(sweeps.swept(state, callback) for callback in others)]
 
-    def baked(self, gaussians: Gaussians, state: TrainingState) -> Gaussians:
+    def baked(self, gaussians: Gaussians, state: TrainingState, *, decode: bool = True) -> Gaussians:
+        """Unless `decode`, Gaussians stay bound to any anchors."""
         for feature in self.features:
             gaussians = feature.bake(gaussians, state) if feature.bake else gaussians
-        return gaussians
+        return anchors.decoded(gaussians) if decode and (anchors := anchors_in(state)) else gaussians
 
-    def scene(self, state: TrainingState) -> Gaussians:
+    def scene(self, state: TrainingState, *, decode: bool = True) -> Gaussians:
         """The whole result. If any rows wait in the host store it is on the CPU, as are the parameters for `bake`."""
         whole = state.scene()
         if state.host_store:
@@ -256,7 +261,7 @@ class Method:
             state = replace(
                 state, groups=groups, buffers={name: each.cpu() for name, each in state.buffers.items()}
             )
-        return self.baked(whole, state)
+        return self.baked(whole, state, decode=decode)
 
 
 def _wrapped(

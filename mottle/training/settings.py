@@ -16,6 +16,7 @@ Appearance = Literal["harmonics", "neural", "compensated"]
 Background = Literal["black", "white"]
 Density = Literal["guided", "mcmc", "steepest", "classic"]
 DepthKind = Literal["auto", "absolute", "scaled", "inverse"]
+Model = Literal["splats", "anchors"]
 Motion = Literal["auto", "none", "linear", "polynomial", "fourier"]
 Optimizer = Literal["adam", "lm"]
 LmOnly = Literal["all", "appearance", "colors"]
@@ -45,6 +46,8 @@ class TrainSettings:
     """The colour behind the scene. It also goes behind photos with transparency."""
     sh_degree: int = 3
     """How much colour may change with the viewing direction, from 0 (not at all) to 3."""
+    model: Model = "splats"
+    """With anchors, neighbouring Gaussians share features that a network decodes into their harmonics."""
     appearance: Appearance = "harmonics"
     """A small network can decode the splatted picture: neural has it in place of the higher harmonics, and
     compensated beside them, to make up for hard pruning."""
@@ -122,7 +125,12 @@ class TrainSettings:
     @property
     def has_hooks(self) -> bool:
         """Whether a flag is set that takes the step through autograd."""
-        return self.surface or self.depths is not None or self.appearance != "harmonics"
+        return (
+            self.surface
+            or self.depths is not None
+            or self.appearance != "harmonics"
+            or self.model != "splats"
+        )
 
     def features(self, ranks: int = 1) -> set[str]:
         """Those that are switched on, by their names in combinations.py."""
@@ -135,6 +143,7 @@ class TrainSettings:
             combinations.SURFELS: self.surfels,
             combinations.DEPTHS: self.depths is not None,
             combinations.APPEARANCE: self.appearance != "harmonics",
+            combinations.ANCHORS: self.model == "anchors",
             combinations.VIEWS: self.views is not None,
         }
         return {feature for feature, is_given in given.items() if is_given}
@@ -158,6 +167,8 @@ class TrainSettings:
         combinations.refuse_clashes(self.features())
         if self.appearance == "neural" and self.sh_degree != TrainSettings.sh_degree:
             raise InputError("--appearance neural sets the SH degree. Leave it out, or pass compensated.")
+        if self.model == "anchors" and self.sh_degree != TrainSettings.sh_degree:
+            raise InputError("--model anchors decodes harmonics of degree 3. Leave out --sh-degree.")
         if self.appearance == "compensated" and self.sh_degree == 0:
             raise InputError("--appearance compensated reads the first degree. Give --sh-degree 1 or more.")
         if self.seed >= 2**63:
@@ -172,6 +183,7 @@ class TrainSettings:
         for name, kind in (
             ("preset", Preset),
             ("background", Background),
+            ("model", Model),
             ("appearance", Appearance),
             ("depth_kind", DepthKind),
             ("density", Density),

@@ -20,6 +20,7 @@ from mottle.formats.reading import read_scene
 from mottle.gpu import memory
 from mottle.gpu.devices import choose_device
 from mottle.gpu.host_memory import free_host_bytes
+from mottle.scene.anchors import Anchors
 from mottle.scene.backgrounds import BACKGROUNDS
 from mottle.scene.gaussians import Gaussians, Origin
 from mottle.training.build import Method, effective_settings
@@ -35,6 +36,7 @@ from mottle.training.data.photo_store import PhotoStore
 from mottle.training.densify.strategy import Strategy
 from mottle.training.distributed.ranks import ALONE, Ranks
 from mottle.training.feature import Feature, Initial, check_features
+from mottle.training.features.anchors import anchors_in
 from mottle.training.features.automatic import notes_on_disagreement
 from mottle.training.features.focal_length import with_refined_lenses
 from mottle.training.features.sparse_views.choice import with_few_photos
@@ -218,6 +220,11 @@ class Trainer:
     def parameters(self) -> dict[str, Tensor]:
         """The features' per-view and global parameters as they stand. Those of a view are in the order of `views`."""
         return {name: group.values for name, group in self.state.groups.items()}
+
+    def stored(self) -> tuple[Gaussians, Anchors | None]:
+        """The scene as the run's file holds it, with the anchors that it is decoded by, if it has any."""
+        anchors = anchors_in(self.state)
+        return self.method.scene(self.state, decode=False) if anchors else self.gaussians, anchors
 
     def shown(self) -> Gaussians:
         """The scene for the live viewer."""

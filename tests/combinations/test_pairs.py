@@ -16,6 +16,7 @@ from mottle.export.exporting import EXPORT_SUFFIXES, MOVING_SUFFIXES
 from mottle.formats.reading import read_scene
 from mottle.rasterizer import backends
 from mottle.training.config.combinations import (
+    ANCHORS,
     APPEARANCE,
     BATCH,
     BLOCKS,
@@ -39,6 +40,7 @@ RUNS = {
         "lm": {LM, BATCH},
         "paged-all": {BLOCKS, SURFACE, SURFELS, DEPTHS, APPEARANCE, VIEWS, BATCH, GPUS},
         "static-all": {SURFACE, SURFELS, DEPTHS, APPEARANCE, VIEWS, BATCH, GPUS, LM},
+        "anchors": {ANCHORS, BLOCKS, SURFACE, SURFELS, DEPTHS, BATCH},
         "rig-all": {RIG, SURFACE, DEPTHS, APPEARANCE, BATCH, GPUS},
         "camera-all": {ONE_CAMERA, SURFACE, DEPTHS, APPEARANCE, BATCH, GPUS},
     }.items()
@@ -160,7 +162,10 @@ def test_the_table_in_the_manual_is_that_of_the_code():
         if cell and row in FLAGS
     }
     assert {row[0] for row in rows} >= FLAGS.keys() and set(cells.values()) == {"yes", "no"}
-    assert {pair for pair, cell in cells.items() if cell == "no"} == {frozenset(pair) for pair in REFUSED}
+    in_prose = {frozenset({ANCHORS, each}) for each in re.findall(r"`(\S+)`", lines[2].split("excludes")[1])}
+    assert {pair for pair, cell in cells.items() if cell == "no"} | in_prose == {
+        frozenset(pair) for pair in REFUSED
+    }
     (formats,) = (row[0] for row in rows if "one frame" in row)
     assert formats.removeprefix("export to ").split(", ") == [
         each for each in FORMATS if each not in MOVING_SUFFIXES

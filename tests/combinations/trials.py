@@ -38,6 +38,7 @@ FLAGS = {
     names.DEPTHS: "--depths DEPTHS",
     names.APPEARANCE: "--appearance neural",
     names.VIEWS: "--views 8",
+    names.ANCHORS: "--model anchors",
     VIEWER: "--viewer --port 0",
 }
 FORMATS = (".ply", ".compressed.ply", ".splat", ".spz", ".sog", ".glb", ".html")

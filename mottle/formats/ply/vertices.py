@@ -12,6 +12,8 @@ import torch
 from torch.nn.functional import logsigmoid
 
 from mottle.errors import InputError
+from mottle.formats.ply.anchors import COMMENT as ANCHORS_COMMENT
+from mottle.formats.ply.anchors import anchor_tables, with_anchors_decoded
 from mottle.formats.ply.attributes import PREFIX, attribute_blocks, attribute_comments, with_attributes
 from mottle.formats.ply.comments import comments_for, with_comments
 from mottle.formats.ply.tables import (
@@ -25,6 +27,7 @@ from mottle.formats.ply.tables import (
     write_tables,
 )
 from mottle.formats.scene_file import SceneFile
+from mottle.scene.anchors import Anchors
 from mottle.scene.decoder import Decoder
 from mottle.scene.gaussians import FAR_FROM_ZERO, Gaussians, Origin
 from mottle.scene.harmonics import C0, MAX_DEGREE, coefficient_count, sh_from_colors
@@ -39,7 +42,7 @@ _NORMAL = ["nx", "ny", "nz"]
 _FILTER = "filter_3D"
 _COLOR = ["red", "green", "blue"]
 _MOTION_COMMENT = "Mottle motion 1:"  # the number is the version of what follows, and of the properties
-_DECODER_COMMENT = "Mottle decoder 1:"  # likewise, and of the network
+_DECODER_COMMENT = "Mottle decoder 1:"  # likewise, and of the network; then come its time and placing
 _REFLECTANCE_COMMENT = "Mottle reflectance 1:"  # likewise, of `Reflectance.packed`
 
 
@@ -53,8 +56,10 @@ def read(ply: PlyFile) -> SceneFile:
     return with_comments(SceneFile(gaussians_from_ply(ply, notes), "PLY", notes), ply)
 
 
-def write_ply(path: Path, gaussians: Gaussians, *, comments: Sequence[str] | None = None) -> None:
-    """Write a scene as the original 3DGS code does. Any motion, attributes and decoder follow what that has."""
+def write_ply(
+    path: Path, gaussians: Gaussians, *, comments: Sequence[str] | None = None, anchors: Anchors | None = None
+) -> None:
+    """Write a scene as the original 3DGS code does. Any motion, attributes, decoder and anchors follow that."""
     scene = gaussians.map(torch.Tensor.detach)
     comments = comments_for(SceneFile(scene)) if comments is None else comments
     rest = scene.sh[:, 1:].mT.flatten(1)
@@ -82,6 +87,9 @@ def write_ply(path: Path, gaussians: Gaussians, *, comments: Sequence[str] | Non
     if scene.reflectance is not None:
         further["reflectance"] = as_table(scene.reflectance.packed()[:, None].numpy(), ["value"])
         comments = [f"{_REFLECTANCE_COMMENT} lobes and networks", *comments]
+    if anchors is not None:
+        further |= anchor_tables(anchors)
+        comments = [f"{ANCHORS_COMMENT} they decode into harmonics", *comments]
     values = torch.cat([block for _, block in blocks], dim=1).float().cpu().numpy()
     table = as_table(values, [name for names, _ in blocks for name in names])
     write_tables(path, {"vertex": table, **further}, [*origin_comments(scene.origin), *comments])
@@ -116,7 +124,10 @@ def gaussians_from_ply(ply: PlyFile, notes: list[str]) -> Gaussians:
     gaussians = Gaussians(means, log_scales, rotations, logits, _read_sh(ply, notes), origin)
     gaussians = _with_motion(_with_3d_filter(gaussians, ply, notes), ply)
     _note_unused_properties(gaussians, ply, notes)
-    return with_attributes(_with_reflectance(_with_decoder(gaussians, ply, notes), ply, notes), ply, notes)
+    gaussians = with_attributes(
+        _with_reflectance(_with_decoder(gaussians, ply, notes), ply, notes), ply, notes
+    )
+    return with_anchors_decoded(gaussians, ply, notes)
 
 
 def _with_3d_filter(gaussians: Gaussians, ply: PlyFile, notes: list[str]) -> Gaussians:

@@ -7,12 +7,15 @@ from mottle.errors import InputError
 RIG, ONE_CAMERA = "a moving scene from a rig", "a moving scene from one camera"
 GPUS, LM, BLOCKS, BATCH = "--gpus", "--optimizer lm", "--blocks", "--batch"
 SURFACE, SURFELS, DEPTHS, APPEARANCE, VIEWS = "--surface", "--surfels", "--depths", "--appearance", "--views"
+ANCHORS = "--model anchors"
 
 _MOVING = (RIG, ONE_CAMERA)
 _RULES = (
     ((LM,), (BLOCKS,), "it needs the whole scene on the device"),
     ((BLOCKS,), (RIG,), "its densification draws the whole scene at an instant"),
     ((BLOCKS,), (ONE_CAMERA,), "its deformation can carry any Gaussian into any view"),
+    ((ANCHORS,), (GPUS, *_MOVING), "it is for a static scene on one device"),
+    ((ANCHORS,), (LM, APPEARANCE, VIEWS), "that works on the harmonics, which anchors replace"),
     ((LM,), _MOVING, "its Jacobian has no terms for motion"),
     (
         (SURFELS,),

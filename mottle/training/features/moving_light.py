@@ -55,6 +55,7 @@ def _refuse_clashes(setup: Setup) -> None:
         "--gpus": setup.ranks.size > 1,
         "--blocks": settings.blocks > 1,
         "more --max-gaussians than the device holds": setup.resident is not None,
+        "--model anchors": settings.model == "anchors",
         "--optimizer lm": settings.optimizer == "lm",
         "--appearance": settings.appearance != "harmonics",
         "a moving scene": capture.clip is not None,

@@ -71,7 +71,7 @@ def swept(state: TrainingState, callback: Callback) -> Callback:
         if state.ranks.total(state.looked_at):
             records.pop(RESIDENT, None)
             for _ in each_share(state):
-                for tensor, values in zip(shared, before, strict=True):
+                for tensor, values in [] if callback.cumulative else zip(shared, before, strict=True):
                     tensor.copy_(values)
                 state.records = copy.deepcopy(records)
                 callback.run()

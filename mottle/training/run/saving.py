@@ -36,6 +36,7 @@ from mottle.formats.ply.vertices import read_ply, write_ply
 from mottle.gpu.devices import device_name
 from mottle.metrics.evaluation import PREVIEWS, evaluate
 from mottle.rasterizer.conventions import MIN_ALPHA
+from mottle.scene.anchors import Anchors
 from mottle.scene.framing import estimate_frame
 from mottle.scene.gaussians import Gaussians, unit_direction
 from mottle.training.distributed.ranks import Ranks
@@ -68,8 +69,7 @@ class Training(Protocol):
     def ranks(self) -> Ranks: ...
     @property
     def notes(self) -> Sequence[str]: ...
-    @property
-    def gaussians(self) -> Gaussians: ...
+    def stored(self) -> tuple[Gaussians, Anchors | None]: ...
     def record(self) -> Run: ...
     def checkpoint(self) -> Checkpoint: ...
     def wrote(self, checkpoint: Path) -> bool: ...
@@ -147,7 +147,7 @@ def write_scene(
     first, so that it is never found beside the new one. That includes the checkpoint, unless it is this trainer's.
     `meanwhile` runs while another thread writes the scene, and ends before that takes its name.
     """
-    scene, record = trainer.gaussians, trainer.record()
+    (scene, anchors), record = trainer.stored(), trainer.record()
     stale = [folder / METRICS_FILE, *(folder / PREVIEW_FOLDER / f"{index}.png" for index in range(PREVIEWS))]
     if not keep_checkpoint:
         shards = [path for path in (folder / SHARD_FOLDER).glob("*") if _SHARD.fullmatch(path.name)]
@@ -159,11 +159,11 @@ def write_scene(
     ):
         if meanwhile:
             with ThreadPoolExecutor(1) as helper:
-                written = helper.submit(_write_visible, scene_file, scene, record)
+                written = helper.submit(_write_visible, scene_file, scene, anchors, record)
                 meanwhile()
                 written.result()
         else:
-            _write_visible(scene_file, scene, record)
+            _write_visible(scene_file, scene, anchors, record)
         write_json(record_file, record.to_json(folder))
         for path in stale:
             path.unlink(missing_ok=True)
@@ -178,14 +178,16 @@ def write_scene(
     return folder / SCENE_FILE
 
 
-def _write_visible(path: Path, scene: Gaussians, record: Run) -> None:
+def _write_visible(path: Path, scene: Gaussians, anchors: Anchors | None, record: Run) -> None:
     scene = scene.to("cpu")
     slabs = (scene[first : first + _ROWS_AT_ONCE] for first in range(0, len(scene) + 1, _ROWS_AT_ONCE))
     scene = scene[torch.cat([slab.finite_rows() & (slab.opacities >= MIN_ALPHA) for slab in slabs])]
     if len(scene):  # so that the file stands upright away from its run too
         up = known_up(record.capture) or estimate_frame(scene, [*record.cameras.values()]).up
         scene = replace(scene, up=unit_direction(up))
-    write_ply(path, scene)
+    if anchors:
+        anchors, scene = anchors.used_by(scene)
+    write_ply(path, scene, anchors=anchors)
 
 
 def write_scores(trainer: Training, folder: Path, launched: float) -> dict[str, Any]:

@@ -33,6 +33,11 @@ def with_few_photos(
     few = replace(settings, views=len(views), depths=settings.depths or implied.get(capture.layout))
     if isinstance(start, Checkpoint):
         return few if start.beginning.few_photos else settings
-    special = capture.clip or settings.blocks > 1 or any(view.cut_from for view in views)
+    special = (
+        capture.clip
+        or settings.blocks > 1
+        or settings.model != "splats"
+        or any(view.cut_from for view in views)
+    )
     richer = start is not None and start.sh_degree > most_sh_degree(few)
     return settings if special or richer or (len(views) == 1 and few.depths is None) else few
