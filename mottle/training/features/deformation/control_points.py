@@ -103,6 +103,10 @@ class ControlPoints:
         """[T, 6, 1, waves] for the field, from `Keyframes.weights`."""
         return self.settings.field_share * blends[:, POSE_ROWS, None] @ self._waves
 
+    def key_corrections(self, field_weights: Tensor, inputs: Tensor) -> Tensor:
+        """[6, S, M] the field's, at the keyframes."""
+        return self.settings.field_share * self._waves @ self.field.strengths(field_weights, inputs)
+
     def field_coefficients(self, homes: Tensor) -> tuple[Tensor, Tensor]:
         """[3, 1 + terms, M] of the field's shifts and [3, 1 + turns, M] of its turns: a constant, then the basis."""
         assert self.field_weights is not None

@@ -56,14 +56,13 @@ class Deformation:
     @property
     def feature(self) -> Feature:
         weights = network.first_weights(6 * self._keyframes.basis.terms, torch.Generator())
-        generator = torch.Generator().manual_seed(self._setup.settings.seed)
         parameters = {
             "deformation": Parameter(
                 weights, lambda done: self._settings.rates(len(done), self._prefitted)[0]
             ),
             "deformation_field": Parameter(
-                DeformationField(self._settings, self._keyframes.basis.terms).first_weights(generator),
-                lambda done: self._settings.field_rates(len(done)),
+                self._first_field(),
+                lambda done: self._settings.field_rates(done, self._prefitted),
             ),
             MOBILITY: Parameter(
                 1.0, lambda done: self._settings.rates(len(done), self._prefitted)[1], "gaussian", (0, 1)
@@ -75,7 +74,7 @@ class Deformation:
             "deformation",
             parameters,
             {
-                "deformation_field": lambda done: done >= self._settings.field_from,
+                "deformation_field": lambda done: self._settings.field_is_on(done, self._prefitted),
                 "rigidity": self._settings.rigidities,
             },
             before=self._pose,
@@ -86,6 +85,10 @@ class Deformation:
             prepare=self._bind,
             bake=self._bake,
         )
+
+    def _first_field(self) -> Tensor:
+        generator = torch.Generator().manual_seed(self._setup.settings.seed)
+        return DeformationField(self._settings, self._keyframes.basis.terms).first_weights(generator)
 
     def control_points(self, state: TrainingState) -> ControlPoints:
         if (
@@ -158,6 +161,7 @@ class Deformation:
         depths = rows_of(initial_camera_parameters(setup.cameras, initial.landmarks))["pivot_depth"]
         centre, span = gaussians.means.median(dim=0).values, float(np.median(depths * half_widths))
         values = ControlPoints.first_values(centre, span, self._keyframes, self._settings, seed)
+        values["deformation_field"] = self._first_field().to(setup.device)
         control_points, generator = (
             ControlPoints(values, self._keyframes, self._settings),
             torch.Generator(setup.device).manual_seed(seed),

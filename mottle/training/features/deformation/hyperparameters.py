@@ -22,7 +22,7 @@ class DeformationSettings:
     relaxed_share: float = 1.0
 
     network_rate: float = 2e-3
-    prefitted_share: float = 0.15  # of that rate, if the network starts with a scene's motion
+    prefitted_share: float = 0.15  # of all these rates, if the networks start with a scene's motion
     mobility_rate: float = 0.01
     mobility_from: float = 0.1
     decay_share_from: float = 0.5  # both rates then fall exponentially, to a share of themselves
@@ -52,17 +52,16 @@ class DeformationSettings:
         taken = np.arange(1, steps + 1)
         done, slowing = taken / max(steps, 1), (_USUAL_STEPS / max(steps, _USUAL_STEPS)) ** 0.5
         shares = slowing * self.final_share ** np.interp(done, [self.decay_share_from, 1], [0, 1])
-        network = (
-            self.network_rate
-            * (self.prefitted_share if prefitted else 1)
-            * np.minimum(taken / _WARM_STEPS, 1)
-        )
+        shares *= self.prefitted_share if prefitted else 1
+        network = self.network_rate * np.minimum(taken / _WARM_STEPS, 1)
         return shares * network, shares * self.mobility_rate * (done >= self.mobility_from)
 
-    def field_rates(self, steps: int) -> np.ndarray:
-        on = np.arange(steps) / max(steps, 1) >= self.field_from
-        share = self.field_pace * np.minimum(on.cumsum() / _WARM_STEPS, 1)
-        return share * self.rates(steps, prefitted=False)[0]
+    def field_is_on(self, done: np.ndarray, prefitted: bool) -> np.ndarray:
+        return done >= (0 if prefitted else self.field_from)
+
+    def field_rates(self, done: np.ndarray, prefitted: bool) -> np.ndarray:
+        warm = np.minimum(self.field_is_on(done, prefitted).cumsum() / _WARM_STEPS, 1)
+        return self.field_pace * warm * self.rates(len(done), prefitted)[0]
 
     def rigidities(self, done: np.ndarray) -> np.ndarray:
         return self.rigidity * np.interp(done, self.relaxing, [1, self.relaxed_share])
