@@ -6,6 +6,7 @@ python benchmarks/fields.py picture garden
 """
 
 import argparse
+import math
 import runpy
 import time
 from collections.abc import Callable
@@ -106,11 +107,13 @@ def report(name: str, module: nn.Module, encoder: nn.Module, psnr: float, second
 
 
 def seconds_of(work: Callable[[], None]) -> float:
-    began = time.perf_counter()
+    """Without a GPU they are CPU seconds, which other programs disturb less."""
+    clock = time.perf_counter if DEVICE == "cuda" else time.process_time
+    began = clock()
     work()
     if DEVICE == "cuda":
         torch.cuda.synchronize()
-    return time.perf_counter() - began
+    return clock() - began
 
 
 def radiance(capture: mottle.Capture, steps: int, only: list[str], out: Path | None) -> None:
@@ -147,26 +150,34 @@ def radiance(capture: mottle.Capture, steps: int, only: list[str], out: Path | N
             mottle.write_picture(pictures[0], out / f"{name.replace('^', '')}.jpg")
 
 
-def picture(capture: mottle.Capture, steps: int, only: list[str]) -> None:
+def picture(capture: mottle.Capture, steps: int, only: list[str], max_size: int | None) -> None:
     """The PSNR of the capture's first photo, to which it is fitted."""
     example = runpy.run_path(str(EXAMPLES / "12_picture_field.py"))
-    [(camera, photo)] = mottle.read_photos(capture.views[:1], device=DEVICE)
+    [(camera, photo)] = mottle.read_photos(capture.views[:1], max_size=max_size, device=DEVICE)
     side = max(camera.width, camera.height)
+    bits = round(math.log2(camera.width * camera.height / 64))
+    numbers = 12 * 2**bits  # about as many as the largest grid has
     print(f"{camera.width}x{camera.height}")
     encoders: Encoders = {
-        **grids(2, 14, features=2, finest=side),
-        "lines": partial(fields.Factors, 2, kind="lines", rank=64, side=side),
-        "planes": partial(fields.Factors, 2, kind="planes", rank=4, side=208),
+        **grids(2, bits, features=2, finest=side),
+        "lines": partial(fields.Factors, 2, kind="lines", rank=4 * round(numbers / 8 / side), side=side),
+        "planes": partial(fields.Factors, 2, kind="planes", rank=4, side=math.isqrt(numbers // 4)),
         "boxes of lines": partial(
-            fields.Factors, 2, kind="lines", rank=4, side=128, boxes=torch.ones(13, 13).bool()
+            fields.Factors,
+            2,
+            kind="lines",
+            rank=4,
+            side=numbers // 8 // 13**2,
+            boxes=torch.ones(13, 13).bool(),
         ),
         "frequencies": partial(fields.Frequencies, 2),
     }
     for name, make in chosen(encoders, only):
-        torch.manual_seed(0)
-        encoder = make()
-        field = nn.Sequential(encoder, fields.Mlp(encoder.outputs, 3)).to(DEVICE)
-        seconds = seconds_of(partial(example["fit"], field, photo, steps))
+        for count in (3, steps):  # the first run compiles
+            torch.manual_seed(0)
+            encoder = make()
+            field = nn.Sequential(encoder, fields.Mlp(encoder.outputs, 3)).to(DEVICE)
+            seconds = seconds_of(partial(example["fit"], field, photo, count))
         with torch.no_grad():
             drawn = field(example["pixels_of"](camera.height, camera.width)).clamp(0, 1)
         report(name, field, encoder, float(mottle.psnr(drawn, photo)), seconds)
@@ -185,6 +196,7 @@ def main() -> None:
     parser.add_argument("--points", type=int, default=2**18)
     parser.add_argument("--steps", type=int, default=3_000)
     parser.add_argument("--only", nargs="+", default=[], help="the encoders whose names begin so")
+    parser.add_argument("--max-size", type=int, help="of the picture")
     parser.add_argument("--out", type=Path, help="a folder for one view from each radiance field")
     given = parser.parse_args()
     if given.what == "kernels":
@@ -192,7 +204,7 @@ def main() -> None:
     capture = mottle.read_capture(given.capture) if given.capture else mottle.demo_capture()
     if given.what == "radiance":
         return radiance(capture, given.steps, given.only, given.out)
-    return picture(capture, given.steps, given.only)
+    return picture(capture, given.steps, given.only, given.max_size)
 
 
 if __name__ == "__main__":

@@ -44,11 +44,15 @@ class Harmonics(nn.Module):
 
     def forward(self, directions: Tensor) -> Tensor:
         rows = rows_of(directions, 3, "directions")
-        if launcher := launcher_for(rows):
-            result = _OnGpu.apply(dense(rows), "harmonics", self.degree, self.outputs, 1, launcher)
-        else:
-            result = harmonics.basis(rows, self.degree)
-        return result.view(*directions.shape[:-1], self.outputs)
+        return harmonics_of(rows, self.degree, launcher_for(rows)).view(*directions.shape[:-1], self.outputs)
+
+
+def harmonics_of(directions: Tensor, degree: int, launcher: Launcher | None) -> Tensor:
+    if launcher:
+        return _OnGpu.apply(
+            dense(directions), "harmonics", degree, harmonics.coefficient_count(degree), 1, launcher
+        )
+    return harmonics.basis(directions, degree)
 
 
 class _OnGpu(torch.autograd.Function):

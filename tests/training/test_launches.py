@@ -23,10 +23,11 @@ RUNS = {
     "depths": ({"depths": "depths", "depth_kind": "inverse", "dropout": "off"}, "static", 125),
     "neural": ({"appearance": "neural"}, "static", 106),
     "views": ({"views": 6}, "static", 22),
+    "anchors": ({"model": "anchors", "dropout": "off"}, "static", 55),
     "sky": ({"ignore_transients": "on", "max_gaussians": 4_000}, "outdoors", 128),
     "lenses": ({"appearance_grid": "on", "refine_focal": "on", "dropout": "off"}, "static", 200),
     "rig": ({}, "rig", 13),
-    "one camera": ({}, "one camera", 226),
+    "one camera": ({}, "one camera", 117),
 }
 
 

@@ -11,8 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mottle.fields import Harmonics, mlp
+from mottle.fields import mlp
 from mottle.fields.cuda.kernels import MlpShape
+from mottle.fields.encodings import harmonics_of
 from mottle.scene import anchors as model
 from mottle.scene.anchors import ANCHOR, CODE, Anchors
 from mottle.scene.gaussians import Gaussians
@@ -37,7 +38,7 @@ _START, _START_AFTER_EXPOSURE = 0.1, 0.4
 
 
 def anchors_feature(setup: Setup, densifications: Sequence[int]) -> Feature:
-    generator, harmonics, start = torch.Generator().manual_seed(setup.settings.seed), Harmonics(), _START
+    generator, start = torch.Generator().manual_seed(setup.settings.seed), _START
     room = min(setup.limits.max_gaussians // _GAUSSIANS_PER_ANCHOR + 1, _MOST_ANCHORS)
     weights = mlp.first_weights(SHAPE, generator)
     mlp.layers_of(weights, SHAPE)[-1][0].zero_()
@@ -64,7 +65,9 @@ def anchors_feature(setup: Setup, densifications: Sequence[int]) -> Feature:
         inputs = model.network_inputs(step.parameters[FEATURES], rows, scene)
         higher = mlp.evaluate(inputs, step.parameters[WEIGHTS], SHAPE, step.launcher).view(-1, 3, 15)
         away = scene.means.detach() - step.camera.position
-        basis = harmonics((away / away.norm(dim=1, keepdim=True)).nan_to_num_(0, 0, 0))[:, None, 1:]
+        basis = harmonics_of((away / away.norm(dim=1, keepdim=True)).nan_to_num_(0, 0, 0), 3, step.launcher)[
+            :, None, 1:
+        ]
         step.gaussians = replace(
             scene, sh=torch.addcmul(scene.sh, gains, (basis * higher).sum(dim=2)[:, None])
         )

@@ -75,7 +75,6 @@ class Deformation:
             parameters,
             {
                 "deformation_field": lambda done: self._settings.field_is_on(done, self._prefitted),
-                "rigidity": self._settings.rigidities,
             },
             before=self._pose,
             regularizer=self._rigidity,
@@ -136,7 +135,7 @@ class Deformation:
     def _rigidity(self, step: StepContext) -> dict[str, Tensor]:
         poses = self._poses
         del self._poses  # it holds the step's autograd graph
-        return {"rigidity": step.value("rigidity") * self._points.strain(poses, step.launcher)}
+        return {"rigidity": self._settings.rigidity * self._points.strain(poses, step.launcher)}
 
     def _initialize(self, scene: Gaussians | None, usual: Initialize) -> Initial:
         """A moving `scene` is taken as it is in the middle of the clip, and the network is fitted to its paths."""

@@ -15,11 +15,6 @@ class DeformationSettings:
     anchors: int = 256
     rigidity: float = 0.1  # on how far an anchor is from where its neighbours would carry it
     neighbours: int = 6
-    relaxing: tuple[float, float] = (
-        0.4,
-        0.6,
-    )  # once the motion is found, the rigidity falls to a share of itself
-    relaxed_share: float = 1.0
 
     network_rate: float = 2e-3
     prefitted_share: float = 0.15  # of all these rates, if the networks start with a scene's motion
@@ -62,6 +57,3 @@ class DeformationSettings:
     def field_rates(self, done: np.ndarray, prefitted: bool) -> np.ndarray:
         warm = np.minimum(self.field_is_on(done, prefitted).cumsum() / _WARM_STEPS, 1)
         return self.field_pace * warm * self.rates(len(done), prefitted)[0]
-
-    def rigidities(self, done: np.ndarray) -> np.ndarray:
-        return self.rigidity * np.interp(done, self.relaxing, [1, self.relaxed_share])
