@@ -58,7 +58,7 @@ def enlarging(model: nn.Module, photos: Tensor, scale: int) -> tuple[Tensor, Pic
     pictures = {"photo": photos, "network": model(small / 255, scale)}
     if not model.training:
         size, images = (photos.shape[2], photos.shape[1]), map(Image.fromarray, small.byte().cpu().numpy())
-        lanczos = np.stack([image.resize(size, Image.Resampling.LANCZOS) for image in images])
+        lanczos = np.stack([np.array(image.resize(size, Image.Resampling.LANCZOS)) for image in images])
         pictures["Lanczos"] = torch.from_numpy(lanczos).to(photos) / 255
     return l1_loss(pictures["network"], photos), pictures
 

@@ -55,7 +55,8 @@ class Geometry:
     def inverse_depths(self) -> list[Tensor]:
         """[H, W] for each of `views`. NaN is unknown."""
         maps = [
-            self._maps and self._maps.resampled(index, view.camera) for index, view in enumerate(self.views)
+            self._maps.resampled(index, view.camera) if self._maps else None
+            for index, view in enumerate(self.views)
         ]
         kind = self._setup.settings.depth_kind if self._maps is None else self._maps.stated_kind
         if len(maps) == 1 and maps[0] is not None:
