@@ -124,7 +124,10 @@ def fitted_score(scene: mottle.Gaussians, view: View, steps: int, max_size: int)
     return float(psnr(picture.detach().clamp(0, 1), photo, keep))
 
 
-def bare(data: Path, /, views: int = 3, photos: tuple[int, ...] = (), fit_steps: int = 80) -> None:
+def bare(
+    data: Path, /, views: int = 3, photos: tuple[int, ...] = (), fit_steps: int = 50, flags: str = ""
+) -> None:
+    """`flags` go to `mottle train`, as in --flags="--steps 500"."""
     capture = mottle.read_capture(data)
     chosen, held_out = capture.with_few_views(views, 8).split(8)
     if photos:
@@ -133,7 +136,9 @@ def bare(data: Path, /, views: int = 3, photos: tuple[int, ...] = (), fit_steps:
         for view in chosen:
             shutil.copy(view.path, source)
         began, before = time.perf_counter(), os.times()
-        subprocess.run([sys.executable, "-m", "mottle", "train", source, "--out", out], check=True)
+        subprocess.run(
+            [sys.executable, "-m", "mottle", "train", source, "--out", out, *flags.split()], check=True
+        )
         seconds, cpu = time.perf_counter() - began, sum(os.times()[2:4]) - sum(before[2:4])
         saved = json.loads(Path(out, "metrics.json").read_text(encoding="utf-8"))["total_seconds"]
         print(f"saved after {saved:.1f} s, ended after {seconds:.1f} s, {cpu:.0f} CPU seconds", flush=True)

@@ -12,7 +12,8 @@ RULE = "farthest-point 1"  # runs record it; a changed rule needs a new name
 def spread_out(cameras: Sequence[Camera], count: int) -> list[int]:
     """The one farthest from their mean, and then always the one farthest from those chosen; ties to the first.
 
-    A camera is six numbers: its position over the cameras' root-mean-square spread, and its direction.
+    A camera is six numbers: its position over the cameras' root-mean-square spread, and its direction. A smaller
+    choice is part of every larger one. Papers mostly take photos at even steps by name, so scores do not compare.
     """
     positions = np.stack([camera.position.double().numpy() for camera in cameras])
     positions -= positions.mean(axis=0)

@@ -1,4 +1,25 @@
-"""The .mimg file, as docs/reference/images.md lays it out."""
+"""The .mimg file. All numbers are little-endian. C is the number of channels, and N that of the Gaussians.
+
+    magic                8 bytes        \\x89MOTIMG\\n
+    version, length      u32, u64       1, and the length of the whole file
+    width, height, N, C  3 x u32, u8    C is 3, or 4 with alpha; N is at most the number of pixels
+    base                 C x f32        RGB or premultiplied RGBA, from 0 to 1
+    steps                (4 + C) x f32  one for each row below
+    lengths              (4 + C) x u8   the bytes of each row's numbers: at most 7 in the first, and 4 in the others
+    rows                 raw LZMA2, with a dictionary of 64 KiB; in each row the lowest bytes of all N, then the next
+    checksum             u32            CRC-32 of all before it
+
+Later versions keep the magic, the version, the length and the checksum where they are. Every row but the first is
+signed, with 0, -1, 1, -2 stored as 0, 1, 2, 3. With q the row's step:
+
+    place       The running sum is j (floor(width / q) + 1) + i, and the centre is (i q, j q) in pixels.
+    two scales  Times q, the natural log of a standard deviation in pixels, held within 12 either way.
+    angle       Times q, the radians by which the first axis is turned from x towards y.
+    C colours   Times q, a colour coefficient times the geometric mean of the two deviations.
+
+The first three coefficients multiply the RGB vectors (1, 1, 1), (1, 0, -1) and (1, -2, 1), each at unit length. The
+fourth is alpha.
+"""
 
 import lzma
 import math

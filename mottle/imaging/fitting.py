@@ -1,4 +1,7 @@
-"""`mottle.fit_image`: add Gaussians where the error is, then round them while the rest adapts."""
+"""`mottle.fit_image`: add Gaussians where the error is, then round them while the rest adapts.
+
+Near the end the positions are rounded and frozen, then the shapes, and the colours adapt to both.
+"""
 
 import math
 from collections.abc import Callable, Iterable

@@ -117,3 +117,17 @@ def test_the_matching_loss_measures_pixels_in_the_partner_and_comes_with_surface
     assert list(trainer.run())[-1].losses["matches"] > 0
     for others in ({}, {"surface": True, "loss_weights": {"matches": 0}}):
         assert "matches" not in [each.name for each in begun(site[1], **others).method.features]
+
+
+def test_stereo_that_the_points_contradict_is_not_used(site):
+    """Mirrored photos stand for those under another light."""
+    setup = begun(site[1], steps=0).method.setup
+    trusted, misled = Geometry(setup, None), Geometry(setup, None)
+    misled.views = [view._replace(looks=view.looks.flip(2)) for view in trusted.views]
+    assert len(trusted.gaussians(2000)) > 1500 and misled.gaussians(2000) is None
+
+
+def test_a_depth_model_that_would_go_unused_is_refused(site):
+    for settings in ({}, {"depths": "maps"}):
+        with pytest.raises(InputError, match="--depth-model has no effect"):
+            begun(site[1], depth_model="another", **settings)

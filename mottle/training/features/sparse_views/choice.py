@@ -8,6 +8,7 @@ from mottle.datasets.depth_model import MODEL_MAPS
 from mottle.datasets.depths import OWN_MAPS
 from mottle.datasets.one_photo import ONE_PHOTO
 from mottle.datasets.predictions import PREDICTIONS
+from mottle.errors import InputError
 from mottle.scene.gaussians import Gaussians
 from mottle.training.features.sparse_views.feature import most_sh_degree
 from mottle.training.run.checkpoint import Checkpoint
@@ -24,8 +25,13 @@ def with_few_photos(
     A resumed run goes on as it began, and a scene to start from is never robbed of its harmonics.
     """
     if (
-        settings.views is not None
-    ):  # it drops the points, and without them shading and occlusion pass for exposure
+        settings.depths is None
+        and settings.depth_model != TrainSettings.depth_model
+        and capture.layout != ONE_PHOTO
+    ):
+        raise InputError("--depth-model has no effect by itself. Add --depths model, or leave it out.")
+    if settings.views is not None:
+        # It drops the points, and without them shading and occlusion pass for exposure.
         return replace(settings, exposure="off") if settings.exposure == "auto" else settings
     if settings.few_photos == "off" or len(capture.views) > MOST_PHOTOS:
         return settings
