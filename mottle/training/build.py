@@ -17,6 +17,7 @@ from mottle.training.config.overrides import chosen
 from mottle.training.config.presets import STRATEGIES
 from mottle.training.config.setup import Setup
 from mottle.training.data import frame
+from mottle.training.data.occupancy import Occupancy
 from mottle.training.densify.control import Densifier, densification_steps
 from mottle.training.densify.guided import Guided
 from mottle.training.densify.strategy import SceneInfo, Strategy
@@ -123,6 +124,9 @@ class Method:
             and setup.settings.learning_rates.opacities != 0
         ):
             strategy = strategy.with_opacity_decay(setup.limits.steps, len(setup.cameras))
+            if strategy.opacity_decay:
+                points = setup.capture.points - np.array(setup.origin)
+                strategy = replace(strategy, sheltered=Occupancy(points, setup.cameras, setup.device))
         return rounds.paced(strategy, setup) if setup.resident else strategy
 
     @property

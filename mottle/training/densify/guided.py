@@ -1,7 +1,7 @@
 """The default strategy: the budget goes to the Gaussians that the photos pull apart."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
@@ -9,14 +9,15 @@ from torch import Tensor
 
 from mottle.scene.gaussians import Gaussians
 from mottle.scene.rotations import matrix_from_quaternion
+from mottle.training.data.occupancy import Occupancy
 from mottle.training.densify.strategy import Change, Densification, Strategy, best, in_world, living
 from mottle.training.optim.schedule import MIDDLE_STEPS, SHORT_STEPS
 from mottle.training.optim.state import TrainingState
 
 _MOST_DISTANCES = 500_000  # from a Gaussian to a camera, in one event
-# Steps for each photo, and how far the log of an opacity would decay in a whole run. With fewer, nothing could recover.
-_VISITS, _DECAYS = (10, 35, 100, 300), (0.0, 8.0, 15.0, 22.0)
-_LEAST_FACTOR = 0.6  # on the opacities, in one event
+# Steps for each photo, and how far an opacity's logit would decay in a whole run. With fewer, nothing could recover.
+_VISITS, _DECAYS = (10, 35, 100, 300), (0.0, 10.0, 18.0, 26.0)
+_MOST_DECAY = 0.6  # in one event
 _LONG_SCHEDULE = {  # the children are those of Improved-GS (Deng et al. 2025)
     "child_offset": 1.35,
     "child_length": 0.55,
@@ -41,8 +42,11 @@ class Guided(Strategy):
     least_clearance: float = 5.0  # its standard deviations
 
     # Each event lowers all opacities, as in Improved-GS. The photos push a surface back up, while a veil or a floater
-    # that only a few of them lean on fades and is pruned. This is the fall of the logarithm, for each step.
+    # that only a few of them lean on fades and is pruned. This is the fall of the logit, for each step.
     opacity_decay: float = 0.0
+    # Plain ground would fade too, and leave its colour to what lies beneath. So the capture's points shelter it.
+    sheltered: Occupancy | None = field(default=None, repr=False, compare=False)
+    sheltered_share: float = 0.3  # of the decay
 
     # Two children along the parent's longest axis cover about what the parent did. All are times the parent's.
     child_offset: float = 0.9  # standard deviations
@@ -67,7 +71,8 @@ class Guided(Strategy):
 
     def with_opacity_decay(self, steps: int, views: int) -> "Guided":
         """For a scene that shows its surroundings. The more often each photo is visited, the more it is overfitted."""
-        return replace(self, opacity_decay=float(np.interp(steps / views, _VISITS, _DECAYS)) / max(steps, 1))
+        decay = float(np.interp(steps / views, _VISITS, _DECAYS)) / max(steps, 1)
+        return replace(self, opacity_decay=decay)
 
     def change(self, state: TrainingState, event: Densification) -> Change:
         kept = living(state.gaussians)
@@ -76,9 +81,15 @@ class Guided(Strategy):
         parents = self._choose_parents(state, kept, event)
         kept[parents] = False
         if self.opacity_decay:
-            factor = max(math.exp(-self.opacity_decay * event.steps), _LEAST_FACTOR)
-            state.gaussians.opacity_logits.copy_((factor * state.gaussians.opacities).logit(eps=1e-6))
+            self._decay(state.gaussians, min(self.opacity_decay * event.steps, _MOST_DECAY))
         return Change(kept, self.split(state.gaussians[parents]))
+
+    def _decay(self, gaussians: Gaussians, fall: float) -> None:
+        gaussians.opacity_logits.sub_(fall)
+        if self.sheltered:
+            gaussians.opacity_logits.add_(
+                self.sheltered.holds(gaussians.means) * (1 - self.sheltered_share) * fall
+            )
 
     def _too_light(self, state: TrainingState) -> Tensor:
         """Only rows that were seen: on a large site, most are out of sight between two events."""

@@ -2,10 +2,12 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 
-from mottle import InputError, TrainSettings, read_scene, render
+from mottle import Camera, InputError, TrainSettings, read_scene, render
+from mottle.training.data.occupancy import Occupancy
 from mottle.training.densify.guided import Guided
 from mottle.training.features.focal_length import by_zoom
 from mottle.training.features.smoothing import pixel_sizes
@@ -76,3 +78,10 @@ def test_opacity_decay_fades_what_no_photo_holds_up_and_spares_the_surfaces(capt
     aloft = result.attributes["aloft"] > 0
     assert result.opacities[aloft].sum() < 0.02
     assert render(result, camera_at(0.04)).alpha[40:, 40:56].mean() > 0.9
+
+
+def test_the_points_of_a_capture_shelter_what_is_near_them():
+    camera, points = Camera.look_at((0, 0, 10), (0, 0, 0), up=(0, 1, 0), width=9, height=9), np.eye(3)[:2] - 1
+    places = torch.tensor([[0, -1, -0.9], [-1.1, 0.1, -1.1], [0, -1, -0.5], [1e30, 0, 0], [torch.nan, 0, 0]])
+    assert Occupancy(points, [camera], places.device).holds(places).tolist() == 2 * [True] + 3 * [False]
+    assert not Occupancy(points[:0], [camera], places.device).holds(places).any()
