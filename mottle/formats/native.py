@@ -23,7 +23,7 @@ from mottle.scene.motion import Basis, Clip
 SUFFIX = ".mottle"
 MAGIC = b"\x89MOTTLE\n"
 STATIC_VERSION, VERSION = 1, 2  # only a moving scene needs the newest
-FEWEST_COMPILED = 300_000  # Gaussians. Fewer are decoded in PyTorch sooner than Numba is loaded
+FEWEST_COMPILED = 500_000  # Gaussians. Fewer are decoded in PyTorch sooner than Numba is loaded
 
 _SECTION = struct.Struct("<4sQ")  # name, length
 # A reader must know a section whose name starts with a capital, and skips any other.

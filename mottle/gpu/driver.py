@@ -6,12 +6,12 @@ import torch
 
 from mottle.gpu.choice import chosen_launcher
 from mottle.gpu.driver_launcher import DriverLauncher
+from mottle.gpu.memory import with_index
 
 
 def launcher_for(device: torch.device) -> DriverLauncher:
     """The device's launcher, of the kind that MOTTLE_LAUNCHER names."""
-    index = torch.cuda.current_device() if device.index is None else device.index
-    return _launcher_of(index, chosen_launcher())
+    return _launcher_of(with_index(device).index, chosen_launcher())
 
 
 @cache

@@ -21,10 +21,17 @@ _OUTSIDE_TORCH = 256 * 2**20  # left on a card for kernels, graphs and the deskt
 _own_fractions: dict[torch.device, float] = {}
 
 
+def with_index(device: torch.device) -> torch.device:
+    """A plain "cuda" as the card that it stands for now. Some of the functions of torch refuse it."""
+    is_vague = device.type == "cuda" and device.index is None
+    return torch.device("cuda", torch.cuda.current_device()) if is_vague else device
+
+
 def free_bytes(device: torch.device) -> int:
     """What this process can still use, within any cap that torch, a container or a batch system sets."""
     if device.type != "cuda":
         return free_host_bytes()
+    device = with_index(device)
     free, total = torch.cuda.mem_get_info(device)
     cap = int(torch.cuda.get_per_process_memory_fraction(device) * total)
     return max(min(free + torch.cuda.memory_reserved(device), cap) - torch.cuda.memory_allocated(device), 0)
@@ -38,6 +45,7 @@ def prevent_spilling(device: torch.device) -> None:
     """
     if platform.system() != "Windows" and "microsoft" not in platform.release().lower():
         return
+    device = with_index(device)
     if torch.cuda.get_per_process_memory_fraction(device) not in (1.0, _own_fractions.get(device)):
         return
     free, total = torch.cuda.mem_get_info(device)

@@ -92,7 +92,7 @@ def evaluate(
                 solid = (
                     None if layers.alpha is None else torch.from_numpy(layers.alpha >= 128).to(image.device)
                 )
-                scores[view.name] = _score(image, photo, keep, solid, lpips)
+                scores[view.name] = score_view(image, photo, keep, solid, lpips)
             if files and view in shown:
                 pair = (255 * torch.cat([image, photo], dim=1)).round().byte()
                 written.append(
@@ -113,7 +113,7 @@ def evaluate(
     }
 
 
-def _score(
+def score_view(
     image: Tensor,
     photo: Tensor,
     keep: Tensor | None,

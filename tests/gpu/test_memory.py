@@ -178,3 +178,20 @@ def test_the_cap_follows_what_is_free_but_leaves_the_programs_own_alone(card):
     card.fraction = 0.99
     devices.choose_device("auto")
     assert card.fraction == 0.99
+
+
+def test_a_gpu_without_an_index_is_the_current_one(card, monkeypatch):
+    asked = []
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: 1)
+    monkeypatch.setattr(
+        torch.cuda,
+        "get_per_process_memory_fraction",
+        lambda device: asked.append(device.index) or card.fraction,
+    )
+    memory.prevent_spilling(torch.device("cuda"))
+    assert memory.free_bytes(torch.device("cuda")) == 5.75 * GIB
+    assert set(asked) == {1}  # torch refuses None
+
+
+def test_a_real_gpu_without_an_index_has_memory_free(gpu):
+    assert memory.free_bytes(torch.device("cuda")) > 0

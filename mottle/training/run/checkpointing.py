@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,7 @@ from mottle.training.run.saving import (
     write_scene,
     write_scores,
 )
+from mottle.training.startup.warm_up import warming_up_scoring
 from mottle.training.trainer import Trainer
 
 # After a slower checkpoint, training gets so many times as long. A huge scene would otherwise do little but save.
@@ -118,7 +119,12 @@ class Checkpointer:
         return write_scene(self._trainer, self._folder, keep_checkpoint=True)
 
     def finish(self) -> dict[str, Any]:
-        self.save()
+        trainer = self._trainer
+        warming_up = warming_up_scoring(trainer.device, trainer.state.parameters.sh_degree)
+        with (
+            warming_up if trainer.ranks.size == 1 else nullcontext()
+        ):  # loading a kernel may wait for other ranks
+            self.save()
         return write_scores(self._trainer, self._folder, self._launched)
 
     def _checkpoint_or_scene(self) -> None:

@@ -1,12 +1,18 @@
 """A GPU loads each kernel on first use, which adds up to a second. A toy run does that while the photos decode."""
 
 import math
-from contextlib import suppress
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from threading import Thread
 
 import torch
 
+from mottle.metrics.evaluation import score_view
+from mottle.rasterizer.rendering import render
 from mottle.scene.camera import Camera
+from mottle.scene.gaussians import Gaussians
+from mottle.scene.harmonics import coefficient_count
 from mottle.scene.neighbours import morton_order
 from mottle.training.data import frame
 from mottle.training.densify.control import Densifier
@@ -37,6 +43,23 @@ def start_warm_up(device: torch.device, sh_degree: int) -> Thread | None:
     thread = Thread(target=quietly, name="warm-up")
     thread.start()
     return thread
+
+
+@contextmanager
+def warming_up_scoring(device: torch.device, sh_degree: int) -> Iterator[None]:
+    """Load the kernels that draw and score a finished scene, during a block that waits for the disk."""
+    with ThreadPoolExecutor(1) as helper:
+        if device.type == "cuda":
+            helper.submit(score_noise, device, sh_degree)  # the real scoring meets any fault, and reports it
+        yield
+
+
+def score_noise(device: torch.device, sh_degree: int) -> dict[str, float]:
+    generator = torch.Generator().manual_seed(0)
+    shapes = (3,), (3,), (4,), (), (coefficient_count(sh_degree), 3)
+    scene = Gaussians(*(torch.rand(16, *shape, generator=generator).to(device) for shape in shapes))  # type: ignore[arg-type]
+    image = render(scene, Camera.look_at((3, 0, 1), (0, 0, 0), width=_SIDE, height=_SIDE)).color.clamp(0, 1)
+    return score_view(image, (255 * image).round().byte() / 255, None, None, None)
 
 
 def run_warm_up(device: torch.device, sh_degree: int) -> TrainingState:

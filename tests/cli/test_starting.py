@@ -1,0 +1,37 @@
+"""What a command does while torch is imported."""
+
+import gc
+import sys
+import threading
+from types import SimpleNamespace
+
+import pytest
+
+from mottle.cli import starting
+from mottle.gpu import early_start
+
+
+@pytest.mark.parametrize(("name", "cards"), [("auto", [0]), ("cuda:2", [2]), ("cpu", []), ("gpu", [])])
+def test_only_the_named_card_is_opened(name, cards, monkeypatch):
+    asked, retained = [], []
+    driver = SimpleNamespace(
+        cuInit=lambda _: 0,
+        cuDeviceGet=lambda _, index: asked.append(index) or 0,
+        cuDevicePrimaryCtxRetain=lambda *_: retained.append(True),
+    )
+    monkeypatch.setenv("CUDA_MODULE_LOADING", "LAZY")
+    monkeypatch.setattr(early_start.ctypes, "CDLL", lambda _: driver)
+    early_start.open_in_background(name)
+    for thread in threading.enumerate():
+        if thread.name == "open the GPU":
+            thread.join()
+    assert asked == cards and len(retained) == len(cards)
+
+
+def test_the_collector_runs_again_after_imports_that_fail(monkeypatch):
+    monkeypatch.setattr(starting, "sys", SimpleNamespace(modules=sys.modules.keys() - {"torch"}))
+    monkeypatch.setattr(gc, "freeze", lambda: None)
+    with pytest.raises(ImportError), starting.first_imports(None):
+        assert not gc.isenabled()
+        raise ImportError
+    assert gc.isenabled()
