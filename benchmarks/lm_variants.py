@@ -118,9 +118,10 @@ def _inverse_correlations(sums: Tensor) -> Tensor:
 
 
 def main(data: Path, /, training: Annotated[TrainSettings, tyro.conf.arg(name="")], stride: int = 2) -> None:
-    """Every 8th photo is held out, and of both kinds one in `stride` is used."""
+    """Every 8th photo is held out. One in `stride` of the others is used, and half as many of those are scored."""
     capture = read_capture(data)
-    used, held_out = (views[::stride] for views in capture.split(8))
+    used, held_out = capture.split(8)
+    used, held_out = used[::stride], held_out[:: 2 * stride]
     capture = replace(capture, views=used + held_out, test_names=frozenset(view.name for view in held_out))
     race = Race(
         Trainer(capture, replace(training, sky="off", exposure="off", refine_poses="off", dropout="off"))
