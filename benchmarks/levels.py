@@ -95,7 +95,10 @@ def quality(
 
 def site(count: int, device: str) -> tuple[Gaussians, list[Camera]]:
     """Terraced ground of SH degree 3, in host memory, and a survey of it whose views overlap by three quarters."""
-    side, generator, parts = SPACING * math.sqrt(count), torch.Generator(device).manual_seed(0), []
+    side, generator = SPACING * math.sqrt(count), torch.Generator(device).manual_seed(0)
+    whole = Gaussians(
+        *(torch.empty(count, *shape) for shape in ((3,), (3,), (4,), (), (16, 3))), up=(0, 0, 1)
+    )
     for first in range(0, count, 500_000):
         noise = torch.randn(min(count - first, 500_000), 58, generator=generator, device=device)
         ground = side * torch.rand(len(noise), 2, generator=generator, device=device) - side / 2
@@ -111,13 +114,14 @@ def site(count: int, device: str) -> tuple[Gaussians, list[Camera]]:
             1.5 + noise[:, 55],
             sh,
         )
-        parts.append(part.to("cpu"))
+        for name, column in whole[first : first + len(part)].columns().items():
+            column.copy_(getattr(part, name))
     stops = torch.linspace(-side / 2, side / 2, math.ceil(side / 10)).tolist()
     cameras = [
         Camera.look_at((x, y, ALTITUDE), (x, y, 0), up=(0, 1, 0), width=1600, height=1200)
         for x, y in product(stops, stops)
     ]
-    return replace(concatenate(parts), up=(0, 0, 1)), cameras
+    return whole, cameras
 
 
 def speed(

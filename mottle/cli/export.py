@@ -99,7 +99,7 @@ def command(
         summary_of,
     )
     from mottle.export.georeferencing import georeference_of
-    from mottle.export.levels.folders import LevelOptions, check_folder, has_levels
+    from mottle.export.levels.folders import LevelOptions, check_folder, has_levels, is_for_a_globe
     from mottle.export.preparing import Edits
     from mottle.scene.similarity import Similarity
 
@@ -172,7 +172,8 @@ def command(
         losses += baking
     if has_levels(out):
         held_out = {at for at, name in enumerate(run.cameras) if name in run.held_out} if run else set()
-        place, watch = georeference_of(source, run), partial(tracked, label="Making levels")
+        place = georeference_of(source, run) if is_for_a_globe(out) else None
+        watch = partial(tracked, label="Making levels")
         options = LevelOptions(lod_steps, sog_quality, color, place, held_out, overwrite, watch)
         print(export.write_levels(out, options, time), *losses, sep="\n  ")
         return

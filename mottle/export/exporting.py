@@ -14,7 +14,7 @@ from mottle.errors import DeviceError, InputError
 from mottle.export.baking import bake_harmonics
 from mottle.export.frames import prepare_frames
 from mottle.export.georeferencing import georeference_of
-from mottle.export.levels.folders import INDEX_FILES, LevelOptions, has_levels, write_folder
+from mottle.export.levels.folders import INDEX_FILES, LevelOptions, has_levels, is_for_a_globe, write_folder
 from mottle.export.location import KEPT, Site
 from mottle.export.pages import write_page
 from mottle.export.preparing import Edits, Prepared, prepare, with_unit_rotations
@@ -234,9 +234,8 @@ def export_scene(
         require_room_for_a_decoder(path)
     export, losses = (export, []) if keep_neural else export.baked()
     if has_levels(path):
-        options = LevelOptions(
-            lod_steps, sog_quality, background, georeference or georeference_of(scene, None)
-        )
+        place = georeference or (georeference_of(scene, None) if is_for_a_globe(path) else None)
+        options = LevelOptions(lod_steps, sog_quality, background, place)
         report = export.write_levels(path, options, time)
     else:
         report = export.write(path, time)

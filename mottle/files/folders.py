@@ -42,8 +42,9 @@ def replacing_folder(index: Path, *, overwrite: bool) -> Iterator[Path]:
 
 def check_beside(index: Path, files: list[Path], *, overwrite: bool) -> None:
     """Raise unless `replacing_folder` may write these `files`."""
-    check_outputs(files, overwrite=True)
     existing = [file for file in files if file != index and os.path.lexists(file)]
+    # Of the thousands that may be new, one of each kind tells whether the place is protected.
+    check_outputs([*existing, *{file.suffix: file for file in files}.values()], overwrite=True)
     if existing and not overwrite:
         earlier = set(recorded_files(index.parent, _record_of(index)))
         if others := [file for file in existing if file not in earlier]:

@@ -34,7 +34,7 @@ def pieces(
         del gaussians
         yield Piece(0, block.first, level.counts, level.gaussians)
         teacher = Teacher(level.gaussians, cameras) if steps and layout.levels > 1 else None
-        painted = teacher.painted if teacher else None
+        painted = teacher.painted(level.gaussians) if teacher else None
         for number in range(1, layout.levels):
             with torch.no_grad():
                 level = halved(level, painted)

@@ -24,7 +24,7 @@ from mottle.formats.levels import Layout, LevelledScene, Piece
 from mottle.formats.scene_file import SceneFile
 from mottle.scene.camera import Camera
 from mottle.scene.edits import transform, transform_camera
-from mottle.scene.framing import SAMPLE_SIZE, UP, estimate_frame
+from mottle.scene.framing import UP, estimate_frame
 from mottle.scene.gaussians import Gaussians
 from mottle.scene.georeference import Georeference, local_axes
 from mottle.scene.similarity import Similarity, as_float64
@@ -34,6 +34,7 @@ INDEX_FILES = (streamed_sog.INDEX_FILE, tiles.INDEX_FILE)
 PAGE_FILE = "index.html"
 
 _NO_ORIGIN = (0.0, 0.0, 0.0)
+_SAMPLE_SIZE = 20_000  # Gaussians from which the frame and a page's first view are chosen
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,6 +69,10 @@ def has_levels(path: Path) -> bool:
     return path.name in INDEX_FILES
 
 
+def is_for_a_globe(path: Path) -> bool:
+    return path.name == tiles.INDEX_FILE
+
+
 def check_folder(path: Path, *, overwrite: bool) -> None:
     """Refuse what can be told before any work is done."""
     streamed = [PAGE_FILE, f"0_0/{sog.META_FILE}"]
@@ -89,18 +94,20 @@ def write_folder(
     check_folder(path, overwrite=options.overwrite)
     steps, is_tileset = (
         DEFAULT_STEPS if options.steps is None else options.steps,
-        path.name == tiles.INDEX_FILE,
+        is_for_a_globe(path),
     )
     if steps < 0:
         raise InputError(f"Levels cannot be trained for {steps} steps; give 0 or more.")
     gaussians, notes = reduced(scene.gaussians.at(time), edits)
     # The whole clip decides what is upright, as for any other frame.
-    framed = replace(scene, gaussians=gaussians) if scene.gaussians.motion is None else scene
+    framed = _sample_of(replace(scene, gaussians=gaussians) if scene.gaussians.motion is None else scene)
     georeference, earth_from_file = options.georeference if is_tileset else None, None
     up: Any
     local_from_scene: Similarity | None
     if georeference is not None:
-        earth_from_file, local_from_scene = _on_the_earth(georeference, estimate_frame(gaussians).center)
+        earth_from_file, local_from_scene = _on_the_earth(
+            georeference, estimate_frame(framed.gaussians).center
+        )
         up = tuple((as_float64(UP) @ local_from_scene.rotation).tolist())
         if edits.transform is not None:  # which is taken east, north and up
             earth_from_file @= tiles.TILE_FROM_SCENE.inverse() @ edits.transform @ tiles.TILE_FROM_SCENE
@@ -156,11 +163,16 @@ def write_folder(
     return Written(size, count, [made_levels] * (layout.levels > 1) + notes, placed.sample.file_from_capture)
 
 
+def _sample_of(scene: SceneFile) -> SceneFile:
+    some = scene.gaussians[:: len(scene.gaussians) // _SAMPLE_SIZE + 1]
+    return replace(scene, gaussians=some.to("cpu"), coded=None)
+
+
 def _placed(
     scene: SceneFile, cameras: Sequence[Camera], move: Similarity | None, keep_location: bool
 ) -> _Placed:
-    site, whole = Site.of(scene, cameras), scene.gaussians
-    sample = replace(scene, gaussians=whole[:: len(whole) // SAMPLE_SIZE + 1].to("cpu"), coded=None)
+    sample = _sample_of(scene)
+    site = Site.of(sample, cameras)
     if move is not None:
         recorded = move @ (scene.file_from_capture or Similarity())
         sample = replace(sample, gaussians=transform(sample.gaussians, move), file_from_capture=recorded)

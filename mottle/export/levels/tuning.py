@@ -57,9 +57,13 @@ class Teacher:
         self._seen_share = max(float(_seen(sample, self.cameras).float().mean()), 0.02)
         self._camera_parameters = initial_camera_parameters(self.cameras, sample)
         self._pictures = PhotoList(_picture(gaussians, camera) for camera in self.cameras)
-        self.painted = torch.zeros_like(gaussians.opacity_logits)  # [N] summed blend weights
+
+    def painted(self, gaussians: Gaussians) -> Tensor:
+        """[N] each one's blend weights, summed over the views."""
+        sums = torch.zeros_like(gaussians.opacity_logits)
         for _, weights in blend_weights(gaussians, ViewSet(self.cameras, _BLACK, gaussians.antialiased)):
-            self.painted += weights
+            sums += weights
+        return sums
 
     def train(self, gaussians: Gaussians, steps: int) -> tuple[Gaussians, Tensor | None]:
         """The same rows, and their summed blend weights. If training diverges, they come back as they were."""
@@ -76,7 +80,8 @@ class Teacher:
         trained = gaussians.with_columns(
             {name: each.clone() for name, each in state.gaussians.columns().items()}
         )
-        return trained, state.statistic("weight").clone()
+        saw_all = steps >= len(self.cameras)
+        return trained, state.statistic("weight").clone() if saw_all else self.painted(trained)
 
     def _schedule(self, gaussians: Gaussians, steps: int) -> np.ndarray:
         random, taken = np.random.default_rng(len(gaussians)), np.arange(1, steps + 1)
