@@ -74,6 +74,7 @@ def test_opacity_decay_fades_what_no_photo_holds_up_and_spares_the_surfaces(capt
     scene = truth().with_columns({"aloft": torch.zeros(len(truth()))})
     scene = scene.map(torch.clone)
     scene.means[0], scene.attributes["aloft"][0] = torch.tensor([0, 0, 9.0]), 1
+    scene.opacity_logits[0] = 0  # half opaque, as a veil is
     result = trained(capture, scene, steps=900, max_gaussians=len(scene), dropout="off").gaussians
     aloft = result.attributes["aloft"] > 0
     assert result.opacities[aloft].sum() < 0.02
