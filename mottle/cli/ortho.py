@@ -49,6 +49,7 @@ def command(
     from mottle.export.maps.planning import check_request, plan_map
     from mottle.export.restoring import restore_location
     from mottle.files.writing import WriteError
+    from mottle.scene.backgrounds import BACKGROUNDS
     from mottle.scene.georeference import map_system
 
     files = [out] if dsm is None else [out, dsm]
@@ -78,7 +79,8 @@ def command(
         plan = plan_map(
             opened.gaussians.at(time or 0.0), cameras, place, gsd=gsd, crs=crs, up=up, device=chosen
         )
-        drawer = MapDrawer(plan, chosen)
+        background = run.settings.get("background", "black") if run else "black"
+        drawer = MapDrawer(plan, chosen, BACKGROUNDS.get(background) if cameras else None)
         share = write_geotiffs(plan, tracked(drawer, len(drawer), "Drawing the map"), out, dsm)
     except WriteError:
         raise

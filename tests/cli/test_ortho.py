@@ -62,9 +62,9 @@ def site():
     )
 
 
-def write_run(folder, move, georeference):
+def write_run(folder, move, georeference, scene=None):
     """Its cameras see the ground to 24 m east and west, and two of them to 16 m."""
-    scene = mottle.transform(replace(site(), up=(0.0, 0.0, 1.0)), move)
+    scene = mottle.transform(replace(scene or site(), up=(0.0, 0.0, 1.0)), move)
     cameras = {
         str(x): mottle.transform_camera(
             Camera.look_at((x, 0, 40), (x, 0, 0), up=(0, 1, 0), width=400, height=400, fov_degrees=53.13),
@@ -223,3 +223,22 @@ def test_an_interrupted_map_leaves_the_earlier_one(run, tmp_path, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         Map(run, tmp_path, gsd=0.5)
     assert [file.read_bytes() for file in sorted(tmp_path.iterdir(), reverse=True)] == before
+
+
+def test_faint_detail_gives_the_height_of_the_ground_that_it_lies_over(tmp_path):
+    detail = sheet((0, 0, 0), (10, 10, 0), RED)
+    detail = replace(detail, opacity_logits=torch.full((len(detail),), -3.0))
+    scene = mottle.concatenate([detail, sheet((0, 0, -2), (20, 20, 0), GREEN, 2)])
+    mottle.export_scene(scene, tmp_path / "lawn.ply")
+    drawn = Map(tmp_path / "lawn.ply", tmp_path, gsd=0.1, up=(0, 0, 1))
+    middle = drawn.heights.shape[0] // 2, drawn.heights.shape[1] // 2
+    assert drawn.color[middle][1] > 200 and drawn.heights[middle] == pytest.approx(0, abs=0.01)
+
+
+def test_thin_ground_has_the_colour_that_it_had_over_the_runs_background(tmp_path):
+    ground = sheet((0, 0, 0), (50, 50, 0), GREEN, 0.5)
+    ground = replace(ground, opacity_logits=torch.full((len(ground),), -1.0))
+    drawn = Map(write_run(tmp_path / "run", Similarity(), None, ground), tmp_path, gsd=0.5)
+    seen = mottle.render(ground, Camera.look_at((0, 0, 40), (0, 0, 0), up=(0, 1, 0), width=400, height=400))
+    green = 255 * float(seen.color[..., 1].median())
+    assert green < 200 and np.median(drawn.color[..., 1]) == pytest.approx(green, abs=4)

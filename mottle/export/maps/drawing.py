@@ -1,14 +1,14 @@
 """Draws a map from straight above, a tile at a time, so that neither it nor its scene need fit the device."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import avg_pool2d, pad
+from torch.nn.functional import avg_pool2d, max_pool2d, pad
 
 from mottle.export.maps.planning import MapPlan
 from mottle.rasterizer.conventions import DILATION, MIN_ALPHA
@@ -26,6 +26,7 @@ _COVERAGE_STEP = 4  # pixels between the places at which coverage is tested
 _SIGMAS = math.sqrt(-2 * math.log(MIN_ALPHA))  # at which a splat ends
 _EDGE_ON = 4.0  # times; so much more of a splat may be dilation from above than from its broadest side
 _THINNEST = 0.1  # the alpha of the Gaussians that photos show, below which a pixel has no data
+_EROSION, _MOST_EROSION = 2.9, 24  # in the photos' ground samples, and in those that are drawn
 _ROWS_AT_ONCE = 1 << 20
 
 
@@ -35,9 +36,9 @@ class Window(NamedTuple):
     width: int
     height: int
 
-    def with_rim(self) -> "Window":
-        """A pixel larger on each side."""
-        return Window(self.column - 1, self.row - 1, self.width + 2, self.height + 2)
+    def with_rim(self, rim: int) -> "Window":
+        """So many pixels larger on each side."""
+        return Window(self.column - rim, self.row - rim, self.width + 2 * rim, self.height + 2 * rim)
 
 
 class Tile(NamedTuple):
@@ -47,8 +48,11 @@ class Tile(NamedTuple):
 
 
 class MapDrawer:
-    def __init__(self, plan: MapPlan, device: torch.device) -> None:
-        self._plan, self._device = plan, device
+    def __init__(
+        self, plan: MapPlan, device: torch.device, background: Sequence[float] | None = None
+    ) -> None:
+        """Ground that is a little transparent has its photos' colour only over the `background` of its training."""
+        self._plan, self._device, self._background = plan, device, background
         gaussians, frame, grid = plan.gaussians, plan.frame, plan.grid
         self._pixel = grid.pixel / float(frame.units[0])  # these are in flat positions
         self._west, self._north = ((as_float64(grid[:2]) - frame.origin[:2]) / frame.units[:2]).tolist()
@@ -57,6 +61,10 @@ class MapDrawer:
         self._samples = min(math.ceil(self._pixel / plan.ground_sample - 0.25) or 1, _MOST_SAMPLES)
         shortfall = max(plan.ground_sample**2 - (self._pixel / self._samples) ** 2, 0)
         self._growth = DILATION * shortfall if plan.coverage and not gaussians.antialiased else 0.0
+        self._erosion = min(
+            math.ceil(_EROSION * plan.ground_sample * self._samples / self._pixel), _MOST_EROSION
+        )
+        self._rim = math.ceil(self._erosion / self._samples)
 
         origin = as_float64(gaussians.origin)
         self._flat = torch.cat(
@@ -83,10 +91,10 @@ class MapDrawer:
         grid = self._plan.grid
         for row in range(0, grid.height, TILE):
             band = Window(0, row, grid.width, min(TILE, grid.height - row))
-            rows = self._reaching(band.with_rim(), self._rows)
+            rows = self._reaching(band.with_rim(1 + self._rim), self._rows)
             for column in range(0, grid.width, TILE):
                 window = band._replace(column=column, width=min(TILE, grid.width - column))
-                yield self._tile(window, self._draw(window.with_rim(), rows))
+                yield self._tile(window, self._draw(window.with_rim(1), rows))
 
     def _reaching(self, window: Window, rows: Tensor) -> Tensor:
         x, y = self._west + window.column * self._pixel, self._north - window.row * self._pixel
@@ -96,7 +104,7 @@ class MapDrawer:
 
     def _draw(self, window: Window, rows: Tensor) -> Tensor:
         """[H, W, 4] colours and flat heights, on the CPU. A height is NaN where the light passes through."""
-        rows, (column, row, width, height) = self._reaching(window, rows), window
+        rows, (column, row, width, height) = self._reaching(window.with_rim(self._rim), rows), window
         if not len(rows):
             return torch.full((height, width, 4), torch.nan)
         longest = max(width, height)
@@ -109,7 +117,11 @@ class MapDrawer:
             )
             return torch.cat([self._draw(each, rows) for each in halves], dim=int(width == longest))
 
-        rotation, samples = self._plan.frame.rotation, self._samples
+        rim = self._rim
+        return self._draw_whole(window.with_rim(rim), rows)[rim:-rim, rim:-rim]
+
+    def _draw_whole(self, window: Window, rows: Tensor) -> Tensor:
+        rotation, samples, (column, row, width, height) = self._plan.frame.rotation, self._samples, window
         eye = as_float64([self._west + column * self._pixel, self._north - row * self._pixel, self._top])
         pose = torch.eye(4, dtype=torch.float64)
         pose[:3, :3] = as_float64([[1], [-1], [-1]]) * rotation
@@ -130,15 +142,21 @@ class MapDrawer:
         with torch.no_grad():
             surface = render(scene[shown], camera, surface=True)
             picture = surface if shown.all() else render(scene, camera)
+            detail = _depth_of_detail(scene[shown], camera, self._plan.ground_sample, self._erosion)
         assert surface.median_depth is not None
         planes = torch.cat([picture.color, picture.alpha[..., None], surface.alpha[..., None]], dim=2)
         color, alpha, cover = avg_pool2d(planes.permute(2, 0, 1), samples).split_with_sizes([3, 1, 1])
-        depths = surface.median_depth.where(surface.median_depth > 0, surface.depth)
+        depths = surface.median_depth.where(surface.median_depth > 0, surface.depth).minimum(detail)
         depths = depths.where(surface.alpha >= _THINNEST, torch.nan).view(height, samples, width, samples)
         # A median, since the mean of a roof and the ground beside it is neither.
         depths = depths.transpose(1, 2).flatten(2).nanmedian(dim=2).values
-        heights = (self._top - depths).where((alpha >= 0.5) & (cover >= _THINNEST), torch.nan)
-        return torch.cat([color / alpha.clamp_min(MIN_ALPHA), heights]).permute(1, 2, 0).cpu()
+        # Training leaves dark foliage thin. Without photos to vouch for it, what is thin is no part of the ground.
+        heights = (self._top - depths).where(cover >= (_THINNEST if self._plan.coverage else 0.5), torch.nan)
+        if self._background is None:
+            color = color / alpha.clamp_min(0.5)
+        else:
+            color = color + (1 - alpha) * color.new_tensor(self._background)[:, None, None]
+        return torch.cat([color, heights]).permute(1, 2, 0).cpu()
 
     def _tile(self, window: Window, drawn: Tensor) -> Tile:
         """From what was `drawn` with a rim. A median of nine removes the heights' specks, and keeps their steps."""
@@ -165,6 +183,23 @@ class MapDrawer:
         points, seen = torch.stack([*torch.meshgrid(x, y, indexing="xy"), z], dim=-1), z.isfinite()
         seen[seen.clone()] = coverage(self._plan.frame.world(points[seen]), or_hide=True)
         return seen.repeat_interleave(step, 0).repeat_interleave(step, 1)[: window.height, : window.width]
+
+
+def _depth_of_detail(scene: Gaussians, camera: Camera, ground_sample: float, erosion: int) -> Tensor:
+    """[H, W] the mean depth of the smallest Gaussians that show. It is infinite where none does.
+
+    Only detail has parallax. Training often leaves plain ground as faint, small Gaussians at the true height, over
+    large ones of its base colour that lie well below, and the median depth then finds those. A roof's detail also
+    outweighs the ground beside it, so each sample takes the deepest value within `erosion` samples.
+    """
+    sizes = scene.scales.topk(2, dim=1).values / ground_sample + 0.5
+    weights = sizes.prod(dim=1).clamp_max(1e8) ** -2
+    depths = scene.means @ camera.camera_from_world[2, :3].to(scene.means)
+    table = {name: column for name, column in scene.drawn_columns().items() if name != "sh"}
+    table["colors"] = torch.stack([weights, weights * depths], dim=1)
+    total, depth_sum = render(table, camera, antialiased=scene.antialiased).color.unbind(dim=2)
+    means, side = (depth_sum / total).where(total > 0, torch.inf)[None], 2 * erosion + 1
+    return max_pool2d(max_pool2d(means, (side, 1), 1, (erosion, 0)), (1, side), 1, (0, erosion))[0]
 
 
 def _without_walls(scene: Gaussians, up: Tensor, dilation: float) -> Gaussians:
