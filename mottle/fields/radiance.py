@@ -121,7 +121,10 @@ class RadianceField(nn.Module):
         origins, directions = (each.flatten(0, 1).to(self.corner) for each in rays_of(camera))
         origins, occupied, count = self._in_cube(origins), self.occupied & self.region, len(origins)
         picture = Segment(
-            origins.new_zeros(count, 3), *origins.new_zeros(2, count), origins.new_full((count,), math.inf)
+            origins.new_zeros(count, 3),
+            origins.new_zeros(count),
+            origins.new_zeros(count),
+            origins.new_full((count,), math.inf),
         )
         near, live, rounds = (
             origins.new_zeros(count),
