@@ -10,7 +10,7 @@ from mottle.compression.reference_views import ReferenceViews
 from mottle.compression.sampling import presence
 from mottle.errors import MottleError
 from mottle.scene.gaussians import Gaussians
-from mottle.training.feature import Callback
+from mottle.training.feature import Callback, Feature
 from mottle.training.loop import optimize
 from mottle.training.optim.moments import PER_GAUSSIAN
 from mottle.training.optim.schedule import view_order
@@ -72,8 +72,15 @@ def _attention(gaussians: Gaussians) -> float:
 
 class Tuner:
     def __init__(
-        self, gaussians: Gaussians, references: ReferenceViews, steps: int, seed: int, pace: float
+        self,
+        gaussians: Gaussians,
+        references: ReferenceViews,
+        steps: int,
+        seed: int,
+        pace: float,
+        features: Sequence[Feature] = (),
     ) -> None:
+        self._features = features
         self.state = TrainingState.starting_from(
             gaussians, len(gaussians), references.camera_parameters(gaussians)
         )
@@ -101,7 +108,7 @@ class Tuner:
             step = Step(
                 state,
                 problem,
-                [*references.features(state, geometry_until), self.rate.feature],
+                [*references.features(state, geometry_until), *self._features, self.rate.feature],
                 seed=self._seed,
             )
             shortest = self._shortest_life()

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from torch import Tensor
 
 from mottle.compression import coding, fine_tuning, pruning_rounds
+from mottle.compression.distortion import squared_error_feature
 from mottle.compression.fine_tuning import Job, Tuner
 from mottle.compression.importance import removal_errors, sensitivity
 from mottle.compression.pruning_rounds import Ranking, best_rows
@@ -135,8 +136,14 @@ class Task:
         gaussians, references, settings = self._scene.gaussians, self._references, self._settings
         count = min(count, self._most)
         damage = ranking.added_error(max(lambda_, ranking.lambda_at(count))) / self._own_error
+        features = [] if references.rendered else [squared_error_feature(self._own_error)]
         tuner = Tuner(
-            gaussians, references, self._steps, settings.seed, fine_tuning.pace_for(references, damage)
+            gaussians,
+            references,
+            self._steps,
+            settings.seed,
+            fine_tuning.pace_for(references, damage),
+            features,
         )
         return tuner, pruning_rounds.rounds(
             tuner.state, references.importance_views, settings.scorer, ranking.errors, count
