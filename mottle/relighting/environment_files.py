@@ -14,6 +14,7 @@ from mottle.scene.camera import Vector
 
 _EXR, _RADIANCE = b"\x76\x2f\x31\x01", b"#?"
 _OWN_START = f"#?RADIANCE\n# {MARK}\n".encode()
+_BRIGHTEST_HALF = 65504.0  # stands for a sun that overflowed
 _MOST_PIXELS = 2**27 + 2**20  # a little over 16,384 x 8,192
 
 
@@ -46,9 +47,8 @@ def read_radiance(path: Path) -> np.ndarray:
     codec: Any = av.CodecContext.create("hdr" if is_radiance else "exr", "r")
     codec.options = {"max_pixels": str(_MOST_PIXELS), "err_detect": "explode"}
     try:
-        (frame,) = [*codec.decode(av.Packet(data)), *codec.decode(None)]
-        texels = _planes(frame)
-    except (av.FFmpegError, ValueError) as error:
+        texels = _planes((codec.decode(av.Packet(data)) or codec.decode(None))[0])
+    except (av.FFmpegError, ValueError, IndexError) as error:
         raise InputError(
             f"{path} is damaged, over 16K, or of a kind that FFmpeg does not read. Save it again as .hdr."
         ) from error
@@ -58,7 +58,7 @@ def read_radiance(path: Path) -> np.ndarray:
             f"{path} is {width}x{height}, and a map of latitude and longitude is twice as wide as high. Convert a "
             "cube map or a photo of a ball to that."
         )
-    texels = np.nan_to_num(texels, copy=False, nan=0, posinf=np.finfo(np.float16).max, neginf=0).clip(0)
+    texels = np.nan_to_num(texels, copy=False, nan=0, posinf=_BRIGHTEST_HALF, neginf=0).clip(0)
     if not texels.any():
         raise InputError(f"{path} is black all over, and so gives no light. Give another environment.")
     return texels

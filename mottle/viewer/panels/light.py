@@ -137,7 +137,7 @@ class LightPanel:
 
     def _apply(self, move_handle: bool = True) -> None:
         self._show_controls()
-        kind, light, flags = self._kind.value, None, []
+        kind, light, flags = self._kind.value, None, list[str]()
         if kind in (SUN, LAMP, ENVIRONMENT):
             setup, place, flags = self._setup(kind)
             light = partial(self._shading.shaded, setup)
