@@ -230,7 +230,7 @@ def write_under_lamps(out: Path, name: str, size: int) -> None:
     cameras = places(160 if name == "lamp" else 40, DISTANCE, 0.0)
     lamps = random.permutation(places(160, LAMP_DISTANCE, 0.5)) if name == "lamp" else cameras
     write_views(out / name, "train", scene, cameras, size, 9, lamps)
-    write_views(out / name, "test", scene, held_out, size, 25, new_lamps)
+    write_views(out / name, "test", scene, held_out, size, 144, new_lamps)
 
 
 def main() -> None:

@@ -11,6 +11,7 @@ from mottle.export.materials import ahead_of
 from mottle.relighting.lights import Environment, Lamp, Light, Sun
 from mottle.relighting.relighter import Relighter
 from mottle.scene.framing import Frame
+from mottle.training.features.materials.light import BRIGHTEST_ALBEDO
 
 MOST_STOPS = 10
 
@@ -43,7 +44,7 @@ class LightSetup:
             )
 
     def exposed(self, relighter: Relighter, frame: Frame) -> tuple[list[Light], float]:
-        """The lights and their exposure, at which the surfaces that they light best show their albedo."""
+        """The lights and their exposure, at which the brightest albedo shows as white where they fall best."""
         lights: list[Light] = [*self.beams(frame)]
         if self.environment is not None:
             around = self.environment.placed(frame.up, ahead_of(frame)).turned(self.turn)
@@ -52,7 +53,9 @@ class LightSetup:
             lights.append(_even_light().scaled(self.ambient))
         # A sun has one strength wherever it stands, so that a low one leaves the ground dim.
         is_sun = self.environment is None and not self.lamp
-        return lights, 2**self.stops * (1 / (1 + self.ambient) if is_sun else relighter.exposure(lights))
+        return lights, 2**self.stops / BRIGHTEST_ALBEDO * (
+            1 / (1 + self.ambient) if is_sun else relighter.exposure(lights)
+        )
 
     def beams(self, frame: Frame) -> list[Sun | Lamp]:
         """Each gives the subject's centre an irradiance of π."""

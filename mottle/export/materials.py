@@ -44,7 +44,7 @@ _REACH = 1.2  # radii of the subject, within which its ground is relit with it
 _STRAYS = 1.5  # radii of a scene that has no surroundings
 _FEWEST = 64  # Gaussians
 _LEAST_OPENNESS = 0.25
-_WORST_PSNR, _MOST_LOSS = 21.0, 5.0  # dB; a fit that is under the first and has lost the second is refused
+_WORST_PSNR, _MOST_LOSS = 20.0, 2.5  # dB; a fit that is under the first and has lost the second is refused
 _MAP_HEIGHT = 64
 _FORCE = "To try all the same, pass --force."
 
@@ -98,7 +98,7 @@ def fit_materials(
     with closing(reference_views.from_capture(file, capture, run, CompressSettings())) as views:
         scene, cameras = replace(gaussians.plain(), origin=(0.0, 0.0, 0.0)), views.view_set.cameras
         frame = estimate_frame(scene, cameras)
-        subject, surroundings = _divided(scene, cameras, frame, force)
+        subject, surroundings = _divided(scene, cameras, frame, views.photos.transparent, force)
         given = (
             scene[torch.cat([subject, surroundings])],
             len(subject),
@@ -126,12 +126,14 @@ def fit_materials(
     )
 
 
-def _divided(scene: Gaussians, cameras: Sequence[Camera], frame: Frame, force: bool) -> tuple[Tensor, Tensor]:
+def _divided(
+    scene: Gaussians, cameras: Sequence[Camera], frame: Frame, transparent: bool, force: bool
+) -> tuple[Tensor, Tensor]:
     """The numbers of the subject's rows, and of the other sound ones."""
     sound = scene.finite_rows() & scene.rotations.any(dim=1)
-    subject, alone = sound & ~sky_rows(scene), cut_out(scene)
-    positions = torch.stack([camera.position.double() for camera in cameras])
-    if alone is None or (positions - alone[0]).norm(dim=1).median() < alone[1]:
+    # Beside opaque photos, what only a few of them show is poorly shaped, and would cast false shadows.
+    subject, alone = sound & ~sky_rows(scene), cut_out(scene) if transparent else None
+    if alone is None:
         if focus_of(cameras) is None and not force:
             raise InputError(
                 "The cameras do not look at one object from around it, so this seems to be a room or an open place. "

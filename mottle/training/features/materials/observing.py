@@ -22,6 +22,7 @@ _LEAST_WEIGHT = (
     0.05  # pixels in all views together, below which a Gaussian takes after the nearest one that shows
 )
 _MOST_LIFT = 0.03  # of the radius
+_HAZE = 0.01  # of the radius; round Gaussians reach so far above their median depth, and would shadow it
 _SMOOTHING = 2  # passes over the normals of depth maps
 _LEAST_AGREEMENT = 0.3  # a flat Gaussian at a smaller cosine to the surface stands across it
 
@@ -64,8 +65,11 @@ def observe(scene: Gaussians, subject: int, problem: Problem, exposures: Tensor,
     for _ in range(0 if flat else _SMOOTHING):
         normals = normalize(neighbourhood(means, normals)(confidence * normals), dim=1)
     normals[~normals.any(dim=1), 2] = 1
-    most = _MOST_LIFT * Ball.around(scene[:subject]).radius
-    lift = ((points + center - means) * normals).sum(dim=1).clamp(-most / 3, most)
+    radius = Ball.around(scene[:subject]).radius
+    lift = (
+        ((points + center - means) * normals).sum(dim=1).clamp(-_MOST_LIFT * radius / 3, _MOST_LIFT * radius)
+    )
+    lift += 0 if flat else _HAZE * radius
     return Observed(weights, linear_from_srgb(colors), normals, lift, len(views))
 
 
