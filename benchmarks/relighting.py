@@ -2,6 +2,7 @@
 
     python benchmarks/relighting.py environments SCENES/matte RUN   its run, under three new environments
     python benchmarks/relighting.py lamps SCENES/lamp RUN           under new lamps, with and without shadows
+    python benchmarks/relighting.py ablation SCENES/lamp            two short runs, one without the shadow pass
     python benchmarks/relighting.py speed RUN                       frames a second while a light moves
 
 PSNR is in sRGB, of the whole picture over black, and in brackets of the object's pixels alone.
@@ -12,6 +13,7 @@ import time
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -20,6 +22,8 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 import mottle
+from mottle.rasterizer.shadows.casting import ShadowCaster
+from mottle.rasterizer.shadows.reference import Shadow
 from mottle.relighting.materials import Materials
 from mottle.relighting.tones import linear_from_srgb, srgb_from_linear
 from mottle.scene.harmonics import sh_from_colors
@@ -127,6 +131,23 @@ def lamps(folder: Path, trained: Path, sheet: Path | None) -> None:
     write_sheet(rows, sheet)
 
 
+def ablation(folder: Path, steps: int) -> None:
+    """Without the pass, the network still learns what it can of the shadows from the place and the light."""
+
+    def unblocked(_: object, view: Tensor, width: int, height: int, points: Tensor, *rest: object) -> object:
+        lit = torch.ones_like(points[:, 0])
+        return Shadow(lit, -lit.int()), lit[0].long()
+
+    capture, settings = (
+        mottle.read_capture(folder),
+        mottle.TrainSettings(steps=steps, max_gaussians=10 * steps),
+    )
+    for name, cast in (("with", ShadowCaster.cast_packed), ("without", unblocked)):
+        with patch.object(ShadowCaster, "cast_packed", cast):
+            scores = mottle.evaluate(mottle.train(capture, settings), capture)
+        print(f"trained and drawn {name} the shadow pass: {scores['psnr']:.2f} ({scores['masked_psnr']:.2f})")
+
+
 def speed(trained: Path, width: int, height: int, frames: int) -> None:
     file, run = locate_scene(trained)
     assert run
@@ -163,9 +184,9 @@ def speed(trained: Path, width: int, height: int, frames: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("what", choices=["environments", "lamps", "speed"])
+    parser.add_argument("what", choices=["environments", "lamps", "ablation", "speed"])
     parser.add_argument("paths", type=Path, nargs="+")
-    parser.add_argument("--steps", type=int, help="of the fit")
+    parser.add_argument("--steps", type=int, help="of the fit, or of each run of the ablation")
     parser.add_argument("--sheet", type=Path, help="a PNG file for some of the pictures")
     parser.add_argument("--size", type=int, nargs=2, default=[1920, 1080])
     parser.add_argument("--frames", type=int, default=100)
@@ -174,6 +195,8 @@ def main() -> None:
         environments(*given.paths, given.steps, given.sheet)
     elif given.what == "lamps":
         lamps(*given.paths, given.sheet)
+    elif given.what == "ablation":
+        ablation(*given.paths, given.steps or 800)
     else:
         speed(*given.paths, *given.size, given.frames)
 

@@ -21,7 +21,7 @@ from mottle.relighting.materials import Materials, rows_with_materials
 from mottle.relighting.microfacets import blurred_light, dot, gloss_of_light, glossy_albedo, reflected
 from mottle.relighting.sphere import shares_of
 from mottle.relighting.tones import srgb_from_linear
-from mottle.relighting.transport import Transport
+from mottle.relighting.transport import Transport, sent
 from mottle.scene.camera import Camera
 from mottle.scene.gaussians import Gaussians
 from mottle.scene.harmonics import sh_from_colors
@@ -106,7 +106,7 @@ class Relighter:
     ) -> Gaussians:
         """The scene in the colours that this camera sees. `exposure` multiplies the light."""
         scene = self.gaussians
-        position = camera.relative_to(scene.origin).position.to(scene.means)
+        position = sent(camera.relative_to(scene.origin).position, scene.means)
         radiance = exposure * self._radiance(self._lit(lights), normalize(position - scene.means, dim=1))
         sh = sh_from_colors(radiance if linear else srgb_from_linear(radiance))
         return replace(scene, sh=sh, attributes={}, reflectance=None)
@@ -181,7 +181,7 @@ class Relighter:
             else np.subtract(light.position, scene.origin) - self._transport.ball.center
         )
         networks, placing, central = (
-            torch.as_tensor(each).to(scene.means)
+            sent(each, scene.means)
             for each in (scene.reflectance.networks, scene.reflectance.placing, central)
         )
         learned, residual = refined(
@@ -198,20 +198,18 @@ class Relighter:
             shadow = (
                 transport.toward(direction).transmittance if self._shadows else torch.ones_like(means[:, 0])
             )
-            return _Beam(
-                direction.to(means).expand_as(means), torch.as_tensor(light.irradiance).to(means), shadow
-            )
+            return _Beam(sent(direction, means).expand_as(means), sent(light.irradiance, means), shadow)
         position = np.subtract(light.position, self.gaussians.origin)
-        offsets = torch.from_numpy(position).to(means) - transport.points
+        offsets = sent(position, means) - transport.points
         squares = offsets.square().sum(dim=1, keepdim=True).clamp_min((1e-3 * transport.ball.radius) ** 2)
         shadow = transport.from_lamp(position) if self._shadows else torch.ones_like(means[:, 0])
-        return _Beam(offsets * squares.rsqrt(), torch.as_tensor(light.intensity).to(means) / squares, shadow)
+        return _Beam(offsets * squares.rsqrt(), sent(light.intensity, means) / squares, shadow)
 
     @torch.no_grad()
     def _sky(self, environment: Environment) -> _Sky:
         transport = self._transport
         directions, powers, maps, axes = (
-            each.to(transport.normals)
+            sent(each, transport.normals)
             for each in (*environment.powers(), environment.blurred(), environment.axes)
         )
         irradiance = in_the_open = math.pi * blurred_light(
@@ -230,7 +228,7 @@ class Relighter:
             mirrored = mirrored + sky.unblocked * blurred_light(sky.maps, directions, materials.roughness)
         for beam in lit.beams:
             if self._lobes and (shared := self.gaussians.reflectance):
-                lobes = shared.lobes.to(to_viewer)
+                lobes = sent(shared.lobes, to_viewer)
                 gloss = gloss_of_lobes(self._lobes, lobes, to_viewer, beam.to_light) * self._irradiance(beam)
             else:
                 gloss = (

@@ -2,7 +2,7 @@
 
 import math
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -32,6 +32,11 @@ def shadow_size(count: int) -> int:
 def clearance(ball: Ball, size: int) -> float:
     """How far above its surface a ray starts, so that it passes over the Gaussians of that surface."""
     return ball.radius * max(_LEAST_CLEARANCE, _CLEARANCE_PIXELS * 2 / size)
+
+
+def sent(values: Any, like: Tensor) -> Tensor:
+    """As `like` is. A GPU does not wait for its queue before such a copy, as it does before a plain one."""
+    return torch.as_tensor(values).to(like.dtype).to(like.device, non_blocking=like.is_cuda)
 
 
 class Mixing(NamedTuple):
@@ -80,11 +85,11 @@ class Transport:
     def toward(self, direction: Tensor) -> Shadow:
         """Of a distant light in the unit `direction` [3], which is on the CPU. What faces away gets none."""
         light = self.ball.seen_along(direction.double().numpy(), self._size)
-        return self._cast(light, self.normals @ direction.to(self.normals) > 0)
+        return self._cast(light, self.normals @ sent(direction, self.normals) > 0)
 
     def from_lamp(self, position: np.ndarray) -> Tensor:
         """[N] the transmittance towards a point, which is relative to the scene's origin."""
-        facing = ((torch.from_numpy(position).to(self.points) - self.points) * self.normals).sum(dim=1) > 0
+        facing = ((sent(position, self.points) - self.points) * self.normals).sum(dim=1) > 0
         faces = self.ball.seen_from(position, self._size)
         return torch.stack([self._cast(face, facing).transmittance for face in faces]).amin(dim=0)
 

@@ -73,7 +73,8 @@ class ShadowCaster:
 
     def cast(self, light: Camera, points: Tensor) -> Shadow:
         """As `reference.shadow`."""
-        return self.cast_packed(pack_view(light).to(points.device), light.width, light.height, points)[0]
+        view = pack_view(light).to(points.device, non_blocking=points.is_cuda)
+        return self.cast_packed(view, light.width, light.height, points)[0]
 
     def cast_packed(
         self, view: Tensor, width: int, height: int, points: Tensor, capacity: int | None = None
