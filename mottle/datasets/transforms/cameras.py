@@ -43,7 +43,8 @@ def model_of(frame: Entry) -> str:
 def calibration_of(frame: Entry, photo: PhotoHeader) -> Calibration:
     width, height = round(frame.number("w", photo.width)), round(frame.number("h", photo.height))
     model = model_of(frame)
-    if "camera_intrinsics" in frame.fields:  # of NRHints, which prefers it to an angle
+    # NRHints prefers it to an angle. Other programs use that key for other orders.
+    if "camera_intrinsics" in frame.fields and "pl_pos" in frame.fields:
         given = dict(
             zip(("cx", "cy", "fl_x", "fl_y"), frame.array("camera_intrinsics", (4,)).tolist(), strict=True)
         )

@@ -8,7 +8,7 @@ from mottle.datasets.images import has_image_suffix
 from mottle.datasets.json_files import Document, Entry, read_json
 from mottle.errors import InputError
 
-FOCAL_KEYS = ("x_fov", "fl_x", "camera_angle_x", "y_fov", "fl_y", "camera_angle_y", "camera_intrinsics")
+FOCAL_KEYS = ("x_fov", "fl_x", "camera_angle_x", "y_fov", "fl_y", "camera_angle_y")
 
 
 def read_document(path: Path) -> Document:
@@ -27,13 +27,14 @@ def frames_of(path: Path, document: Document) -> list[Entry]:
             raise InputError(f'Frame {index} of {path} has no "file_path". Name its photo or remove it.')
         # A frame's focal length wins in whichever way it is written.
         shared = unfocused if own.keys() & FOCAL_KEYS else document
-        suffix = own.get("file_ext", document.get("file_ext", ""))  # of NRHints
-        name = own["file_path"].strip().removesuffix(str(suffix)) + str(suffix)
+        name, suffix = own["file_path"].strip(), own.get("file_ext", document.get("file_ext"))  # of NRHints
+        if has_image_suffix(name) or not str(suffix).startswith("."):
+            suffix = ""
         if suffix in (".exr", ".npy"):
             raise InputError(
                 f"{path} names {suffix} pictures, which Mottle does not read. Convert them to sRGB in PNG."
             )
-        frames.append(Entry(photo_name(name), ChainMap(own, shared), path))
+        frames.append(Entry(photo_name(f"{name}{suffix}"), ChainMap(own, shared), path))
     return frames
 
 
