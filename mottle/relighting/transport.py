@@ -125,14 +125,16 @@ class Transport:
         visibility = torch.empty(DIRECTIONS, count, dtype=torch.uint8, device=device)
         sources = torch.zeros(_SOURCES, count, dtype=torch.int32, device=device)
         weights, random = torch.zeros(_SOURCES, count, device=device), torch.Generator(device).manual_seed(0)
+        own = torch.arange(count, dtype=torch.int32, device=device)
         for index, direction in enumerate(self.directions.cpu()):
             transmittance, occluder = self.toward(direction)
             visibility[index] = 255 * transmittance + 0.5
-            blocked = (self.normals @ self.directions[index]).relu() * (1 - transmittance) * (occluder >= 0)
+            blocked = (self.normals @ self.directions[index]).relu() * (1 - transmittance)
             slot = index % _SOURCES  # each is a weighted reservoir of one
             weights[slot] += blocked
             taken = torch.rand(count, generator=random, device=device) * weights[slot] < blocked
-            sources[slot] = occluder.where(taken, sources[slot])
+            # Faint splats that dim a ray are mostly those of its own surface.
+            sources[slot] = occluder.where(occluder >= 0, own).where(taken, sources[slot])
         return visibility, Mixing(
             sources.T.contiguous(), (weights.T * (4 * math.pi / DIRECTIONS)).contiguous()
         )
