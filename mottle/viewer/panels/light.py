@@ -29,7 +29,7 @@ from mottle.viewer.state import ViewerState
 
 CAPTURED, SUN, LAMP, ENVIRONMENT = "As captured", "Sun", "Lamp", "Environment"
 HANDLE = f"{HELPERS}/light"
-_SUN_DISTANCE, _DISTANCES = 0.9, (0.1, 6.0)  # in radii of the subject: of the sun's handle, and of a lamp
+_SUN_DISTANCE, _DISTANCES = 0.4, (0.1, 6.0)  # in radii of the subject: of the sun's handle, and of a lamp
 
 
 class Shading:
@@ -90,7 +90,7 @@ class LightPanel:
         )
         self._azimuth = gui.add_slider("Azimuth", -180, 180, 1, 120)
         self._elevation = gui.add_slider("Elevation", -90, 90, 1, 30)
-        self._distance = gui.add_slider("Distance", *_DISTANCES, 0.05, 1.2, hint="In radii of the subject.")
+        self._distance = gui.add_slider("Distance", *_DISTANCES, 0.05, 0.6, hint="In radii of the subject.")
         self._ambient = gui.add_slider("Ambient", 0, 1, 0.01, LightSetup.ambient)
         self._stops = gui.add_slider("Exposure", -MOST_STOPS / 2, MOST_STOPS / 2, 0.1, 0)
         self._flags = gui.add_html("")
