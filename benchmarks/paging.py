@@ -1,7 +1,6 @@
 """What paging costs in quality and time, and saves in memory, beside training the scene whole.
 
     python benchmarks/paging.py DATA [--counts 1 8]
-    python benchmarks/paging.py DATA --counts 1 --cap 24 --max-gaussians 100000000 --doubling 504 --steps 4032
 
 "Paging" is the time in which rows were chosen and moved, and "GB" what came to the device. Peaks are the memory that
 torch allocated on the GPU in training, photos included.
