@@ -47,7 +47,13 @@ class Mixing(NamedTuple):
 
     def __call__(self, values: Tensor) -> Tensor:
         """[N, C] from [N, C]."""
+        if values.is_cuda:  # where `embedding_bag` gives a whole warp to three channels
+            return self.by_gathering(values)
         return embedding_bag(self.rows, values, per_sample_weights=self.weights.to(values.dtype), mode="sum")
+
+    def by_gathering(self, values: Tensor) -> Tensor:
+        gathered = values.index_select(0, self.rows.flatten()).view(*self.rows.shape, -1)
+        return (gathered * self.weights[..., None]).sum(dim=1)
 
 
 def neighbourhood(points: Tensor, normals: Tensor | None = None) -> Mixing:

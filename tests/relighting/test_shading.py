@@ -13,6 +13,7 @@ from mottle.rasterizer import reference
 from mottle.rasterizer.shadows import reference as shadow_reference
 from mottle.rasterizer.shadows.casting import ShadowCaster
 from mottle.relighting.sphere import texel_directions
+from mottle.relighting.transport import neighbourhood
 from tests.relighting.surfaces import ball, ball_on_sheet, camera, sheet
 
 UNIFORM = Environment(1.0)
@@ -76,6 +77,12 @@ def test_bounces_keep_a_white_scene_white_under_uniform_light():
     ]
     with_bounces, without = ((each.color.sum() / each.alpha.sum() / 3) for each in pictures)
     assert with_bounces == pytest.approx(1, abs=0.02) and without < 0.93
+
+
+def test_both_ways_of_mixing_agree():
+    scene = ball()
+    mixing = neighbourhood(scene.means, scene.means)
+    torch.testing.assert_close(mixing.by_gathering(scene.means), mixing(scene.means))
 
 
 def test_lights_scale_and_add(glossy):
