@@ -26,7 +26,7 @@ from mottle.training.features.anchors import anchors_feature, anchors_in
 from mottle.training.features.automatic import (
     dropout_share,
     grid_for,
-    is_ordinary,
+    is_ordinary_but_for_views,
     sky_for,
     transient_features,
 )
@@ -88,7 +88,7 @@ class Method:
             raise InputError(f"strategy is {strategy!r}; give an instance of a subclass of mottle.Strategy.")
         self._densifications = densifications = densification_steps(self.strategy, setup.limits.steps)
         self.sky, self.dropout = sky_for(setup, had_sky(start)), dropout_share(setup)
-        prunes_hidden = densifications and strategy is None and is_ordinary(setup)
+        prunes_hidden = densifications and strategy is None and is_ordinary_but_for_views(setup)
         built_in = [
             rounds.grouping_feature(setup, densifications) if setup.resident else None,
             None if setup.capture.clip else LOCAL_EXPOSURE,
@@ -120,7 +120,7 @@ class Method:
         strategy = strategy if setup.capture.clip else strategy.paced(setup.limits.steps, setup.long_schedule)
         if (
             isinstance(strategy, Guided)
-            and is_ordinary(setup)
+            and is_ordinary_but_for_views(setup)
             and setup.settings.learning_rates.opacities != 0
         ):
             strategy = strategy.with_opacity_decay(setup.limits.steps, len(setup.cameras))

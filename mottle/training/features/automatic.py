@@ -27,11 +27,16 @@ def is_ordinary(setup: Setup) -> bool:
     return not (special or setup.capture.clip or setup.photos.transparent)
 
 
+def is_ordinary_but_for_views(setup: Setup) -> bool:
+    """The same, though it may have only a few photos."""
+    return is_ordinary(replace(setup, settings=replace(setup.settings, views=None)))
+
+
 def sky_for(setup: Setup, had_sky: bool | None) -> Sky | None:
     """A run that goes on from a scene or a checkpoint has a sky if that `had_sky`. For a new one it is None."""
     settings = setup.settings
     few = settings.views and len(setup.capture.points)  # `--views` drops the points that tell sky from wall
-    usual = is_ordinary(replace(setup, settings=replace(settings, views=None)) if few else setup)
+    usual = is_ordinary_but_for_views(setup) if few else is_ordinary(setup)
     if settings.sky == "off" or had_sky is False or not usual:
         return None
     if had_sky:
