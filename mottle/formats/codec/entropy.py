@@ -90,7 +90,9 @@ class Writer:
             symbols = torch.cat([call.symbols for call in its_calls])
             contexts = torch.cat([call.contexts for call in its_calls])
             totals[name] = (contexts * TOKENS + _tokens(symbols)).bincount(minlength=MOST_CONTEXTS * TOKENS)
-        tables = torch.stack([*totals.values()]).view(len(totals), -1, TOKENS).cpu().numpy() if totals else []
+        tables: Any = (
+            torch.stack([*totals.values()]).view(len(totals), -1, TOKENS).cpu().numpy() if totals else []
+        )
         return {
             name: rows[: len(np.trim_zeros(rows.any(axis=1), "b"))]
             for name, rows in zip(totals, tables, strict=True)
