@@ -103,7 +103,7 @@ class TrainSettings:
     ignore_transients: Switch = "auto"
     """Discount passers-by and other things that only some photos show. Auto does so if it finds many."""
     appearance_grid: Switch = "auto"
-    """Learn a bilateral grid for each photo, and vignetting. Auto does so under a sky, if exposures differ."""
+    """Learn a bilateral grid for each photo, and vignetting. Auto does so for up to 100 uneven photos with sky."""
     antialiased: bool = False
     """Train with the filters of Mip-Splatting, for viewing from much nearer or farther than the photos."""
     blocks: int = 1

@@ -18,6 +18,7 @@ from mottle.training.run.checkpoint import Checkpoint
 
 # In a shorter run, what differs between the photos cannot be told from what is still to be learned.
 _FEWEST_STEPS, _FEWEST_VISITS = 500, 10
+_MOST_PHOTOS_FOR_GRID = 100  # more of them outvote the flare of one, and the grid would only cost time
 
 
 def is_ordinary(setup: Setup) -> bool:
@@ -63,7 +64,7 @@ def grid_for(setup: Setup, sky: Sky | None, start: Gaussians | Checkpoint | None
     choice = setup.settings.appearance_grid
     if choice == "on" or (isinstance(start, Checkpoint) and GRID in start.state.groups):
         return appearance_feature(setup)
-    if choice == "auto" and sky and _has_time(setup):
+    if choice == "auto" and sky and len(setup.cameras) <= _MOST_PHOTOS_FOR_GRID and _has_time(setup):
         return replace(appearance_feature(setup), active=_has_exposures)
     return None
 
