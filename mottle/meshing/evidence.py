@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mottle.jit import inline, kernel
 from mottle.meshing.depth_maps import RenderedDepths
 from mottle.meshing.space import Space
-from mottle.rasterizer.cpu.compiling import inline, kernel
 from mottle.rasterizer.cpu.threads import Queue, claimed, job_count, run
 from mottle.scene.camera import Camera
 

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
+from mottle.jit import inline, kernel
 from mottle.poses.backend import SUPPORT_REACH
-from mottle.rasterizer.cpu.compiling import inline, kernel
 
 Array = np.ndarray
 FAR = 1 << 30  # the squared distance to no descriptor at all

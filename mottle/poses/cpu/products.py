@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mottle.rasterizer.cpu.compiling import kernel
+from mottle.jit import kernel
 
 Array = np.ndarray
 

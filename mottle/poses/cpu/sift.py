@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
+from mottle.jit import inline, kernel
 from mottle.poses.backend import BORDER, DIRECTIONS, LEVELS, MAX_CURVATURE_RATIO
-from mottle.rasterizer.cpu.compiling import inline, kernel
 
 Array = np.ndarray
 

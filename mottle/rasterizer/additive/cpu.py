@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from mottle.jit import inline, kernel
 from mottle.rasterizer.additive.stages import FEATURES, GRAD_SIZE, REACH, drawn_rows
 from mottle.rasterizer.cpu.backend import array_of
 from mottle.rasterizer.cpu.binning import TILE, Tiles, bin_splats
-from mottle.rasterizer.cpu.compiling import inline, kernel
 from mottle.rasterizer.cpu.ellipses import DEPTH, SLACK, U_DX, U_DY, V_DY, X, Y
 from mottle.rasterizer.cpu.lanes import WIDTH, Lanes, at_least, lane_numbers, lanes, where
 from mottle.rasterizer.cpu.maths import LN2, exp2

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mottle.rasterizer.cpu.compiling import kernel
+from mottle.jit import kernel
 from mottle.rasterizer.cpu.ellipses import DEPTH, GEOMETRY_SIZE, SLACK
 from mottle.rasterizer.cpu.lanes import WIDTH, at_least, at_most, floor, sqrt
 from mottle.rasterizer.cpu.memory import fetch_add, load_rows, local_integers, prefetch, store_rows

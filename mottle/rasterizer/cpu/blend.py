@@ -7,9 +7,9 @@ from collections.abc import Callable
 
 import numpy as np
 
+from mottle.jit import kernel
 from mottle.rasterizer.conventions import MAX_ALPHA, MIN_TRANSMITTANCE
 from mottle.rasterizer.cpu.binning import TILE, Tiles
-from mottle.rasterizer.cpu.compiling import kernel
 from mottle.rasterizer.cpu.ellipses import GEOMETRY_SIZE, touches
 from mottle.rasterizer.cpu.lanes import (
     WIDTH,

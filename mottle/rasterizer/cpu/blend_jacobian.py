@@ -5,9 +5,9 @@ All retrace the visits that `blend` has recorded. Images are three planes, but f
 
 import numpy as np
 
+from mottle.jit import inline, kernel
 from mottle.rasterizer.conventions import MAX_ALPHA
 from mottle.rasterizer.cpu.binning import TILE, Tiles
-from mottle.rasterizer.cpu.compiling import inline, kernel
 from mottle.rasterizer.cpu.ellipses import GEOMETRY_SIZE
 from mottle.rasterizer.cpu.lanes import WIDTH, Lanes, lanes, lowest_bit, where
 from mottle.rasterizer.cpu.maths import Vector, dot, mix, plus, scaled, times

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mottle.jit import inline, kernel
 from mottle.rasterizer.conventions import (
     MAX_ALPHA,
     MEDIAN_TRANSMITTANCE,
@@ -18,7 +19,6 @@ from mottle.rasterizer.conventions import (
 )
 from mottle.rasterizer.cpu.binning import TILE, Tiles
 from mottle.rasterizer.cpu.blend import sum_visits
-from mottle.rasterizer.cpu.compiling import inline, kernel
 from mottle.rasterizer.cpu.ellipses import DEPTH, GEOMETRY_SIZE, REACH, U_DX, U_DY, V_DY, X, Y, touches
 from mottle.rasterizer.cpu.lanes import (
     WIDTH,

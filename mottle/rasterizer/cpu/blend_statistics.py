@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from mottle.jit import kernel
 from mottle.rasterizer.cpu.binning import TILE, Tiles
 from mottle.rasterizer.cpu.blend import sum_visits
-from mottle.rasterizer.cpu.compiling import kernel
 from mottle.rasterizer.cpu.lanes import WIDTH, lanes, lowest_bit
 from mottle.rasterizer.cpu.memory import load, local_floats, store
 from mottle.rasterizer.cpu.shuffles import totals

@@ -1,6 +1,6 @@
 """Where a splat can be seen: inside u^2 + v^2 <= reach, in the terms of GEOMETRY."""
 
-from mottle.rasterizer.cpu.compiling import inline
+from mottle.jit import inline
 from mottle.rasterizer.cpu.lanes import Lanes, Mask, at_least, at_most
 from mottle.rasterizer.stages import GEOMETRY
 

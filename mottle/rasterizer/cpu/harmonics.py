@@ -6,7 +6,7 @@ only the drawn Gaussians' coefficients are read, each in three loads.
 
 import numpy as np
 
-from mottle.rasterizer.cpu.compiling import inline
+from mottle.jit import inline
 from mottle.rasterizer.cpu.lanes import WIDTH, Lanes, lane_numbers, lanes, lowest_bit, where
 from mottle.rasterizer.cpu.maths import Vector
 from mottle.rasterizer.cpu.memory import (

@@ -2,7 +2,7 @@
 
 import math
 
-from mottle.rasterizer.cpu.compiling import inline
+from mottle.jit import inline
 from mottle.rasterizer.cpu.lanes import (
     Lanes,
     at_least,

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mottle.jit import inline
 from mottle.rasterizer.conventions import MIN_ALPHA
-from mottle.rasterizer.cpu.compiling import inline
 from mottle.rasterizer.cpu.lanes import WIDTH, Lanes, Mask, at_least, at_most, bits, lanes, where
 from mottle.rasterizer.cpu.maths import Vector, exp
 from mottle.rasterizer.cpu.memory import Local, load, local_floats, store

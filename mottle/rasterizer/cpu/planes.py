@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mottle.jit import inline
 from mottle.rasterizer.conventions import DILATION
-from mottle.rasterizer.cpu.compiling import inline
 from mottle.rasterizer.cpu.lanes import Lanes, at_most, lanes, sqrt
 from mottle.rasterizer.cpu.maths import LN2, Vector, apply, cross, dot, mix, plus, scaled, times
 from mottle.rasterizer.cpu.memory import load_repeated

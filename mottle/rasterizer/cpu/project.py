@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mottle.jit import inline, kernel
 from mottle.rasterizer.conventions import MIN_ALPHA
-from mottle.rasterizer.cpu.compiling import inline, kernel
 from mottle.rasterizer.cpu.ellipses import GEOMETRY_SIZE, touches
 from mottle.rasterizer.cpu.harmonics import (
     BASIS_SIZE,

@@ -5,8 +5,8 @@ rasterizer/jacobian.py explains the polynomial, and blend_jacobian.py lays out t
 
 import numpy as np
 
+from mottle.jit import inline, kernel
 from mottle.rasterizer.cpu.blend_jacobian import RECOLORING_SIZE, load_three
-from mottle.rasterizer.cpu.compiling import inline, kernel
 from mottle.rasterizer.cpu.ellipses import GEOMETRY_SIZE, U_DX, U_DY, V_DY
 from mottle.rasterizer.cpu.harmonics import BASIS_SIZE, weighted_sums, write_basis
 from mottle.rasterizer.cpu.lanes import WIDTH, Lanes, Mask, at_least, bits, lanes, lowest_bit, where

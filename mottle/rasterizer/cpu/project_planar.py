@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from mottle.jit import inline, kernel
 from mottle.rasterizer.conventions import MIN_ALPHA, SURFEL_FLOOR
-from mottle.rasterizer.cpu.compiling import inline, kernel
 from mottle.rasterizer.cpu.ellipses import GEOMETRY_SIZE
 from mottle.rasterizer.cpu.lanes import WIDTH, Lanes, Mask, at_least, at_most, bits, floor, lanes, sqrt, where
 from mottle.rasterizer.cpu.maths import (

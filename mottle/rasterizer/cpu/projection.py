@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mottle.jit import inline
 from mottle.rasterizer.conventions import DILATION, JACOBIAN_MARGIN, MIN_QUATERNION_NORM2
-from mottle.rasterizer.cpu.compiling import inline
 from mottle.rasterizer.cpu.lanes import Lanes, Mask, at_least, at_most, lanes, sqrt, where
 from mottle.rasterizer.cpu.maths import (
     Vector,

@@ -5,9 +5,9 @@ A job is one tile, made of 16 blocks of 4x4 pixels. A lane is one pixel of a blo
 
 import numpy as np
 
+from mottle.jit import inline
 from mottle.rasterizer.conventions import MAX_ALPHA, MIN_ALPHA, MIN_TRANSMITTANCE
 from mottle.rasterizer.cpu.binning import TILE
-from mottle.rasterizer.cpu.compiling import inline
 from mottle.rasterizer.cpu.ellipses import DEPTH, GEOMETRY_SIZE, REACH, U_DX, U_DY, V_DY, X, Y
 from mottle.rasterizer.cpu.lanes import (
     WIDTH,

@@ -4,10 +4,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from mottle.jit import kernel
 from mottle.rasterizer.conventions import MAX_ALPHA, MIN_ALPHA, MIN_INVERSE_DEPTH
 from mottle.rasterizer.cpu.backend import array_of
 from mottle.rasterizer.cpu.binning import TILE, Tiles
-from mottle.rasterizer.cpu.compiling import kernel
 from mottle.rasterizer.cpu.lanes import WIDTH, at_least, at_most, bits, lanes, where
 from mottle.rasterizer.cpu.maths import exp2
 from mottle.rasterizer.cpu.memory import load_repeated, load_some, store_some

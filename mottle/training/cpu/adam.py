@@ -6,7 +6,7 @@ import numpy as np
 from numba import types
 from numba.extending import intrinsic
 
-from mottle.rasterizer.cpu.compiling import inline, kernel
+from mottle.jit import inline, kernel
 from mottle.rasterizer.cpu.lanes import FLOATS, INTEGERS, LANES, WIDTH, Lanes, lanes, sqrt, where
 from mottle.rasterizer.cpu.memory import load_some, store_some
 from mottle.rasterizer.cpu.threads import Queue, claimed, job_count, run

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from mottle.jit import inline, kernel
 from mottle.metrics.images import SSIM_C1, SSIM_C2, SSIM_WEIGHT, WINDOW, WINDOW_RADIUS
 from mottle.rasterizer.cpu.binning import TILE
-from mottle.rasterizer.cpu.compiling import inline, kernel
 from mottle.rasterizer.cpu.lanes import WIDTH, Lanes, lane_numbers, lanes, where
 from mottle.rasterizer.cpu.memory import load, load_repeated, store
 from mottle.rasterizer.cpu.threads import Queue, claimed, run

@@ -7,8 +7,8 @@ again. The footprint's `spread` carries it to the Gaussian's own axes.
 
 import numpy as np
 
+from mottle.jit import kernel
 from mottle.rasterizer.cpu.blend import WEIGHT
-from mottle.rasterizer.cpu.compiling import kernel
 from mottle.rasterizer.cpu.lanes import WIDTH, bits, sqrt, where
 from mottle.rasterizer.cpu.maths import dot, mix
 from mottle.rasterizer.cpu.memory import load_rows, store_rows

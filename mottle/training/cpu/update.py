@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mottle.jit import inline, kernel
 from mottle.rasterizer.cpu.blend import ABSGRAD, FEATURES_GRAD, WEIGHT
-from mottle.rasterizer.cpu.compiling import inline, kernel
 from mottle.rasterizer.cpu.harmonics import (
     BASIS_SIZE,
     COLORS_SIZE,

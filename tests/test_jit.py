@@ -8,7 +8,7 @@ import mottle
 
 PROBE = """
 from mottle.middle import doubled
-from mottle.rasterizer.cpu.compiling import kernel
+from mottle.jit import kernel
 
 @kernel
 def probe():
@@ -16,7 +16,7 @@ def probe():
 """
 MIDDLE = """
 from mottle.far import NUMBER
-from mottle.rasterizer.cpu.compiling import inline
+from mottle.jit import inline
 
 @inline
 def doubled():
