@@ -244,9 +244,11 @@ def test_what_would_lose_the_motion_is_refused(compress, capture):
 
 
 def test_a_long_clip_gets_steps_for_each_stretch():
-    short = replace(moving_gaussians(50, lifetime=0.1), clip=Clip(50, 2.0))
+    count = 40_000  # a small scene gets fewer
+    short = replace(moving_gaussians(count, lifetime=0.1), clip=Clip(50, 2.0))
     longer, longest = (
-        replace(moving_gaussians(50, lifetime=5 / frames), clip=Clip(frames, 20.0)) for frames in (500, 5000)
+        replace(moving_gaussians(count, lifetime=5 / frames), clip=Clip(frames, 20.0))
+        for frames in (500, 5000)
     )
     assert default_steps(short) == default_steps(short.sliced(0.5)) == 1000 < default_steps(longer)
     assert default_steps(longest) == pytest.approx(10 * default_steps(longer), rel=0.01)

@@ -254,11 +254,11 @@ def test_two_clients_have_their_own_views_and_one_may_leave_mid_frame(
     # The render thread is held inside the leaver's update until that client is gone.
     begun, gone, update = threading.Event(), threading.Event(), session.Session.update
 
-    def held(self, selection, settings):
+    def held(self, selection, *others):
         if self.client.client_id == leaver.id and selection.scene.whole.means.equal(plain(1).means):
             begun.set()
             gone.wait(TIMEOUT)
-        return update(self, selection, settings)
+        return update(self, selection, *others)
 
     monkeypatch.setattr(session.Session, "update", held)
     viewer.show(plain(1))
