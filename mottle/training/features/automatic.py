@@ -21,16 +21,16 @@ _FEWEST_STEPS, _FEWEST_VISITS = 500, 10
 _MOST_PHOTOS_FOR_GRID = 100  # more of them outvote the flare of one, and the grid would only cost time
 
 
-def is_ordinary(setup: Setup) -> bool:
+def is_ordinary_but_for_views(setup: Setup) -> bool:
     """A static scene, from photos that show its surroundings too."""
     settings = setup.settings
-    special = settings.surface or settings.views or settings.appearance != "harmonics"
+    special = settings.surface or settings.appearance != "harmonics"
     return not (special or setup.capture.clip or setup.photos.transparent)
 
 
-def is_ordinary_but_for_views(setup: Setup) -> bool:
-    """The same, though it may have only a few photos."""
-    return is_ordinary(replace(setup, settings=replace(setup.settings, views=None)))
+def is_ordinary(setup: Setup) -> bool:
+    """The same, and not trained by the recipe for a few photos."""
+    return is_ordinary_but_for_views(setup) and not setup.settings.views
 
 
 def sky_for(setup: Setup, had_sky: bool | None) -> Sky | None:
