@@ -39,6 +39,11 @@ def is_predictions(path: Path) -> bool:
     return {"extrinsics", "intrinsics"} <= _members(path).keys()
 
 
+def is_damaged(path: Path) -> bool:
+    """A file that is no archive at all, as one is that was cut short."""
+    return path.is_file() and not zipfile.is_zipfile(path)
+
+
 def _members(path: Path) -> dict[str, str]:
     """The arrays that it has, by their usual names."""
     try:

@@ -24,7 +24,7 @@ from mottle.datasets.metashape.reader import is_metashape, read_metashape
 from mottle.datasets.multiview import camera_videos, read_multiview
 from mottle.datasets.notes import listed
 from mottle.datasets.one_photo import read_one_photo
-from mottle.datasets.predictions import is_predictions, read_predictions
+from mottle.datasets.predictions import is_damaged, is_predictions, read_predictions
 from mottle.datasets.realityscan import is_realityscan, read_realityscan
 from mottle.datasets.recognising import PROJECT_SUFFIXES, unread_cameras
 from mottle.datasets.refusals import NoPosesError, why_no_camera_file, why_no_capture
@@ -148,6 +148,8 @@ def _sources(path: Path, moved: Path | None = None) -> Iterator[tuple[str, Calla
             yield file.relative_to(path).as_posix(), partial(_read_file, file)
     if not models and not files and tensoir.view_folders(path, "train"):
         yield "the folders of views", partial(tensoir.read_tensoir, path)
+    if not models and not files and is_damaged(file := child(path, "cameras.npz")):
+        yield file.name, partial(read_predictions, file)  # which refuses it by name
 
 
 def _reader_of_moving(file: Path) -> Callable[[Path], Capture] | None:

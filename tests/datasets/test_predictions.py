@@ -77,6 +77,13 @@ def test_a_wrong_array_is_named(tmp_path, arrays, name, change, message):
         read_capture(tmp_path)
 
 
+def test_an_archive_that_was_cut_short_is_named_and_not_passed_over(tmp_path, arrays):
+    file = tmp_path / "cameras.npz"
+    file.write_bytes(file.read_bytes()[:300])
+    with pytest.raises(InputError, match=r"cameras\.npz is no archive of cameras"):
+        read_capture(tmp_path)
+
+
 def test_a_missing_photo_and_another_kind_of_archive_are_refused(tmp_path, arrays):
     (tmp_path / "01.png").unlink()
     with pytest.raises(InputError, match=r"cameras for 3 photos, but .* has 2"):
