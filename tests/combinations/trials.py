@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from scipy.spatial import KDTree
 
-from benchmarks.viewer_client import Client
+from benchmarks.common.viewer_client import Client
 from mottle import render
 from mottle.cli.main import main
 from mottle.formats.reading import read_scene

@@ -1,10 +1,10 @@
-"""A small version of benchmarks/awkward_captures.py."""
+"""A small version of benchmarks/captures/awkward.py."""
 
 import json
 
 import pytest
 
-from benchmarks.awkward_captures import CASES, train
+from benchmarks.captures.awkward import CASES, train
 from mottle.datasets.demo import write_demo_capture
 
 SIZE = {"views": 16, "width": 96, "height": 72, "points": 1500}

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks.__main__ import catalogue
 from mottle.cli.options import COMMANDS, Command
 from mottle.cli.parsing import parse
 from tests.docs.reference import PAGE, reference
@@ -13,6 +14,7 @@ from tests.docs.reference import PAGE, reference
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+BENCHMARKS = catalogue()
 OTHER_PROJECTS = {"examples/simple_trainer.py"}  # gsplat's
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
@@ -63,8 +65,10 @@ def test_named_files_exist(page):
     named = r"(?<![\w/.-])(?:benchmarks|docs|examples|mottle|scripts|tests|\.ci)/[\w/.*-]*[\w*]"
     for name in set(re.findall(named, text_of(page))) - OTHER_PROJECTS:
         assert any(ROOT.glob(name)), name
-    for module in re.findall(r"-m ((?:benchmarks|tests)\.[\w.]+)", text_of(page)):
+    for module in re.findall(r"-m (tests\.[\w.]+)", text_of(page)):
         assert ROOT.joinpath(*module.split(".")).with_suffix(".py").is_file()
+    for subject, name in re.findall(r"-m\s+benchmarks\s+([a-z]\w*)\s+(\w+)", text_of(page)):
+        assert name in BENCHMARKS[subject]
 
 
 def test_every_page_is_linked_from_another():

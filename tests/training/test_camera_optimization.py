@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from benchmarks.corrections import gain_errors, rotation_errors, spoil
+from benchmarks.training.corrections import gain_errors, rotation_errors, spoil
 from mottle import Camera, Trainer, TrainSettings
 from mottle.datasets.demo import write_demo_capture
 from mottle.datasets.reading import read_capture
@@ -82,7 +82,7 @@ def test_shadows_and_occlusion_are_not_taken_for_exposure(shared, name):
 
 
 def test_spoilt_poses_and_exposures_are_recovered(tmp_path):
-    """A quick, coarse version of benchmarks.corrections.py."""
+    """A quick, coarse version of benchmarks/training/corrections.py."""
     write_demo_capture(tmp_path, views=32)
     clean = read_capture(tmp_path)
     spoilt, gains = spoil(clean)

@@ -6,7 +6,7 @@ from unittest.mock import MagicMock
 
 import pytest
 
-from benchmarks.viewer_client import Client
+from benchmarks.common.viewer_client import Client
 from mottle.datasets.capture import View
 from mottle.training.progress import Progress
 from mottle.viewer.server import Viewer

@@ -9,7 +9,7 @@ import pytest
 import viser
 from websockets.datastructures import Headers
 
-from benchmarks.viewer_client import Client
+from benchmarks.common.viewer_client import Client
 from mottle import InputError, MottleError
 from mottle.cli.main import main
 from mottle.formats.ply.vertices import write_ply

@@ -7,7 +7,7 @@ import pytest
 import simplejpeg
 import viser
 
-from benchmarks.viewer_client import Client
+from benchmarks.common.viewer_client import Client
 from mottle.errors import InputError
 from mottle.viewer.panels.inputs import as_text
 from mottle.viewer.space import MAX_PIXELS, MAX_SIDE

@@ -1,0 +1,1 @@
+"""The sizes and scores of .mottle files."""

@@ -1,0 +1,1 @@
+"""Scene files, pages, levels of detail and meshes."""

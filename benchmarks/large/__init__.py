@@ -1,0 +1,1 @@
+"""Sites, and runs that outgrow one device's memory."""

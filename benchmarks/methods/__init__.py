@@ -1,0 +1,1 @@
+"""Published methods that are built on the engine."""

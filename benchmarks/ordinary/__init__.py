@@ -1,0 +1,1 @@
+"""Scores on ordinary captures, on and off the camera's path."""

@@ -1,0 +1,1 @@
+"""Drawing, and a training step, beside gsplat."""

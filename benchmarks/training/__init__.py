@@ -1,0 +1,1 @@
+"""Whole runs, their stages and their start."""

@@ -1,0 +1,1 @@
+"""Viewing, selecting and editing."""
