@@ -40,7 +40,7 @@ def activated(scene: mottle.Gaussians) -> tuple[Tensor, ...]:
 
 
 @torch.no_grad()
-def compare_rendering(work: Workload) -> None:
+def compare_rendering(work: Workload) -> dict[str, dict[str, float]]:
     scene, cameras = (
         replace(work.gaussians, origin=(0.0, 0.0, 0.0)),
         work.cameras,
@@ -63,15 +63,18 @@ def compare_rendering(work: Workload) -> None:
             draw(camera)
 
     theirs = min(milliseconds_each(partial(peer_pass, packed), len(cameras)) for packed in (False, True))
+    rows = {}
     for name, draw in ways.items():
         agreement = [
             float(psnr(draw(camera).clamp(0, 1), peer(**its)[0][0].clamp(0, 1)))
             for camera, its in zip(cameras, peer_cameras, strict=True)
         ]
-        report(name, milliseconds_each(partial(our_pass, draw), len(cameras)), theirs)
+        rows[name] = report(name, milliseconds_each(partial(our_pass, draw), len(cameras)), theirs)
+        rows[name]["agreement"] = min(agreement)
         print(
             f"  they agree to {statistics.mean(agreement):.1f} dB, and {min(agreement):.1f} dB in the worst view"
         )
+    return rows
 
 
 def peer_step_milliseconds(work: Workload, *, packed: bool, visible_only: bool) -> float:
@@ -101,21 +104,19 @@ def peer_step_milliseconds(work: Workload, *, packed: bool, visible_only: bool) 
     return milliseconds_each(one_pass, len(views))
 
 
-def compare_steps(work: Workload) -> None:
+def compare_steps(work: Workload) -> dict[str, dict[str, float]]:
     step, views = work.step(launcher_for(work.gaussians.device)), len(work.cameras)
     ends = itertools.count(views, views)
     ours = milliseconds_each(lambda: step.advance(next(ends)), views)
     fused = min(peer_step_milliseconds(work, packed=packed, visible_only=False) for packed in (False, True))
-    report("step, gsplat with fused Adam", ours, fused)
-    report(
-        "step, gsplat with visible-only Adam",
-        ours,
-        peer_step_milliseconds(work, packed=False, visible_only=True),
-    )
+    visible = peer_step_milliseconds(work, packed=False, visible_only=True)
+    peers = {"step, gsplat with fused Adam": fused, "step, gsplat with visible-only Adam": visible}
+    return {name: report(name, ours, theirs) for name, theirs in peers.items()}
 
 
-def report(what: str, ours: float, theirs: float) -> None:
+def report(what: str, ours: float, theirs: float) -> dict[str, float]:
     print(f"{what:<36} Mottle {ours:6.3f} ms   gsplat {theirs:6.3f} ms   {theirs / ours:.2f}x")
+    return {"mottle_ms": ours, "gsplat_ms": theirs}
 
 
 if __name__ == "__main__":
