@@ -6,7 +6,6 @@ python -m benchmarks captures reading [--points 30000000] [--only models|photos|
 import argparse
 import io
 import multiprocessing
-import re
 import tempfile
 import time
 from collections.abc import Callable
@@ -16,6 +15,7 @@ import av
 import numpy as np
 from PIL import Image
 
+from benchmarks.common.machine import host_bytes
 from mottle.datasets.color.spaces import RgbSpace
 from mottle.datasets.photos import load_photos
 from mottle.datasets.reading import read_capture
@@ -118,15 +118,11 @@ def decode(folder: Path) -> str:
     return f"{count:,} frames"
 
 
-def memory(key: str) -> int:
-    return int(re.findall(rf"{key}:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024
-
-
 def measure(label: str, folder: Path, work: Callable[[Path], str]) -> None:
-    before, began, began_cpu = memory("VmRSS"), time.perf_counter(), time.process_time()
+    before, began, began_cpu = host_bytes("VmRSS"), time.perf_counter(), time.process_time()
     found = work(folder)
     seconds = f"{time.perf_counter() - began:6.1f} s{time.process_time() - began_cpu:6.1f} s of CPU"
-    print(f"{label:36}{seconds}{(memory('VmHWM') - before) / 1e6:7.0f} MB  {found}", flush=True)
+    print(f"{label:36}{seconds}{(host_bytes('VmHWM') - before) / 1e6:7.0f} MB  {found}", flush=True)
 
 
 def measure_apart(label: str, folder: Path, work: Callable[[Path], str] = read) -> None:

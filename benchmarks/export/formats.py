@@ -16,7 +16,7 @@ from typing import TypeVar
 import torch
 import tyro
 
-from benchmarks import ROOT
+from benchmarks.common.web import SPLAT_TRANSFORM
 from mottle import Camera, Gaussians, render
 from mottle.cli.scenes import open_scene
 from mottle.datasets.photos import load_photos
@@ -27,8 +27,6 @@ from mottle.formats.reading import read_scene
 from mottle.gpu.devices import choose_device, device_name
 from mottle.metrics.images import psnr
 from mottle.scene.framing import estimate_frame
-
-PEER = ROOT / "tests/node/node_modules/@playcanvas/splat-transform/bin/cli.mjs"
 
 Result = TypeVar("Result")
 
@@ -89,21 +87,8 @@ def main(
             source, path = Path(folder) / "source.ply", Path(folder) / "peer.sog"
             write_ply(source, gaussians)
             for options in peer_options:
-                command = [
-                    "node",
-                    PEER,
-                    "-q",
-                    "-w",
-                    "-g",
-                    "cpu",
-                    "--max-workers",
-                    "0",
-                    "--sog-version",
-                    "2",
-                    *options.split(),
-                    source,
-                    path,
-                ]
+                flags = f"-q -w -g cpu --max-workers 0 --sog-version 2 {options}".split()
+                command = ["node", SPLAT_TRANSFORM, *flags, source, path]
                 _, seconds = timed(partial(subprocess.run, command, check=True))
                 report(f"splat-transform {options}", path, seconds)
 

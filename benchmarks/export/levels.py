@@ -1,4 +1,4 @@
-"""Measures levels of detail.
+"""The quality of levels of detail, the cost of making them, and the bytes before a streamed first picture.
 
     python -m benchmarks export levels quality RUN FOLDER    # each level against splat-transform's decimation
     python -m benchmarks export levels speed FOLDER --millions 1 10
@@ -9,7 +9,6 @@
 
 import json
 import math
-import shutil
 import subprocess
 import time
 from dataclasses import replace
@@ -20,8 +19,8 @@ import numpy as np
 import torch
 import tyro
 
-from benchmarks import ROOT
-from benchmarks.common.static_server import serving
+from benchmarks.common.machine import host_bytes
+from benchmarks.common.web import SPLAT_TRANSFORM, chromium, serving
 from mottle import Camera, Edits, Gaussians, concatenate, export_scene, read_scene, render
 from mottle.cli.scenes import open_scene, read_run_capture
 from mottle.datasets.photos import load_layers
@@ -31,7 +30,6 @@ from mottle.scene.backgrounds import BACKGROUNDS
 from mottle.scene.ellipsoids import widened
 from mottle.scene.sky import sky_rows
 
-PEER = ROOT / "tests/node/node_modules/@playcanvas/splat-transform/bin/cli.mjs"
 SPACING, ALTITUDE = 0.1, 40.0  # of the generated site's Gaussians and cameras, in metres
 
 
@@ -79,7 +77,16 @@ def quality(
         count = len(ours) - int(sky.sum())
         for method in ("decimate", "decimate-adaptive"):
             if not (file := folder / f"{method}-{level}.ply").exists():
-                command = [PEER, "-q", "-g", "cpu", folder / "whole.ply", f"--{method}", count, file]
+                command = [
+                    SPLAT_TRANSFORM,
+                    "-q",
+                    "-g",
+                    "cpu",
+                    folder / "whole.ply",
+                    f"--{method}",
+                    count,
+                    file,
+                ]
                 subprocess.run(["node", *map(str, command)], check=True)
             clamped = read_scene(file).gaussians
             opacities = torch.tensor(read_tables(file).columns("vertex", ["opacity_linear"]))[:, 0]
@@ -134,28 +141,20 @@ def speed(
         if device == "cuda":
             torch.cuda.reset_peak_memory_stats()
         Path("/proc/self/clear_refs").write_text("5")  # resets the peak
-        before, start = _host_gigabytes("VmRSS"), time.perf_counter()
+        before, start = host_bytes("VmRSS"), time.perf_counter()
         report = export_scene(gaussians, folder / f"{size:g}" / name, cameras=cameras, device=device)
         seconds = time.perf_counter() - start
         print(
             f"{size:g} million: {seconds:.2f} s, {seconds / size:.2f} s a million, {report.bytes / 1e6:.1f} MB; "
             f"{torch.cuda.max_memory_allocated() / 1e9 if device == 'cuda' else 0:.2f} GB on the GPU, and "
-            f"{_host_gigabytes('VmHWM') - before:.2f} GB on the host beside the scene",
+            f"{(host_bytes('VmHWM') - before) / 1e9:.2f} GB on the host beside the scene",
             flush=True,
         )
 
 
-def _host_gigabytes(key: str) -> float:
-    return int(Path("/proc/self/status").read_text().partition(f"{key}:")[2].split()[0]) * 1024 / 1e9
-
-
 def first_picture(folder: Path, /, screenshot: Path | None = None) -> None:
     """The bytes that the folder's page has loaded when it first draws, with nothing compressed on the way."""
-    from playwright.sync_api import sync_playwright
-
-    flags = ["--use-angle=swiftshader", "--enable-unsafe-swiftshader", "--disable-background-networking"]
-    with serving(scene=folder) as (address, _), sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
+    with serving(scene=folder) as (address, _), chromium(software=True) as browser:
         page = browser.new_page(viewport={"width": 800, "height": 500})
         page.set_default_timeout(600_000)
         page.goto(f"{address}/scene/index.html")
@@ -168,7 +167,6 @@ def first_picture(folder: Path, /, screenshot: Path | None = None) -> None:
         print(f"First picture after {loaded / 1e6:.2f} MB", flush=True)
         if screenshot:
             page.screenshot(path=screenshot)
-        browser.close()
 
 
 if __name__ == "__main__":

@@ -3,22 +3,18 @@
     python -m benchmarks export pages size RUN
     python -m benchmarks export pages loading PAGE.html
 
-`size` compares with a page that holds SPZ in base 64, as release 0.1.0 wrote it. With `--earlier PAGE.html` that is a
-real one, which a moving scene needs. PSNR is against the scene's own renders, from its held-out cameras.
+PSNR is against the scene's own renders, from its held-out cameras.
 """
 
-import math
-import shutil
 import statistics
 import tempfile
-import time
 from pathlib import Path
 
-import numpy as np
 import psutil
 import tyro
 
 import mottle
+from benchmarks.common.web import chromium
 from mottle.scene.backgrounds import BACKGROUNDS
 
 _WHEN_SHOWN = """async () => {
@@ -31,9 +27,8 @@ _WHEN_SHOWN = """async () => {
 }"""
 
 
-def size(run: Path, /, earlier: Path | None = None, views: int = 8) -> None:
+def size(run: Path, /, views: int = 8) -> None:
     from mottle.cli.scenes import open_scene
-    from mottle.compression import whole_scene
     from mottle.compression.sampling import spread
 
     scene, trained = open_scene(run)
@@ -46,41 +41,18 @@ def size(run: Path, /, earlier: Path | None = None, views: int = 8) -> None:
     def pictures(gaussians: mottle.Gaussians) -> list:
         return [mottle.render(gaussians, each, background=background).color.clamp(0, 1) for each in held_out]
 
-    def score(path: Path) -> float:
-        drawn = pictures(mottle.read_scene(path).in_capture_frame())
-        return statistics.mean(map(float, map(mottle.psnr, drawn, originals)))
-
-    def export(path: Path) -> tuple[int, float]:
-        mottle.export_scene(scene.gaussians, path, cameras=cameras, background=background, keep_location=True)
-        return path.stat().st_size, score(path)
-
-    originals = pictures(scene.gaussians)
     with tempfile.TemporaryDirectory() as folder:
-        if earlier:
-            before, goal = earlier.stat().st_size, score(earlier)
-        else:
-            spz_bytes, goal = export(Path(folder, "a.spz"))
-            before = math.ceil(4 / 3 * spz_bytes)
-        print(f"{len(scene.gaussians):,} Gaussians. As SPZ: {before / 1e6:.3f} MB, {goal:.2f} dB.")
-        began = time.process_time()
-        points = [export(Path(folder, "a.html"))]
-        print(
-            f"The page: {points[0][0] / 1e6:.3f} MB ({points[0][0] / before:.1%}), {points[0][1]:.2f} dB, "
-            f"made and scored in {time.process_time() - began:.0f} CPU seconds."
-        )
-        # A second page, on the other side of the goal. Halving lambda gains 2 dB or a little more.
-        whole_scene.COARSENESS *= 2 ** ((points[0][1] - goal) / 1.7)
-        points.append(export(Path(folder, "a.html")))
-    sizes, scores = np.transpose(sorted(points))
-    share = np.interp(goal, scores, sizes, math.nan, math.nan) / before
-    print(f"At equal PSNR, between {scores[0]:.2f} and {scores[1]:.2f} dB: {share:.1%}.")
+        path = Path(folder, "a.html")
+        mottle.export_scene(scene.gaussians, path, cameras=cameras, background=background, keep_location=True)
+        drawn, megabytes = pictures(mottle.read_scene(path).in_capture_frame()), path.stat().st_size / 1e6
+    psnr = statistics.mean(map(float, map(mottle.psnr, drawn, pictures(scene.gaussians))))
+    print(f"{len(scene.gaussians):,} Gaussians: {megabytes:.3f} MB, {psnr:.2f} dB.")
 
 
 def loading(
     page: Path, /, width: int = 1280, height: int = 720, runs: int = 3, software: bool = False
 ) -> None:
     """From opening the file in Chromium. With `software`, the GPU's process draws on the CPU."""
-    from playwright.sync_api import sync_playwright
 
     def cpu_seconds(kind: str) -> dict[int, float]:
         children = psutil.Process().children(recursive=True)
@@ -90,9 +62,7 @@ def loading(
             if f"--type={kind}" in str(each.cmdline())
         }
 
-    flags = ["--use-angle=swiftshader", "--enable-unsafe-swiftshader"] if software else ["--enable-gpu"]
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
+    with chromium(software=software) as browser:
         for _ in range(runs):
             tab = browser.new_page(viewport={"width": width, "height": height})
             before = {kind: cpu_seconds(kind) for kind in ("renderer", "gpu-process")}

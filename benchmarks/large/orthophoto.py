@@ -3,7 +3,7 @@
     python -m benchmarks large orthophoto town RUN --side 48 [--out FOLDER]
     python -m benchmarks large orthophoto gps CAPTURE PHOTO.tif HEIGHTS.tif
 
-`town` compares a run of aerial_site.py's site with its true picture and heights, between the outermost cameras.
+`town` compares a run of site.py's site with its true picture and heights, between the outermost cameras.
 
 shift    The displacement that best explains the difference between the two pictures, in each patch of 64 pixels.
 heights  The error in ground samples of every pixel, and of those more than two pixels from a step.
@@ -26,7 +26,7 @@ import tyro
 from PIL import Image
 from scipy import ndimage
 
-from benchmarks.large.aerial_site import LAMPS, PLOT, REACH, town
+from benchmarks.large.site import LAMPS, PLOT, REACH, town
 from mottle import Camera, read_capture, read_photos
 from mottle.cli.ortho import command as ortho
 from mottle.datasets.demo.exposing import expose

@@ -1,106 +1,81 @@
-"""What spreading a run's scene over ranks exchanges, how evenly it divides, and what the exchange adds to a step.
+"""Whole runs on one rank with batches of one, and beside them the same on several ranks or in batches.
 
-    python -m benchmarks large ranks RUN [--ranks 2 8 64]
+    python -m benchmarks large ranks DATA --gpus 2 --device cuda:0
+    python -m benchmarks large ranks DATA --batch 4 --steps 30000
+    python -m benchmarks large ranks DATA --max-gaussians 40000000 --steps 1300
 
-The traffic comes from the code that divides a step, run on every shard in this one process, so it needs no
-second device. The times are of one rank that packs and exchanges with itself, through NCCL on a GPU.
+Scenes are scored in memory and never written, as 40 million Gaussians fill 10 GB. Memory is the most that torch held
+on the first rank's GPU after initialisation, less the photos; the ranks' shards are equal.
 """
 
-import os
-import tempfile
+import gc
+import time
 from dataclasses import replace
 from pathlib import Path
+from typing import Annotated
 
-import numpy as np
 import torch
-import torch.distributed as dist
 import tyro
 
-from benchmarks.common.timing import milliseconds_each
-from mottle import Trainer, TrainSettings, read_capture
-from mottle.formats.ply.vertices import read_ply
-from mottle.rasterizer.backends import backend_for
-from mottle.rasterizer.stages import Columns, Options, Splats, pack_view
-from mottle.training.distributed import division
-from mottle.training.distributed.group import Group
-from mottle.training.distributed.launching import loopback
-from mottle.training.distributed.ranks import ALONE
-from mottle.training.run.folder import locate_scene
-from mottle.training.step import Step
+from benchmarks.common.scoring import held_out_scores
+from mottle import Trainer, read_capture
+from mottle.training.distributed.launching import joined
+from mottle.training.distributed.trainer import ShardedTrainer
+from mottle.training.settings import TrainSettings
 
-_VIEWS, _STEPS = 24, 96
+_LAST_SHARE = 0.7  # of the steps; densification is over by then
 
 
-def report_traffic(trainer: Trainer, size: int) -> None:
-    scene, traffic, drawn = trainer.gaussians, division.Traffic(), []
-    for camera in trainer.cameras[:: len(trainer.cameras) // _VIEWS + 1]:
-        view, area = pack_view(camera).to(scene.device), (camera.width, camera.height)
-        splats = backend_for(scene.device).project(Columns.of(scene), view, Options.of(scene, 0))
-        shards = [Splats(*(column[rank::size] for column in splats)) for rank in range(size)]
-        tallies = [
-            division.tally_of(shard, division.spans_of(shard, camera.height), *area) for shard in shards
-        ]
-        traffic.add(division.divide(torch.stack(tallies).cpu().numpy(), *area), camera.width)
-        drawn.append(int((splats.radii > 0).sum()))
-    per_step, imbalance = traffic.bytes / traffic.steps, traffic.imbalance / traffic.steps
-    print(f"{size:>5}{per_step / 1e6:>11.1f}{per_step / np.mean(drawn):>15.0f}{imbalance:>18.2f}")
-
-
-def report_times(trainer: Trainer, group: Group, profile: bool) -> None:
-    state, problem, times = trainer.state, trainer.problem(), []
-    for name in problem.schedule.dtype.names:
-        if name.endswith("_lr"):
-            problem.schedule[name] *= 1e-9  # the work is the same, and so is the scene
-    ways = {"fused": (ALONE, 1), "--batch 4": (ALONE, 4), "packed and exchanged": (group, 1)}
-    for name, (state.ranks, batch) in ways.items():
-        step = Step(state, problem, batch=batch)
-
-        def one_pass(step: Step = step) -> None:
-            state.step = 0
-            step.advance(_STEPS)
-
-        one_pass()  # buffers grow, and the next pass records the graphs for them
-        times.append(milliseconds_each(one_pass, _STEPS))
-        print(f"{name:<22}{times[-1]:>9.3f} ms a photo, {times[-1] - times[0]:+.3f}", flush=True)
-    if profile:
-        with torch.profiler.profile() as profiler:
-            one_pass()
-        print(f"Over {_STEPS} steps:\n{profiler.key_averages().table('self_device_time_total', 40)}")
+def report(name: str, trainer: Trainer) -> tuple[float, float]:
+    """Returns the PSNR and the memory."""
+    state, on_gpu = trainer.state, trainer.device.type == "cuda"
+    if on_gpu:
+        rows = *state.parameters.columns().values(), *state.moments.values(), state.statistics
+        others = torch.cuda.memory_allocated(trainer.device) - sum(column.nbytes for column in rows)
+        torch.cuda.reset_peak_memory_stats(trainer.device)
+    most, late = 0, [(0, time.perf_counter())]
+    for progress in trainer.run():
+        most = max(most, progress.total)
+        late.append((progress.step, time.perf_counter()))
+        late = late if progress.step > _LAST_SHARE * progress.steps else late[-1:]
+        for note in progress.notes:
+            print(note)
+    memory = torch.cuda.max_memory_allocated(trainer.device) - others if on_gpu else float("nan")
+    (first, began), (last, ended) = late[0], late[-1]
+    psnr = held_out_scores(trainer)["psnr"]
+    print(
+        f"{name:<18}{most:>14,}{last:>8,}{trainer.checkpoint().train_seconds:>9.1f}"
+        f"{1000 * (ended - began) / max(last - first, 1):>15.2f}{memory / 2**20:>9.0f}{psnr:>7.2f}",
+        *trainer.notes,
+        flush=True,
+    )
+    return psnr, memory
 
 
 def main(
-    folder: Path,
+    data: Path,
     /,
-    ranks: tuple[int, ...] = (2, 8, 64),
-    device: str = "auto",
-    times: bool = True,
-    profile: bool = False,
+    gpus: int = 1,
+    settings: Annotated[TrainSettings, tyro.conf.arg(name="")] = TrainSettings(holdout=8),
 ) -> None:
     """
     Args:
-        folder: A run.
-        ranks: The numbers to divide its steps among.
-        device: auto, cpu, cuda or cuda:N.
-        times: Also time the steps.
-        profile: List what the exchanging step spends its time on.
+        data: A capture.
+        gpus: Ranks of the second run.
     """
-    file, run = locate_scene(folder)
-    if run is None:
-        raise SystemExit(f"{folder} is not a run.")
-    scene, kept = read_ply(file), {name: run.settings[name] for name in ("holdout", "max_size", "background")}
-    settings = replace(TrainSettings(**kept), steps=_STEPS, max_gaussians=len(scene), device=device)
-    trainer = Trainer(read_capture(run.capture), settings, start=scene)
-    print(f"{len(scene):,} Gaussians at {trainer.cameras[0].width}x{trainer.cameras[0].height}")
-    print("ranks  MB a step  B a drawn splat  largest over mean")
-    for size in ranks:
-        report_traffic(trainer, size)
-    if times:
-        os.environ.update(dict.fromkeys(("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"), loopback()))
-        with tempfile.TemporaryDirectory() as name:
-            group = Group(dist.FileStore(str(Path(name, "ranks")), -1), 0, 1, trainer.device)
-            group.tell("busy")  # so that it sends no signs of life meanwhile
-            report_times(trainer, group, profile)
-            group.close()
+    capture = read_capture(data, masks=settings.masks, dynamic=settings.dynamic)
+    print(f"{'':<18}most Gaussians   steps  seconds  ms, when full      MiB   PSNR")
+    psnr, memory = report("1 rank, batch 1", Trainer(capture, replace(settings, batch=1)))
+    gc.collect()
+    name = f"{gpus} rank{'s' * (gpus > 1)}, batch {settings.batch}"
+    if gpus > 1:
+        with joined(settings.device, gpus) as group:
+            other_psnr, other_memory = report(name, ShardedTrainer(group, capture, settings))
+    elif settings.batch > 1:
+        other_psnr, other_memory = report(name, Trainer(capture, settings))
+    else:
+        return
+    print(f"{other_psnr - psnr:+.2f} dB, with {other_memory / memory:.0%} of the memory on a rank.")
 
 
 if __name__ == "__main__":

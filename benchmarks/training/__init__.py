@@ -1,1 +1,1 @@
-"""Whole runs, their stages and their start."""
+"""Training's features, optimizers and stages."""

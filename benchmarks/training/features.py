@@ -1,4 +1,4 @@
-"""What each feature costs: whole runs with it, beside the default run.
+"""What each feature or densification strategy costs: whole runs with it, beside the default run.
 
     python -m benchmarks training features DATA [--only default surface] [--profile] [any flag of `mottle train`]
 
@@ -16,7 +16,8 @@ import torch
 import tyro
 
 from benchmarks import ROOT
-from mottle import Capture, Feature, Trainer, TrainSettings, evaluate, read_capture
+from benchmarks.common.scoring import held_out_scores
+from mottle import Capture, Feature, Trainer, TrainSettings, read_capture
 
 BUILT_IN: dict[str, dict[str, Any]] = {
     "default": {},
@@ -26,6 +27,7 @@ BUILT_IN: dict[str, dict[str, Any]] = {
     "anchors": {"model": "anchors"},
     "views": {"views": 12},
     "batch": {"batch": 4},
+    **{name: {"density": name} for name in ("mcmc", "classic", "steepest")},
 }
 EXAMPLES = {path.stem.split("_", 1)[1]: path for path in ROOT.glob("examples/*.py")}
 OWN = ("regularizer", "attribute", "learned_background", "color_matrix")
@@ -39,15 +41,8 @@ def trainer_for(name: str, capture: Capture, settings: TrainSettings) -> Trainer
 def report(name: str, trainer: Trainer) -> None:
     for _ in trainer.run():
         pass
-    seconds, steps, run = trainer.checkpoint().train_seconds, trainer.limits.steps, trainer.record()
-    scores = evaluate(
-        trainer.gaussians,
-        trainer.capture,
-        holdout=trainer.settings.holdout,
-        max_size=trainer.limits.max_size,
-        background=trainer.settings.background,
-        refined=run.refined_cameras,
-    )
+    seconds, steps = trainer.checkpoint().train_seconds, trainer.limits.steps
+    scores = held_out_scores(trainer)
     print(
         f"{name:20}{steps:8,}{scores['gaussians']:11,}{seconds:9.2f}{1000 * seconds / steps:11.3f}",
         f"{scores['psnr']:6.2f}",

@@ -8,7 +8,7 @@ import imageio.v3 as iio
 import pytest
 import torch
 
-from benchmarks.common.static_server import serving
+from benchmarks.common.web import serving
 from mottle import Similarity, export_scene, read_scene, render
 from mottle.scene.edits import lower_sh_degree, transform_camera
 from mottle.scene.georeference import Georeference

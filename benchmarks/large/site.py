@@ -1,6 +1,6 @@
 """Writes an aerial survey of a generated town, drawn by the demo's ray tracer.
 
-    python -m benchmarks large aerial_site FOLDER [--side 48] [--width 320]
+    python -m benchmarks large site FOLDER [--side 48] [--width 320]
 
 There is a view above each of side x side plots, which overlaps its neighbours by about three quarters. Every eighth is
 held out, and gives no points. The town is built up towards one corner, so that regions differ in difficulty.

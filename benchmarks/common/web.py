@@ -1,5 +1,6 @@
-"""Serves folders to a browser on this machine, and counts what it sends."""
+"""A browser, a server of folders for it, and the programs that come from npm."""
 
+import shutil
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,6 +8,22 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
+
+from benchmarks import ROOT
+
+SPLAT_TRANSFORM = ROOT / "tests/node/node_modules/@playcanvas/splat-transform/bin/cli.mjs"
+
+
+@contextmanager
+def chromium(*, software: bool) -> Iterator[Any]:
+    """With `software`, it draws on the CPU."""
+    from playwright.sync_api import sync_playwright
+
+    flags = ["--use-angle=swiftshader", "--enable-unsafe-swiftshader"] if software else ["--enable-gpu"]
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(
+            executable_path=shutil.which("chromium"), args=[*flags, "--disable-background-networking"]
+        )
 
 
 @contextmanager
