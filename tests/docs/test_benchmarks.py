@@ -15,7 +15,9 @@ def test_a_subject_lists_its_programs_and_not_its_helpers(capsys):
     assert names == ["measure", "tables"]
 
 
-@pytest.mark.parametrize(("arguments", "choice"), [(["nothing"], "headline"), (["headline", "figures"], "tables")])
+@pytest.mark.parametrize(
+    ("arguments", "choice"), [(["nothing"], "headline"), (["headline", "figures"], "tables")]
+)
 def test_an_unknown_name_gets_the_choices(arguments, choice):
     with pytest.raises(SystemExit, match=f"Choose from .*{choice}"):
         main(arguments)
