@@ -47,7 +47,7 @@ def locate(
             if each and each.inliers.sum() >= max(MIN_INLIERS, MIN_SHARE * len(each.inliers))
         }
         if found:
-            return _with(model, found)
+            return with_pictures(model, found)
         most = max((len(rows) for rows, _ in shown.values()), default=0)
     return model
 
@@ -87,7 +87,9 @@ def attach(
         )
         if votes.max() >= max(TIE, len(rows) / 2):
             pose = np.column_stack([rotation, lengths[votes.argmax()] * move - rotation @ centre])
-            return _with(model, {new: found._replace(pose=pose, focal=float(model.lenses.focals[new]))})
+            return with_pictures(
+                model, {new: found._replace(pose=pose, focal=float(model.lenses.focals[new]))}
+            )
     return model
 
 
@@ -98,7 +100,7 @@ def from_pair(features: Features, lenses: Lenses, pictures: list[int], second: L
         features, lenses, placed, rotations, rotations.new_zeros(len(placed), 3)
     )
     first = second._replace(pose=np.eye(3, 4), focal=float(lenses.focals[pictures[0]]))
-    return _with(empty, dict(zip(pictures, (first, second), strict=True)))
+    return with_pictures(empty, dict(zip(pictures, (first, second), strict=True)))
 
 
 def _shown(model: Reconstruction, matches: Matches, wanted: Tensor) -> dict[int, tuple[Tensor, Tensor]]:
@@ -115,7 +117,7 @@ def _shown(model: Reconstruction, matches: Matches, wanted: Tensor) -> dict[int,
     return dict(zip(pictures, zip(rows.split(counts), points.split(counts), strict=True), strict=True))
 
 
-def _with(model: Reconstruction, found: dict[int, Located]) -> Reconstruction:
+def with_pictures(model: Reconstruction, found: dict[int, Located]) -> Reconstruction:
     placed, rotations, centres = model.placed.clone(), model.rotations.clone(), model.centres.clone()
     parameters, pictures = model.lenses.parameters.clone(), list(found)
     poses = np.stack([each.pose for each in found.values()])

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from mottle.poses.adjusting import WELL_KNOWN, adjust
 from mottle.poses.backend import SolverKernels
+from mottle.poses.bridging import bridge
 from mottle.poses.checking import MAX_ERROR, TRUSTED_AGREEMENT, Verdict, judge, near_in_tree, supported
 from mottle.poses.colmap.child import Colmap, SolverError
 from mottle.poses.graph import ViewGraph
@@ -26,6 +27,7 @@ from mottle.poses.vectors import summed
 
 GLOBAL_FROM = 4  # pictures
 ONE_BY_ONE_UP_TO = 1000  # pictures; beyond, the other ways take too long
+BRIDGED_UP_TO = 8  # pictures; among more, one that hangs by a single pair is better left out
 CLEARLY_BETTER = 0.02  # the likelier way is tried first, and stays unless another fits so many more matches
 ENOUGH = 0.95  # of the pictures that matches join; a sound model with fewer is no reason to stop trying
 FOCAL_SLIP = 0.12  # as a logarithm; a start from focal lengths that prove further off is made again
@@ -78,6 +80,8 @@ class Mapper:
                 done = (best.verdict.sound and best.model.size >= enough) or whole_ones == WHOLE_ONES
                 if done and count >= GLOBAL_FROM:  # fewer fit several focal lengths, and trying all is quick
                     break
+            if best and best.model.size < count <= BRIDGED_UP_TO:
+                best = self._with_bridges(best)
         except SolverError:  # a crash in a later attempt need not cost the result of an earlier one
             if best is None:
                 raise
@@ -86,6 +90,22 @@ class Mapper:
     def _refined(self, model: Reconstruction, mapper: str) -> Candidate:
         model = refine(self.backend, model, self.graph.candidates, self.graph.maybe_own_lens, self.report)
         return Candidate(model, judge(model, self.graph.verified), mapper)
+
+    def _with_bridges(self, best: Candidate) -> Candidate:
+        """Nothing holds a bridge's length while the lens is refined, so the bridges are made again after that."""
+        if (first := self._bridged(best.model)) is best.model:
+            return best
+        refined = self._refined(first, best.mapper).model
+        model = self._bridged(refined.only(best.model.placed))
+        bridged = Candidate(model, judge(model, self.graph.verified), best.mapper)
+        return bridged if bridged.merit() > best.merit() else best
+
+    def _bridged(self, model: Reconstruction) -> Reconstruction:
+        matches = self.graph.verified
+        while (grown := bridge(self.colmap, model, matches, self.seed)) is not model:
+            grown = self._adjusted(grown, MAX_ERROR, matches, moving=grown.placed & ~model.placed)
+            model = triangulate(grown, matches, MAX_ERROR)
+        return model
 
     def _attempts(self, focals_known: Callable[[], bool]) -> Iterator[tuple[str, Reconstruction]]:
         graph, count = self.graph, len(self.graph.features.counts)
