@@ -95,7 +95,7 @@ class TrainSettings:
     refine_poses: Switch = "auto"
     """Learn a correction to each camera's pose. Auto is on for up to 100 photos without transparency."""
     refine_focal: Switch = "auto"
-    """Learn a correction to each lens's focal length. Auto is off."""
+    """Learn a correction to each lens's focal length. Auto is on if it was estimated from up to eight photos."""
     sky: Automatic = "auto"
     """Learn the sky apart, and save it as a far shell of Gaussians. Auto does so if the photos show one."""
     dropout: Automatic = "auto"

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from mottle import InputError, Trainer, TrainSettings, read_capture, render
+from mottle.training.features import focal_length
 from mottle.training.features.sparse_views import priors, reprojection
 from mottle.training.features.sparse_views.geometry import Geometry
 from mottle.training.features.sparse_views.matching import points_of
@@ -56,6 +57,19 @@ def test_a_run_goes_on_as_it_began_and_a_richer_scene_keeps_its_harmonics(site, 
         for start in (read_checkpoint(tmp_path / "checkpoint.npz"), first.gaussians):
             again = begun(site[1], start, max_gaussians=500)
             assert again.method.setup.settings.sh_degree == again.gaussians.sh_degree == degree
+
+
+def test_a_focal_length_is_polished_if_it_was_estimated_from_these_photos(site, tmp_path):
+    def polished(capture, start=None, **settings):
+        trainer = begun(capture, start, max_gaussians=500, **settings)
+        trainer.write_checkpoint(tmp_path / "checkpoint.npz")
+        return focal_length.NAME in trainer.parameters
+
+    assert not polished(site[1]) and not polished(site[0], views=3)
+    assert not polished(site[0], refine_poses="off") and not polished(site[0], optimizer="lm")
+    for choice, expected in (("off", False), ("auto", True)):
+        assert polished(site[0], refine_focal=choice) == expected
+        assert polished(site[0], read_checkpoint(tmp_path / "checkpoint.npz")) == expected
 
 
 def test_an_archives_depths_are_used_without_a_flag(site):

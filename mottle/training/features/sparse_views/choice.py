@@ -8,8 +8,10 @@ from mottle.datasets.depth_model import MODEL_MAPS
 from mottle.datasets.depths import OWN_MAPS
 from mottle.datasets.one_photo import ONE_PHOTO
 from mottle.datasets.predictions import PREDICTIONS
+from mottle.datasets.solved import is_solved
 from mottle.errors import InputError
 from mottle.scene.gaussians import Gaussians
+from mottle.training.features import focal_length
 from mottle.training.features.sparse_views.feature import most_sh_degree
 from mottle.training.run.checkpoint import Checkpoint
 from mottle.training.settings import TrainSettings
@@ -37,6 +39,8 @@ def with_few_photos(
         return settings
     implied = {ONE_PHOTO: MODEL_MAPS, PREDICTIONS: OWN_MAPS if all(view.depth for view in views) else None}
     few = replace(settings, views=len(views), depths=settings.depths or implied.get(capture.layout))
+    if settings.refine_focal == "auto" and _has_rough_lenses(few, capture, start):
+        few = replace(few, refine_focal="on")
     if isinstance(start, Checkpoint):
         return few if start.beginning.few_photos else settings
     special = (
@@ -47,3 +51,15 @@ def with_few_photos(
     )
     richer = start is not None and start.sh_degree > most_sh_degree(few)
     return settings if special or richer or (len(views) == 1 and few.depths is None) else few
+
+
+def _has_rough_lenses(
+    settings: TrainSettings, capture: Capture, start: Gaussians | Checkpoint | None
+) -> bool:
+    """Whether the focal lengths were estimated from these few photos, and can be polished with their poses."""
+    if isinstance(start, Checkpoint):
+        return focal_length.NAME in start.state.groups
+    estimated = capture.layout == PREDICTIONS or is_solved(capture.path)
+    return (
+        estimated and settings.views != 1 and settings.optimizer == "adam" and settings.refine_poses != "off"
+    )
