@@ -72,7 +72,7 @@ def from_small_pictures(model: nn.Module, batch: int, size: int) -> tuple[Tensor
 TASKS: dict[str, tuple[Callable[[], nn.Module], Callable[..., tuple[Tensor, Pictures]]]] = {
     "pixelsplat": (lambda: predict.PixelSplat(NEAR, FAR), from_photos),
     "gs-lrm": (lambda: predict.GsLrm(NEAR, FAR), from_photos),
-    "zpressor": (lambda: predict.ZPressor(predict.PixelSplat(NEAR, FAR), 4), partial(from_photos, views=8)),
+    "zpressor": (lambda: predict.ZPressor(predict.PixelSplat(NEAR, FAR), 6), partial(from_photos, views=12)),
     "points": (predict.PointRegressor, from_points),
     "gsasr": (predict.Gsasr, from_small_pictures),
 }

@@ -4,6 +4,7 @@ python -m benchmarks methods few_views posed DATA [--views 3 9]    beside plain 
 python -m benchmarks methods few_views bare DATA [--views 3]       `mottle train` on copies of the photos, without poses
 python -m benchmarks methods few_views bare DATA --photos 0 4 8    the same on the photos with these numbers
 python -m benchmarks methods few_views switch DATA --photos 0 1 2  what `--few-photos` gains by itself
+python -m benchmarks methods few_views triples DATA                the errors of poses solved from wide triples
 
 Plain training has `--few-photos off`. It keeps any range of depths that the capture records, but not its points.
 After bare photos, the held-out cameras are carried into the solved frame and fitted with the scene frozen.
@@ -27,6 +28,7 @@ from torch import Tensor
 
 import mottle
 from mottle.datasets.capture import Capture, View
+from mottle.datasets.few_views import spread_views
 from mottle.datasets.photos import load_layers
 from mottle.gpu.devices import choose_device
 from mottle.metrics.images import psnr
@@ -124,6 +126,52 @@ def fitted_score(scene: mottle.Gaussians, view: View, steps: int, max_size: int)
     return float(psnr(picture.detach().clamp(0, 1), photo, keep))
 
 
+def turns_of(cameras: list[mottle.Camera]) -> Rotation:
+    return Rotation.from_matrix([each.camera_from_world[:3, :3].numpy() for each in cameras])
+
+
+def degrees_apart(cameras: list[mottle.Camera]) -> np.ndarray:
+    return np.degrees((turns_of(cameras[1:]) * turns_of(cameras[:-1]).inv()).magnitude())
+
+
+def placement(true: list[mottle.Camera], solved: list[mottle.Camera]) -> str:
+    """The worst errors of any pair: in its relative rotation, and in the direction of its baseline."""
+    a, b, (first, second) = turns_of(true), turns_of(solved), np.triu_indices(len(true), 1)
+    errors = np.degrees((a[first] * a[second].inv() * b[second] * b[first].inv()).magnitude())
+    moves = []
+    for cameras, turns in ((true, a), (solved, b)):
+        positions = torch.stack([each.position for each in cameras]).double().numpy()
+        move = turns[first].apply(positions[second] - positions[first])
+        moves.append(move / np.linalg.norm(move, axis=1, keepdims=True))
+    bearing = np.degrees(np.arccos((moves[0] * moves[1]).sum(axis=1).min().clip(-1, 1)))
+    return (
+        f"{degrees_apart(true).round().tolist()} degrees apart, "
+        f"rotations off by up to {errors.max():.2f} degrees, and directions by {bearing:.2f}"
+    )
+
+
+def triples(data: Path, /, count: int = 12, least: float = 30, most: float = 45) -> None:
+    """Solves triples of photos at even steps by name, with `least` to `most` degrees from each to the next."""
+    views = mottle.read_capture(data).views
+    every = [views[first::step][:3] for first in range(len(views)) for step in range(1, 9)]
+    wide = [
+        triple
+        for triple in every
+        if len(triple) == 3
+        and all(least <= each <= most for each in degrees_apart([v.camera for v in triple]))
+    ]
+    for triple in (wide[index] for index in spread_views(len(wide), count)):
+        with tempfile.TemporaryDirectory() as source, tempfile.TemporaryDirectory() as out:
+            for view in triple:
+                shutil.copy(view.path, source)
+            try:
+                solved = mottle.read_capture(mottle.solve_poses(source, out).folder).views
+                result = placement(*([view.camera for view in each] for each in (triple, solved)))
+            except mottle.InputError:
+                result = "not solved"
+        print([views.index(view) for view in triple], result, flush=True)
+
+
 def bare(
     data: Path, /, views: int = 3, photos: tuple[int, ...] = (), fit_steps: int = 50, flags: str = ""
 ) -> None:
@@ -149,22 +197,18 @@ def bare(
         [view.camera for view in chosen],
         [(run.cameras | run.refined_cameras)[name] for name in names],
     )
-    a, b = (
-        Rotation.from_matrix([each.camera_from_world[:3, :3].numpy() for each in both])
-        for both in (true, solved)
-    )
-    first, second = np.triu_indices(len(names), 1)
-    errors = np.degrees((a[first] * a[second].inv() * b[second] * b[first].inv()).magnitude())
-    apart = np.degrees((a[1:] * a[:-1].inv()).magnitude()).round().tolist()
-    print(f"{apart} degrees apart, relative rotations off by up to {errors.max():.2f} degrees", flush=True)
+    print(placement(true, solved), flush=True)
+    focals = [each.fx / each.width for each in (true[0], first_view.camera, solved[0])]
+    print("focal length in widths: true {:.4f}, solved {:.4f}, polished {:.4f}".format(*focals), flush=True)
     if held_out and fit_steps:
         scene, scores = scene.to(choose_device("auto")), []
         for view in held_out:
-            camera = replace(first_view.camera, camera_from_world=carried(true, solved, view.camera))
+            pose = carried(true, solved, view.camera)
+            camera = replace(first_view.camera.corrected(solved[0]), camera_from_world=pose)
             moved = replace(view, camera=camera, lens=first_view.lens)
             scores.append(fitted_score(scene, moved, fit_steps, run.settings["max_size"]))
         print(f"{np.mean(scores):.2f} dB on {len(scores)} held-out views")
 
 
 if __name__ == "__main__":
-    tyro.extras.subcommand_cli_from_dict({"posed": posed, "bare": bare, "switch": switch})
+    tyro.extras.subcommand_cli_from_dict({"posed": posed, "bare": bare, "switch": switch, "triples": triples})

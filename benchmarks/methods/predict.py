@@ -4,7 +4,7 @@ python -m benchmarks methods predict pixelsplat|gs-lrm|zpressor|points [--second
 python -m benchmarks methods predict gsasr --train PHOTOS... --test PHOTOS...
 
 `gsasr` trains on crops of real photos at x2 and x4, and is scored on the middle of other captures' photos.
-The multi-view models are also scored on 32 views.
+The multi-view models are also scored on 32 views. To compare `pixelsplat` with `zpressor`, train it with `--views 12`.
 """
 
 import runpy
@@ -118,6 +118,8 @@ def main(
     steps: int | None = None,
     batch: int = 8,
     size: int = 64,
+    views: int | None = None,
+    learning_rate: float = 1.5e-3,
     scenes: int = 64,
     train: tuple[Path, ...] = (),
     test: tuple[Path, ...] = (),
@@ -128,14 +130,16 @@ def main(
     torch.manual_seed(0)
     torch.set_float32_matmul_precision("high")
     make, task = EXAMPLE["TASKS"][name]
-    model = make().to(DEVICE)
+    model, task = make().to(DEVICE), partial(task, views=views) if views else task
     loss = (
         partial(enlarging_loss, model, crops_of(train, photos), 2 * batch)
         if train
         else lambda: task(model, batch, size)[0]
     )
     began = time.perf_counter()
-    history = list(predict.fit(model, loss, steps=steps, seconds=seconds, recorded=recorded))
+    history = list(
+        predict.fit(model, loss, steps=steps, seconds=seconds, learning_rate=learning_rate, recorded=recorded)
+    )
     seconds = time.perf_counter() - began
     weights = sum(each.numel() for each in model.parameters())
     losses = [round(value, 4) for _, value in history[:: len(history) // 8 + 1]]
@@ -160,18 +164,20 @@ def main(
                     f"{folder} x{scale}",
                     {key: statistics.fmean(each[key] for each in each_photo) for key in each_photo[0]},
                 )
-        pictures = batches[0] if test else scored(name, model)
+        pictures = batches[0] if test else scored("as trained", model)
         if sheet:
             rows = [torch.cat([*each.flatten(0, -4)[:8]], dim=1) for each in pictures.values()]
             mottle.write_picture(torch.cat(rows), sheet)
-        if isinstance(model, predict.MultiViewModel | predict.ZPressor):
-            print(f"4 views: {cost(model, 4, size)}; 32 views: {cost(model, 32, size)}", flush=True)
-            scored("32 views", model, views=32)
+        if isinstance(model, predict.ZPressor):
+            for model.anchors in (6, 8):
+                scored(f"32 views, {model.anchors} anchors, {cost(model, 32, size)}", model, views=32)
         if name == "points":
             scored("untrained", make().to(DEVICE).eval())
         if isinstance(model, predict.MultiViewModel):
+            scored(f"4 views, {cost(model, 4, size)}", model, views=4)
+            scored(f"32 views, {cost(model, 32, size)}", model, views=32)
+            scored("32 views, of which it is given 8 anchors", predict.ZPressor(model, 8, layers=0), views=32)
             scored("one shape for all scenes", SameShape(size))
-            scored("32 views, of which it is given 4 anchors", predict.ZPressor(model, 4, layers=0), views=32)
 
 
 if __name__ == "__main__":
