@@ -42,6 +42,10 @@ class Workload:
         state = TrainingState.starting_from(
             self.gaussians, len(self.gaussians), initial_camera_parameters(self.cameras, self.gaussians.means)
         )
-        step = Step(state, Problem(self.cameras, self.photos, BLACK, schedule), launcher=launcher)
+        step = Step(
+            state,
+            Problem(self.cameras, self.photos, BLACK, schedule, mixed_precision=True),
+            launcher=launcher,
+        )
         step.recorder.enabled = use_graph
         return step

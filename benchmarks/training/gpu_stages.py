@@ -108,9 +108,9 @@ def needs(work: Workload, counts: Counts) -> dict[str, tuple[float, float]]:
         "group_pairs": (drawn * 8 + boxed * 12 + pairs * 8, 0),
         "sort_runs": (pairs * 12, 0),
         "merge_runs": (0, 0),
-        "blend": (pairs * 4 + drawn * 48 + pixels * 12, fragments * 20),
+        "blend_mixed": (pairs * 4 + drawn * 48 + pixels * 12, fragments * 20),
         "photometric_loss": (pixels * 27, pixels * 3 * (7 * 2 * 22 + 30)),
-        "blend_grad": (pairs * 4 + drawn * 96 + pixels * 24, fragments * 50),
+        "blend_mixed_grad": (pairs * 4 + drawn * 96 + pixels * 24, fragments * 50),
         "update": (rows * 4 + drawn * (4 * (44 + sh) + 16 + 2 * 64), 0),
     }
 

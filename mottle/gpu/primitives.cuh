@@ -39,6 +39,17 @@ __device__ inline void atomic_add4(float* to, float a, float b, float c, float d
   atomicAdd(to, a), atomicAdd(to + 1, b), atomicAdd(to + 2, c), atomicAdd(to + 3, d);
 #endif
 }
+
+// Asks for the memory at a global address to be brought into the cache, and does not wait.
+__device__ inline void prefetch(const void* at) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(at)));
+}
+#endif
+
+#if __CUDA_ARCH__ >= 900
+constexpr bool kHasVectorAtomics = true;
+#else
+constexpr bool kHasVectorAtomics = false;
 #endif
 
 // N floats that move as one load or store when N is 4.
@@ -77,6 +88,16 @@ __device__ inline T warp_sum(T value) {
 #pragma unroll
   for (int distance = kWarp / 2; distance > 0; distance /= 2)
     value += __shfl_xor_sync(kAllLanes, value, distance);
+  return value;
+}
+
+template <class T>
+__device__ inline T warp_max(T value) {
+#pragma unroll
+  for (int distance = kWarp / 2; distance > 0; distance /= 2) {
+    T other = __shfl_xor_sync(kAllLanes, value, distance);
+    value = other > value ? other : value;
+  }
   return value;
 }
 

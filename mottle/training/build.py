@@ -215,7 +215,10 @@ class Method:
                 schedule["view"] = views
         schedule["to_leader"] = leaders[schedule["view"]] - schedule["view"]
         problem = Problem(setup.cameras, setup.photos, BACKGROUNDS[settings.background], schedule)
-        return problem._replace(ssim_weight=chosen(settings.loss_weights.ssim, problem.ssim_weight))
+        return problem._replace(
+            ssim_weight=chosen(settings.loss_weights.ssim, problem.ssim_weight),
+            mixed_precision=not settings.full_precision,
+        )
 
     def step(self, state: TrainingState, problem: Problem) -> Step:
         settings = self.setup.settings

@@ -88,6 +88,7 @@ class Problem(NamedTuple):
     background: tuple[float, float, float]
     schedule: np.ndarray  # [steps] of SCHEDULE_ROW; a callback may rewrite the rows that are still to come
     ssim_weight: float = SSIM_WEIGHT  # the rest of the photometric loss is L1
+    mixed_precision: bool = False  # a GPU blends plain colours mostly in half precision
 
 
 class DivergedError(MottleError):

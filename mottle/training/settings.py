@@ -106,6 +106,8 @@ class TrainSettings:
     """Learn a bilateral grid for each photo, and vignetting. Auto does so for up to 100 uneven photos with sky."""
     antialiased: bool = False
     """Train with the filters of Mip-Splatting, for viewing from much nearer or farther than the photos."""
+    full_precision: bool = False
+    """On a GPU, blend in float32 instead of mixed precision, which takes longer."""
     blocks: int = 1
     """Keep only 2/N of a static scene on the device, and page the rest. A scene that does not fit is paged anyway."""
     photo_memory: float | None = None

@@ -38,7 +38,7 @@ struct Thread {
   Fiber fiber;
   State state;
   unsigned exchanges;
-  uint64_t offered[2];  // a lane can be one exchange ahead of the slowest reader, never two
+  uint64_t offered[2][3];  // a lane can be one exchange ahead of the slowest reader, never two
 };
 
 static Thread threads[kMaxThreads];
@@ -62,6 +62,7 @@ inline void thread_main() {
 // Offers a value to the warp, and returns a function that reads any lane's offer.
 template <class T>
 auto exchange(T value) {
+  static_assert(sizeof value <= sizeof Thread::offered[0]);
   Thread* warp = threads + threadIdx.x / kLanes * kLanes;
   int slot = threads[threadIdx.x].exchanges++ % 2;
   std::memcpy(&threads[threadIdx.x].offered[slot], &value, sizeof value);
@@ -213,7 +214,26 @@ inline float if_both_at_least(float a, float least_a, float b, float least_b, fl
   return a >= least_a && b >= least_b ? value : 0;
 }
 
+inline void prefetch(const void*) {}
+
 inline void atomic_add4(float* to, float a, float b, float c, float d) {
   if (reinterpret_cast<uintptr_t>(to) % 16) __builtin_trap();
   to[0] += a, to[1] += b, to[2] += c, to[3] += d;
+}
+
+// What gpu/half_matrices.cuh writes in PTX.
+inline void tensor_product(float (&c)[4], const Halves (&a)[4], const Halves (&b)[2]) {
+  struct Operands {
+    Halves a[4], b[2];
+  };
+  auto operands_of = emulator::exchange(Operands{{a[0], a[1], a[2], a[3]}, {b[0], b[1]}});
+  const int group = threadIdx.x % 32 / 4, column = threadIdx.x % 4 * 2;
+  for (int i = 0; i < 4; ++i)
+    for (int t = 0; t < 4; ++t) {
+      const Operands left = operands_of(4 * group + t), right = operands_of(4 * (column + i % 2) + t);
+      for (int far = 0; far < 2; ++far) {
+        const Halves x = left.a[2 * far + i / 2], y = right.b[far];
+        c[i] += as_float<0>(x) * as_float<0>(y) + as_float<1>(x) * as_float<1>(y);
+      }
+    }
 }

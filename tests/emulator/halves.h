@@ -5,18 +5,20 @@ struct Halves {
 };
 
 inline unsigned half_bits(double value) {
-  unsigned sign = std::signbit(value) ? 0x8000 : 0;
-  if (std::isnan(value)) return 0x7fff;
+  const uint64_t bits = __builtin_bit_cast(uint64_t, value);
+  const unsigned sign = bits >> 48 & 0x8000;
+  if (value != value) return 0x7fff;
   if (fabs(value) >= 65520) return sign | 0x7c00;
-  int exponent = value == 0 ? -14 : std::max(ilogb(value), -14);
-  return sign | (((exponent + 14) << 10) + unsigned(nearbyint(ldexp(fabs(value), 10 - exponent))));
+  const uint64_t exponent = std::max<uint64_t>(bits >> 52 & 2047, 1023 - 14);
+  const double large = __builtin_bit_cast(double, exponent + 42 << 52);  // whose last place is the half's
+  return sign | ((exponent - (1023 - 14) << 10) + (__builtin_bit_cast(uint64_t, large + fabs(value)) & 4095));
 }
 
 template <int kSide>
 float as_float(Halves x) {
-  int bits = x.bits >> 16 * kSide, exponent = bits >> 10 & 31, fraction = bits & 1023;
-  float size = exponent == 31 ? (fraction ? NAN : INFINITY)
-                              : ldexpf(fraction + (exponent ? 1024 : 0), std::max(exponent, 1) - 25);
+  const unsigned bits = x.bits >> 16 * kSide, exponent = bits >> 10 & 31, fraction = bits & 1023;
+  const float unit = __builtin_bit_cast(float, std::max(exponent, 1u) + 127 - 25 << 23);
+  const float size = exponent == 31 ? (fraction ? NAN : INFINITY) : (fraction + (exponent ? 1024 : 0)) * unit;
   return bits & 0x8000 ? -size : size;
 }
 
@@ -30,6 +32,10 @@ Halves on_both(Function function, Operands... operands) {
 inline Halves low(Halves x) { return {(x.bits & 0xffff) * 0x10001}; }
 inline Halves high(Halves x) { return {(x.bits >> 16) * 0x10001}; }
 inline Halves negated(Halves x) { return {x.bits ^ 0x80008000}; }
+inline Halves magnitude(Halves x) { return {x.bits & 0x7fff7fff}; }
+inline Halves sum_of(Halves a, Halves b) {
+  return on_both([](double a, double b) { return a + b; }, a, b);
+}
 inline Halves two_to_the(Halves x) {
   return on_both([](double x) { return exp2(x); }, x);
 }

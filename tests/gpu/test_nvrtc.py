@@ -11,7 +11,7 @@ from mottle.formats.nearest import nearest_kernel
 from mottle.gpu.compiler import compiled
 from mottle.poses.cuda import backend as poses
 from mottle.rasterizer.additive import cuda as additive
-from mottle.rasterizer.cuda import bin, blend, blend_statistics, jacobian, planar, project
+from mottle.rasterizer.cuda import bin, blend, blend_mixed, blend_statistics, jacobian, planar, project
 from mottle.rasterizer.shadows import cuda as shadows
 from mottle.rasterizer.stages import Options
 from mottle.scene.motion import CUBIC, LINEAR, Basis
@@ -58,6 +58,8 @@ SOURCES = [
     project.project_grad_kernel(1, True, False, False, Basis("fourier", 8, 4)).source,
     kernels.split_sums_kernel(Options(0)).source,
     jacobian.projection_source(4, True),
+    blend_mixed.mixed_kernel().source,
+    blend_mixed.mixed_grad_kernel().source,
     blend.blend_kernel("blend_tangent", 12, False).source,
     blend.blend_kernel("blend_curvature", 3, False).source,
     project.project_kernel(16, True, False).source,

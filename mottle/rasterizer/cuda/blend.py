@@ -6,7 +6,7 @@ from functools import cache
 from torch import Tensor
 
 from mottle.gpu.launcher import Kernel, Launcher
-from mottle.gpu.source import Source
+from mottle.gpu.source import Setting, Source
 from mottle.rasterizer import conventions
 from mottle.rasterizer.cuda.bin import Tiles
 from mottle.rasterizer.cuda.extent import TILE
@@ -20,21 +20,26 @@ _THREADS_PER_TILE = 128
 _CLOSED = 1 / 1024  # a quarter of an 8-bit step
 
 
-@cache
-def blend_kernel(name: str, channels: int, depth: bool, absolute: bool = False) -> Kernel:
-    source = Source.of(
+def patch_source(name: str, threads: int, channels: int, depth: bool, **more: Setting) -> Source:
+    """Of a file that includes patch.cuh."""
+    return Source.of(
         f"rasterizer/cuda/{name}.cu",
-        kThreads=_THREADS[name],
+        kThreads=threads,
         kTile=TILE,
         kChannels=channels,
         kDepth=depth,
-        kAbsolute=absolute,
+        **more,
         kMinAlpha=conventions.MIN_ALPHA,
         kLog2MinAlpha=math.log2(conventions.MIN_ALPHA),
         kMaxAlpha=conventions.MAX_ALPHA,
         kMinTransmittance=conventions.MIN_TRANSMITTANCE,
         kClosed=_CLOSED,
     )
+
+
+@cache
+def blend_kernel(name: str, channels: int, depth: bool, absolute: bool = False) -> Kernel:
+    source = patch_source(name, _THREADS[name], channels, depth, kAbsolute=absolute)
     return Kernel(source, name, _THREADS[name])
 
 
@@ -82,5 +87,11 @@ def _launch(
     absolute: bool = False,
 ) -> None:
     kernel = blend_kernel(name, images[0].shape[-1], images[2] is not None, absolute)
+    launch_on_patches(launcher, kernel, geometry, features, tiles, *rest)
+
+
+def launch_on_patches(
+    launcher: Launcher, kernel: Kernel, geometry: Tensor, features: Tensor, tiles: Tiles, *rest: object
+) -> None:
     blocks = tiles.extent.tiles * _THREADS_PER_TILE // kernel.threads
     launcher.launch(kernel, blocks, geometry, features, tiles.lists, tiles.extent, *rest)

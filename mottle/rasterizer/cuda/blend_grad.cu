@@ -12,7 +12,7 @@
 //
 // Without kDepth, this also gathers the statistics `absgrad` and `weight`. With kAbsolute, it also sums
 // |dL/dx| and |dL/dy| apart.
-#include "rasterizer/cuda/patch.cuh"
+#include "rasterizer/cuda/patch_sums.cuh"
 
 constexpr int kBatch = 16;
 constexpr int kQueue = kBatch + kWarp;  // an incomplete batch and one more read
@@ -31,8 +31,8 @@ struct Pixels {  // the two of a lane
   float transmittance[2], behind[2], grad[2][kValues];
 };
 
-struct Sums {  // over pixels at offsets (x, y) from the middle of the patch
-  float q, qx, qy, qxx, qxy, qyy, absgrad, absgrad_x, absgrad_y, weight, values[kValues];
+struct Sums : Moments {
+  float absgrad, absgrad_x, absgrad_y, weight, values[kValues];
 };
 
 __device__ inline Pixels load_pixels(const Patch& patch, const Layers& drawn, const Layers& grad) {
@@ -85,16 +85,12 @@ __device__ inline void follow_pixels(const PatchSplat* batch, Pixels& pixels, Wa
 
 // Sums over the upper (half = 0) or lower half of the patch, for the batch's splat `index`.
 __device__ inline Sums sum_half(const PatchSplat& splat, int index, int half, const WarpMemory& memory) {
-  // The slope of (u^2 + v^2) / 2 is linear in the offset.
-  float xx = splat.u_dx * splat.u_dx, xy = splat.u_dx * splat.u_dy,
-        yy = splat.u_dy * splat.u_dy + splat.v_dy * splat.v_dy;
-  float middle_x = splat.u_dx * splat.u_middle,
-        middle_y = splat.u_dy * splat.u_middle + splat.v_dy * splat.v_middle;
+  const auto [xx, xy, yy, x0, y0] = Slope(splat);
   Sums sums = {};
 #pragma unroll
   for (int i = 0; i < kPatch / 2; ++i) {
     int row = half * (kPatch / 2) + i;
-    float y = row - kPatchRadius, slope_x = xy * y + middle_x, slope_y = yy * y + middle_y;
+    float y = row - kPatchRadius, slope_x = xy * y + x0, slope_y = yy * y + y0;
     Floats<kPatch * kValues> grads = load<kPatch * kValues>(memory.pixel_grads[row * kPatch]);
     float q = 0, qx = 0, qxx = 0;
 #pragma unroll
@@ -131,20 +127,6 @@ __device__ inline void add_other_half(Sums& sums) {
   for (int value = 0; value < kValues; ++value) add(sums.values[value]);
 }
 
-// With z = inverse covariance times (pixel - centre) = 2 ln 2 (a u, b u + c v):
-// dL/dcentre = sum of q z, dL/dcovariance = sum of q z z^T / 2, dL/dlog(opacity) = sum of q.
-__device__ inline void add_geometry_grad(const PatchSplat& splat, const Sums& s, GeometryGrad* to) {
-  float a = splat.u_dx, b = splat.u_dy, c = splat.v_dy, u0 = splat.u_middle, v0 = splat.v_middle;
-  float qu = a * s.qx + b * s.qy + u0 * s.q, qv = c * s.qy + v0 * s.q;
-  float qux = a * s.qxx + b * s.qxy + u0 * s.qx, quy = a * s.qxy + b * s.qyy + u0 * s.qy;
-  float quu = a * qux + b * quy + u0 * qu, quv = c * quy + v0 * qu,
-        qvv = c * (c * s.qyy + v0 * s.qy) + v0 * qv;
-  a *= 2 * kLn2, b *= 2 * kLn2, c *= 2 * kLn2;
-  atomic_add4(&to->x, a * qu, b * qu + c * qv, a * a * quu / 2, a * (b * quu + c * quv));
-  atomic_add4(&to->cov_yy, (b * b * quu + c * c * qvv) / 2 + b * c * quv, s.q,
-              kDepth ? s.values[kValues - 1] : 2 * kLn2 * s.absgrad, s.weight);
-}
-
 __device__ inline void add_features_grad(const Sums& sums, float* to) {
   auto channel = [&sums](int index) { return index < kChannels ? sums.values[index] : 0; };
 #pragma unroll
@@ -179,8 +161,7 @@ extern "C" __global__ void __launch_bounds__(kThreads) blend_grad(const Geometry
           [&](int rank, const PatchSplat& splat) { memory.queue[(head + queued + rank) % kQueue] = splat; });
     if (queued == 0) break;
     PatchSplat* batch = memory.queue + head;
-    if (lane_index() >= queued && lane_index() < kBatch)
-      batch[lane_index()] = {0, 0, 0, 0, 0, -1000};  // shows nowhere
+    if (lane_index() >= queued && lane_index() < kBatch) batch[lane_index()] = PatchSplat::unseen();
     __syncwarp();
     follow_pixels(batch, pixels, memory);
     __syncwarp();
@@ -189,7 +170,9 @@ extern "C" __global__ void __launch_bounds__(kThreads) blend_grad(const Geometry
     const PatchSplat splat = batch[index];
     Sums sums = sum_half(splat, index, half, memory);
     add_other_half(sums);
-    if (sums.weight > 0 && half == 0) add_geometry_grad(splat, sums, geometry_grad + splat.row);
+    const float depth_or_absgrad = kDepth ? sums.values[kValues - 1] : 2 * kLn2 * sums.absgrad;
+    if (sums.weight > 0 && half == 0)
+      add_to(geometry_grad + splat.row, geometry_grad_of(splat, sums, depth_or_absgrad, sums.weight));
     if (sums.weight > 0 && half == 1)
       add_features_grad(sums, features_grad + i64(splat.row) * kFeatureStride);
     if (kAbsolute && sums.weight > 0)

@@ -36,6 +36,8 @@ struct Patch {
   }
 
   __device__ bool in_image() const { return left < width && top < height; }
+  __device__ float middle_x() const { return left + kPatch / 2; }
+  __device__ float middle_y() const { return top + kPatch / 2; }
   __device__ static int column(int side) { return lane_index() % 4 * 2 + side; }
   __device__ static int row() { return lane_index() / 4; }
   __device__ bool has_pixel(int side) const { return left + column(side) < width && top + row() < height; }
@@ -47,6 +49,20 @@ struct alignas(16) PatchSplat {
   float u_dx, u_dy, u_middle, v_dy, v_middle, log2_opacity;
   float values[kValues];
   u32 row;
+
+  __device__ static PatchSplat of(const Geometry& g, float middle_x, float middle_y, const float* features, u32 row) {
+    const float dx = middle_x - g.x, dy = middle_y - g.y;
+    PatchSplat splat = {
+        g.u_dx, g.u_dy, fmaf(g.u_dx, dx, __fmul_rn(g.u_dy, dy)), g.v_dy, __fmul_rn(g.v_dy, dy), g.reach + kLog2MinAlpha};
+    const Floats<kFeatureStride> values = load<kFeatureStride>(features + i64(row) * kFeatureStride);
+#pragma unroll
+    for (int channel = 0; channel < kChannels; ++channel) splat.values[channel] = values.at[channel];
+    if (kDepth) splat.values[kValues - 1] = g.depth;
+    splat.row = row;
+    return splat;
+  }
+
+  __device__ static PatchSplat unseen() { return {0, 0, 0, 0, 0, -1000}; }
 
   __device__ float u_at(float x, float y) const { return fmaf(u_dx, x, fmaf(u_dy, y, u_middle)); }
   __device__ float v_at(float y) const { return fmaf(v_dy, y, v_middle); }
@@ -76,8 +92,8 @@ class SplatReader {
         features_(features),
         first_(tiles.ranges[2 * patch.tile]),
         end_(tiles.ranges[2 * patch.tile + 1]),
-        middle_x_(patch.left + kPatch / 2),
-        middle_y_(patch.top + kPatch / 2) {
+        middle_x_(patch.middle_x()),
+        middle_y_(patch.middle_y()) {
     row_ = row_at(first_), next_row_ = row_at(first_ + kWarp);
     if (!done()) splat_ = geometry_[row_];
   }
@@ -89,28 +105,14 @@ class SplatReader {
   __device__ int read(Keep keep) {
     Geometry g = splat_;
     u32 row = row_;
-    float dx = middle_x_ - g.x, dy = middle_y_ - g.y;
-    bool hit = first_ + lane_index() < end_ && g.reaches<kPatch>(dx, dy);
+    bool hit = first_ + lane_index() < end_ && g.reaches<kPatch>(middle_x_ - g.x, middle_y_ - g.y);
 
     first_ += kWarp;
     row_ = next_row_, next_row_ = row_at(first_ + kWarp);
     splat_ = geometry_[row_];
 
     u32 hits = __ballot_sync(kAllLanes, hit);
-    if (hit) {
-      PatchSplat splat = {g.u_dx,
-                          g.u_dy,
-                          fmaf(g.u_dx, dx, __fmul_rn(g.u_dy, dy)),
-                          g.v_dy,
-                          __fmul_rn(g.v_dy, dy),
-                          g.reach + kLog2MinAlpha};
-      Floats<kFeatureStride> features = load<kFeatureStride>(features_ + i64(row) * kFeatureStride);
-#pragma unroll
-      for (int channel = 0; channel < kChannels; ++channel) splat.values[channel] = features.at[channel];
-      if (kDepth) splat.values[kValues - 1] = g.depth;
-      splat.row = row;
-      keep(count_lower_lanes(hits), splat);
-    }
+    if (hit) keep(count_lower_lanes(hits), PatchSplat::of(g, middle_x_, middle_y_, features_, row));
     __syncwarp();
     return __popc(hits);
   }

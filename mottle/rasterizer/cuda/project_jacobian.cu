@@ -101,10 +101,10 @@ extern "C" __global__ void __launch_bounds__(kThreads) project_diagonal(
         of[value] =
             squared_effect(sums, log_alpha_change(projection, splat, view, unit), by_mean.times(unit.mean));
       }
-      sink.apply<kMeans, 3>(3 * row, 0, {{of[0], of[1], of[2]}});
-      sink.apply<kScales, 3>(3 * row, 0, {{of[3], of[4], of[5]}});
-      sink.apply<kRotations, 4>(4 * row, 0, {{of[6], of[7], of[8], of[9]}});
-      sink.apply<kOpacities, 1>(row, 0, {{of[10]}});
+      feed<kMeans, 3>(sink, 3 * row, 0, {{of[0], of[1], of[2]}});
+      feed<kScales, 3>(sink, 3 * row, 0, {{of[3], of[4], of[5]}});
+      feed<kRotations, 4>(sink, 4 * row, 0, {{of[6], of[7], of[8], of[9]}});
+      feed<kOpacities, 1>(sink, row, 0, {{of[10]}});
     }
   }
   apply_harmonics(sink, factors, kShDegree, row, showing_lanes);

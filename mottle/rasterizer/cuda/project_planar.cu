@@ -109,9 +109,9 @@ extern "C" __global__ void __launch_bounds__(kThreads) planes_grad(
     const Vector &mean = grad.mean, &scale = grad.scale;
     const Floats<4>& rotation = grad.rotation;
     Accumulate sink = {columns_grad};
-    sink.apply<kMeans, 3>(3 * row, 0, {{mean.x, mean.y, mean.z}});
-    sink.apply<kScales, 3>(3 * row, 0, {{scale.x, scale.y, scale.z}});
-    sink.apply<kRotations, 4>(4 * row, 0, rotation);
+    feed<kMeans, 3>(sink, 3 * row, 0, {{mean.x, mean.y, mean.z}});
+    feed<kScales, 3>(sink, 3 * row, 0, {{scale.x, scale.y, scale.z}});
+    feed<kRotations, 4>(sink, 4 * row, 0, rotation);
     if constexpr (kMoves) Slice(columns, row, view.time).pass_back(sink, row, mean, rotation, 0);
     pose[0] = grad.point.x * p.mean + grad.axes.row0;
     pose[1] = grad.point.y * p.mean + grad.axes.row1;

@@ -20,7 +20,7 @@ struct AdamOnMeans {
     Floats<N> mean = load<N>(sums.of[kColumn] + row_start + first);
 #pragma unroll
     for (float& value : mean.at) value *= per_view;
-    adam.apply<kColumn, N>(row_start, first, mean);
+    feed<kColumn, N>(adam, row_start, first, mean);
     store<N>(sums.of[kColumn] + row_start + first, {});
   }
 

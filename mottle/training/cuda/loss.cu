@@ -53,8 +53,9 @@ struct Sample {
   float drawn, wanted;
   bool has_gradient;
 
+  template <class Index>
   __device__ Sample(const float* __restrict__ image, const Pixels& photo, float background_change,
-                    bool inside, i64 pixel, int channel) {
+                    bool inside, Index pixel, int channel) {
     if (kLayered && inside && photo.keep) inside = photo.keep[pixel];
     drawn = inside ? image[3 * pixel + channel] : 0;
     wanted = __fmul_rn(inside ? photo.color[3 * pixel + channel] : 0,
@@ -96,10 +97,19 @@ extern "C" __global__ void __launch_bounds__(kThreads) photometric_loss(const fl
     int column = threadIdx.x % kOuter, first = threadIdx.x / kOuter * kRun;
     if (threadIdx.x < kRuns * kOuter) {
       int x = left + column - 2 * kRadius, y = top + first - 2 * kRadius;
-      BlurredRun<kRun, 4> run([&](int i) {
-        Sample s = sample(x, y + i);
-        return Floats<4>{{s.drawn, s.wanted, s.drawn * s.drawn + s.wanted * s.wanted, s.drawn * s.wanted}};
-      });
+      auto blurred = [&](auto sample_at) {
+        return BlurredRun<kRun, 4>([&](int i) {
+          Sample s = sample_at(i);
+          return Floats<4>{{s.drawn, s.wanted, s.drawn * s.drawn + s.wanted * s.wanted, s.drawn * s.wanted}};
+        });
+      };
+      // Most blocks lie well inside the image, and testing each pixel would cost a third of this part.
+      const int corner_x = left - 2 * kRadius, corner_y = top - 2 * kRadius;
+      const bool interior = inside(corner_x, corner_y) && inside(corner_x + kOuter, corner_y + kRuns * kRun + kTaps);
+      const Pixels from = photo.from(i64(y) * width + x, channel);
+      const float* drawn = image + 3 * (i64(y) * width + x) + channel;
+      const auto run = interior ? blurred([&](int i) { return Sample(drawn, from, background_change, true, i * width, 0); })
+                                : blurred([&](int i) { return sample(x, y + i); });
 #pragma unroll
       for (int i = 0; i < kRun; ++i)
 #pragma unroll

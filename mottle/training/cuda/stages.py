@@ -11,6 +11,7 @@ from mottle.gpu.launcher import Kernel, Launcher, blocks_for
 from mottle.rasterizer.cuda import planar
 from mottle.rasterizer.cuda.bin import MAX_PAIRS, count_tiles, list_tiles
 from mottle.rasterizer.cuda.blend import Images, blend, blend_grad
+from mottle.rasterizer.cuda.blend_mixed import Trace, blend_mixed, blend_mixed_grad
 from mottle.rasterizer.cuda.extent import Extent
 from mottle.rasterizer.cuda.project import project
 from mottle.rasterizer.stages import Columns, Options, PlanarLayers, PlanarSplats, Splats, pack_view
@@ -59,6 +60,8 @@ class CudaStages:
         )
         self._options, self._coefficients = Options.of(state.parameters, 0), state.parameters.sh.shape[1]
         self._layered = problem.photos.layered
+        # A hook's channels may be of any number, and lie in any range.
+        self._mixed_precision = problem.mixed_precision and not outputs.channels
         self._gradients: SplatGradients | None = None  # of plain splats; `update` clears what a step adds
         self._own_colors: Tensor | None = None
 
@@ -88,6 +91,7 @@ class CudaStages:
         counts = count_tiles(launcher, Splats(geometry, colors, radii), extent)
         tiles = list_tiles(launcher, geometry, extent, counts, self.pair_capacity)
         self.pairs, size = counts.pairs.view(torch.int64), (extent.height, extent.width)
+        trace = None
         if planes is not None:
             layers = Blended(
                 *planar.blend_planar(
@@ -97,10 +101,15 @@ class CudaStages:
         else:
             alpha = geometry.new_empty(1, *size) if self._outputs.layers else None
             layers = Blended(geometry.new_empty(*size, channels), alpha)
-            blend(
-                launcher, geometry, colors, tiles, self.background if alpha is None else None, _images(layers)
-            )
-        return layers, (splats, tiles, layers)
+            given = launcher, geometry, colors, tiles, self._behind(), _images(layers)
+            if self._mixed_precision:
+                blend_mixed(*given, trace := Trace.room_for(tiles))
+            else:
+                blend(*given)
+        return layers, (splats, tiles, layers, trace)
+
+    def _behind(self) -> Tensor | None:
+        return None if self._outputs.layers else self.background
 
     def photometric(self, image: Tensor) -> Tensor:
         given = image.contiguous(), self._control.wanted, self._extent, self.loss
@@ -123,7 +132,7 @@ class CudaStages:
         return self._gradients
 
     def blend_grad(self, saved: Any, gradient: Blended) -> SplatGradients:
-        splats, tiles, layers = saved
+        splats, tiles, layers, trace = saved
         if splats.planes is not None:
             assert gradient.shape is not None
             drawn = PlanarSplats(splats.geometry, splats.planes, splats.options.surfels)
@@ -132,9 +141,11 @@ class CudaStages:
                 *planar.blend_planar_grad(self._launcher, drawn, splats.colors, tiles, *images)
             )
         sums = self.zero_gradients(splats)
-        blend_grad(
-            self._launcher, splats.geometry, splats.colors, tiles, _images(layers), _images(gradient), *sums
-        )
+        given = self._launcher, splats.geometry, splats.colors, tiles
+        if trace:
+            blend_mixed_grad(*given, self._behind(), _images(layers), trace, _images(gradient), *sums)
+        else:
+            blend_grad(*given, _images(layers), _images(gradient), *sums)
         return sums
 
     def project_grad(

@@ -33,6 +33,16 @@ extern "C" __global__ void end_step(const i64* pairs, i64 capacity, CameraRow* c
           schedule.exposure_lr);
 }
 
+constexpr int kPrefetch = 3;
+// A row's loads depend on each other, and each would wait for the memory in turn.
+__device__ inline void prefetch_row(const Columns& columns, i64 row, int sh_degree) {
+  prefetch(columns.of[kMeans] + 3 * row), prefetch(columns.of[kScales] + 3 * row);
+  prefetch(columns.of[kRotations] + 4 * row), prefetch(columns.of[kOpacities] + row);
+#pragma unroll
+  for (int first = 0; first < kShValues; first += 16)
+    if (first < 3 * (sh_degree + 1) * (sh_degree + 1)) prefetch(columns.of[kHarmonics] + row * kShValues + first);
+}
+
 // One thread per Gaussian. Only drawn rows are touched, and their gradients are cleared for the next step.
 // `values` are the columns that were drawn, which are the parameters themselves wherever Adam is applied.
 extern "C" __global__ void __launch_bounds__(kThreads) update(
@@ -47,6 +57,8 @@ extern "C" __global__ void __launch_bounds__(kThreads) update(
   RowGrad given = {};
   Vector log_exposure_grad = {};
   if (drawn) {
+    if (kPrefetch & 1) prefetch_row(values, row, control->schedule.sh_degree);
+    if (!kOpen && kPrefetch & 2) prefetch_row(moments, row, control->schedule.sh_degree);
     read_gradient(splat_grad[row], values, row, control->view, given);
     Floats<4> color = load<4>(colors + 4 * row);
     given.color = unclamped_part(color, load<4>(colors_grad + 4 * row));

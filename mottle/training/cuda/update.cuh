@@ -22,9 +22,14 @@ struct Adam {
   float beta1 = kBeta1, beta2 = kBeta2, epsilon = kEpsilon;
 
   template <Column kColumn, int N>
-  __device__ void apply(i64 row_start, int first, Floats<N> gradient) const {
+  __device__ Fetched<N> fetch(i64 at) const {
+    return {load<N>(values.of[kColumn] + at), load<N>(moments.of[kColumn] + at)};
+  }
+
+  template <Column kColumn, int N>
+  __device__ void apply(i64 row_start, int first, Floats<N> gradient, Fetched<N> old) const {
     i64 at = row_start + first;
-    Floats<N> value = load<N>(values.of[kColumn] + at), words = load<N>(moments.of[kColumn] + at);
+    auto& [value, words] = old;
 #pragma unroll
     for (int i = 0; i < N; ++i) {
       float g = gradient.at[i];
@@ -56,16 +61,21 @@ struct OpenSink {
   Destinations to;
 
   template <Column kColumn, int N>
-  __device__ void apply(i64 row_start, int first, Floats<N> gradient) const {
+  __device__ Fetched<N> fetch(i64 at) const {
+    return to.sums.of[kColumn] ? Accumulate{to.sums}.fetch<kColumn, N>(at) : adam.fetch<kColumn, N>(at);
+  }
+
+  template <Column kColumn, int N>
+  __device__ void apply(i64 row_start, int first, Floats<N> gradient, Fetched<N> old) const {
     if (to.extra.of[kColumn]) {
       Floats<N> extra = load<N>(to.extra.of[kColumn] + row_start + first);
 #pragma unroll
       for (int i = 0; i < N; ++i) gradient.at[i] += finite_or_zero(extra.at[i]);
     }
     if (to.sums.of[kColumn])
-      Accumulate{to.sums}.apply<kColumn, N>(row_start, first, gradient);
+      Accumulate{to.sums}.apply<kColumn, N>(row_start, first, gradient, old);
     else
-      adam.apply<kColumn, N>(row_start, first, gradient);
+      adam.apply<kColumn, N>(row_start, first, gradient, old);
   }
 
   __device__ void apply_motion(i64 at, MotionPart part, float gradient, float unit) const {

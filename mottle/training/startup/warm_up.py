@@ -83,6 +83,7 @@ def run_warm_up(device: torch.device, sh_degree: int) -> TrainingState:
         steps=100, views=3, size=_SIDE, sh_degree=sh_degree, extent=1.0, seed=0
     )
     state.step = density.steps[0] - 1
-    Step(state, Problem(cameras, photos, (0.0, 0.0, 0.0), schedule)).advance(state.step + 1)
+    problem = Problem(cameras, photos, (0.0, 0.0, 0.0), schedule, mixed_precision=True)
+    Step(state, problem).advance(state.step + 1)
     density.densify()
     return state
