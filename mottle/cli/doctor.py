@@ -9,6 +9,8 @@ from importlib.metadata import PackageNotFoundError, version
 from mottle.errors import MottleError
 
 _EXTRAS = {
+    "maps": "rasterio",
+    "depth": "transformers",
     "heic": "pi-heif",
     "lpips": "lpips",
     "tensorboard": "tensorboard",

@@ -158,9 +158,12 @@ def _color_notes(shots: list[PosedPhoto]) -> Iterable[str]:
 
 def _lens_notes(plans: list[Undistortion]) -> Iterable[str]:
     if single := [plan for plan in plans if not plan.lens.is_pinhole and not plan.pinholes[0].label]:
+        lost = 1 - min(plan.coverage for plan in single)
+        note = f"Lens distortion is removed from {counted(len(single), 'photo')} on loading"
         yield (
-            f"Lens distortion is removed from {counted(len(single), 'photo')} on loading, which loses up to "
-            f"{1 - min(plan.coverage for plan in single):.1%} of a photo's area at the rim."
+            f"{note}, which loses up to {lost:.1%} of a photo's area at the rim."
+            if lost >= 0.001
+            else f"{note}."
         )
     if cut := [plan for plan in plans if plan.pinholes[0].label]:
         worst = min(cut, key=lambda plan: plan.coverage)

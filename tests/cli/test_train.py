@@ -2,8 +2,10 @@
 
 import json
 import shutil
+import tomllib
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import imageio.v3 as imageio
 import numpy as np
@@ -152,6 +154,11 @@ def test_overwrite_and_start_from_the_runs_own_scene(run, mottle, tiny_capture, 
 def test_doctor_passes_and_can_fail(mottle, monkeypatch):
     code, out, _ = mottle("doctor")
     assert code == 0 and "passed" in out
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text(encoding="utf-8"))[
+        "project"
+    ]
+    reported = {line.split()[1].rstrip(":") for line in out.splitlines() if line.startswith("extra")}
+    assert reported == project["optional-dependencies"].keys() - {"all", "dev"}
     monkeypatch.setattr(self_test, "TOLERANCE", 0)
     code, out, _ = mottle("doctor")
     assert code == 1 and "FAILED" in out
