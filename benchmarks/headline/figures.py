@@ -147,10 +147,10 @@ FIGURES: dict[str, Callable[[Bench], Figure]] = {
     "video": video,
     "ordinary": ordinary,
     "compressed": compressed,
-    "fast": lambda bench: garden(bench, "--preset", "fast"),
     "lego": lego,
     "gsplat-7m": partial(beside_gsplat, run="garden-7m", steps=False),
     "quality": lambda bench: garden(bench, "--preset", "quality"),
+    "fast": lambda bench: garden(bench, "--preset", "fast"),
     "first-run": first_run,
 }
 

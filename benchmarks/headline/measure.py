@@ -1,10 +1,10 @@
 """Measures every headline figure in one call, and writes them with the card and the commit to one file.
 
-    python -m benchmarks headline measure DATA RUNS [--only garden video] [--commit HASH] [--out FILE]
+    python -m benchmarks headline measure DATA RUNS [--only garden video] [--skip fast] [--commit HASH] [--out FILE]
     python -m benchmarks headline tables
 
 DATA holds garden, lego and the ordinary captures. The video is the one that `captures poses orbit` draws.
-The runs garden-1m, garden-7m and garden are trained first, and kept in RUNS, where a later call with --only finds them.
+The runs garden-1m, garden-7m and garden are trained first, and kept in RUNS. The first two are reused if present.
 The file is saved after each figure, and keeps those that were not measured again. If one fails, the rest go on.
 """
 
@@ -42,8 +42,9 @@ def attempt(name: str, work: Callable[[Bench], Any], bench: Bench) -> Any:
 
 def prepare(names: list[str], bench: Bench, warm_up: bool) -> list[str]:
     """Does all that is not timed, at once. Returns the scenes that failed."""
+    absent = [name for name in SCENES if name in names and not (bench.runs / name / "metrics.json").exists()]
     with ThreadPoolExecutor(len(SCENES) + len(WARM_UPS)) as pool:
-        scenes = {name: pool.submit(attempt, name, SCENES[name], bench) for name in SCENES if name in names}
+        scenes = {name: pool.submit(attempt, name, SCENES[name], bench) for name in absent}
         for work, served in WARM_UPS.items():
             if warm_up and served & {*names}:
                 pool.submit(attempt, "warm-up", work, bench)
@@ -87,9 +88,16 @@ def main() -> None:
     parser.add_argument(
         "--training", default="", help="flags for every training, to try this out at a small size"
     )
-    parser.add_argument("--no-warm-up", action="store_true", help="the kernels are compiled already")
+    parser.add_argument("--skip", nargs="+", choices=everything, default=[], metavar="NAME")
+    parser.add_argument(
+        "--warm-up",
+        choices=("first", "only", "no"),
+        default="first",
+        help="short runs that compile the kernels",
+    )
     options = parser.parse_args()
 
+    names = [name for name in options.only if name not in options.skip]
     data, runs = options.data.resolve(), options.runs.resolve()
     video = (options.video or data / "orbit.mp4").resolve()
     stamp = {"commit": options.commit or checked_out_commit()}
@@ -99,8 +107,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory(dir=runs) as scratch, ThreadPoolExecutor(1) as pool:
         bench = Bench(data, video, runs, Path(scratch), tuple(shlex.split(options.training)))
         machine = pool.submit(python, "benchmarks.common.machine")  # apart, so that this process holds no GPU
-        failed = prepare(options.only, bench, not options.no_warm_up)
-        failed += measure(options.only, bench, options.out, stamp | json.loads(machine.result()[1]))
+        failed = prepare(names, bench, options.warm_up != "no")
+        if options.warm_up != "only":
+            failed += measure(names, bench, options.out, stamp | json.loads(machine.result()[1]))
     if failed:
         sys.exit(f"These failed: {' '.join(failed)}")
 

@@ -3,7 +3,7 @@
     python -m benchmarks headline tables
 
 A page takes a table between the lines `<!-- table: NAME -->` and `<!-- end -->`. Other programs' long runs are not
-repeated: peers.json has their figures.
+repeated: peers.json has their figures. A figure that the README does not show has no row until it is measured.
 """
 
 import json
@@ -108,10 +108,13 @@ def training(figures: Figures) -> str:
             f"{run['ssim']:.3f}",
         ]
 
-    titles = {"fast": "garden, `fast`", "garden": "garden, the default", "quality": "garden, `quality`"}
-    ours = {
-        title: figures[name] for name, title in (titles | {"lego": "lego, the default, on white"}).items()
+    titles = {
+        "fast": "garden, `fast`",
+        "garden": "garden, the default",
+        "quality": "garden, `quality`",
+        "lego": "lego, the default, on white",
     }
+    ours = {title: figures[name] for name, title in titles.items() if name in figures}
     rows = [
         [
             title,
@@ -135,11 +138,6 @@ def commands(figures: Figures) -> str:
     photos, video, small = figures["photos"], figures["video"], figures["compressed"]
     rows = [
         (
-            "`mottle train --preset fast` on garden, with no kernel compiled yet",
-            figures["first-run"]["command_seconds"],
-            "",
-        ),
-        (
             f"`mottle train` on garden's {photos['photos']} photos, without their poses",
             photos["command_seconds"],
             f"{photos['psnr']:.2f} dB",
@@ -152,6 +150,14 @@ def commands(figures: Figures) -> str:
             f"{small['psnr']:.2f} dB in {small['bytes'] / 1e6:.2f} MB",
         ),
     ]
+    if first := figures.get("first-run"):
+        rows.append(
+            (
+                "`mottle train --preset fast` on garden, with no kernel compiled yet",
+                first["command_seconds"],
+                "",
+            )
+        )
     return table(
         ["Command", "Seconds", "Result"], [[what, f"{took:.1f}", result] for what, took, result in rows]
     )
@@ -189,7 +195,7 @@ def gsplat(figures: Figures) -> str:
             f"{row['gsplat_ms'] / row['mottle_ms']:.1f}",
             f"{row['agreement']:.0f} dB" if "agreement" in row else "",
         ]
-        for figure in (figures["gsplat-1m"], figures["gsplat-7m"])
+        for figure in filter(None, map(figures.get, ("gsplat-1m", "gsplat-7m")))
         for name, row in figure["rows"].items()
     ]
     return table(["Gaussians", "What", "Mottle, ms", "gsplat 1.5.3, ms", "Ratio", "Worst agreement"], rows)
