@@ -1,12 +1,13 @@
 """The one training step. `_take` is all of it; pipeline/ has its parts."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.profiler import record_function as stage
+from torch.profiler import record_function
 
 from mottle.gpu.launcher import Launcher
 from mottle.rasterizer import backends
@@ -205,6 +206,11 @@ class Step:
             if name not in self._loss_sums:
                 self._loss_sums[name] = torch.zeros_like(loss)
             self._loss_sums[name].add_(loss.where(hooks.step.succeeded, 0))
+
+
+def stage(name: str) -> AbstractContextManager[object]:
+    """A profiler's range. Ten of them cost a CPU half a millisecond, so there is none unless a profiler runs."""
+    return record_function(name) if torch.autograd._profiler_enabled() else nullcontext()
 
 
 def _stages_for(

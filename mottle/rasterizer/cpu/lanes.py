@@ -3,6 +3,8 @@
 Loops that LLVM vectorises by itself fall back to scalar code at the first gather, sum or early exit.
 These values are LLVM vectors from the start: one AVX-512 register, two of AVX2 or four of NEON.
 A plain number stands for 16 copies of itself wherever lanes are expected.
+
+A *half* is the same with 8 lanes. A loop that keeps a dozen sums fits the 16 registers of AVX2 only in halves.
 """
 
 import operator
@@ -15,7 +17,7 @@ from numba.core.cgutils import get_or_insert_function
 from numba.core.typeconv import Conversion
 from numba.extending import intrinsic, lower_builtin, lower_cast, models, register_model, type_callable
 
-WIDTH = 16
+WIDTH, HALF_WIDTH = 16, 8
 
 # For annotations. Both exist only inside compiled code.
 Lanes: TypeAlias = Any
@@ -23,28 +25,52 @@ Mask: TypeAlias = Any  # one truth value per lane
 
 FLOATS = ir.VectorType(ir.FloatType(), WIDTH)
 INTEGERS = ir.VectorType(ir.IntType(32), WIDTH)
-TRUTHS = ir.VectorType(ir.IntType(1), WIDTH)
+
+
+class MaskType(types.Type):
+    def __init__(self, width: int) -> None:
+        super().__init__(f"Mask{width}")
+        self.width = width
 
 
 class LanesType(types.Type):
+    def __init__(self, width: int) -> None:
+        super().__init__(f"Lanes{width}")
+        self.width = width
+
+    @property
+    def mask(self) -> MaskType:
+        return MaskType(self.width)
+
+    @property
+    def floats(self) -> Any:
+        return ir.VectorType(ir.FloatType(), self.width)
+
     def can_convert_from(self, _: Any, other: Any) -> Any:
         return Conversion.unsafe if isinstance(other, types.Number) else None
 
 
-class MaskType(types.Type):
-    pass
+LANES, HALF = LanesType(WIDTH), LanesType(HALF_WIDTH)
+register_model(LanesType)(lambda manager, kind: models.PrimitiveModel(manager, kind, kind.floats))
+register_model(MaskType)(
+    lambda manager, kind: models.PrimitiveModel(manager, kind, ir.VectorType(ir.IntType(1), kind.width))
+)
 
 
-LANES, MASK = LanesType("Lanes"), MaskType("Mask")
-register_model(LanesType)(lambda manager, kind: models.PrimitiveModel(manager, kind, FLOATS))
-register_model(MaskType)(lambda manager, kind: models.PrimitiveModel(manager, kind, TRUTHS))
+def kind_of(*operands: Any) -> LanesType:
+    """Halves if any of these types is one, or a mask of one."""
+    return HALF if {HALF, HALF.mask} & {*operands} else LANES
 
 
-def repeated(builder: Any, value: Any) -> Any:
+def integers(values: list[int]) -> Any:
+    return ir.VectorType(ir.IntType(32), len(values))(values)
+
+
+def repeated(builder: Any, value: Any, width: int = WIDTH) -> Any:
     """The LLVM vector with `value` in every lane."""
-    empty = ir.VectorType(value.type, WIDTH)(ir.Undefined)
+    empty = ir.VectorType(value.type, width)(ir.Undefined)
     first = builder.insert_element(empty, value, ir.IntType(32)(0))
-    return builder.shuffle_vector(first, empty, INTEGERS(None))
+    return builder.shuffle_vector(first, empty, integers([0] * width))
 
 
 def call_llvm(builder: Any, name: str, result: Any, *values: Any) -> Any:
@@ -53,8 +79,12 @@ def call_llvm(builder: Any, name: str, result: Any, *values: Any) -> Any:
 
 
 @lower_cast(types.Number, LanesType)
-def _broadcast(context: Any, builder: Any, source: Any, _: Any, value: Any) -> Any:
-    return repeated(builder, context.cast(builder, value, source, types.float32))
+def _broadcast(context: Any, builder: Any, source: Any, kind: Any, value: Any) -> Any:
+    return repeated(builder, context.cast(builder, value, source, types.float32), kind.width)
+
+
+def _call_standard(name: str) -> Callable[..., Any]:
+    return lambda builder, a, *rest: call_llvm(builder, f"llvm.{name}.v{a.type.count}f32", a.type, a, *rest)
 
 
 def _define_binary(function: Any, signature: Any, emit: Callable[..., Any]) -> None:
@@ -63,9 +93,9 @@ def _define_binary(function: Any, signature: Any, emit: Callable[..., Any]) -> N
     lower_builtin(function, operand, operand)(lambda _, builder, __, values: emit(builder, *values))
 
 
-def _define_unary(function: Any, emit: Callable[..., Any]) -> None:
-    type_callable(function)(lambda _: lambda a: LANES if a == LANES else None)
-    lower_builtin(function, LANES)(lambda _, builder, __, values: emit(builder, *values))
+def _define_unary(function: Any, kind: LanesType, emit: Callable[..., Any]) -> None:
+    type_callable(function)(lambda _: lambda a: kind if a == kind else None)
+    lower_builtin(function, kind)(lambda _, builder, __, values: emit(builder, *values))
 
 
 def _arithmetic(instruction: str) -> Callable[..., Any]:
@@ -77,15 +107,21 @@ def _comparison(symbol: str) -> Callable[..., Any]:
     return lambda builder, a, b: builder.fcmp_ordered(symbol, a, b)
 
 
-for _name, _instruction in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}.items():
-    for _prefix in ("", "i"):
-        _define_binary(getattr(operator, _prefix + _name), LANES(LANES, LANES), _arithmetic(_instruction))
-for _name, _symbol in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "=="}.items():
-    _define_binary(getattr(operator, _name), MASK(LANES, LANES), _comparison(_symbol))
-for _function in (operator.and_, operator.iand):
-    _define_binary(_function, MASK(MASK, MASK), lambda builder, a, b: builder.and_(a, b))
-_define_unary(operator.neg, lambda builder, a: builder.fneg(a))
-_define_unary(abs, lambda builder, a: call_llvm(builder, "llvm.fabs.v16f32", FLOATS, a))
+def _define_operators(kind: LanesType) -> None:
+    mask = kind.mask
+    for name, instruction in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}.items():
+        for prefix in ("", "i"):
+            _define_binary(getattr(operator, prefix + name), kind(kind, kind), _arithmetic(instruction))
+    for name, symbol in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "=="}.items():
+        _define_binary(getattr(operator, name), mask(kind, kind), _comparison(symbol))
+    for function in (operator.and_, operator.iand):
+        _define_binary(function, mask(mask, mask), lambda builder, a, b: builder.and_(a, b))
+    _define_unary(operator.neg, kind, lambda builder, a: builder.fneg(a))
+    _define_unary(abs, kind, _call_standard("fabs"))
+
+
+_define_operators(LANES)
+_define_operators(HALF)
 
 
 def _emitting(signature: Any, emit: Callable[..., Any]) -> Any:
@@ -99,6 +135,11 @@ def lanes(_: Any, number: Any) -> Any:
 
 
 @intrinsic
+def half(_: Any, number: Any) -> Any:
+    return _emitting(HALF(HALF), lambda builder, a: a)
+
+
+@intrinsic
 def lane_numbers(_: Any) -> Any:
     """0, 1, ..., 15."""
     return _emitting(LANES(), lambda builder: FLOATS([float(lane) for lane in range(WIDTH)]))
@@ -106,59 +147,59 @@ def lane_numbers(_: Any) -> Any:
 
 @intrinsic
 def where(_: Any, mask: Any, chosen: Any, otherwise: Any) -> Any:
-    return _emitting(LANES(MASK, LANES, LANES), lambda builder, *values: builder.select(*values))
+    kind = kind_of(mask)
+    return _emitting(kind(kind.mask, kind, kind), lambda builder, *values: builder.select(*values))
 
 
-def _pick(symbol: str) -> Any:
+def _pick(symbol: str, kind: LanesType) -> Any:
     return _emitting(
-        LANES(LANES, LANES), lambda builder, a, b: builder.select(builder.fcmp_ordered(symbol, a, b), a, b)
+        kind(kind, kind), lambda builder, a, b: builder.select(builder.fcmp_ordered(symbol, a, b), a, b)
     )
 
 
 @intrinsic
 def at_most(_: Any, value: Any, limit: Any) -> Any:
     """The smaller of the two; `limit` if either is NaN."""
-    return _pick("<")
+    return _pick("<", kind_of(value, limit))
 
 
 @intrinsic
 def at_least(_: Any, value: Any, limit: Any) -> Any:
     """The larger of the two; `limit` if either is NaN."""
-    return _pick(">")
+    return _pick(">", kind_of(value, limit))
 
 
-def _standard(name: str, arity: int) -> Any:
-    return _emitting(
-        LANES(*[LANES] * arity),
-        lambda builder, *values: call_llvm(builder, f"llvm.{name}.v16f32", FLOATS, *values),
-    )
+def _standard(name: str, *operands: Any) -> Any:
+    kind = kind_of(*operands)
+    return _emitting(kind(*[kind] * len(operands)), _call_standard(name))
 
 
 @intrinsic
 def sqrt(_: Any, value: Any) -> Any:
-    return _standard("sqrt", 1)
+    return _standard("sqrt", value)
 
 
 @intrinsic
 def floor(_: Any, value: Any) -> Any:
-    return _standard("floor", 1)
+    return _standard("floor", value)
 
 
 @intrinsic
 def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
     """a * b + c, rounded alike wherever it is inlined."""
-    return _standard("fmuladd", 3)
+    return _standard("fmuladd", a, b, c)
 
 
 @intrinsic
 def power_of_two(_: Any, exponent: Any) -> Any:
     """2^exponent for whole exponents from -126 to 127; -127 gives zero and 128 infinity."""
+    kind = kind_of(exponent)
 
     def emit(builder: Any, a: Any) -> Any:
-        biased = builder.add(builder.fptosi(a, INTEGERS), INTEGERS([127] * WIDTH))
-        return builder.bitcast(builder.shl(biased, INTEGERS([23] * WIDTH)), FLOATS)
+        bias, shift = integers([127] * kind.width), integers([23] * kind.width)
+        return builder.bitcast(builder.shl(builder.add(builder.fptosi(a, bias.type), bias), shift), a.type)
 
-    return _emitting(LANES(LANES), emit)
+    return _emitting(kind(kind), emit)
 
 
 @intrinsic
@@ -176,8 +217,8 @@ def exponent_of(_: Any, value: Any) -> Any:
 def bits(_: Any, mask: Any) -> Any:
     """The integer whose bit i is lane i of `mask`."""
     return _emitting(
-        types.int64(MASK),
-        lambda builder, a: builder.zext(builder.bitcast(a, ir.IntType(WIDTH)), ir.IntType(64)),
+        types.int64(mask),
+        lambda builder, a: builder.zext(builder.bitcast(a, ir.IntType(mask.width)), ir.IntType(64)),
     )
 
 

@@ -4,10 +4,20 @@ from typing import Any, TypeAlias
 
 from llvmlite import ir
 from numba import types
-from numba.core.cgutils import alloca_once, unpack_tuple
+from numba.core.cgutils import alloca_once, memset, raw_memcpy, unpack_tuple
 from numba.extending import intrinsic
 
-from mottle.rasterizer.cpu.lanes import FLOATS, INTEGERS, LANES, WIDTH, call_llvm, repeated
+from mottle.rasterizer.cpu.lanes import (
+    FLOATS,
+    HALF,
+    INTEGERS,
+    LANES,
+    WIDTH,
+    call_llvm,
+    integers,
+    kind_of,
+    repeated,
+)
 from mottle.rasterizer.cpu.shuffles import interleaved, separated
 
 Local: TypeAlias = Any  # for annotations: what `local_floats` and `local_integers` return
@@ -78,12 +88,47 @@ def load(_: Any, array: Any, offset: Any) -> Any:
 
 
 @intrinsic
+def load_half(_: Any, array: Any, offset: Any) -> Any:
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        address = _address(context, builder, array, *values)
+        return builder.load(builder.bitcast(address, HALF.floats.as_pointer()), align=4)
+
+    return HALF(array, _INDEX), emit
+
+
+@intrinsic
 def store(_: Any, array: Any, offset: Any, value: Any) -> Any:
     def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
         address = _address(context, builder, array, *values[:2])
-        builder.store(values[2], builder.bitcast(address, FLOATS.as_pointer()), align=4)
+        builder.store(values[2], builder.bitcast(address, values[2].type.as_pointer()), align=4)
 
-    return types.void(array, _INDEX, LANES), emit
+    return types.void(array, _INDEX, kind_of(value)), emit
+
+
+def _two_rows(context: Any, builder: Any, array: Any, values: Any) -> list[Any]:
+    offsets, four = (values[1], builder.add(*values[1:3])), ir.VectorType(ir.FloatType(), 4).as_pointer()
+    return [builder.bitcast(_address(context, builder, array, values[0], each), four) for each in offsets]
+
+
+@intrinsic
+def load_strip(_: Any, array: Any, offset: Any, stride: Any) -> Any:
+    """A half from four elements, and the four that lie `stride` further."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        rows = [builder.load(row, align=4) for row in _two_rows(context, builder, array, values)]
+        return builder.shuffle_vector(*rows, integers([*range(8)]))
+
+    return HALF(array, _INDEX, _INDEX), emit
+
+
+@intrinsic
+def store_strip(_: Any, array: Any, offset: Any, stride: Any, value: Any) -> Any:
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
+        for first, row in zip((0, 4), _two_rows(context, builder, array, values), strict=True):
+            part = builder.shuffle_vector(values[3], values[3], integers([*range(first, first + 4)]))
+            builder.store(part, row, align=4)
+
+    return types.void(array, _INDEX, _INDEX, HALF), emit
 
 
 @intrinsic
@@ -128,6 +173,32 @@ def load_rows(_: Any, table: Any, first: Any, count: Any, width: Any) -> Any:
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
         offset, length = (builder.mul(value, _INT64(size)) for value in values[1:3])
         vectors = _read(builder, _address(context, builder, table, values[0], offset), size, length)
+        return context.make_tuple(builder, result, separated(builder, vectors))
+
+    return result(table, _INDEX, _INDEX, width), emit
+
+
+@intrinsic(prefer_literal=True)
+def load_byte_rows(_: Any, table: Any, first: Any, count: Any, width: Any) -> Any:
+    """As `load_rows`, of uint8."""
+    if not isinstance(width, types.IntegerLiteral):
+        return None
+    size, sixteen = width.literal_value, ir.VectorType(ir.IntType(8), WIDTH)
+    result = types.UniTuple(LANES, size)
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        offset, length = (builder.mul(value, _INT64(size)) for value in values[1:3])
+        address, vectors = _address(context, builder, table, values[0], offset), []
+        room = alloca_once(
+            builder, sixteen, size=size
+        )  # for the last few, as few processors have masked moves of bytes
+        is_whole = builder.icmp_signed(">=", length, _INT64(size * WIDTH))
+        with builder.if_then(builder.not_(is_whole), likely=False):
+            memset(builder, builder.bitcast(room, address.type), _INT64(size * WIDTH), 0)
+            raw_memcpy(builder, builder.bitcast(room, address.type), address, length, 1)
+        start = builder.select(is_whole, builder.bitcast(address, room.type), room)
+        for index in range(size):
+            vectors.append(builder.uitofp(builder.load(builder.gep(start, [_INT64(index)]), align=1), FLOATS))
         return context.make_tuple(builder, result, separated(builder, vectors))
 
     return result(table, _INDEX, _INDEX, width), emit

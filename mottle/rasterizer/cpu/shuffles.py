@@ -7,11 +7,11 @@ from numba import types
 from numba.core.cgutils import unpack_tuple
 from numba.extending import intrinsic
 
-from mottle.rasterizer.cpu.lanes import FLOATS, INTEGERS, LANES, WIDTH
+from mottle.rasterizer.cpu.lanes import FLOATS, HALF, LANES, WIDTH, integers
 
 
 def _shuffle(builder: Any, a: Any, b: Any, sources: Iterable[int]) -> Any:
-    return builder.shuffle_vector(a, b, INTEGERS(list(sources)))
+    return builder.shuffle_vector(a, b, integers(list(sources)))
 
 
 def _permute(builder: Any, vectors: list[Any], source_of: Callable[[int], int]) -> list[Any]:
@@ -87,3 +87,22 @@ def totals(_: Any, terms: Any) -> Any:
         return vectors[0]
 
     return LANES(types.UniTuple(LANES, len(terms))), emit
+
+
+@intrinsic
+def half_totals(_: Any, terms: Any) -> Any:
+    """As `totals`, of up to 8 halves. Only the last round crosses the middle, which is slow."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        vectors = unpack_tuple(builder, values[0])
+        within = [0, 2, 8, 10, 4, 6, 12, 14], [1, 3, 9, 11, 5, 7, 13, 15]
+        across = [0, 1, 2, 3, 8, 9, 10, 11], [4, 5, 6, 7, 12, 13, 14, 15]
+        for picks in (within, within, across):
+            vectors += [HALF.floats(None)] * (len(vectors) % 2)
+            vectors = [
+                builder.fadd(*(_shuffle(builder, a, b, each) for each in picks))
+                for a, b in zip(vectors[::2], vectors[1::2], strict=True)
+            ]
+        return vectors[0]
+
+    return HALF(types.UniTuple(HALF, len(terms))), emit

@@ -12,7 +12,7 @@ from mottle.jit import inline, kernel
 from mottle.metrics.images import SSIM_C1, SSIM_C2, SSIM_WEIGHT, WINDOW, WINDOW_RADIUS
 from mottle.rasterizer.cpu.binning import TILE
 from mottle.rasterizer.cpu.lanes import WIDTH, Lanes, lane_numbers, lanes, where
-from mottle.rasterizer.cpu.memory import load, load_repeated, store
+from mottle.rasterizer.cpu.memory import load, load_byte_rows, load_repeated, store
 from mottle.rasterizer.cpu.threads import Queue, claimed, run
 from mottle.rasterizer.cpu.workspace import Workspace
 from mottle.training.problem import Pixels
@@ -20,6 +20,7 @@ from mottle.training.problem import Pixels
 _CHANNELS = 3
 _WINDOW = np.array(WINDOW, np.float32)
 _TAPS = len(WINDOW)
+_NO_LAYER = np.empty(0, np.uint8)
 
 
 def loss_and_grad(
@@ -35,21 +36,24 @@ def loss_and_grad(
     """
     height, width, _ = photo.color.shape
     _, padded_height, padded_width = planes.shape
-    target = space.zeros("target", (_CHANNELS, padded_height, padded_width))
-    wanted = target[:, :height, :width]
-    np.divide(photo.color.numpy().transpose(2, 0, 1), np.float32(255), out=wanted)
-    if photo.alpha is not None:
-        wanted += (255 - photo.alpha.numpy()) * (np.array(background_change, np.float32)[:, None, None] / 255)
-
-    # As `comparable` of metrics/images.py.
-    image = space.empty("comparable", target.shape)
-    image[:] = planes[:_CHANNELS]
-    settled = (target >= 1) & (image > 1)
-    image[settled] = 1
-    if photo.keep is not None:
-        ignored = photo.keep.numpy() == 0
-        for array, value in ((image, 0), (target, 0), (settled, True)):
-            np.copyto(array[:, :height, :width], value, where=ignored)
+    target = space.empty("target", (_CHANNELS, padded_height, padded_width))
+    image, counted = space.empty("comparable", target.shape), space.empty("counted", target.shape)
+    color, alpha, keep = (_NO_LAYER if layer is None else layer.numpy().ravel() for layer in photo)
+    change = np.array(background_change, np.float32) / 255
+    run(
+        _prepare,
+        padded_height // TILE,
+        planes,
+        color,
+        alpha,
+        keep,
+        change,
+        width,
+        height,
+        image,
+        target,
+        counted,
+    )
 
     jobs = _CHANNELS * padded_height // TILE
     lines = space.zeros("lines", (jobs, 4, padded_width + 2 * WIDTH))  # with a margin of zeros at each end
@@ -57,9 +61,42 @@ def loss_and_grad(
     losses = space.empty("losses", (jobs, WIDTH))
     planes_grad = space.zeros("planes grad", planes.shape)
     run(_compare, jobs, image, target, width, height, float(ssim_weight), lines, slopes, losses)
-    run(_spread, jobs, image, target, width, height, float(ssim_weight), lines, slopes, planes_grad)
-    planes_grad[:_CHANNELS][settled] = 0
-    return float(losses.sum(dtype=np.float64)) / wanted.size, planes_grad
+    run(_spread, jobs, image, target, width, height, float(ssim_weight), lines, slopes, counted, planes_grad)
+    return float(losses.sum(dtype=np.float64)) / color.size, planes_grad
+
+
+@kernel
+def _prepare(
+    queue: Queue,
+    planes: np.ndarray,
+    color: np.ndarray,
+    alpha: np.ndarray,  # empty if the photo has none, and so is `keep`
+    keep: np.ndarray,
+    change: np.ndarray,
+    width: int,
+    height: int,
+    image: np.ndarray,
+    target: np.ndarray,
+    counted: np.ndarray,  # 1 where the image has a gradient, and elsewhere 0
+) -> None:
+    """As `comparable` of metrics/images.py. A job is a band of rows."""
+    _, padded_height, stride = target.shape
+    for job in claimed(queue):
+        for y in range(job * TILE, min((job + 1) * TILE, height)):
+            for x in range(0, stride, WIDTH):
+                first, count = y * width + x, width - x
+                reds, greens, blues = load_byte_rows(color, first, count, 3)
+                clear = 255.0 - load_byte_rows(alpha, first, count, 1)[0] if len(alpha) else lanes(0.0)
+                kept = lane_numbers() < count
+                if len(keep):
+                    kept &= load_byte_rows(keep, first, count, 1)[0] > 0.0
+                for channel, values in enumerate((reds, greens, blues)):
+                    at = (channel * padded_height + y) * stride + x
+                    wanted, drawn = values / 255.0 + clear * change[channel], load(planes, at)
+                    settled = (wanted >= 1.0) & (drawn > 1.0)
+                    store(target, at, where(kept, wanted, 0.0))
+                    store(image, at, where(kept, where(settled, 1.0, drawn), 0.0))
+                    store(counted, at, where(kept, where(settled, 0.0, 1.0), 0.0))
 
 
 @inline
@@ -133,6 +170,7 @@ def _spread(
     ssim_weight: float,
     lines: np.ndarray,
     slopes: np.ndarray,
+    counted: np.ndarray,
     image_grad: np.ndarray,
 ) -> None:
     """The window is symmetric, so the gradient of a blur is the same blur."""
@@ -166,5 +204,5 @@ def _spread(
                 store(
                     image_grad,
                     start + x,
-                    where(lane_numbers() < width - x, l1_grad - ssim_share * ssim_grad, 0.0),
+                    where(load(counted, start + x) > 0.0, l1_grad - ssim_share * ssim_grad, 0.0),
                 )

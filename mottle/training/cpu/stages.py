@@ -14,12 +14,12 @@ from torch import Tensor
 from mottle.gpu.launcher import Launcher
 from mottle.rasterizer.cpu.backend import CpuBackend, array_of
 from mottle.rasterizer.cpu.binning import bin_splats
-from mottle.rasterizer.cpu.blend import ABSGRAD, FEATURES_GRAD, WEIGHT, blend, blend_grad
+from mottle.rasterizer.cpu.blend import ABSGRAD, FEATURES_GRAD, WEIGHT
+from mottle.rasterizer.cpu.blend_colors import ALPHA_PLANE, blend_colors, blend_colors_grad, planes_shape
 from mottle.rasterizer.cpu.lanes import WIDTH
 from mottle.rasterizer.cpu.motion import moving_at
 from mottle.rasterizer.cpu.project import SplatArrays, project
 from mottle.rasterizer.cpu.projection import Table
-from mottle.rasterizer.cpu.tile import ALPHA_PLANE, planes_shape
 from mottle.rasterizer.cpu.workspace import Workspace
 from mottle.rasterizer.cuda.extent import Extent
 from mottle.rasterizer.stages import (
@@ -109,14 +109,14 @@ class CpuStages:
             planar = PlanarSplats(splats.geometry, splats.planes, splats.options.surfels)
             drawn = self._backend.blend_planar(planar, splats.colors, splats.channels, tiles)
             return Blended(*drawn), (splats, tiles, drawn)
-        behind = np.append(self.background.numpy() * (not self._outputs.layers), np.float32(0))
-        planes = blend(geometry, colors, tiles, behind, self._space)
+        behind = self.background.numpy() * (not self._outputs.layers)
+        planes, _ = colored = blend_colors(geometry, colors, tiles, behind, self._space)
         alpha = (
             torch.from_numpy(planes[ALPHA_PLANE : ALPHA_PLANE + 1, :height, :width])
             if self._outputs.layers
             else None
         )
-        return Blended(_image_in(planes, width, height), alpha), (splats, tiles, planes)
+        return Blended(_image_in(planes, width, height), alpha), (splats, tiles, colored)
 
     def photometric(self, image: Tensor) -> Tensor:
         loss, planes_grad = self._compare(image, self._photo)
@@ -150,7 +150,7 @@ class CpuStages:
         planes_grad = self._planes("gradient", gradient.color)
         if gradient.shape is not None:
             planes_grad[ALPHA_PLANE, : tiles.height, : tiles.width] = gradient.shape.numpy()[0]
-        sums = blend_grad(
+        sums = blend_colors_grad(
             array_of(splats.geometry), array_of(splats.colors), tiles, drawn, planes_grad, self._space
         )
         return SplatGradients(torch.from_numpy(sums), torch.from_numpy(sums[:, _COLORS]))
