@@ -5,8 +5,8 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy  # it loads a submodule on first use, which many runs are spared
 import torch
-from scipy.spatial import KDTree
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
@@ -59,7 +59,7 @@ class Mixing(NamedTuple):
 def neighbourhood(points: Tensor, normals: Tensor | None = None) -> Mixing:
     """The mean over each of the `points` [N, 3] and those nearest to it, without those that face another way."""
     places = points.detach().cpu().numpy()
-    found = KDTree(places).query(
+    found = scipy.spatial.KDTree(places).query(
         places, range(1, min(_NEIGHBOURS, len(places)) + 1), workers=torch.get_num_threads()
     )[1]
     rows = torch.from_numpy(found).to(points.device)

@@ -4,6 +4,7 @@ import math
 import re
 import sys
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -38,6 +39,7 @@ FLAT_LOG_SCALE = -20.0  # stands for a thickness of zero
 OPAQUE_LOGIT = 20.0  # its sigmoid is 1 in float32
 
 _CACHED_ROWS = 2048  # few enough to stay in the CPU's cache while their channels are interleaved
+_ROWS_PER_JOB, _MOST_THREADS = 16 * _CACHED_ROWS, 8
 _NORMAL = ["nx", "ny", "nz"]
 _FILTER = "filter_3D"
 _COLOR = ["red", "green", "blue"]
@@ -90,8 +92,12 @@ def write_ply(
     if anchors is not None:
         further |= anchor_tables(anchors)
         comments = [f"{ANCHORS_COMMENT} they decode into harmonics", *comments]
-    values = torch.cat([block for _, block in blocks], dim=1).float().cpu().numpy()
-    table = as_table(values, [name for names, _ in blocks for name in names])
+    names = [name for its_names, _ in blocks for name in its_names]
+    values = np.empty((len(scene), len(names)), np.float32)  # in huge pages, which torch's memory is not
+    for first in range(0, len(scene), _ROWS_PER_JOB):
+        rows = slice(first, first + _ROWS_PER_JOB)
+        torch.from_numpy(values[rows]).copy_(torch.cat([block[rows] for _, block in blocks], dim=1))
+    table = as_table(values, names)
     write_tables(path, {"vertex": table, **further}, [*origin_comments(scene.origin), *comments])
 
 
@@ -266,11 +272,16 @@ def sh_from_channels(base: np.ndarray, rest: np.ndarray, notes: list[str]) -> to
     if kept < stored:
         notes.append(f"Left out the spherical harmonics above degree {MAX_DEGREE}.")
     sh = np.empty((len(base), 1 + kept, 3), np.float32)
-    sh[:, 0] = base
-    for start in range(0, len(base), _CACHED_ROWS):
-        rows = slice(start, start + _CACHED_ROWS)
-        for channel in range(3):
-            sh[rows, 1:, channel] = rest[rows, channel * stored : channel * stored + kept]
+
+    def interleave(first: int) -> None:
+        for start in range(first, min(first + _ROWS_PER_JOB, len(base)), _CACHED_ROWS):
+            rows = slice(start, start + _CACHED_ROWS)
+            sh[rows, 0] = base[rows]
+            for channel in range(3):
+                sh[rows, 1:, channel] = rest[rows, channel * stored : channel * stored + kept]
+
+    with ThreadPoolExecutor(min(torch.get_num_threads(), _MOST_THREADS)) as threads:
+        list(threads.map(interleave, range(0, len(base), _ROWS_PER_JOB)))
     return torch.from_numpy(sh)
 
 

@@ -2,8 +2,8 @@
 
 import math
 import time
-from collections.abc import Iterator
-from contextlib import nullcontext, suppress
+from collections.abc import Callable, Iterator
+from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,18 +12,20 @@ from mottle.errors import DeviceError, InputError, MottleError
 from mottle.files import is_training_folder
 from mottle.formats.names import SCENE_FILE
 from mottle.training.progress import Progress
+from mottle.training.run.early_scoring import EarlyScoring
 from mottle.training.run.folder import CHECKPOINT_FILE, METRICS_FILE
 from mottle.training.run.logs import read_losses, write_losses
 from mottle.training.run.saving import (
+    peak_of,
     refuse_foreign_files,
     write_scene,
     write_scores,
 )
-from mottle.training.startup.warm_up import warming_up_scoring
 from mottle.training.trainer import Trainer
 
 # After a slower checkpoint, training gets so many times as long. A huge scene would otherwise do little but save.
 _SLOW_SECONDS, _SPACING = 15, 4
+SCORES_EARLY = ("cuda",)
 
 
 def holds_work(folder: Path) -> bool:
@@ -106,26 +108,34 @@ class Checkpointer:
             self._saved_step = self._trainer.state.step
             write_losses(self._folder, self._losses)
 
-    def save(self) -> Path:
-        """Write a checkpoint and the scene as it stands. Returns the scene file."""
+    def save(self, written: Callable[[Path], None] = lambda _: None) -> Path:
+        """Write a checkpoint and the scene as it stands. Returns the scene file.
+
+        If the two are written at once, `written` gets the scene's file as soon as that is whole.
+        """
         state = self._trainer.state
         if self.owns_folder and state.ranks.size == 1 and not len(state.host_store):
             # Both at once. Where the disk or the memory is short, one after the other may still succeed.
             with suppress(MottleError, MemoryError, RuntimeError):
                 return write_scene(
-                    self._trainer, self._folder, keep_checkpoint=True, meanwhile=self.checkpoint
+                    self._trainer,
+                    self._folder,
+                    keep_checkpoint=True,
+                    meanwhile=self.checkpoint,
+                    written=written,
                 )
         self._checkpoint_or_scene()
         return write_scene(self._trainer, self._folder, keep_checkpoint=True)
 
     def finish(self) -> dict[str, Any]:
-        trainer = self._trainer
-        warming_up = warming_up_scoring(trainer.device, trainer.state.parameters.sh_degree)
-        with (
-            warming_up if trainer.ranks.size == 1 else nullcontext()
-        ):  # loading a kernel may wait for other ranks
+        trainer, peak = self._trainer, peak_of(self._trainer.device)
+        # A CPU has no idle time to score in, and loading a kernel may wait for other ranks.
+        if trainer.device.type not in SCORES_EARLY or trainer.ranks.size > 1:
             self.save()
-        return write_scores(self._trainer, self._folder, self._launched)
+            return write_scores(trainer, self._folder, self._launched, peak)
+        with closing(EarlyScoring(trainer, trainer.state.parameters.sh_degree)) as scoring:
+            self.save(scoring.begin)
+            return write_scores(trainer, self._folder, self._launched, peak, scoring.result)
 
     def _checkpoint_or_scene(self) -> None:
         try:

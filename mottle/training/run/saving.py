@@ -34,10 +34,11 @@ from mottle.files import (
 from mottle.formats.names import SCENE_FILE
 from mottle.formats.ply.vertices import read_ply, write_ply
 from mottle.gpu.devices import device_name
+from mottle.gpu.memory import free_bytes
 from mottle.metrics.evaluation import PREVIEWS, evaluate
 from mottle.rasterizer.conventions import MIN_ALPHA
 from mottle.scene.anchors import Anchors
-from mottle.scene.framing import estimate_frame
+from mottle.scene.framing import SAMPLE_SIZE, estimate_frame
 from mottle.scene.gaussians import Gaussians, unit_direction
 from mottle.training.distributed.ranks import Ranks
 from mottle.training.run.checkpoint import Checkpoint
@@ -55,6 +56,7 @@ from mottle.training.run.folder import (
 )
 
 _ROWS_AT_ONCE = 2**20  # that are checked; all at once would borrow more memory than the scene takes
+_COPIES = 4  # of the scene, for which a GPU must have room to lay out its file
 _SHARD = re.compile(r"[0-9a-f]{8}-\d+\.npz")
 
 
@@ -84,8 +86,9 @@ def save_run(trainer: Training, folder: Path | str) -> Path:
 def finish_run(trainer: Training, folder: Path | str, launched: float) -> dict[str, Any]:
     """`Trainer.finish`. `total_seconds` counts from `launched`, a `time.perf_counter()`."""
     with _taken(user_path(folder)) as taken:
+        peak = peak_of(trainer.device)
         write_scene(trainer, taken, keep_checkpoint=trainer.wrote(taken / CHECKPOINT_FILE))
-        return write_scores(trainer, taken, launched)
+        return write_scores(trainer, taken, launched, peak)
 
 
 @contextmanager
@@ -139,13 +142,19 @@ def claimed(folder: Path) -> Iterator[None]:
 
 
 def write_scene(
-    trainer: Training, folder: Path, *, keep_checkpoint: bool, meanwhile: Callable[[], None] | None = None
+    trainer: Training,
+    folder: Path,
+    *,
+    keep_checkpoint: bool,
+    meanwhile: Callable[[], None] | None = None,
+    written: Callable[[Path], None] = lambda _: None,
 ) -> Path:
     """Write the scene and run.json in a claimed folder, and return the scene file.
 
     Both are whole on the disk before anything of an earlier save is touched. What describes the earlier scene goes
     first, so that it is never found beside the new one. That includes the checkpoint, unless it is this trainer's.
-    `meanwhile` runs while another thread writes the scene, and ends before that takes its name.
+    `meanwhile` runs while another thread writes the scene, and ends before that takes its name. That thread then
+    calls `written` with the file, which is under a temporary name until the call ends.
     """
     (scene, anchors), record = trainer.stored(), trainer.record()
     stale = [folder / METRICS_FILE, *(folder / PREVIEW_FOLDER / f"{index}.png" for index in range(PREVIEWS))]
@@ -159,9 +168,10 @@ def write_scene(
     ):
         if meanwhile:
             with ThreadPoolExecutor(1) as helper:
-                written = helper.submit(_write_visible, scene_file, scene, anchors, record)
+                writing = helper.submit(_write_visible, scene_file, scene, anchors, record)
+                helper.submit(lambda: writing.exception() or written(scene_file))
                 meanwhile()
-                written.result()
+                writing.result()
         else:
             _write_visible(scene_file, scene, anchors, record)
         write_json(record_file, record.to_json(folder))
@@ -179,35 +189,53 @@ def write_scene(
 
 
 def _write_visible(path: Path, scene: Gaussians, anchors: Anchors | None, record: Run) -> None:
-    scene = scene.to("cpu")
+    size = sum(column.nbytes for column in scene.columns().values())
+    if scene.device.type != "cuda" or free_bytes(scene.device) < _COPIES * size:
+        scene = scene.to("cpu")
     slabs = (scene[first : first + _ROWS_AT_ONCE] for first in range(0, len(scene) + 1, _ROWS_AT_ONCE))
     scene = scene[torch.cat([slab.finite_rows() & (slab.opacities >= MIN_ALPHA) for slab in slabs])]
     if len(scene):  # so that the file stands upright away from its run too
-        up = known_up(record.capture) or estimate_frame(scene, [*record.cameras.values()]).up
+        sample = scene[:: len(scene) // SAMPLE_SIZE + 1].to("cpu")
+        up = known_up(record.capture) or estimate_frame(sample, [*record.cameras.values()]).up
         scene = replace(scene, up=unit_direction(up))
     if anchors:
-        anchors, scene = anchors.used_by(scene)
+        anchors, scene = anchors.used_by(scene.to("cpu"))
     write_ply(path, scene, anchors=anchors)
 
 
-def write_scores(trainer: Training, folder: Path, launched: float) -> dict[str, Any]:
-    """Score the scene that was just saved, and write the previews and the metrics, which it returns."""
-    device, peak = trainer.device, {}
-    if device.type == "cuda":
-        peak["peak_gpu_bytes"] = torch.cuda.max_memory_allocated(device)
-    total_seconds = time.perf_counter() - launched
-    record, checkpoint = trainer.record(), trainer.checkpoint()
+def score_scene(trainer: Training, scene: Gaussians, previews: Path) -> dict[str, Any]:
+    record = trainer.record()
+    return evaluate(
+        scene,
+        trainer.capture,
+        holdout=record.settings["holdout"],
+        max_size=record.settings["max_size"],
+        background=record.settings["background"],
+        refined=record.refined_cameras,
+        previews=previews,
+        device=trainer.device,
+    )
+
+
+def peak_of(device: torch.device) -> dict[str, int]:
+    return {"peak_gpu_bytes": torch.cuda.max_memory_allocated(device)} if device.type == "cuda" else {}
+
+
+def write_scores(
+    trainer: Training,
+    folder: Path,
+    launched: float,
+    peak: dict[str, int],
+    begun: Callable[[Path], dict[str, Any] | None] = lambda _: None,
+) -> dict[str, Any]:
+    """Score the scene that was just saved, and write the previews and the metrics, which it returns.
+
+    `begun` gives the scores, and puts the previews in a folder, if those were made during the saving.
+    """
+    device, total_seconds, checkpoint = trainer.device, time.perf_counter() - launched, trainer.checkpoint()
     with owning(folder):
-        scores = evaluate(
-            read_ply(folder / SCENE_FILE),
-            trainer.capture,
-            holdout=record.settings["holdout"],
-            max_size=record.settings["max_size"],
-            background=record.settings["background"],
-            refined=record.refined_cameras,
-            previews=folder / PREVIEW_FOLDER,
-            device=device,
-        )
+        previews = folder / PREVIEW_FOLDER
+        scores = begun(previews) or score_scene(trainer, read_ply(folder / SCENE_FILE), previews)
         per_view = scores.pop("per_view")  # goes last, where it does not hide the rest from a reader
         metrics = scores | {
             "steps": checkpoint.state.step,

@@ -1,9 +1,7 @@
 """A GPU loads each kernel on first use, which adds up to a second. A toy run does that while the photos decode."""
 
 import math
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from threading import Thread
 
 import torch
@@ -43,15 +41,6 @@ def start_warm_up(device: torch.device, sh_degree: int) -> Thread | None:
     thread = Thread(target=quietly, name="warm-up")
     thread.start()
     return thread
-
-
-@contextmanager
-def warming_up_scoring(device: torch.device, sh_degree: int) -> Iterator[None]:
-    """Load the kernels that draw and score a finished scene, during a block that waits for the disk."""
-    with ThreadPoolExecutor(1) as helper:
-        if device.type == "cuda":
-            helper.submit(score_noise, device, sh_degree)  # the real scoring meets any fault, and reports it
-        yield
 
 
 def score_noise(device: torch.device, sh_degree: int) -> dict[str, float]:
