@@ -99,6 +99,7 @@ class Tuner:
                 references.view_set.background,
                 schedule,
                 references.ssim_weight,
+                mixed_precision=True,
             )
             self.rate = RateTerm(schedule, state.parameters.device)
         for callback in callbacks:

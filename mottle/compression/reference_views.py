@@ -41,6 +41,7 @@ from mottle.training.settings import TrainSettings
 
 LARGEST_PHOTO = 1600  # pixels, unless a run or the user says otherwise
 RENDERED_VIEWS = {"cpu": 160, "cuda": 320}
+_SMALL_SCENE, _FEWEST_VIEWS = 20_000, 70  # with fewer Gaussians, a CPU's views fall with their square root
 RENDERED_SIZE = 1200
 # A CPU works on views of at most so many pixels for each Gaussian, unless the user has given a size.
 PIXELS_PER_GAUSSIAN, SMALLEST_VIEW = 32, 160
@@ -208,7 +209,7 @@ def from_renders(
         usable = [each for each in given if gaussians.motion is None or each.time is not None]
         cameras = _placed(SceneFile(gaussians), usable, settings.max_size) or cameras_around(
             gaussians,
-            views_needed(gaussians, RENDERED_VIEWS[gaussians.device.type]),
+            views_needed(gaussians, _rendered_views(gaussians)),
             settings.max_size or RENDERED_SIZE,
             settings.seed,
         )
@@ -255,6 +256,12 @@ def from_renders(
         rendered=True,
         trained=_loss_settings(run),
     )
+
+
+def _rendered_views(gaussians: Gaussians) -> int:
+    most = RENDERED_VIEWS[gaussians.device.type]
+    share = math.sqrt(len(gaussians) / _SMALL_SCENE) if gaussians.device.type == "cpu" else 1
+    return min(max(round(share * most), _FEWEST_VIEWS), most)
 
 
 def _working_size(gaussians: Gaussians, cameras: Sequence[Camera], settings: CompressSettings) -> int | None:
