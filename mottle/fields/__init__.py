@@ -2,31 +2,10 @@
 
 Each runs in CUDA kernels on a GPU, and also on a CPU. Given float64, each takes its reference in plain PyTorch, which
 has derivatives of any order; the kernels have the first.
+
+The names are those of __init__.pyi. Each is imported on first use, so that training need not wait for Numba.
 """
 
-from mottle.fields.compositing import Segment, composite, join, join_ranks
-from mottle.fields.encodings import Frequencies, Harmonics
-from mottle.fields.factors import Factors
-from mottle.fields.hash_grid import HashGrid
-from mottle.fields.marching import Samples, march, stop_early
-from mottle.fields.mlp import Mlp
-from mottle.fields.radiance import RadianceField, rays_of
-from mottle.fields.replaying import replayed
+import lazy_loader
 
-__all__ = [
-    "Factors",
-    "Frequencies",
-    "Harmonics",
-    "HashGrid",
-    "Mlp",
-    "RadianceField",
-    "Samples",
-    "Segment",
-    "composite",
-    "join",
-    "join_ranks",
-    "march",
-    "rays_of",
-    "replayed",
-    "stop_early",
-]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -30,6 +30,8 @@ class Mlp(nn.Module):
         hidden_layers: From 1 to 8.
         activation: ReLU, or sin(30 x) with the first weights of SIREN (Sitzmann et al. 2020).
         bias: Whether each layer adds a learned constant.
+        precise: On a GPU, take three products for each one of the forward pass, which keeps about 21 bits. With 10,
+            a unit near zero may fall on the other side of ReLU's kink, which changes its whole gradient.
     """
 
     def __init__(
@@ -41,6 +43,7 @@ class Mlp(nn.Module):
         hidden_layers: int = 2,
         activation: Literal["relu", "sine"] = "relu",
         bias: bool = True,
+        precise: bool = False,
     ) -> None:
         super().__init__()
         if activation not in ("relu", "sine"):
@@ -52,6 +55,7 @@ class Mlp(nn.Module):
             number_among(hidden_layers, "hidden_layers", range(1, 9)),
             bool(bias),
             _SINE_FREQUENCY if activation == "sine" else 0.0,
+            bool(precise),
         )
         self.weights = nn.Parameter(first_weights(self.shape))
 

@@ -63,3 +63,14 @@ def test_the_reference_has_second_derivatives():
     field = torch.nn.Sequential(grid, fields.Mlp(4, 1, width=16, activation="sine")).double()
     grid.table.data.uniform_(-0.1, 0.1)
     assert torch.autograd.gradgradcheck(field, uniform(3, 3).double().requires_grad_())
+
+
+def test_a_precise_network_keeps_to_the_side_of_the_kink_that_float32_takes(device):
+    network = fields.Mlp(2, 1, width=16, hidden_layers=1, bias=False, precise=True).to(device)
+    (first, _), (last, _) = network.layers()
+    network.weights.data.zero_()
+    first.data[0], last.data[0, 0] = torch.tensor([1 + 2**-14, -1]), 2**14
+    inputs = torch.tensor([[1, 1], [1 + 2**-13, 1], [1, 1 + 2**-13]], device=device).requires_grad_()
+    outputs = network(inputs)[:, 0]
+    assert outputs.tolist() == pytest.approx([1, 3, 0], abs=1e-3)
+    assert torch.autograd.grad(outputs.sum(), inputs)[0][:, 1].tolist() == [-(2**14), -(2**14), 0]

@@ -58,6 +58,7 @@ class MlpShape(NamedTuple):
     hidden_layers: int
     bias: bool
     sine: float  # its frequency, or 0 for ReLU
+    precise: bool = False
 
     @property
     def layers(self) -> list[tuple[int, int]]:
@@ -91,5 +92,6 @@ def mlp_kernel(name: str, shape: MlpShape) -> Kernel:
         kBias=shape.bias,
         kSine=float(shape.sine),
         kSummed=shape.summed,
+        kPrecise=shape.precise,
     )
     return Kernel(source, name, MLP_THREADS)

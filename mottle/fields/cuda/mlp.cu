@@ -3,7 +3,8 @@
 // A warp takes 16 rows through every layer. The product of matrices.cuh leaves each lane the columns that it must
 // bring to the next product, so activations never leave the registers. The gradient computes them again.
 //
-// Settings: kInputs, kWidth, kOutputs, kHidden (layers), kBias, kSine (its frequency, or 0 for ReLU), kSummed.
+// Settings: kInputs, kWidth, kOutputs, kHidden (layers), kBias, kSine (its frequency, or 0 for ReLU), kSummed,
+// kPrecise (the forward products keep about 21 bits of each factor, and not 10).
 #include "fields/cuda/waves.cuh"
 #include "gpu/matrices.cuh"
 
@@ -27,10 +28,17 @@ __device__ constexpr int first_arranged(int layer) {
   return sum;
 }
 
-// Tensor cores cut a factor's fraction short, which would shrink every sum. This rounds it instead.
+// The nearest number with 10 bits of fraction.
+__device__ inline float leading_part(float x) {
+  return is_finite(x) ? __uint_as_float((__float_as_uint(x) + 0x1000) & ~0x1fffu) : x;
+}
+
+// Tensor cores cut a factor's fraction short, which would shrink every sum. This rounds it instead, unless it is
+// to stay `kWhole`.
+template <bool kWhole = false>
 __device__ inline float rounded(float x) {
 #if !defined(MOTTLE_EMULATED) && __CUDA_ARCH__ >= 800
-  if (is_finite(x)) x = __uint_as_float((__float_as_uint(x) + 0x1000) & ~0x1fffu);
+  if (!kWhole) x = leading_part(x);
 #endif
   return x;
 }
@@ -48,7 +56,8 @@ extern "C" __global__ void __launch_bounds__(kThreads) mlp_arrange(const float* 
     const int steps = padded(transposed ? outs : ins) / 16, i = own % 4, lane = own / 4 % kWarp, tile = own % size / 128;
     const int to = tile / steps * 8 + lane / 4, from = tile % steps * 16 + i / 2 * 8 + lane % 4 * 2 + i % 2;
     const int out = transposed ? from : to, in = transposed ? to : from;
-    arranged[at] = out < outs && in < ins ? rounded(weights[first_weight(layer) + out * ins + in]) : 0;
+    const float weight = out < outs && in < ins ? weights[first_weight(layer) + out * ins + in] : 0;
+    arranged[at] = transposed ? rounded(weight) : rounded<kPrecise>(weight);
   }
 }
 
@@ -61,13 +70,22 @@ struct Rows {
   __device__ static int column(int i) { return i / 2 * 8 + 2 * lane_in_group() + i % 2; }
 
   // `row` is the first of the lane's two.
+  template <bool kWhole = false>
   __device__ static Rows load(const float* table, i64 row, i64 count) {
     Rows rows = {};
 #pragma unroll
     for (int half = 0; half < 2; ++half)
 #pragma unroll
       for (int i = 0; i < kOwn; ++i)
-        if (row + 8 * half < count && column(i) < N) rows.at[half][i] = rounded(table[(row + 8 * half) * N + column(i)]);
+        if (row + 8 * half < count && column(i) < N)
+          rows.at[half][i] = rounded<kWhole>(table[(row + 8 * half) * N + column(i)]);
+    return rows;
+  }
+
+  __device__ Rows rounded_if_whole() const {
+    Rows rows;
+#pragma unroll
+    for (int i = 0; i < 2 * kOwn; ++i) rows.at[i % 2][i / 2] = rounded<!kPrecise>(at[i % 2][i / 2]);
     return rows;
   }
 
@@ -100,7 +118,23 @@ struct Rows {
   }
 };
 
-template <int kFrom, int kTo>
+// With `kSplit`, each factor is its leading part and a rest, and only the product of the two rests is left out.
+template <bool kSplit>
+__device__ inline void add_tile(float* c_top, float* c_bottom, const float* top, const float* bottom, const float* b) {
+  if constexpr (kSplit) {
+    const float whole[] = {top[0], top[1], bottom[0], bottom[1], b[0], b[1]};
+    float leading[6], rest[6];
+#pragma unroll
+    for (int i = 0; i < 6; ++i) leading[i] = leading_part(whole[i]), rest[i] = whole[i] - leading[i];
+    multiply_add_in_range(c_top, c_bottom, rest, rest + 2, leading + 4);
+    multiply_add_in_range(c_top, c_bottom, leading, leading + 2, rest + 4);
+    multiply_add_in_range(c_top, c_bottom, leading, leading + 2, leading + 4);
+  } else {
+    multiply_add_in_range(c_top, c_bottom, top, bottom, b);
+  }
+}
+
+template <bool kSplit = false, int kFrom, int kTo>
 __device__ inline void add_product(Rows<kTo>& out, const Rows<kFrom>& in, const float* matrix) {
   constexpr int kSteps = padded(kFrom) / 16;
 #pragma unroll
@@ -111,7 +145,7 @@ __device__ inline void add_product(Rows<kTo>& out, const Rows<kFrom>& in, const 
 #pragma unroll
       for (int k = 0; k < 4; k += 2)
         if (16 * step + 4 * k < kFrom)
-          multiply_add_in_range(out.at[0] + 2 * tile, out.at[1] + 2 * tile, in.at[0] + 4 * step + k, in.at[1] + 4 * step + k, b.at + k);
+          add_tile<kSplit>(out.at[0] + 2 * tile, out.at[1] + 2 * tile, in.at[0] + 4 * step + k, in.at[1] + 4 * step + k, b.at + k);
     }
 }
 
@@ -126,7 +160,7 @@ struct Network {
 #pragma unroll
     for (int i = 0; kBias && i < out.kOwn; ++i)
       if (out.column(i) < kOuts) out.at[0][i] = out.at[1][i] = weights[kBiases + out.column(i)];
-    add_product(out, in, arranged + kMatrix);
+    add_product<kPrecise>(out, in, arranged + kMatrix);
     return out;
   }
 };
@@ -135,7 +169,7 @@ __device__ inline Rows<kWidth> activated(Rows<kWidth> rows) {
 #pragma unroll
   for (int i = 0; i < 2 * rows.kOwn; ++i) {
     float& x = rows.at[i % 2][i / 2];
-    x = rounded(kSine ? sine_of_turns(kSine / kTurn * x) : x < 0 ? 0 : x);
+    x = rounded<kPrecise>(kSine ? sine_of_turns(kSine / kTurn * x) : x < 0 ? 0 : x);
   }
   return rows;
 }
@@ -153,7 +187,7 @@ __device__ inline int row_in_block() { return 16 * warp_index() + lane_group(); 
 extern "C" __global__ void __launch_bounds__(kThreads) mlp(Network network, const float* __restrict__ inputs,
                                                            i64 count, float* __restrict__ outputs) {
   const i64 row = i64(blockIdx.x) * kBlockRows + row_in_block();
-  forward<0>(network, Rows<kInputs>::load(inputs, row, count)).store(outputs, row, count);
+  forward<0>(network, Rows<kInputs>::load<kPrecise>(inputs, row, count)).store(outputs, row, count);
 }
 
 // A thread's share of the weights' gradient, from this layer on. The warps divide each matrix into tiles of 16x8.
@@ -240,7 +274,7 @@ struct Pass {  // back through the network, for 16 rows
         grad.times(unit).store(hidden + (kHidden + kLayer) * count * kWidth, row, count);
       }
     }
-    if constexpr (kSummed) sums.add(in, grad, shared);
+    if constexpr (kSummed) sums.add(in.rounded_if_whole(), grad, shared);
     Rows<inputs_of(kLayer)> by_inputs = {};
     add_product(by_inputs, grad, network.arranged + kTransposed);
     return by_inputs;
@@ -266,7 +300,7 @@ extern "C" __global__ void __launch_bounds__(kThreads) mlp_grad(Network network,
   Sums<0> sums = {};
   for (i64 first = i64(blockIdx.x) * kBlockRows; first < count; first += i64(gridDim.x) * kBlockRows) {
     const Pass pass = {network, outputs_grad, hidden, shared.at, first + row_in_block(), count, unit};
-    const Rows<kInputs> by_inputs = pass.through<0>(Rows<kInputs>::load(inputs, pass.row, count), sums);
+    const Rows<kInputs> by_inputs = pass.through<0>(Rows<kInputs>::load<kPrecise>(inputs, pass.row, count), sums);
     if (inputs_grad) by_inputs.times(unit).store(inputs_grad, pass.row, count);
   }
   if constexpr (kSummed) sums.add_to(weights_grad, unit);

@@ -20,8 +20,15 @@ class DeformationField:
 
     def __init__(self, settings: DeformationSettings, waves: int) -> None:
         self._settings, self._waves = settings, waves
+        # Precise, so that a GPU trains the same function that is baked.
         self._shape = MlpShape(
-            6 * settings.field_octaves, 6, settings.field_width, settings.field_layers, True, 0.0
+            6 * settings.field_octaves,
+            6,
+            settings.field_width,
+            settings.field_layers,
+            True,
+            0.0,
+            precise=True,
         )
 
     def first_weights(self, generator: torch.Generator) -> Tensor:
