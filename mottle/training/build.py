@@ -22,7 +22,7 @@ from mottle.training.densify.control import Densifier, densification_steps
 from mottle.training.densify.guided import Guided
 from mottle.training.densify.strategy import SceneInfo, Strategy
 from mottle.training.feature import Callback, Feature, Initial, Initialize, check_features, parameters_of
-from mottle.training.features.anchors import anchors_feature, anchors_in
+from mottle.training.features.anchors.feature import ANCHORED_FROM, anchors_feature, finishing_early
 from mottle.training.features.automatic import (
     dropout_share,
     grid_for,
@@ -56,11 +56,9 @@ from mottle.training.step import Step
 
 
 def effective_settings(settings: TrainSettings, capture: Capture | None = None) -> TrainSettings:
-    """With what `--model`, `--appearance`, `--views` and a moving light imply."""
+    """With what `--appearance`, `--views` and a moving light imply."""
     if capture and has_moving_light(settings, capture):
         settings = replace(settings, sh_degree=0, sky="off", dropout="off")
-    if settings.model == "anchors":
-        settings = replace(settings, sh_degree=0)
     if settings.appearance == "neural":
         settings = replace(settings, sh_degree=1)
     if settings.views is not None:
@@ -86,24 +84,26 @@ class Method:
         self.strategy = self._usual_strategy() if strategy is None else strategy
         if not isinstance(self.strategy, Strategy):
             raise InputError(f"strategy is {strategy!r}; give an instance of a subclass of mottle.Strategy.")
+        if anchored := settings.model == "anchors":
+            self.strategy = finishing_early(self.strategy)
         self._densifications = densifications = densification_steps(self.strategy, setup.limits.steps)
         self.sky, self.dropout = sky_for(setup, had_sky(start)), dropout_share(setup)
         prunes_hidden = densifications and strategy is None and is_ordinary_but_for_views(setup)
         built_in = [
+            anchors_feature(setup) if anchored else None,
             rounds.grouping_feature(setup, densifications) if setup.resident else None,
             None if setup.capture.clip else LOCAL_EXPOSURE,
             *(sparse_views_features(setup, self.depths) if settings.views is not None else ()),
             MovingLight(setup).feature if has_moving_light(settings, setup.capture) else None,
             self.sky.feature if self.sky else None,
             dropout_feature(self.dropout) if self.dropout else None,
-            hidden_feature(densifications[-1]) if prunes_hidden else None,
+            hidden_feature(densifications[-1], ANCHORED_FROM if anchored else 1) if prunes_hidden else None,
             SMOOTHING_FILTER if settings.antialiased and not setup.capture.clip else None,
             surface_feature(settings.loss_weights, surfels=settings.surfels) if settings.surface else None,
             self.depths.feature if self.depths and settings.views != 1 else None,
             Deformation(setup, densifications).feature if kind.one_camera else None,
             self._rig.feature if self._rig else None,
             decoder_feature(setup) if settings.appearance != "harmonics" else None,
-            anchors_feature(setup, densifications) if settings.model == "anchors" else None,
             focal_length_feature(setup) if settings.refine_focal == "on" else None,
             grid_for(setup, self.sky, start),
             *transient_features(setup),
@@ -248,18 +248,20 @@ class Method:
             if each.callbacks
             for callback in each.callbacks(state, problem)
         ]
+        if setup.resident:
+            others = [sweeps.swept(state, callback) for callback in others]
+        if state.together > 1:  # a run with anchors was resumed, perhaps for longer
+            return others
         if not setup.resident:
             return [densifier(*counts).callback, *others]
-        densification = sweeps.swept_densification(state, densifier, self._densifications, *counts)
-        return [densification, *(sweeps.swept(state, callback) for callback in others)]
+        return [sweeps.swept_densification(state, densifier, self._densifications, *counts), *others]
 
-    def baked(self, gaussians: Gaussians, state: TrainingState, *, decode: bool = True) -> Gaussians:
-        """Unless `decode`, Gaussians stay bound to any anchors."""
+    def baked(self, gaussians: Gaussians, state: TrainingState) -> Gaussians:
         for feature in self.features:
             gaussians = feature.bake(gaussians, state) if feature.bake else gaussians
-        return anchors.decoded(gaussians) if decode and (anchors := anchors_in(state)) else gaussians
+        return gaussians
 
-    def scene(self, state: TrainingState, *, decode: bool = True) -> Gaussians:
+    def scene(self, state: TrainingState) -> Gaussians:
         """The whole result. If any rows wait in the host store it is on the CPU, as are the parameters for `bake`."""
         whole = state.scene()
         if state.host_store:
@@ -268,7 +270,7 @@ class Method:
             state = replace(
                 state, groups=groups, buffers={name: each.cpu() for name, each in state.buffers.items()}
             )
-        return self.baked(whole, state, decode=decode)
+        return self.baked(whole, state)
 
 
 def _wrapped(

@@ -50,9 +50,7 @@ class Callback:
     steps: Sequence[int]  # ascending; it runs when so many steps are complete
     run: Callable[[], None]
     optional: bool = False  # it is skipped if memory runs out, and not run again after some has been freed
-    cumulative: bool = (
-        False  # in a paged run, what it does to global values adds up over the shares of the rows
-    )
+    pages: bool = False  # in a paged run it runs only once, and fetches any further rows itself
 
 
 class Initial(NamedTuple):

@@ -47,7 +47,7 @@ class TrainSettings:
     sh_degree: int = 3
     """How much colour may change with the viewing direction, from 0 (not at all) to 3."""
     model: Model = "splats"
-    """With anchors, neighbouring Gaussians share features that a network decodes into their harmonics."""
+    """Anchors hold features that a network decodes into Gaussians, in a third of the numbers."""
     appearance: Appearance = "harmonics"
     """A small network can decode the splatted picture: neural has it in place of the higher harmonics, and
     compensated beside them, to make up for hard pruning."""

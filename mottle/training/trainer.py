@@ -36,7 +36,7 @@ from mottle.training.data.photo_store import PhotoStore
 from mottle.training.densify.strategy import Strategy
 from mottle.training.distributed.ranks import ALONE, Ranks
 from mottle.training.feature import Feature, Initial, check_features
-from mottle.training.features.anchors import anchors_in
+from mottle.training.features.anchors.feature import anchors_of
 from mottle.training.features.automatic import notes_on_disagreement
 from mottle.training.features.focal_length import with_refined_lenses
 from mottle.training.features.sparse_views.choice import with_few_photos
@@ -222,9 +222,8 @@ class Trainer:
         return {name: group.values for name, group in self.state.groups.items()}
 
     def stored(self) -> tuple[Gaussians, Anchors | None]:
-        """The scene as the run's file holds it, with the anchors that it is decoded by, if it has any."""
-        anchors = anchors_in(self.state)
-        return self.method.scene(self.state, decode=False) if anchors else self.gaussians, anchors
+        """The scene, and any anchors, which the run's file holds in place of the rows that they decode to."""
+        return self.gaussians, anchors_of(self.state.scene(), self.state) if self.state.together > 1 else None
 
     def shown(self) -> Gaussians:
         """The scene for the live viewer."""

@@ -40,7 +40,7 @@ RUNS = {
         "lm": {LM, BATCH},
         "paged-all": {BLOCKS, SURFACE, SURFELS, DEPTHS, APPEARANCE, VIEWS, BATCH, GPUS},
         "static-all": {SURFACE, SURFELS, DEPTHS, APPEARANCE, VIEWS, BATCH, GPUS, LM},
-        "anchors": {ANCHORS, BLOCKS, SURFACE, SURFELS, DEPTHS, BATCH},
+        "anchors": {ANCHORS, BLOCKS, DEPTHS, BATCH},
         "rig-all": {RIG, SURFACE, DEPTHS, APPEARANCE, BATCH, GPUS},
         "camera-all": {ONE_CAMERA, SURFACE, DEPTHS, APPEARANCE, BATCH, GPUS},
     }.items()

@@ -69,6 +69,8 @@ def test_no_built_in_feature_waits_for_the_host_or_launches_more_than_it_did(cud
     trainer = Trainer(read_capture(folder), settings)
     state, problem, launcher = trainer.state, trainer.problem(), cuda_engine.launcher
     state.step = 20  # every loss is on by now
+    if settings.model == "anchors":
+        trainer.method.features[0].callbacks(state, problem)[0].run()
     step = Step(state, problem, trainer.method.features, batch=settings.batch, launcher=launcher)
     step.stages.pair_capacity, take, taken = 20_000, step._take, []
 

@@ -14,7 +14,13 @@ from torch.nn.functional import logsigmoid
 
 from mottle.errors import InputError
 from mottle.formats.ply.anchors import COMMENT as ANCHORS_COMMENT
-from mottle.formats.ply.anchors import anchor_tables, with_anchors_decoded
+from mottle.formats.ply.anchors import (
+    PLAIN,
+    anchor_tables,
+    anchored_gaussians,
+    holds_anchors,
+    with_harmonics_decoded,
+)
 from mottle.formats.ply.attributes import PREFIX, attribute_blocks, attribute_comments, with_attributes
 from mottle.formats.ply.comments import comments_for, with_comments
 from mottle.formats.ply.tables import (
@@ -30,7 +36,7 @@ from mottle.formats.ply.tables import (
 from mottle.formats.scene_file import SceneFile
 from mottle.scene.anchors import Anchors
 from mottle.scene.decoder import Decoder
-from mottle.scene.gaussians import FAR_FROM_ZERO, Gaussians, Origin
+from mottle.scene.gaussians import FAR_FROM_ZERO, Gaussians, Origin, concatenate
 from mottle.scene.harmonics import C0, MAX_DEGREE, coefficient_count, sh_from_colors
 from mottle.scene.motion import Basis, Clip
 from mottle.scene.reflectance import Reflectance
@@ -61,9 +67,13 @@ def read(ply: PlyFile) -> SceneFile:
 def write_ply(
     path: Path, gaussians: Gaussians, *, comments: Sequence[str] | None = None, anchors: Anchors | None = None
 ) -> None:
-    """Write a scene as the original 3DGS code does. Any motion, attributes, decoder and anchors follow that."""
+    """Write a scene as the original 3DGS code does. Any motion, attributes and decoder follow that.
+
+    With `anchors`, those are written in place of the rows that they decode to.
+    """
     scene = gaussians.map(torch.Tensor.detach)
     comments = comments_for(SceneFile(scene)) if comments is None else comments
+    anchored, scene = scene[: anchors.rows if anchors else 0], scene[anchors.rows if anchors else 0 :]
     rest = scene.sh[:, 1:].mT.flatten(1)
     blocks = [
         (POSITION, scene.means),
@@ -90,15 +100,19 @@ def write_ply(
         further["reflectance"] = as_table(scene.reflectance.packed()[:, None].numpy(), ["value"])
         comments = [f"{_REFLECTANCE_COMMENT} lobes and networks", *comments]
     if anchors is not None:
-        further |= anchor_tables(anchors)
-        comments = [f"{ANCHORS_COMMENT} they decode into harmonics", *comments]
-    names = [name for its_names, _ in blocks for name in its_names]
-    values = np.empty((len(scene), len(names)), np.float32)  # in huge pages, which torch's memory is not
-    for first in range(0, len(scene), _ROWS_PER_JOB):
+        further |= {**anchor_tables(anchors), PLAIN: _table_of(blocks)}
+        blocks = [(POSITION, anchored.means), *attribute_blocks(anchored.attributes)]
+        comments = [f"{ANCHORS_COMMENT} they decode into Gaussians at the vertices", *comments]
+    write_tables(path, {"vertex": _table_of(blocks), **further}, [*origin_comments(scene.origin), *comments])
+
+
+def _table_of(blocks: list[tuple[list[str], torch.Tensor]]) -> np.ndarray:
+    names, count = [name for its_names, _ in blocks for name in its_names], len(blocks[0][1])
+    values = np.empty((count, len(names)), np.float32)  # in huge pages, which torch's memory is not
+    for first in range(0, count, _ROWS_PER_JOB):
         rows = slice(first, first + _ROWS_PER_JOB)
         torch.from_numpy(values[rows]).copy_(torch.cat([block[rows] for _, block in blocks], dim=1))
-    table = as_table(values, names)
-    write_tables(path, {"vertex": table, **further}, [*origin_comments(scene.origin), *comments])
+    return as_table(values, names)
 
 
 def read_ply(path: Path) -> Gaussians:
@@ -109,11 +123,15 @@ def read_ply(path: Path) -> Gaussians:
 def holds_points(ply: PlyFile) -> bool:
     """Whether it is a cloud or a mesh, with nothing of a Gaussian."""
     names = set(ply.properties("vertex"))
-    return "x" in names and not names & {"scale_0", "rot_0", "f_dc_0"}
+    return "x" in names and not names & {"scale_0", "rot_0", "f_dc_0"} and not holds_anchors(ply)
 
 
 def gaussians_from_ply(ply: PlyFile, notes: list[str]) -> Gaussians:
     """The scene in `ply`. What had to be assumed or changed is appended to `notes`."""
+    if holds_anchors(ply):
+        anchored = with_attributes(anchored_gaussians(ply), ply, notes)
+        plain = gaussians_from_ply(replace(ply, tables={"vertex": ply.tables[PLAIN]}), notes)
+        return concatenate([anchored, plain]) if len(plain) else anchored
     if holds_points(ply):
         raise InputError(
             f"{ply.path} is a plain point cloud or mesh of {len(ply.tables['vertex']):,} points, not a "
@@ -133,7 +151,7 @@ def gaussians_from_ply(ply: PlyFile, notes: list[str]) -> Gaussians:
     gaussians = with_attributes(
         _with_reflectance(_with_decoder(gaussians, ply, notes), ply, notes), ply, notes
     )
-    return with_anchors_decoded(gaussians, ply, notes)
+    return with_harmonics_decoded(gaussians, ply, notes)
 
 
 def _with_3d_filter(gaussians: Gaussians, ply: PlyFile, notes: list[str]) -> Gaussians:

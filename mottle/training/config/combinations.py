@@ -16,6 +16,11 @@ _RULES = (
     ((BLOCKS,), (ONE_CAMERA,), "its deformation can carry any Gaussian into any view"),
     ((ANCHORS,), (GPUS, *_MOVING), "it is for a static scene on one device"),
     ((ANCHORS,), (LM, APPEARANCE, VIEWS), "that works on the harmonics, which anchors replace"),
+    (
+        (ANCHORS,),
+        (SURFELS, SURFACE),
+        "that flattens each Gaussian in place, and a network gives their shapes",
+    ),
     ((LM,), _MOVING, "its Jacobian has no terms for motion"),
     (
         (SURFELS,),

@@ -37,6 +37,7 @@ _SMALL_POWER = {"cuda": 0.15, "cpu": 0.25}  # a GPU gains less from their being 
 _MOST_VISITS = 300  # steps per photo; past it, a few photos are only overfitted
 _FEWEST_STEPS = 1_000  # or the preset's own, if that is less
 _ONE_PHOTO_STEPS = 100
+_ANCHOR_STEPS = 1.5  # times the usual ones, since anchors are trained after the Gaussians have grown
 _GAUSSIANS_PER_PIXEL = 2  # of one photo; more have no detail left to fit
 _FEW_VIEWS_GAUSSIANS_PER_PIXEL = 0.6  # with more, a few photos are overfitted
 # The count that the textured pixels of all photos support: this times their square root, or one for so many of them.
@@ -48,6 +49,7 @@ _MOST_IN_VIEW = 0.25  # of the resident Gaussians, in a typical view of a site t
 _PHOTO_SHARE = 0.4  # of free memory, at most
 # More for each Gaussian that may move: a rig's widest basis, or one camera's posed and baked copies.
 _RIG_BYTES, _ONE_CAMERA_BYTES = 400, 1_000
+_ANCHOR_BYTES = 700  # for each Gaussian: its decoded copy and its features, with their gradients
 _DECODER_BYTES = 1_500  # a pixel: about a dozen pictures of 32 channels, for autograd
 _LONG_CLIP_PHOTOS = 320  # room for this many, which is enough to stream them, however long the clip is
 
@@ -68,6 +70,7 @@ def preset_limits(
     many, small = max(views / _USUAL_VIEWS, 1), max(_USUAL_PIXELS[device_type] / max(pixels), 1)
     steps = min(effort.steps * many**0.5 * min(small ** _SMALL_POWER[device_type], 2), _MOST_VISITS * views)
     steps = max(steps, effort.fewest_visits * views, min(_FEWEST_STEPS, effort.steps))
+    steps *= _ANCHOR_STEPS if settings.model == "anchors" else 1
     density = _FEW_VIEWS_GAUSSIANS_PER_PIXEL if settings.views else _GAUSSIANS_PER_PIXEL
     if settings.views == 1:  # a Gaussian for each pixel, and only colours to fit
         steps, density = _ONE_PHOTO_STEPS, _GAUSSIANS_PER_PIXEL
@@ -122,6 +125,7 @@ def plan_budget(
     each = memory.bytes_per_gaussian(settings.sh_degree, settings.optimizer)
     if cameras[0].time is not None:
         each += _ONE_CAMERA_BYTES if kind.one_camera else _RIG_BYTES
+    each += _ANCHOR_BYTES * (settings.model == "anchors")
     if settings.batch > 1 or settings.has_hooks:  # summed gradients, and with hooks what autograd keeps
         each += each // (2 if settings.has_hooks else 3)
     fitting, resident = ranks.size * (spare // each), None

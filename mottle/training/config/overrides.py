@@ -49,6 +49,8 @@ class LossWeights:
     """Of the square of what the network of --appearance adds to the colours. By default 0.5."""
     rigidity: float | None = None
     """Of the as-rigid-as-possible loss of a moving scene from one camera. By default 0.1."""
+    teacher: float | None = None
+    """Of the anchors' agreement with a slowly updated teacher, for a paged run. By default 0."""
 
 
 def chosen(value: float | None, default: float) -> float:

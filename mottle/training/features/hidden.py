@@ -29,11 +29,11 @@ def areas(gaussians: Gaussians, viewpoints: Tensor, focal_length: float) -> Tens
     return 2 * math.pi * focal_length**2 * gaussians.opacities * sections / squares
 
 
-def hidden_feature(last_densification: int) -> Feature:
-    """It goes by the blend weights that the steps have summed since then."""
+def hidden_feature(last_densification: int, until: float = 1.0) -> Feature:
+    """It goes by the blend weights that the steps have summed since then, and ends by the share `until` of the run."""
 
     def callbacks(state: TrainingState, problem: Problem) -> list[Callback]:
-        cameras, steps = problem.cameras, len(problem.schedule)
+        cameras, steps = problem.cameras, round(until * len(problem.schedule))
         when = max(last_densification + _PASSES * len(cameras), (last_densification + steps) // 2)
         viewpoints = positions_of(cameras).to(state.parameters.means)
         smallest = min(cameras, key=lambda camera: camera.fx)
@@ -42,8 +42,8 @@ def hidden_feature(last_densification: int) -> Feature:
             state.records[_SUMMED_SINCE] = last_densification
 
         def prune() -> None:
-            if state.records.get(_SUMMED_SINCE) != last_densification:  # it was resumed with another length
-                return
+            if state.records.get(_SUMMED_SINCE) != last_densification or state.together > 1:
+                return  # it was resumed with another length
             shown = state.statistic("weight") * len(cameras) / (when - last_densification)
             area = areas(state.gaussians, viewpoints, smallest.fx)
             hidden = (shown < _LEAST_SHOWN * area) & (area > _LEAST_AREA * smallest.width * smallest.height)

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from mottle.errors import InputError
 from mottle.scene.gaussians import Gaussians
 from mottle.scene.harmonics import coefficient_count
 from mottle.training.distributed.ranks import ALONE, Ranks
@@ -29,6 +30,8 @@ STATISTICS = ("absgrad", "weight", "views", "unused")
 #   xx to zz: the splitting matrix, the sum over pixels of dL/dalpha times alpha's Hessian by the position,
 #       along the Gaussian's own axes and in its standard deviations
 SPLIT_SUMS = ("slope", "xx", "xy", "xz", "yy", "yz", "zz", "unused")
+
+TOGETHER = "rows_together"  # in the records; see `TrainingState.together`
 
 _MOVED_AT_ONCE = 12  # values of a row; bounds the memory that reordering borrows
 # Room for so many rows is taken at once. A GPU's covers the presets, since growing it records the step anew.
@@ -153,6 +156,15 @@ class TrainingState:
     def capacity(self) -> int:
         return len(self.parameters)
 
+    @property
+    def together(self) -> int:
+        """The rows come in runs of so many, which share an anchor and must not part."""
+        return self.records.get(TOGETHER, 1)
+
+    def rows_in(self, runs: Tensor) -> Tensor:
+        """Those of the runs with these numbers."""
+        return (self.together * runs[:, None] + torch.arange(self.together, device=runs.device)).flatten()
+
     def total(self, rows: Tensor | None = None) -> int:
         """How many rows are in use on all ranks, or how many of them are True in `rows` [count]."""
         return self.ranks.total(self.count if rows is None else rows.sum())
@@ -250,6 +262,11 @@ class TrainingState:
 
     def keep(self, rows: Tensor) -> None:
         """Keep only `rows`, in that order. If memory runs out, nothing has moved."""
+        if self.together > 1 and not rows.equal(self.rows_in(rows[:: self.together] // self.together)):
+            raise InputError(
+                f"Each {self.together} Gaussians share an anchor by now, and must stay together. "
+                "Change the rows earlier in the run."
+            )
         scratch = self.statistics.new_empty(len(rows) * _MOVED_AT_ONCE)
         for column in filter(Tensor.numel, self.tables(slice(None)).values()):
             for part in column.unsqueeze(1).flatten(1).split(_MOVED_AT_ONCE, dim=1):
@@ -296,7 +313,8 @@ class TrainingState:
         coming, room = stored.nonzero()[:, 0], max(self.budget - int(resident.sum()), 0)
         if len(coming) > room:
             logits = self.host_store.read(("values", "opacity_logits"), coming).to(coming.device)
-            coming = coming[logits.argsort(descending=True, stable=True)[:room].sort().values]
+            order = logits.view(-1, self.together).amax(dim=1).argsort(descending=True, stable=True)
+            coming = coming[self.rows_in(order[: room // self.together].sort().values)]
         self.swap(~resident, coming)
 
     def _sums(self) -> list[Tensor]:

@@ -88,7 +88,7 @@ class PagedStep(Step):
             self._load(firsts, fitting)
             state.records[RESIDENT] = [first, end, self._checksum(first, end)]
             if end - first >= _LONG_STAY:
-                state.keep(drawing_order(state.gaussians))
+                state.keep(state.rows_in(drawing_order(state.gaussians[:: state.together])))
                 if self.prefetches and end < stop:
                     soon = int((needed <= needed[fitting - 1] + state.budget).sum())
                     later = firsts[1][firsts[1] >= fitting]  # the rows that stayed in the store lead it
@@ -102,6 +102,8 @@ class PagedStep(Step):
             first_seen(each, planes, state.budget)
             for each in (bounds_of(state.gaussians), state.host_store.bounds)
         ]
+        if (size := state.together) > 1:
+            firsts = [each.view(-1, size).amin(dim=1).repeat_interleave(size) for each in firsts]
         counts = torch.stack([each.bincount(minlength=len(planes) + 1) for each in firsts]).sum(dim=0)
         return firsts, state.ranks.gathered(counts[:-1].cumsum(dim=0).cpu()).amax(dim=0)
 
@@ -154,7 +156,8 @@ class PagedStep(Step):
 
     def _note(self, hooks: Hooks) -> None:
         super()._note(hooks)
-        if hooks.replaced.keys() & {"means", "log_scales"}:
+        anchored = self._state.together > 1  # anchors keep the rows' scales up to date
+        if "means" in hooks.replaced or ("log_scales" in hooks.replaced and not anchored):
             self._say(
                 "moved",
                 "A `before` hook moves or resizes the Gaussians, and paging goes by where they are without it. "

@@ -19,13 +19,13 @@ from mottle.training.paging.host_store import RESIDENT
 
 def each_share(state: TrainingState, fewest: int = 0) -> Iterator[int]:
     """Bring the rows that are now in the host store to the device. Every share is an even sample of them."""
-    rows = len(state.host_store)
-    shares = max(fewest, math.ceil(max(state.ranks.counts(rows)) / state.budget))
+    runs = len(state.host_store) // state.together
+    shares = max(fewest, math.ceil(max(state.ranks.counts(runs)) / (state.budget // state.together)))
     for share in range(shares):
         state.records.pop(RESIDENT, None)
-        coming = torch.arange(0, rows, shares - share, device=state.parameters.device)
-        state.swap(torch.ones(state.count, dtype=torch.bool, device=coming.device), coming)
-        rows -= len(coming)
+        coming = torch.arange(0, runs, shares - share, device=state.parameters.device)
+        state.swap(torch.ones(state.count, dtype=torch.bool, device=coming.device), state.rows_in(coming))
+        runs -= len(coming)
         yield share
 
 
@@ -71,9 +71,9 @@ def swept(state: TrainingState, callback: Callback) -> Callback:
         if state.ranks.total(state.looked_at):
             records.pop(RESIDENT, None)
             for _ in each_share(state):
-                for tensor, values in [] if callback.cumulative else zip(shared, before, strict=True):
+                for tensor, values in zip(shared, before, strict=True):
                     tensor.copy_(values)
                 state.records = copy.deepcopy(records)
                 callback.run()
 
-    return replace(callback, run=run)
+    return callback if callback.pages else replace(callback, run=run)

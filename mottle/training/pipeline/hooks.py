@@ -141,7 +141,11 @@ class Hooks:
                 seen.add(node)
                 reached.add(id(getattr(node, "variable", None)))
                 waiting += [earlier for earlier, _ in node.next_functions]
-        return {name for name, leaf in self.leaves.items() if id(leaf) in reached or name in self.replaced}
+        return {
+            name
+            for name, leaf in self.leaves.items()
+            if id(leaf) in reached or (name in self.replaced and leaf.grad is not None)
+        }
 
     def before_grad(self, gradients: Mapping[str, Tensor]) -> None:
         _backward([(column, gradients[name]) for name, column in self.replaced.items()])

@@ -37,7 +37,7 @@ from mottle.gpu.devices import device_name
 from mottle.gpu.memory import free_bytes
 from mottle.metrics.evaluation import PREVIEWS, evaluate
 from mottle.rasterizer.conventions import MIN_ALPHA
-from mottle.scene.anchors import Anchors
+from mottle.scene.anchors import GAUSSIANS, Anchors
 from mottle.scene.framing import SAMPLE_SIZE, estimate_frame
 from mottle.scene.gaussians import Gaussians, unit_direction
 from mottle.training.distributed.ranks import Ranks
@@ -193,13 +193,19 @@ def _write_visible(path: Path, scene: Gaussians, anchors: Anchors | None, record
     if scene.device.type != "cuda" or free_bytes(scene.device) < _COPIES * size:
         scene = scene.to("cpu")
     slabs = (scene[first : first + _ROWS_AT_ONCE] for first in range(0, len(scene) + 1, _ROWS_AT_ONCE))
-    scene = scene[torch.cat([slab.finite_rows() & (slab.opacities >= MIN_ALPHA) for slab in slabs])]
+    kept = torch.cat([slab.finite_rows() & (slab.opacities >= MIN_ALPHA) for slab in slabs])
+    if anchors:  # one stays whole if any of its Gaussians shows
+        shown, finite = (each[: anchors.rows].view(-1, GAUSSIANS) for each in (kept, scene.finite_rows()))
+        staying = shown.any(dim=1) & finite.all(dim=1)
+        anchors, shown[:] = (
+            replace(anchors, features=anchors.features.to(kept.device)[staying]),
+            staying[:, None],
+        )
+    scene = scene[kept]
     if len(scene):  # so that the file stands upright away from its run too
         sample = scene[:: len(scene) // SAMPLE_SIZE + 1].to("cpu")
         up = known_up(record.capture) or estimate_frame(sample, [*record.cameras.values()]).up
         scene = replace(scene, up=unit_direction(up))
-    if anchors:
-        anchors, scene = anchors.used_by(scene.to("cpu"))
     write_ply(path, scene, anchors=anchors)
 
 

@@ -1,0 +1,1 @@
+"""`--model anchors`; scene/anchors.py defines the model."""
