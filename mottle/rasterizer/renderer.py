@@ -10,8 +10,9 @@ from mottle.rasterizer.arguments import read_background, read_table, timed
 from mottle.rasterizer.backends import backend_for
 from mottle.rasterizer.cuda.backend import CudaBackend
 from mottle.rasterizer.cuda.frames import CudaFrames
+from mottle.rasterizer.cuda.half import packed
 from mottle.rasterizer.rendering import render
-from mottle.rasterizer.stages import Backend, Columns, pack_view
+from mottle.rasterizer.stages import Backend, pack_view
 from mottle.scene.camera import Camera
 from mottle.scene.gaussians import Gaussians
 from mottle.scene.neighbours import drawing_order
@@ -45,7 +46,7 @@ class Renderer:
         columns, _, options, _ = read_table(self._gaussians, None, antialiased)
         self._frames = None
         if isinstance(self._backend, CudaBackend) and len(gaussians) and gaussians.decoder is None:
-            columns = _packed(columns, drawing_order(self._gaussians)) if half else columns
+            columns = packed(columns, drawing_order(self._gaussians)) if half else columns
             self._frames = CudaFrames(self._backend.launcher, columns, options, self._background)
 
     @torch.no_grad()
@@ -59,10 +60,3 @@ class Renderer:
         return render(
             scene, camera, background=self._background, antialiased=self._antialiased, backend=self._backend
         ).color
-
-
-def _packed(columns: Columns, order: Tensor) -> Columns:
-    most = torch.finfo(torch.float16).max
-    halves = columns.sh.half()
-    halves = halves.where(~columns.sh.isfinite(), halves.clamp(-most, most))
-    return Columns._make(column[order] for column in columns._replace(sh=halves))

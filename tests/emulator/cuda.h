@@ -186,6 +186,7 @@ inline unsigned atomicCAS(unsigned* to, unsigned expected, unsigned value) {
 inline int min(int a, int b) { return std::min(a, b); }
 inline int max(int a, int b) { return std::max(a, b); }
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
+inline int __clzll(unsigned long long bits) { return __builtin_clzll(bits); }
 inline int __ffs(unsigned bits) { return __builtin_ffs(bits); }
 inline unsigned __dp4a(unsigned a, unsigned b, unsigned sum) {
   for (int shift = 0; shift < 32; shift += 8) sum += (a >> shift & 255) * (b >> shift & 255);

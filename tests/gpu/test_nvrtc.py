@@ -11,7 +11,7 @@ from mottle.formats.nearest import nearest_kernel
 from mottle.gpu.compiler import compiled
 from mottle.poses.cuda import backend as poses
 from mottle.rasterizer.additive import cuda as additive
-from mottle.rasterizer.cuda import bin, blend, blend_mixed, blend_statistics, jacobian, planar, project
+from mottle.rasterizer.cuda import bin, blend, blend_mixed, blend_statistics, frames, half, jacobian, planar, project
 from mottle.rasterizer.shadows import cuda as shadows
 from mottle.rasterizer.stages import Options
 from mottle.scene.motion import CUBIC, LINEAR, Basis
@@ -63,8 +63,9 @@ SOURCES = [
     blend.blend_kernel("blend_tangent", 12, False).source,
     blend.blend_kernel("blend_curvature", 3, False).source,
     project.project_kernel(16, True, False).source,
-    project.project_kernel(16, True, False, sparse=True, half=True).source,
-    blend.blend_kernel("blend_half", 3, False).source,
+    half.project_kernel(Options(3)).source,
+    half.BLEND.source,
+    frames.COPY.source,
     blend.blend_kernel("blend_grad", 3, True, absolute=True).source,
     project.project_kernel(0, False, True).source,
     project.project_grad_kernel(9, True, False, False).source,

@@ -34,19 +34,39 @@ def test_lists_hold_every_splat_that_shows_and_hardly_any_other(cuda_engine):
         assert set(wanted.nonzero()[:, 0].tolist()) <= set(listed.tolist())
         assert (depth[listed].diff() > 0).all()
     sizes = tiles.ranges.diff()[:, 0].cpu()
+    rooms = tiles.ranges[:, 0].cpu().diff(append=torch.tensor([len(tiles.rows)]))
+    assert (sizes <= rooms).all()
     assert sizes.sum() <= 1.02 * needed.sum()
     assert sorted(tiles.order.tolist()) == list(range(len(sizes)))
-    in_order = 1 + sizes[tiles.order.cpu()]
+    in_order = 1 + rooms[tiles.order.cpu()]
     assert (in_order <= 1.25 * in_order.cummin(dim=0).values).all()
 
 
-def assert_sorted(engine, sizes):
+def tied_depths(count, generator):
+    return 1.3 ** torch.randint(-200, 200, (count,), generator=generator)
+
+
+def depths_on_surfaces(count, generator):
+    surfaces = torch.tensor([0.5, 2, 2.1, 90])[torch.randint(4, (count,), generator=generator)]
+    return surfaces * (1 + 0.02 * torch.randn(count, generator=generator))
+
+
+def depths_of_a_wall(count, generator):
+    """A few far ones leave all the others in one bucket."""
+    return torch.where(torch.rand(count, generator=generator) < 0.02, 1e6, 3.0)
+
+
+def equal_depths(count, generator):
+    return torch.ones(count)
+
+
+def assert_sorted(engine, sizes, depths=tied_depths):
     """Tiles of these sizes must be listed by depth, and then by row."""
     generator = torch.Generator().manual_seed(0)
     tile_of = torch.repeat_interleave(torch.tensor(sizes))[torch.randperm(sum(sizes), generator=generator)]
     geometry = torch.tensor([0, TILE / 2, 1, 0, 1, 1, 0, 8]).repeat(len(tile_of), 1)
     geometry[:, 0] = (tile_of + 0.5) * TILE
-    geometry[:, 6] = 1.3 ** torch.randint(-200, 200, tile_of.shape, generator=generator)  # with many ties
+    geometry[:, 6] = depths(len(tile_of), generator)
     splats = Splats(*(x.to(engine.device) for x in (geometry, geometry, torch.ones_like(tile_of).int())))
     tiles = CudaBackend(engine.launcher).bin(splats, len(sizes) * TILE, TILE)
     assert tiles.ranges.diff()[:, 0].tolist() == sizes
@@ -54,9 +74,22 @@ def assert_sorted(engine, sizes):
     assert torch.equal(tiles.rows[: sum(sizes)].cpu().long(), expected)
 
 
-def test_lists_of_any_length_are_sorted_by_depth_and_then_row(cuda_engine):
-    sizes = [0, 1, 2, 6, 7, 8, 29, 300, RUN_KEYS - 1, RUN_KEYS, RUN_KEYS + 1, 2 * RUN_KEYS, 4 * RUN_KEYS + 5]
-    assert_sorted(cuda_engine, sizes)
+@pytest.mark.parametrize("depths", [tied_depths, depths_on_surfaces, depths_of_a_wall, equal_depths])
+def test_lists_of_any_length_are_sorted_by_depth_and_then_row(cuda_engine, depths):
+    sizes = [0, 1, 2, 6, 7, 8, 29, 63, 64, 300, *range(509, 514), RUN_KEYS - 1, RUN_KEYS, RUN_KEYS + 1]
+    assert_sorted(cuda_engine, [*sizes, 2 * RUN_KEYS, 2 * RUN_KEYS + 5], depths)
+
+
+def test_a_tile_with_room_for_several_runs_may_hold_fewer(cuda_engine):
+    """The diagonal splats' boxes cover all four tiles, and their ellipses only the first and the last."""
+    diagonal, round_ = [TILE, TILE, 8, -8, 0.3, 1, 0, 8], [1.5 * TILE, TILE / 2, 1, 0, 1, 1, 0, 8]
+    geometry = torch.tensor([diagonal] * (2 * RUN_KEYS) + [round_] * (RUN_KEYS + 9))
+    geometry[:, 6] = 1 + torch.rand(len(geometry), generator=torch.Generator().manual_seed(0))
+    splats = Splats(*(x.to(cuda_engine.device) for x in (geometry, geometry, torch.ones(len(geometry)).int())))
+    tiles = CudaBackend(cuda_engine.launcher).bin(splats, 2 * TILE, 2 * TILE)
+    order = geometry[:, 6].argsort(stable=True)
+    first, second = order[order < 2 * RUN_KEYS].tolist(), order[order >= 2 * RUN_KEYS].tolist()
+    assert [tiles.rows[slice(*span)].tolist() for span in tiles.ranges.tolist()] == [first, second, [], first]
 
 
 @pytest.mark.parametrize("fan_in", [2, 3])
@@ -80,7 +113,7 @@ def test_the_searches_for_each_key_grow_with_the_logarithm_of_its_tile():
         passes, fan_in = merge_plan(longest)
         assert longest <= RUN_KEYS * fan_in**passes < 2**31
         assert passes * (fan_in - 1) <= 8 * longest.bit_length()
-    assert [merge_plan(rows)[0] for rows in (RUN_KEYS, 50_000, 3_000_000, 200_000_000)] == [0, 1, 2, 3]
+    assert [merge_plan(rows)[0] for rows in (RUN_KEYS, 200_000, 15_000_000, 1_000_000_000)] == [0, 1, 2, 3]
 
 
 def test_more_than_65536_tiles(cuda_engine):
@@ -107,7 +140,7 @@ def test_lists_are_whole_or_empty(cuda_engine, spare):
 
 def test_a_thousand_replays_list_the_same_pairs(gpu):
     camera, results = skewed_camera(1280, 720), []
-    splats = project(gpu, random_gaussians(2_000_000, degree=0, scale=0.004), camera)
+    splats = project(gpu, random_gaussians(4_000_000, degree=0, scale=0.004), camera)
     expected = CudaBackend(gpu.launcher).bin(splats, camera.width, camera.height)
 
     def bin_again():
@@ -115,12 +148,13 @@ def test_a_thousand_replays_list_the_same_pairs(gpu):
         results.append(list_tiles(gpu.launcher, splats.geometry, expected.extent, counts, len(expected.rows)))
 
     sizes = expected.ranges.diff()[:, 0].long()
-    rows = expected.rows[: sizes.sum()]
+    places = torch.cat([torch.arange(*span) for span in expected.ranges.tolist()]).to(gpu.device)
+    rows = expected.rows[places]
     keys = torch.repeat_interleave(sizes) << 32 | splats.geometry[rows.long(), 6].view(torch.int32)
     assert sizes.max() > RUN_KEYS and torch.equal(keys, keys.sort().values)
     replay = graph.record(bin_again, gpu.device)
     for _ in range(1000):
         replay()
-        assert torch.equal(results[0].rows[: len(rows)], rows) and torch.equal(
+        assert torch.equal(results[0].rows[places], rows) and torch.equal(
             results[0].ranges, expected.ranges
         )

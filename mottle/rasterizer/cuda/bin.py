@@ -15,10 +15,10 @@ from mottle.rasterizer.stages import Splats
 
 MAX_PAIRS = 2**30 - 1
 
-_THREADS, _PAIRS_EACH, _PLAN_THREADS, _SORT_THREADS = 256, 4, 1024, 128
-RUN_KEYS = 7 * _SORT_THREADS
+_THREADS, _PAIRS_EACH, _PLAN_THREADS, _SORT_THREADS = 256, 4, 1024, 256
+RUN_KEYS = 16 * _SORT_THREADS
 MOST_FAN_IN = 64  # runs merged at once; fewer would take more launches, even where no tile needs them
-_MOST_RUN_BLOCKS = 2048  # about what a large card runs at once
+_MOST_BLOCKS = 1024  # about what a large card runs at once
 SOURCE = Source.of(
     "rasterizer/cuda/bin.cu",
     kThreads=_THREADS,
@@ -31,22 +31,29 @@ SOURCE = Source.of(
 _COUNT_TILES = Kernel(SOURCE, "count_tiles", _THREADS)
 _LIST_PAIRS = Kernel(SOURCE, "list_pairs", _THREADS)
 _PLAN_TILES = Kernel(SOURCE, "plan_tiles", _PLAN_THREADS)
-_GROUP_PAIRS = Kernel(SOURCE, "group_pairs", _THREADS)
 _SORT_RUNS = Kernel(SOURCE, "sort_runs", _SORT_THREADS)
 _MERGE_RUNS = Kernel(SOURCE, "merge_runs", _THREADS)
 
 
 class TileCounts(NamedTuple):
-    """It serves one call of `list_tiles`."""
+    """As in boxes.cuh."""
 
     pairs: Tensor  # [2] int32 that hold one int64: the tiles in all splats' bounding boxes
     boxes: Tensor
     first_pairs: Tensor
-    sizes: Tensor  # of the tiles' lists; still zero
+    changes: Tensor
+
+    @staticmethod
+    def empty(like: Tensor, extent: Extent) -> "TileCounts":
+        # Buffers are allocated together and split, as each allocation costs the host as much as a launch.
+        rows, tiles = extent.rows, extent.tiles
+        pairs, _, changes = like.new_zeros(5 + tiles, dtype=torch.int32).split_with_sizes((2, 2, tiles + 1))
+        boxes, first_pairs = pairs.new_empty(5 * rows).split_with_sizes((4 * rows, rows))
+        return TileCounts(pairs, boxes, first_pairs, changes)
 
 
 class Tiles(NamedTuple):
-    rows: Tensor  # [capacity] int32: the splats of every tile, nearest first, and then unused room
+    rows: Tensor  # [capacity] int32: the splats of every tile, nearest first, with unused room between tiles
     ranges: Tensor  # [tiles, 2] int32: where each tile's part of `rows` starts and ends
     order: Tensor  # [tiles] int32: roughly from the fullest down
     extent: Extent
@@ -59,13 +66,9 @@ class Tiles(NamedTuple):
 
 def count_tiles(launcher: Launcher, splats: Splats, extent: Extent) -> TileCounts:
     """It reads the geometry only of rows whose radius is not zero."""
-    # Buffers are allocated together and split, as each allocation costs the host as much as a launch.
-    radii, rows = splats.radii, extent.rows
-    pairs, _, sizes = radii.new_zeros(4 + extent.tiles).split_with_sizes((2, 2, extent.tiles))
-    boxes, first_pairs = radii.new_empty(5 * rows).split_with_sizes((4 * rows, rows))
-    counts = TileCounts(pairs, boxes, first_pairs, sizes)
-    blocks = blocks_for(rows, _THREADS)
-    launcher.launch(_COUNT_TILES, blocks, splats.geometry, radii, extent, counts[:3])
+    counts = TileCounts.empty(splats.radii, extent)
+    blocks = blocks_for(extent.rows, _THREADS)
+    launcher.launch(_COUNT_TILES, blocks, splats.geometry, splats.radii, extent, counts)
     return counts
 
 
@@ -75,26 +78,22 @@ def list_tiles(
     """The lists, in buffers for `capacity` pairs. If `counts.pairs` is larger, every list is empty."""
     if capacity > MAX_PAIRS:
         raise too_many_pairs(capacity)
-    blocks, tiles = blocks_for(capacity, _THREADS * _PAIRS_EACH), extent.tiles
-    room, most_runs = blocks * _THREADS * _PAIRS_EACH, 2 * capacity // RUN_KEYS
-    kept, scratch = (room, 2 * tiles, tiles), (2 * room, room, room, 2 * most_runs, 1, 1)
-    rows, ranges, order = geometry.new_empty(sum(kept), dtype=torch.int32).split_with_sizes(kept)
-    keys, pair_tiles, ranks, all_runs, run_count, later_run_count = rows.new_empty(
-        sum(scratch)
-    ).split_with_sizes(scratch)
-    pairs, runs = (pair_tiles, ranks, rows), (run_count, all_runs)  # `rows` first holds the pairs' boxes
-    run_blocks = min(most_runs, _MOST_RUN_BLOCKS)
+    tiles, most_runs = extent.tiles, 2 * capacity // RUN_KEYS
     passes, fan_in = merge_plan(min(capacity, extent.rows))  # a tile lists no splat twice
+    kept = 2 * tiles, tiles, capacity
+    scratch = 2 * capacity, 2 * capacity * (passes > 1), 2 * most_runs, 1, 3
+    ranges, order, rows = counts.pairs.new_empty(sum(kept)).split_with_sizes(kept)
+    keys, merged, runs, plan, later_runs = rows.new_empty(sum(scratch)).split_with_sizes(scratch)
 
-    launcher.launch(_LIST_PAIRS, blocks, geometry, extent, counts[:3], capacity, counts.sizes, pairs)
-    launcher.launch(_PLAN_TILES, 1, counts.sizes, tiles, ranges, order, runs, fan_in, later_run_count)
-    launcher.launch(_GROUP_PAIRS, blocks, counts[:3], capacity, pairs, ranges, keys)
-    launcher.launch(_SORT_RUNS, run_blocks + tiles, keys, ranges, order, runs, run_blocks, rows)
-    merged = pair_tiles  # with `ranks`, which follows it, this is now free room for as many keys
+    launcher.launch(_PLAN_TILES, 1, counts, capacity, tiles, ranges, order, plan, runs, fan_in)
+    blocks = blocks_for(capacity, _THREADS * _PAIRS_EACH)
+    launcher.launch(_LIST_PAIRS, blocks, geometry, extent, counts, capacity, ranges, keys)
+    launcher.launch(_SORT_RUNS, min(tiles + most_runs, _MOST_BLOCKS), keys, ranges, order, plan, runs, rows)
+    blocks, run_count = min(most_runs * RUN_KEYS // _THREADS, _MOST_BLOCKS), plan
     for length in (RUN_KEYS * fan_in**done for done in range(passes)):
-        lengths = length, length * fan_in, 1 << length.bit_length() - 1
-        launcher.launch(_MERGE_RUNS, run_blocks, keys, ranges, runs, lengths, merged, rows)
-        keys, merged, runs = merged, keys, (later_run_count, all_runs)
+        lengths = length, min(length * fan_in, MAX_PAIRS), 1 << length.bit_length() - 1
+        launcher.launch(_MERGE_RUNS, blocks, keys, ranges, run_count, runs, lengths, merged, rows)
+        keys, merged, run_count = merged, keys, later_runs
     return Tiles(rows, ranges.view(-1, 2), order, extent)
 
 

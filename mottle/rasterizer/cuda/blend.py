@@ -1,4 +1,4 @@
-"""Launches blend.cu, blend_half.cu and blend_grad.cu."""
+"""Launches blend.cu and blend_grad.cu."""
 
 import math
 from functools import cache
@@ -15,9 +15,8 @@ from mottle.rasterizer.cuda.extent import TILE
 Images = tuple[Tensor, Tensor | None, Tensor | None]
 
 # Shared memory limits the backward pass.
-_THREADS = {"blend": 128, "blend_half": 128, "blend_grad": 64, "blend_tangent": 128, "blend_curvature": 128}
+_THREADS = {"blend": 128, "blend_grad": 64, "blend_tangent": 128, "blend_curvature": 128}
 _THREADS_PER_TILE = 128
-_CLOSED = 1 / 1024  # a quarter of an 8-bit step
 
 
 def patch_source(name: str, threads: int, channels: int, depth: bool, **more: Setting) -> Source:
@@ -33,7 +32,6 @@ def patch_source(name: str, threads: int, channels: int, depth: bool, **more: Se
         kLog2MinAlpha=math.log2(conventions.MIN_ALPHA),
         kMaxAlpha=conventions.MAX_ALPHA,
         kMinTransmittance=conventions.MIN_TRANSMITTANCE,
-        kClosed=_CLOSED,
     )
 
 
@@ -52,12 +50,6 @@ def blend(
     out: Images,
 ) -> None:
     _launch(launcher, "blend", geometry, features, tiles, out, background, out)
-
-
-def blend_half(
-    launcher: Launcher, geometry: Tensor, colors: Tensor, tiles: Tiles, background: Tensor, out: Images
-) -> None:
-    _launch(launcher, "blend_half", geometry, colors, tiles, out, background, out)
 
 
 def blend_grad(

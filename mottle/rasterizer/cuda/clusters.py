@@ -10,7 +10,7 @@ CLUSTER_ROWS = 128
 
 
 def cluster_bounds(columns: Columns) -> Tensor:
-    """[clusters, 8], as `Cluster` in project.cu, of a static scene with log scales.
+    """[clusters, 8], as `Cluster` in culling.cuh, of a static scene with log scales.
 
     They cull only if the rows are in spatial order.
     """

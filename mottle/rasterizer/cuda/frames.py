@@ -2,48 +2,61 @@
 
 from collections.abc import Callable
 
+import numpy as np
+import torch
 from torch import Tensor
 
 from mottle.gpu import graph
-from mottle.gpu.launcher import Launcher
-from mottle.rasterizer.cuda.backend import read_later
+from mottle.gpu.launcher import Kernel, Launcher
+from mottle.gpu.source import Source
 from mottle.rasterizer.cuda.bin import MAX_PAIRS, count_tiles, list_tiles, too_many_pairs
-from mottle.rasterizer.cuda.blend import blend, blend_half
+from mottle.rasterizer.cuda.blend import blend
 from mottle.rasterizer.cuda.clusters import cluster_bounds
 from mottle.rasterizer.cuda.extent import Extent
+from mottle.rasterizer.cuda.half import blend_half, project_half
 from mottle.rasterizer.cuda.project import project
 from mottle.rasterizer.stages import VIEW_SIZE, Columns, Options
 
+COPY = Kernel(Source.of("rasterizer/cuda/copy.cu"), "copy_words", 32)
 _HEADROOM = 1.5  # over the pairs of the view that made the buffers grow
 _FRAMES_BEFORE_RECORDING = 4  # recording stalls the GPU, so it waits until the sizes have settled
+_MOST_SHRINKING = 32  # in pixels; a picture that is smaller by more gets buffers of its own
 
 
 class CudaFrames:
-    """Harmonics in float16 choose the half-precision blend."""
+    """Columns that are `half.packed` choose the viewing path."""
 
     def __init__(self, launcher: Launcher, columns: Columns, options: Options, background: Tensor) -> None:
         self._launcher, self._columns, self._options = launcher, columns, options
-        self._background, self._view = background, background.new_empty(VIEW_SIZE)
+        self._background, self._half = background, columns.sh.dtype == torch.float16
         self._clusters = None if options.basis else cluster_bounds(columns)
-        self._extent, self._capacity = Extent(None, len(columns.means)), 1
+        # The view, and then the live sizes of an `Extent`. The kernels read and write the host's side themselves.
+        self._request = background.new_empty(VIEW_SIZE + 3)
+        self._sent = torch.empty(VIEW_SIZE + 3, dtype=torch.float32, device="cpu", pin_memory=background.is_cuda)
+        self._pairs = torch.empty(1, dtype=torch.int64, device="cpu", pin_memory=background.is_cuda)
+        self._counted = torch.cuda.Event() if background.is_cuda else None
+        self._extent, self._capacity = Extent(self._request[VIEW_SIZE:], len(columns.means)), 1
         self._replays: list[Callable[[], None]] = []
         self._settled_frames = 0
 
     def draw(self, view: Tensor, width: int, height: int) -> Tensor:
         """It waits only for the count of pairs. A view with too many is drawn again, in larger buffers."""
-        self._view.copy_(view, non_blocking=True)
-        if (self._extent.width, self._extent.height) != (width, height):
-            self._replays, self._settled_frames = [], 0
-            self._extent = self._extent._replace(width=width, height=height)
-        if self._settled_frames == _FRAMES_BEFORE_RECORDING and self._view.is_cuda:
-            self._replays = [graph.record(part, self._view.device) for part in (self._count, self._list)]
+        sent, device = self._sent.numpy(), self._launcher.device
+        sent[:VIEW_SIZE] = view.numpy(force=True)
+        sent[VIEW_SIZE:].view(np.int32)[:] = self._extent.rows, width, height
+        self._fit(width, height)
+        if self._settled_frames == _FRAMES_BEFORE_RECORDING and self._counted:
+            self._replays = [graph.record(part, device) for part in (self._count, self._list)]
         while True:
             count, list_ = self._replays or (self._count, self._list)
             count()
-            arrival = read_later(self._census.pairs)
+            if self._counted:
+                self._counted.record(torch.cuda.current_stream(device))
             list_()
-            image = self._blend()
-            if (pairs := arrival()) <= self._capacity:
+            image = self._blend(width, height)
+            if self._counted:
+                self._counted.synchronize()
+            if (pairs := int(self._pairs)) <= self._capacity:
                 break
             self._replays, self._settled_frames = [], 0
             if pairs > MAX_PAIRS:
@@ -52,18 +65,34 @@ class CudaFrames:
         self._settled_frames += 1
         return image
 
+    def _fit(self, width: int, height: int) -> None:
+        """A viewer changes between drafts and full pictures all the time, so the recordings serve smaller sizes too."""
+        _, _, most_width, most_height = self._extent
+        if _MOST_SHRINKING * width * height < most_width * most_height:
+            most_width = most_height = 0
+        if width > most_width or height > most_height:
+            self._replays, self._settled_frames = [], 0
+            self._extent = self._extent._replace(width=max(width, most_width), height=max(height, most_height))
+
     def _count(self) -> None:
-        given = self._launcher, self._columns, self._view, self._options, self._extent
-        self._splats = project(*given, sparse=True, clusters=self._clusters)
-        self._census = count_tiles(self._launcher, self._splats, self._extent)
+        launcher = self._launcher
+        launcher.launch(COPY, 1, self._sent, self._request, len(self._request))
+        given = launcher, self._columns, self._request, self._options, self._extent
+        if self._half:
+            self._geometry, self._counts = project_half(*given, self._clusters)
+        else:
+            splats = project(*given, sparse=True, clusters=self._clusters)
+            self._geometry, self._colors = splats[:2]
+            self._counts = count_tiles(launcher, splats, self._extent)
+        launcher.launch(COPY, 1, self._counts.pairs, self._pairs, len(self._counts.pairs))
 
     def _list(self) -> None:
-        self._tiles = list_tiles(
-            self._launcher, self._splats.geometry, self._extent, self._census, self._capacity
-        )
+        self._tiles = list_tiles(self._launcher, self._geometry, self._extent, self._counts, self._capacity)
 
-    def _blend(self) -> Tensor:
-        image = self._view.new_empty(self._extent.height, self._extent.width, 3)
-        kernel = blend if self._columns.sh.dtype == image.dtype else blend_half
-        kernel(self._launcher, *self._splats[:2], self._tiles, self._background, (image, None, None))
+    def _blend(self, width: int, height: int) -> Tensor:
+        launcher, image = self._launcher, self._request.new_empty(height, width, 3)
+        if self._half:
+            blend_half(launcher, self._geometry, self._tiles, self._background, image)
+        else:
+            blend(launcher, self._geometry, self._colors, self._tiles, self._background, (image, None, None))
         return image

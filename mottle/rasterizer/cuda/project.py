@@ -58,13 +58,12 @@ def project_kernel(
     antialiased: bool,
     basis: Basis | None = None,
     sparse: bool = False,
-    half: bool = False,
     dilation: float = conventions.DILATION,
     orthographic: bool = False,
 ) -> Kernel:
     settings = projection_settings(coefficients, encoded, antialiased, basis, dilation, orthographic)
     source = Source.of(
-        "rasterizer/cuda/project.cu", kThreads=CLUSTER_ROWS, kSparse=sparse, kHalfHarmonics=half, **settings
+        "rasterizer/cuda/project.cu", kThreads=CLUSTER_ROWS, kSparse=sparse, **settings
     )
     return Kernel(source, "project", CLUSTER_ROWS)
 
@@ -95,8 +94,8 @@ def project(
     sparse: bool = False,
     clusters: Tensor | None = None,
 ) -> Splats:
-    """If `sparse`, the geometry of rows that are not drawn is undefined. Harmonics may be float16."""
-    rows, half = extent.rows, columns.sh.dtype == torch.float16
+    """If `sparse`, the geometry of rows that are not drawn is undefined."""
+    rows = extent.rows
     splats = Splats(view.new_empty(rows, 8), view.new_empty(rows, 4), view.new_empty(rows, dtype=torch.int32))
     kernel = project_kernel(
         columns.sh.shape[1],
@@ -104,7 +103,6 @@ def project(
         options.antialiased,
         options.basis,
         sparse,
-        half,
         options.dilation,
         options.orthographic,
     )
