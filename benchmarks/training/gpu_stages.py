@@ -74,7 +74,7 @@ def count_work(work: Workload) -> Counts:
             [
                 drawn,
                 int(count_tiles(backend.launcher, splats, tiles.extent).pairs[0]),
-                int(tiles.ranges.max()),
+                int(tiles.ranges.diff().sum()),
                 camera.width * camera.height,
                 count_fragments(splats.geometry, tiles),
             ]
@@ -99,13 +99,12 @@ def count_fragments(geometry: Tensor, tiles: Tiles, every: int = 53) -> int:
 def needs(work: Workload, counts: Counts) -> dict[str, tuple[float, float]]:
     """Bytes and floating-point operations, by stage."""
     rows, sh = len(work.gaussians), 4 * work.gaussians.sh[0].numel()
-    drawn, boxed, pairs, pixels, fragments = counts
+    drawn, _, pairs, pixels, fragments = counts
     return {
         "project": (rows * (44 + 4) + drawn * (sh + 48), 0),
         "count_tiles": (rows * 4 + drawn * (32 + 20), 0),
-        "list_pairs": (drawn * (32 + 20) + boxed * 12, 0),
         "plan_tiles": (pixels / TILE**2 * 16, 0),
-        "group_pairs": (drawn * 8 + boxed * 12 + pairs * 8, 0),
+        "list_pairs": (drawn * (32 + 20) + pairs * 8, 0),
         "sort_runs": (pairs * 12, 0),
         "merge_runs": (0, 0),
         "blend_mixed": (pairs * 4 + drawn * 48 + pixels * 12, fragments * 20),

@@ -11,6 +11,7 @@ from mottle.scene.gaussians import Gaussians
 from mottle.scene.harmonics import sh_from_colors
 from mottle.scene.playback import Player, player
 from mottle.viewer.edited_scene import EditedScene
+from mottle.viewer.renderers import KeptRenderer
 from mottle.viewer.splats import AnimationBuffer, BrowserSplats
 
 TINT = (1.0, 0.15, 0.85)  # a colour that few scenes have
@@ -36,6 +37,11 @@ class Selection:
     @cached_property
     def active(self) -> Player:
         return self.scene.active if self.rows is None else player(self._tinted(), self.scene.device)
+
+    @cached_property
+    def renderer(self) -> KeptRenderer | None:
+        """Of `active`. There is none during training, which has better use for the memory."""
+        return None if self.scene.edits is None else KeptRenderer()
 
     @cached_property
     def animation(self) -> AnimationBuffer | None:

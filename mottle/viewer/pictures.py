@@ -13,6 +13,7 @@ from mottle.rasterizer.rendering import Rendering, render
 from mottle.relighting.layers import showing
 from mottle.scene.camera import Camera
 from mottle.scene.gaussians import Gaussians
+from mottle.viewer.renderers import KeptRenderer
 
 Color = tuple[float, float, float]
 Layer = Literal["color", "depth", "median-depth", "normal", "alpha", "albedo", "roughness"]
@@ -48,8 +49,22 @@ class Style:
 
 
 @torch.no_grad()
-def draw(gaussians: Gaussians, camera: Camera, style: Style) -> np.ndarray:
-    """uint8 [H, W, 3], or [H, W, 4] with straight alpha where the style has no background."""
+def draw(gaussians: Gaussians, camera: Camera, style: Style, kept: KeptRenderer | None = None) -> np.ndarray:
+    """uint8 [H, W, 3], or [H, W, 4] with straight alpha where the style has no background.
+
+    `kept` draws the scene's own colours faster, and is passed over for any other style.
+    """
+    all_harmonics = style.sh_degree is None or style.sh_degree >= gaussians.sh_degree
+    if (
+        kept
+        and all_harmonics
+        and style.layer == "color"
+        and style.background
+        and not (style.light or style.gain)
+    ):
+        color = kept.draw(gaussians, camera, style.background, style.antialiased)
+        if color is not None:
+            return _bytes_of(color)
     if style.layer == "albedo" or style.layer == "roughness":
         gaussians = showing(gaussians, style.layer)
     elif style.layer == "color" and style.light:
@@ -72,7 +87,11 @@ def picture_of(rendering: Rendering, style: Style) -> np.ndarray:
         color = torch.cat([color / alpha.clamp_min(1e-6), alpha], dim=-1)
     elif any(style.background):
         color = torch.addcmul(color, 1 - alpha, color.new_tensor(style.background))
-    # Bytes are made on the device: a quarter as much to copy.
+    return _bytes_of(color)
+
+
+def _bytes_of(color: Tensor) -> np.ndarray:
+    """They are made on the device: a quarter as much to copy."""
     return (255 * color).clamp_(0, 255).round_().to(torch.uint8).contiguous().cpu().numpy()
 
 

@@ -99,9 +99,8 @@ class Session:
         if draft and settings.adaptive:
             camera = camera.scaled(self.stream.resolution.scale_for(camera.width, camera.height))
         if comparison is None:
-            picture = draw(
-                selection.active(settings.time), scene.space.camera_of(camera, settings.time), settings.style
-            )
+            shown, seen_by = selection.active(settings.time), scene.space.camera_of(camera, settings.time)
+            picture = draw(shown, seen_by, settings.style, selection.renderer)
         else:
             picture = comparison.draw(scene, settings, camera.width, camera.height)
             self._show_caption(comparison)

@@ -193,6 +193,7 @@ inline unsigned __dp4a(unsigned a, unsigned b, unsigned sum) {
   return sum;
 }
 inline float __fmul_rn(float a, float b) { return a * b; }
+inline float __saturatef(float x) { return fminf(fmaxf(x, 0), 1); }
 inline float rsqrtf(float x) { return 1 / sqrtf(x); }
 
 inline unsigned __float_as_uint(float value) {

@@ -85,7 +85,9 @@ def test_a_tile_with_room_for_several_runs_may_hold_fewer(cuda_engine):
     diagonal, round_ = [TILE, TILE, 8, -8, 0.3, 1, 0, 8], [1.5 * TILE, TILE / 2, 1, 0, 1, 1, 0, 8]
     geometry = torch.tensor([diagonal] * (2 * RUN_KEYS) + [round_] * (RUN_KEYS + 9))
     geometry[:, 6] = 1 + torch.rand(len(geometry), generator=torch.Generator().manual_seed(0))
-    splats = Splats(*(x.to(cuda_engine.device) for x in (geometry, geometry, torch.ones(len(geometry)).int())))
+    splats = Splats(
+        *(x.to(cuda_engine.device) for x in (geometry, geometry, torch.ones(len(geometry)).int()))
+    )
     tiles = CudaBackend(cuda_engine.launcher).bin(splats, 2 * TILE, 2 * TILE)
     order = geometry[:, 6].argsort(stable=True)
     first, second = order[order < 2 * RUN_KEYS].tolist(), order[order >= 2 * RUN_KEYS].tolist()
@@ -155,6 +157,4 @@ def test_a_thousand_replays_list_the_same_pairs(gpu):
     replay = graph.record(bin_again, gpu.device)
     for _ in range(1000):
         replay()
-        assert torch.equal(results[0].rows[places], rows) and torch.equal(
-            results[0].ranges, expected.ranges
-        )
+        assert torch.equal(results[0].rows[places], rows) and torch.equal(results[0].ranges, expected.ranges)

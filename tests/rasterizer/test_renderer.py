@@ -5,7 +5,7 @@ import torch
 
 from mottle import InputError, Renderer
 from mottle.metrics.images import psnr
-from mottle.rasterizer.cuda import frames
+from mottle.rasterizer.cuda import frames, half
 from mottle.rasterizer.cuda.backend import CudaBackend
 from mottle.rasterizer.cuda.clusters import CLUSTER_ROWS, cluster_bounds
 from mottle.rasterizer.cuda.extent import Extent
@@ -36,13 +36,25 @@ def test_every_frame_is_what_render_draws(engine, scene):
 
 
 @pytest.mark.parametrize("scene", [random_gaussians(300), moving_gaussians(300, degree=1)])
-def test_half_precision_agrees_to_55_db(cuda_engine, scene):
+def test_half_precision_agrees_to_55_db(cuda_engine, scene, monkeypatch):
+    monkeypatch.setattr(half, "_ENOUGH_BLOCKS", 2)  # so that a block takes several clusters
     scene = scene.map(torch.clone).to(cuda_engine.device)
     scene.sh[0, 0], scene.means[1] = torch.nan, torch.inf
     camera = skewed_camera(45, 35)
     picture = renderer_on(cuda_engine, scene, background=BACKGROUND, half=True).draw(camera, 0.4)
     exact = cuda_engine.render(scene, camera, time=0.4, background=BACKGROUND).color
     assert 55 < psnr(picture, exact) < 90
+
+
+@pytest.mark.parametrize(("count", "scale", "stretch"), [(900, 0.01, 0), (60, 0.001, 9), (500, 0.5, 0)])
+def test_half_precision_misses_no_pixel_of_dots_needles_or_layers(cuda_engine, count, scale, stretch):
+    scene = random_gaussians(count, scale=scale)
+    scene.log_scales[:, 0] += stretch
+    scene = scene.to(cuda_engine.device)
+    renderer = renderer_on(cuda_engine, scene, background=BACKGROUND, half=True)
+    for camera in (skewed_camera(45, 35), skewed_camera(21, 18)):  # the second in the first one's buffers
+        exact = cuda_engine.render(scene, camera, background=BACKGROUND).color
+        torch.testing.assert_close(renderer.draw(camera), exact, rtol=0, atol=0.008)
 
 
 def test_clusters_cull_only_what_would_not_be_drawn(cuda_engine):

@@ -2,9 +2,11 @@ import numpy as np
 import pytest
 import torch
 
-from mottle import Camera, Gaussians
+from mottle import Camera, Gaussians, Renderer
 from mottle.scene.harmonics import sh_from_colors
+from mottle.viewer import renderers
 from mottle.viewer.pictures import Style, draw, psnr
+from mottle.viewer.renderers import FRAMES_WITHOUT, KeptRenderer
 
 CAMERA = Camera(torch.eye(4), 20, 20, 20.5, 10.5, 41, 21)
 NEAR, FAR, EMPTY = (10, 10), (10, 30), (0, 20)
@@ -58,3 +60,31 @@ def test_a_ball_s_normal_faces_the_camera():
 def test_an_error_of_a_fifth_is_14_decibels():
     dark, light = (np.full((2, 2, 3), value, np.uint8) for value in (0, 51))
     assert psnr(dark, light) == pytest.approx(13.979, abs=1e-3)
+
+
+def test_a_scene_that_stays_is_drawn_by_one_half_precision_renderer(monkeypatch):
+    made, kept, scene = [], KeptRenderer(), two_dots()
+    monkeypatch.setattr(
+        renderers, "Renderer", lambda *args, **more: made.append(more) or Renderer(*args, **more)
+    )
+    for _ in range(2 * FRAMES_WITHOUT):
+        draw(two_dots(), CAMERA, Style(), kept)
+    assert not made
+    blue = Style(background=(0, 0, 1))
+    for style in (Style(), blue, Style("alpha"), Style(background=None), Style(gain=(0.5, 1, 1))):
+        for _ in range(FRAMES_WITHOUT + 2):
+            assert psnr(draw(scene, CAMERA, style, kept), draw(scene, CAMERA, style)) > 55
+    assert [(each["background"], each["half"]) for each in made] == [((0, 0, 0), True), ((0, 0, 1), True)]
+
+
+def test_a_scene_with_no_room_for_its_copy_is_still_drawn(monkeypatch):
+    tried, kept, scene = [], KeptRenderer(), two_dots()
+
+    def no_room(*_, **__):
+        tried.append(True)
+        raise torch.OutOfMemoryError
+
+    monkeypatch.setattr(renderers, "Renderer", no_room)
+    for _ in range(FRAMES_WITHOUT + 3):
+        assert draw(scene, CAMERA, Style(), kept)[NEAR].tolist() == [153, 0, 0]
+    assert len(tried) == 1

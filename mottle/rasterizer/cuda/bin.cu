@@ -4,8 +4,8 @@
 //
 // Every tile in a splat's bounding box makes a pair, and each tile gets room for all of its pairs. Pairs are
 // shared out evenly among the threads, however large a splat is, and those that its ellipse misses are
-// dropped. Atomics put the rest into their tiles in any order, and sort.cuh orders each tile. Keys are unique,
-// so the lists are always the same.
+// dropped. Atomics put the rest into their tiles in any order, and sort.cuh orders each tile. Keys are
+// unique, so the lists are always the same.
 //
 // Settings: kThreads, kPairsEach (thread), kPlanThreads, and those of boxes.cuh and sort.cuh.
 #include "rasterizer/cuda/boxes.cuh"
@@ -110,7 +110,8 @@ extern "C" __global__ void __launch_bounds__(kThreads) list_pairs(const Geometry
     if (lane_index() == 0) found_box = found;
   }
 #pragma unroll
-  for (int i = 0; i < kSlots; i += kThreads) slot_tiles[i + threadIdx.x] = kNoTile, slot_sizes[i + threadIdx.x] = 0;
+  for (int i = 0; i < kSlots; i += kThreads)
+    slot_tiles[i + threadIdx.x] = kNoTile, slot_sizes[i + threadIdx.x] = 0;
   __syncthreads();
   const int first_box = found_box;
 #pragma unroll

@@ -83,6 +83,7 @@ def list_tiles(
     kept = 2 * tiles, tiles, capacity
     scratch = 2 * capacity, 2 * capacity * (passes > 1), 2 * most_runs, 1, 3
     ranges, order, rows = counts.pairs.new_empty(sum(kept)).split_with_sizes(kept)
+    # `later_runs` is the rest of the SortPlan, from that field on.
     keys, merged, runs, plan, later_runs = rows.new_empty(sum(scratch)).split_with_sizes(scratch)
 
     launcher.launch(_PLAN_TILES, 1, counts, capacity, tiles, ranges, order, plan, runs, fan_in)

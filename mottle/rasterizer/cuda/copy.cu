@@ -1,5 +1,5 @@
-// Copies a few words to or from pinned host memory. In a recorded graph this is sooner done than a copy by the
-// driver, which another engine of the card would carry out.
+// Copies a few words to or from pinned host memory. In a recorded graph this is sooner done than a copy by
+// the driver, which another engine of the card would carry out.
 #include "gpu/primitives.cuh"
 
 // One warp.

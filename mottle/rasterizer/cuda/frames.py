@@ -32,7 +32,9 @@ class CudaFrames:
         self._clusters = None if options.basis else cluster_bounds(columns)
         # The view, and then the live sizes of an `Extent`. The kernels read and write the host's side themselves.
         self._request = background.new_empty(VIEW_SIZE + 3)
-        self._sent = torch.empty(VIEW_SIZE + 3, dtype=torch.float32, device="cpu", pin_memory=background.is_cuda)
+        self._sent = torch.empty(
+            VIEW_SIZE + 3, dtype=torch.float32, device="cpu", pin_memory=background.is_cuda
+        )
         self._pairs = torch.empty(1, dtype=torch.int64, device="cpu", pin_memory=background.is_cuda)
         self._counted = torch.cuda.Event() if background.is_cuda else None
         self._extent, self._capacity = Extent(self._request[VIEW_SIZE:], len(columns.means)), 1
@@ -72,7 +74,9 @@ class CudaFrames:
             most_width = most_height = 0
         if width > most_width or height > most_height:
             self._replays, self._settled_frames = [], 0
-            self._extent = self._extent._replace(width=max(width, most_width), height=max(height, most_height))
+            self._extent = self._extent._replace(
+                width=max(width, most_width), height=max(height, most_height)
+            )
 
     def _count(self) -> None:
         launcher = self._launcher

@@ -56,7 +56,12 @@ def project_kernel(options: Options) -> Kernel:
 
 
 def project_half(
-    launcher: Launcher, columns: Columns, view: Tensor, options: Options, extent: Extent, clusters: Tensor | None
+    launcher: Launcher,
+    columns: Columns,
+    view: Tensor,
+    options: Options,
+    extent: Extent,
+    clusters: Tensor | None,
 ) -> tuple[Tensor, TileCounts]:
     """Of `packed` columns, the splats [N, 8] as in half_splat.cuh, and their tiles."""
     splats, counts = view.new_empty(extent.rows, 8), TileCounts.empty(view, extent)

@@ -1,7 +1,7 @@
 // Activations, projection, culling and colour in one pass. One thread per Gaussian.
 //
-// Settings: kThreads, kSparse (rows that are not drawn get only their radius), and those of projection.cuh and
-// harmonics.cuh.
+// Settings: kThreads, kSparse (rows that are not drawn get only their radius), and those of projection.cuh
+// and harmonics.cuh.
 #include "rasterizer/cuda/culling.cuh"
 #include "rasterizer/cuda/harmonics.cuh"
 

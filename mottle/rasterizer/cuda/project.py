@@ -62,9 +62,7 @@ def project_kernel(
     orthographic: bool = False,
 ) -> Kernel:
     settings = projection_settings(coefficients, encoded, antialiased, basis, dilation, orthographic)
-    source = Source.of(
-        "rasterizer/cuda/project.cu", kThreads=CLUSTER_ROWS, kSparse=sparse, **settings
-    )
+    source = Source.of("rasterizer/cuda/project.cu", kThreads=CLUSTER_ROWS, kSparse=sparse, **settings)
     return Kernel(source, "project", CLUSTER_ROWS)
 
 

@@ -1,5 +1,5 @@
-// `project` and `count_tiles` in one pass, for viewing. It reads half-precision harmonics, and writes only the
-// rows that are drawn.
+// `project` and `count_tiles` in one pass, for viewing. It reads half-precision harmonics, and writes only
+// the rows that are drawn.
 //
 // Settings: kThreads, and those of projection.cuh, harmonics.cuh and boxes.cuh.
 #include "rasterizer/cuda/boxes.cuh"
@@ -28,8 +28,10 @@ __device__ inline Vector color_of(const Columns& columns, i64 row, i64 rows, Vec
 // A block takes up to 32 clusters of kThreads rows, far apart, and tests them all at once. `clusters` is null
 // for a moving scene.
 extern "C" __global__ void __launch_bounds__(kThreads) project_half(Columns columns, Extent extent,
-    const View* __restrict__ camera, const Cluster* __restrict__ clusters, HalfSplat* __restrict__ splats,
-    TileCounts counts) {
+                                                                    const View* __restrict__ camera,
+                                                                    const Cluster* __restrict__ clusters,
+                                                                    HalfSplat* __restrict__ splats,
+                                                                    TileCounts counts) {
   const View& view = *camera;
   const i64 rows = extent.max_rows, tested = blockIdx.x + i64(lane_index()) * gridDim.x;
   const bool in_sight = tested * kThreads < rows && (kMoves || !out_of_sight(clusters[tested], view));
@@ -43,8 +45,14 @@ extern "C" __global__ void __launch_bounds__(kThreads) project_half(Columns colu
         const Geometry g = geometry_of(p, reach);
         const Vector color = color_of(columns, row, rows, p.ray(view));
         auto shown = [](float value) { return clamp(kCap * value, 0, kBrightest); };
-        splats[row] = {g.x, g.y, g.u_dx, g.u_dy, g.v_dy,
-                       halves(shown(color.x), shown(color.y)), halves(0, shown(color.z)), reach};
+        splats[row] = {g.x,
+                       g.y,
+                       g.u_dx,
+                       g.u_dy,
+                       g.v_dy,
+                       halves(shown(color.x), shown(color.y)),
+                       halves(0, shown(color.z)),
+                       reach};
         if (is_finite(color)) box = box_of(g, row, extent);
       }
     }

@@ -1,9 +1,9 @@
 // Sorts each tile's keys, and writes their low halves: the rows.
 //
-// A warp sorts a small tile in shared memory, and a block one of up to kRunKeys, in time that is linear in the
-// keys. A fuller tile is cut into such runs, which are merged a few dozen at a time, in as many passes as it
-// takes. In a pass each key finds its place by a binary search in the other runs of its group, so that even
-// one tile can keep the whole card busy. A tile of n keys takes O(log n) passes of O(n log n) work.
+// A warp sorts a small tile in shared memory, and a block one of up to kRunKeys, in time that is linear in
+// the keys. A fuller tile is cut into such runs, which are merged a few dozen at a time, in as many passes as
+// it takes. In a pass each key finds its place by a binary search in the other runs of its group, so that
+// even one tile can keep the whole card busy. A tile of n keys takes O(log n) passes of O(n log n) work.
 //
 // Settings: kThreads, kSortThreads, kRunKeys.
 #include "rasterizer/cuda/arrays.cuh"
@@ -11,7 +11,7 @@
 using Key = u64;  // depth << 32 | row
 
 constexpr int kKeysEach = kRunKeys / kSortThreads, kWarpKeys = kKeysEach * kWarp;
-constexpr int kCoarseEach = 4;       // coarse buckets for each thread
+constexpr int kCoarseEach = 4;      // coarse buckets for each thread
 constexpr u32 kCrowdedBucket = 64;  // keys; a power of two
 
 struct Run {  // of a tile that has room for more than one
@@ -48,14 +48,17 @@ struct Team {
 
   // Of all the members' values. `spare` is shared memory with room for two keys a warp.
   __device__ static void find_bounds(Key& least, Key& most, Key* spare) {
-    auto include = [&](Key low, Key high) { least = low < least ? low : least, most = high > most ? high : most; };
+    auto include = [&](Key low, Key high) {
+      least = low < least ? low : least, most = high > most ? high : most;
+    };
     auto among_lanes = [&](int lanes) {
 #pragma unroll
       for (int distance = lanes / 2; distance > 0; distance /= 2)
         include(__shfl_xor_sync(kAllLanes, least, distance), __shfl_xor_sync(kAllLanes, most, distance));
     };
     among_lanes(kWarp);
-    if (kSize > kWarp && lane_index() == 0) spare[2 * warp_index()] = least, spare[2 * warp_index() + 1] = most;
+    if (kSize > kWarp && lane_index() == 0)
+      spare[2 * warp_index()] = least, spare[2 * warp_index() + 1] = most;
     wait();
     if constexpr (kSize > kWarp) {
       const int warp = lane_index() % (kSize / kWarp);
@@ -173,11 +176,11 @@ __device__ inline void sort_by_buckets(const Key* given, int count, SortRoom& ro
   }
 }
 
-// The blocks share the jobs, longest first: a run, which is sorted in place, a large tile, or a small tile for
-// each warp.
-extern "C" __global__ void __launch_bounds__(kSortThreads, 1024 / kSortThreads) sort_runs(Key* keys,
-    const Span* __restrict__ ranges, const int* __restrict__ order, const SortPlan* __restrict__ given_plan,
-    const Run* __restrict__ runs, u32* __restrict__ rows) {
+// The blocks share the jobs, longest first: a run, which is sorted in place, a large tile, or a small tile
+// for each warp.
+extern "C" __global__ void __launch_bounds__(kSortThreads, 1024 / kSortThreads) sort_runs(
+    Key* keys, const Span* __restrict__ ranges, const int* __restrict__ order,
+    const SortPlan* __restrict__ given_plan, const Run* __restrict__ runs, u32* __restrict__ rows) {
   constexpr int kWarps = kSortThreads / kWarp;
   __shared__ SortRoom room;
   const SortPlan plan = *given_plan;
@@ -196,7 +199,8 @@ extern "C" __global__ void __launch_bounds__(kSortThreads, 1024 / kSortThreads) 
         else
           rows[span.first + place] = u32(key);
       });
-    } else if (int index = plan.large_tiles + (job - block_jobs) * kWarps + warp_index(); index < plan.used_tiles) {
+    } else if (int index = plan.large_tiles + (job - block_jobs) * kWarps + warp_index();
+               index < plan.used_tiles) {
       const Span span = ranges[order[index]];
       sort_by_buckets<kWarp>(keys + span.first, span.size(), room,
                              [=](int place, Key key) { rows[span.first + place] = u32(key); });
@@ -220,10 +224,9 @@ struct MergePass {
 
 // The blocks share the runs' keys, one per thread at a time. A tile that this pass finishes goes to `rows`,
 // and a longer one to `merged`, which the next pass reads.
-extern "C" __global__ void __launch_bounds__(kThreads) merge_runs(const Key* __restrict__ keys,
-                                                                  const Span* __restrict__ ranges, const int* run_count, const Run* __restrict__ runs,
-                                                                  MergePass pass, Key* __restrict__ merged,
-                                                                  u32* __restrict__ rows) {
+extern "C" __global__ void __launch_bounds__(kThreads) merge_runs(
+    const Key* __restrict__ keys, const Span* __restrict__ ranges, const int* run_count,
+    const Run* __restrict__ runs, MergePass pass, Key* __restrict__ merged, u32* __restrict__ rows) {
   const int before = pass.before, after = pass.after;
   const i64 end = i64(*run_count) * kRunKeys;
   for (i64 index = i64(blockIdx.x) * kThreads + threadIdx.x; index < end; index += gridDim.x * kThreads) {
