@@ -2,23 +2,18 @@
 
 from collections.abc import Sequence
 from enum import Enum
-from functools import lru_cache
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
 from mottle.errors import InputError
-from mottle.rasterizer.autograd import dense, tracked
+from mottle.rasterizer.autograd import dense
 from mottle.rasterizer.conventions import DILATION
-from mottle.rasterizer.stages import POSE_SIZE, POSITION, Columns, pack_view
-from mottle.scene.camera import Camera
+from mottle.rasterizer.stages import POSITION, Columns
 from mottle.scene.harmonics import MAX_DEGREE, coefficient_count, colors_toward
 
-_NO_POSE = torch.eye(4, dtype=torch.float64, device="cpu")
-_LEAST_NEAR = 1e-30  # stands for a near plane of zero, which a Camera does not take
 _COEFFICIENT_COUNTS = [coefficient_count(degree) for degree in range(MAX_DEGREE + 1)]
 
 
@@ -167,37 +162,3 @@ def apart(tensor: Tensor, dimensions: int) -> Sequence[Tensor]:
         return [tensor]
     flat = tensor.flatten(0, dimensions - 1)
     return [flat.squeeze(0)] if flat.shape[0] == 1 else flat.unbind()  # the first copies no gradient
-
-
-def read_views(
-    viewmats: Tensor, intrinsics: Tensor, width: int, height: int, near: float, device: torch.device
-) -> Sequence[Tensor]:
-    """Each image's camera as the kernels read it. A trip to the host costs less than packing on a GPU."""
-    if not near >= 0:
-        raise InputError(f"mottle.compat.rasterization lacks near_plane={near}; give 0 or more.")
-    if viewmats.is_cuda and intrinsics.is_cuda and viewmats.device == intrinsics.device:
-        intrinsics = intrinsics.detach().to("cpu", non_blocking=True)  # it has arrived once `viewmats` has
-    poses = viewmats.numpy(force=True).astype(np.float64).reshape(-1, 4, 4)
-    lenses = intrinsics.numpy(force=True).reshape(-1, 9).tolist()
-    packed = np.array([_unposed(fx, fy, cx, cy, width, height, near) for fx, _, cx, _, fy, cy, *_ in lenses])
-    try:  # gsplat's poses need not be rigid, so they go round the Camera, and need a true inverse
-        positions = np.linalg.inv(poses)[:, :3, 3]
-    except np.linalg.LinAlgError as error:
-        raise InputError(
-            "A matrix in viewmats has no inverse; end each with the row (0, 0, 0, 1)."
-        ) from error
-    packed[:, :POSE_SIZE] = np.concatenate(
-        [poses[:, :3, :3].reshape(-1, 9), poses[:, :3, 3], positions], axis=1
-    )
-    views = torch.from_numpy(packed).to(device, non_blocking=device.type == "cuda")
-    if tracked(viewmats):
-        live = viewmats.flatten(0, -3).to(views)
-        centres = torch.linalg.inv_ex(live).inverse[:, :3, 3]
-        views = torch.cat([live[:, :3, :3].flatten(1), live[:, :3, 3], centres, views[:, POSE_SIZE:]], dim=1)
-    return apart(views, 1)
-
-
-@lru_cache(maxsize=1024, typed=True)
-def _unposed(fx: float, fy: float, cx: float, cy: float, width: int, height: int, near: float) -> np.ndarray:
-    """Checking and packing a camera takes as long as several launches, and a training meets the same few again."""
-    return pack_view(Camera(_NO_POSE, fx, fy, cx, cy, width, height, near or _LEAST_NEAR)).numpy()

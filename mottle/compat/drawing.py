@@ -18,10 +18,10 @@ from mottle.compat.arguments import (
     is_orthographic,
     read_leading,
     read_subjects,
-    read_views,
     refuse_lacking,
 )
 from mottle.compat.meta import Meta, Projections, half_sides, stacked
+from mottle.compat.views import check_views, read_views
 from mottle.errors import InputError
 from mottle.rasterizer.autograd import Probe, blend, blend_colors, project
 from mottle.rasterizer.backends import backend_for
@@ -157,10 +157,13 @@ def rasterization(
         if torch.is_grad_enabled()
         else [(means2d, Probe()) for _, means2d in projected]
     )
-    layers = [
-        _draw(backend, subject, splats, *route, colored, width, height)
-        for subject, (splats, _), route in zip(subjects, projected, routes, strict=True)
-    ]
+    layers, any_empty = [], False
+    for subject, (splats, _), route in zip(subjects, projected, routes, strict=True):
+        tiles = backend.bin(splats, width, height)
+        layers.append(_draw(backend, subject, splats, *route, tiles, colored))
+        any_empty = any_empty or tiles.rows.shape[0] == 0
+    if any_empty:
+        check_views(viewmats, Ks)
     meta = Meta(
         projections,
         tile_width=across,
@@ -207,11 +210,9 @@ def _draw(
     splats: Splats,
     means2d: Tensor,
     probe: Probe,
+    tiles: Any,
     colored: bool,
-    width: int,
-    height: int,
 ) -> Layers:
-    tiles = backend.bin(splats, width, height)
     draw = partial(blend, backend, means2d, splats.geometry, tiles=tiles, probe=probe)
     if not colored:
         return draw(torch.zeros_like(splats.colors), 3)

@@ -107,15 +107,25 @@ class Project(torch.autograd.Function):
         ctx.backend, ctx.options = backend, options
         ctx.save_for_backward(view, *splats, *columns)
         ctx.mark_non_differentiable(splats.radii)
+        ctx.set_materialize_grads(False)  # each would be a launch
         return *splats, splats.geometry[:, :2].clone(memory_format=torch.contiguous_format)
 
     @staticmethod
     @once_differentiable
     def backward(
-        ctx: Any, geometry_grad: Tensor, colors_grad: Tensor, _: Tensor, means2d_grad: Tensor
+        ctx: Any,
+        geometry_grad: Tensor | None,
+        colors_grad: Tensor | None,
+        _: None,
+        means2d_grad: Tensor | None,
     ) -> tuple[Tensor | None, ...]:
         view, geometry, colors, radii, *columns = ctx.saved_tensors
-        geometry_grad[:, :2] = means2d_grad  # usually the same memory, and then nothing is launched
+        geometry_grad = torch.zeros_like(geometry) if geometry_grad is None else geometry_grad
+        colors_grad = torch.zeros_like(colors) if colors_grad is None else colors_grad
+        if means2d_grad is None:
+            geometry_grad[:, :2] = 0
+        elif means2d_grad.data_ptr() != geometry_grad.data_ptr():  # usually it is a part of that
+            geometry_grad[:, :2] = means2d_grad
         columns_grad, view_grad = ctx.backend.project_grad(
             Columns(*columns),
             view,
@@ -145,16 +155,24 @@ class Blend(torch.autograd.Function):
         layers = backend.blend(geometry, features, channels, tiles)
         ctx.backend, ctx.tiles, ctx.probe = backend, tiles, probe
         ctx.save_for_backward(geometry, features, *layers)
+        ctx.set_materialize_grads(False)
         return tuple(layers)
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, *layers_grad: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(
+        ctx: Any, color_grad: Tensor | None, *planes_grad: Tensor | None
+    ) -> tuple[Tensor | None, ...]:
         geometry, features, *layers = ctx.saved_tensors
+        zeros = torch.zeros_like(layers[1]) if any(each is None for each in planes_grad) else layers[1]
+        grad = Layers(
+            torch.zeros_like(layers[0]) if color_grad is None else dense(color_grad),
+            *(zeros if each is None else dense(each) for each in planes_grad),
+        )
         rows, absolute = ctx.probe
         sums = None if absolute is None else geometry.new_zeros(len(geometry), 2)
         geometry_grad, features_grad = ctx.backend.blend_grad(
-            geometry, features, ctx.tiles, Layers(*layers), Layers(*map(dense, layers_grad)), sums
+            geometry, features, ctx.tiles, Layers(*layers), grad, sums
         )
         if sums is not None:
             absolute.copy_(sums if rows is None else sums[rows])

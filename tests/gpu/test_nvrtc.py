@@ -6,6 +6,7 @@ import pytest
 
 import mottle
 from mottle.compat.meta import RADII
+from mottle.compat.views import VIEWS
 from mottle.fields.cuda import kernels as fields
 from mottle.formats.nearest import nearest_kernel
 from mottle.gpu.compiler import compiled
@@ -35,6 +36,7 @@ SOURCES = [
     poses.PRODUCTS,
     bin.SOURCE,
     RADII.source,
+    VIEWS.source,
     nearest_kernel(45).source,
     blend_statistics.statistics_kernel().source,
     loss.loss_kernel(False).source,

@@ -20,7 +20,7 @@ def drawn(engine, **options):
 @pytest.mark.parametrize("surface", [False, True])
 def test_with_room_it_is_the_usual_render_and_reads_nothing_back(engine, surface, monkeypatch):
     expected, its_gradient = drawn(engine, surface=surface)
-    monkeypatch.setattr(backend, "read_later", None)
+    monkeypatch.setattr(backend.CudaBackend, "bin", None)  # which waits for the count
     picture, gradient = drawn(engine, surface=surface, max_pairs=5_000)
     assert (
         picture.color.equal(expected.color) and picture.depth.equal(expected.depth) and expected.pairs is None

@@ -1,8 +1,5 @@
 """The CUDA stages for `mottle.render`: every buffer is fresh and exactly as large as the view needs."""
 
-from collections.abc import Callable
-
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -26,7 +23,7 @@ class CudaBackend:
     def bin(self, splats: Splats, width: int, height: int) -> Tiles:
         extent = Extent(None, splats.geometry.shape[0], width, height)
         counts = count_tiles(self.launcher, splats, extent)
-        return list_tiles(self.launcher, splats.geometry, extent, counts, read_later(counts.pairs)())
+        return list_tiles(self.launcher, splats.geometry, extent, counts, int(counts.pairs.view(torch.int64)))
 
     def bin_within(self, splats: Splats, width: int, height: int, capacity: int) -> tuple[Tiles, Tensor]:
         extent = Extent(None, splats.geometry.shape[0], width, height)
@@ -100,17 +97,3 @@ class CudaBackend:
         into: Columns,
     ) -> Tensor:
         return planes_grad(self.launcher, columns, view, options, radii, planar_grad, into)
-
-
-def read_later(value: Tensor) -> Callable[[], int]:
-    """Start copying an int64 to the host. The result waits for that copy only, not for later launches."""
-    if not value.is_cuda:
-        return lambda: value.numpy().view(np.int64).item()
-    on_host = value.to("cpu", non_blocking=True)
-    arrived = torch.cuda.current_stream(value.device).record_event()
-
-    def wait() -> int:
-        arrived.synchronize()
-        return on_host.numpy().view(np.int64).item()
-
-    return wait
