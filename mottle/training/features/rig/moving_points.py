@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -69,8 +70,11 @@ class RigPhotos:
 
 
 def with_velocities(clouds: list[TimedPoints]) -> Iterator[tuple[TimedPoints, Tensor]]:
-    for index, cloud in enumerate(clouds):
-        yield cloud, velocities(cloud, [*clouds[max(index - 1, 0) : index], *clouds[index + 1 : index + 2]])
+    around = [
+        [*clouds[max(index - 1, 0) : index], *clouds[index + 1 : index + 2]] for index in range(len(clouds))
+    ]
+    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        yield from zip(clouds, pool.map(velocities, clouds, around), strict=True)
 
 
 def standing(gaussians: Gaussians, basis: Basis, clip: Clip) -> Gaussians:
