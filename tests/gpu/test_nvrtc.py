@@ -12,7 +12,17 @@ from mottle.formats.nearest import nearest_kernel
 from mottle.gpu.compiler import compiled
 from mottle.poses.cuda import backend as poses
 from mottle.rasterizer.additive import cuda as additive
-from mottle.rasterizer.cuda import bin, blend, blend_mixed, blend_statistics, frames, half, jacobian, planar, project
+from mottle.rasterizer.cuda import (
+    bin,
+    blend,
+    blend_mixed,
+    blend_statistics,
+    frames,
+    half,
+    jacobian,
+    planar,
+    project,
+)
 from mottle.rasterizer.shadows import cuda as shadows
 from mottle.rasterizer.stages import Options
 from mottle.scene.motion import CUBIC, LINEAR, Basis
