@@ -16,8 +16,8 @@ from tests.training.replays import recorded
 
 # The settings, the kind of capture, and the most launches that a step may have: its own kernels and torch's together.
 RUNS = {
-    "default": ({"dropout": "off"}, "static", 13),
-    "batch": ({"batch": 2, "dropout": "off"}, "static", 14),
+    "default": ({"dropout": "off"}, "static", 12),
+    "batch": ({"batch": 2, "dropout": "off"}, "static", 13),
     "dropout": ({}, "static", 22),
     "surface": ({"surface": True, "surfels": True}, "static", 125),
     "depths": ({"depths": "depths", "depth_kind": "inverse", "dropout": "off"}, "static", 125),
@@ -26,7 +26,7 @@ RUNS = {
     "anchors": ({"model": "anchors", "dropout": "off"}, "static", 55),
     "sky": ({"ignore_transients": "on", "max_gaussians": 4_000}, "outdoors", 128),
     "lenses": ({"appearance_grid": "on", "refine_focal": "on", "dropout": "off"}, "static", 200),
-    "rig": ({}, "rig", 13),
+    "rig": ({}, "rig", 12),
     "one camera": ({}, "one camera", 117),
 }
 
