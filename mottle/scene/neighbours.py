@@ -46,10 +46,16 @@ def morton_order(points: Tensor) -> Tensor:
     """[N] the permutation that puts `points` [N, 3] along a Z-order curve."""
     if len(points) == 0:
         return points.new_zeros(0, dtype=torch.int64)
-    points = points.nan_to_num(0, 0, 0)
+    return _morton_codes(points).argsort(stable=True)
+
+
+def _morton_codes(points: Tensor) -> Tensor:
+    """It works in place where it can, since densification's peak of memory would be here."""
+    points = points.detach().nan_to_num(0, 0, 0)
     low = points.amin(dim=0)
     side = (points.amax(dim=0) - low).max().clamp_min(1e-30)
-    bits = ((points - low) / side * (2**21 - 1)).long()
+    bits = points.sub_(low).div_(side).mul_(2**21 - 1).long()
+    del points
     # Spread each coordinate's 21 bits out to every third place.
     for shift, mask in (
         (32, 0x001F00000000FFFF),
@@ -58,5 +64,5 @@ def morton_order(points: Tensor) -> Tensor:
         (4, 0x10C30C30C30C30C3),
         (2, 0x1249249249249249),
     ):
-        bits = (bits | bits << shift) & mask
-    return (bits[:, 0] | bits[:, 1] << 1 | bits[:, 2] << 2).argsort(stable=True)
+        bits.bitwise_or_(bits << shift).bitwise_and_(mask)
+    return bits[:, 0] | bits[:, 1] << 1 | bits[:, 2] << 2

@@ -31,8 +31,8 @@ from mottle.training.pipeline.stages import (
 )
 from mottle.training.problem import Pixels, Problem
 
-_PAIRS_PER_ROW = 4  # the first guess
-_HEADROOM = 1.3  # over the most pairs seen, when the buffers grow
+_PAIRS_PER_ROW = 2  # the first guess
+_HEADROOM = 1.2  # over the most pairs seen, when the buffers grow
 
 
 class CudaStages:
