@@ -97,7 +97,9 @@ def peer_step_milliseconds(work: Workload, *, packed: bool, visible_only: bool) 
                 *activated(scene), **camera, sh_degree=scene.sh_degree, packed=packed
             )
             extent = Extent(None, 0, camera["width"], camera["height"])
-            images.backward(loss_gradient(launcher, images.detach(), photo, extent, loss))
+            images.backward(
+                loss_gradient(launcher, images.detach(), photo, extent, loss, mixed_precision=True)
+            )
             optimizer.step(*([(info["radii"][0] > 0).all(dim=-1)] if visible_only else []))
             optimizer.zero_grad()
 

@@ -108,7 +108,7 @@ def needs(work: Workload, counts: Counts) -> dict[str, tuple[float, float]]:
         "sort_runs": (pairs * 12, 0),
         "merge_runs": (0, 0),
         "blend_mixed": (pairs * 4 + drawn * 48 + pixels * 12, fragments * 20),
-        "photometric_loss": (pixels * 27, pixels * 3 * (7 * 2 * 22 + 30)),
+        "photometric_loss_mixed": (pixels * 27, pixels * 3 * (7 * 2 * 22 + 30)),
         "blend_mixed_grad": (pairs * 4 + drawn * 96 + pixels * 24, fragments * 50),
         "update": (rows * 4 + drawn * (4 * (44 + sh) + 16 + 2 * 64), 0),
     }

@@ -40,6 +40,26 @@ __device__ inline void atomic_add4(float* to, float a, float b, float c, float d
 #endif
 }
 
+// Read-only loads from a global address, or zero. The compiler's own wait for each other where there are many.
+__device__ inline float load_if(bool wanted, const float* at) {
+  float value = 0;
+  asm("{.reg .pred p; setp.ne.u32 p, %2, 0; @p ld.global.nc.f32 %0, [%1];}" : "+f"(value) : "l"(at), "r"(u32(wanted)));
+  return value;
+}
+
+__device__ inline u32 load_if(bool wanted, const unsigned char* at) {
+  u32 value = 0;
+  asm("{.reg .pred p; setp.ne.u32 p, %2, 0; @p ld.global.nc.u8 %0, [%1];}" : "+r"(value) : "l"(at), "r"(u32(wanted)));
+  return value;
+}
+
+// The compiler adds offsets to this pointer as it is, instead of working each address out from the start.
+template <class T>
+__device__ inline T* settled(T* pointer) {
+  asm("" : "+l"(pointer));
+  return pointer;
+}
+
 // Asks for the memory at a global address to be brought into the cache, and does not wait.
 __device__ inline void prefetch(const void* at) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(at)));

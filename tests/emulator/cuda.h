@@ -216,6 +216,16 @@ inline float if_both_at_least(float a, float least_a, float b, float least_b, fl
   return a >= least_a && b >= least_b ? value : 0;
 }
 
+template <class T>
+T load_if(bool wanted, const T* at) {
+  return wanted ? *at : 0;
+}
+
+template <class T>
+T* settled(T* pointer) {
+  return pointer;
+}
+
 inline void prefetch(const void*) {}
 
 inline void atomic_add4(float* to, float a, float b, float c, float d) {

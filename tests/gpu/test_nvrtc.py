@@ -70,6 +70,7 @@ SOURCES = [
     project.project_grad_kernel(1, True, False, False, Basis("fourier", 8, 4)).source,
     kernels.split_sums_kernel(Options(0)).source,
     jacobian.projection_source(4, True),
+    loss.mixed_loss_kernel(True).source,
     blend_mixed.mixed_kernel().source,
     blend_mixed.mixed_grad_kernel().source,
     blend.blend_kernel("blend_tangent", 12, False).source,

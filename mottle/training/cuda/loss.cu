@@ -9,7 +9,7 @@
 //
 // Settings: kThreads, kLayered (photos may have alpha and masks), kSide, kRadius, kWindow(i), kC1, kC2.
 #include "rasterizer/cuda/arrays.cuh"
-#include "training/cuda/photo.cuh"
+#include "training/cuda/sample.cuh"
 
 constexpr int kTaps = 2 * kRadius + 1;
 constexpr int kMiddle = kSide + 2 * kRadius;
@@ -47,25 +47,6 @@ __device__ inline Similarity similarity(const float (&means)[4]) {
   return {ssim, 2 * (y * (b - a) * over_c * over_d - x * ssim * (over_c - over_d)), -ssim * over_d,
           2 * a * over_c * over_d};
 }
-
-// One value of the image and of the photo, as `comparable` in metrics/images.py makes them.
-struct Sample {
-  float drawn, wanted;
-  bool has_gradient;
-
-  template <class Index>
-  __device__ Sample(const float* __restrict__ image, const Pixels& photo, float background_change,
-                    bool inside, Index pixel, int channel) {
-    if (kLayered && inside && photo.keep) inside = photo.keep[pixel];
-    drawn = inside ? image[3 * pixel + channel] : 0;
-    wanted = __fmul_rn(inside ? photo.color[3 * pixel + channel] : 0,
-                       1 / 255.f);  // unfused: white must be exactly 1
-    if (kLayered && inside && photo.alpha) wanted += (255 - photo.alpha[pixel]) * (background_change / 255);
-    bool clipped = wanted >= 1 && drawn > 1;
-    drawn = clipped ? 1 : drawn;
-    has_gradient = inside && !clipped;
-  }
-};
 
 // `image` and `gradient` are [height][width][3]. The loss is added to `*loss`.
 extern "C" __global__ void __launch_bounds__(kThreads) photometric_loss(const float* __restrict__ image,

@@ -1,4 +1,4 @@
-"""Launches loss.cu."""
+"""Launches loss.cu and loss_mixed.cu."""
 
 from collections.abc import Sequence
 from functools import cache
@@ -14,6 +14,7 @@ from mottle.training.cuda.control import addresses
 from mottle.training.problem import Pixels
 
 _THREADS, _SIDE = 256, 32
+_MIXED_THREADS, _BANDS, _COLUMNS, _BLOCKS = 96, 2, 80, 4
 
 
 @cache
@@ -31,6 +32,26 @@ def loss_kernel(layered: bool) -> Kernel:
     return Kernel(source, "photometric_loss", _THREADS)
 
 
+@cache
+def mixed_loss_kernel(layered: bool) -> Kernel:
+    # Halves hold these exactly, and they add up to 1. Otherwise a plain area would seem to have a variance.
+    window = [round(4096 * each) / 4096 for each in images.WINDOW]
+    window[images.WINDOW_RADIUS] += 1 - sum(window)
+    source = Source.of(
+        "training/cuda/loss_mixed.cu",
+        kThreads=_MIXED_THREADS,
+        kLayered=layered,
+        kBands=_BANDS,
+        kAcross=_COLUMNS,
+        kBlocks=_BLOCKS,
+        kRadius=images.WINDOW_RADIUS,
+        kWindow=tuple(window),
+        kC1=images.SSIM_C1,
+        kC2=images.SSIM_C2,
+    )
+    return Kernel(source, "photometric_loss_mixed", _MIXED_THREADS)
+
+
 def wanted_for(
     photo: Pixels,
     background_change: Sequence[float] = (0.0, 0.0, 0.0),
@@ -42,7 +63,14 @@ def wanted_for(
 
 
 def loss_gradient(
-    launcher: Launcher, image: Tensor, wanted: Tensor, extent: Extent, loss: Tensor, *, layered: bool = False
+    launcher: Launcher,
+    image: Tensor,
+    wanted: Tensor,
+    extent: Extent,
+    loss: Tensor,
+    *,
+    layered: bool = False,
+    mixed_precision: bool = False,
 ) -> Tensor:
     """The loss's gradient by `image` [H, W, 3]; the loss itself is added to `loss[0]`.
 
@@ -50,6 +78,11 @@ def loss_gradient(
     the photo's alpha and mask read.
     """
     gradient = image.new_empty(image.shape)
-    grid = 3 * blocks_for(extent.width, _SIDE), blocks_for(extent.height, _SIDE), 1
-    launcher.launch(loss_kernel(layered), grid, image, wanted, extent, gradient, loss)
+    if mixed_precision:
+        kernel, rows = mixed_loss_kernel(layered), 16 * _BANDS - 2 * images.WINDOW_RADIUS
+        grid = blocks_for(extent.width, _COLUMNS), blocks_for(extent.height, rows), 1
+    else:
+        kernel = loss_kernel(layered)
+        grid = 3 * blocks_for(extent.width, _SIDE), blocks_for(extent.height, _SIDE), 1
+    launcher.launch(kernel, grid, image, wanted, extent, gradient, loss)
     return gradient

@@ -1,6 +1,7 @@
 """The stages of a training step in CUDA."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -59,7 +60,9 @@ class CudaStages:
             max(each.height for each in problem.cameras),
         )
         self._options, self._coefficients = Options.of(state.parameters, 0), state.parameters.sh.shape[1]
-        self._layered = problem.photos.layered
+        self._loss_gradient = partial(
+            loss_gradient, launcher, layered=problem.photos.layered, mixed_precision=problem.mixed_precision
+        )
         # A hook's channels may be of any number, and lie in any range.
         self._mixed_precision = problem.mixed_precision and not outputs.channels
         self._gradients: SplatGradients | None = None  # of plain splats; `update` clears what a step adds
@@ -112,14 +115,13 @@ class CudaStages:
         return None if self._outputs.layers else self.background
 
     def photometric(self, image: Tensor) -> Tensor:
-        given = image.contiguous(), self._control.wanted, self._extent, self.loss
-        return loss_gradient(self._launcher, *given, layered=self._layered)
+        return self._loss_gradient(image.contiguous(), self._control.wanted, self._extent, self.loss)
 
     def compare(self, image: Tensor, photo: Pixels) -> tuple[Tensor, Tensor]:
         layers = torch.tensor(addresses(photo)).to(image.device, non_blocking=True)
         wanted, loss = torch.cat([layers, self._control.loss_settings]), image.new_zeros(1)
         extent = Extent(None, 0, image.shape[1], image.shape[0])
-        return loss, loss_gradient(self._launcher, image, wanted, extent, loss, layered=self._layered)
+        return loss, self._loss_gradient(image, wanted, extent, loss)
 
     def zero_gradients(self, splats: Projected) -> SplatGradients:
         def zeros() -> SplatGradients:
