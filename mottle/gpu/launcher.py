@@ -45,6 +45,11 @@ def blocks_for(items: int, per_block: int) -> int:
     return -(-items // per_block)
 
 
+def float_argument(value: float) -> int:
+    """What to pass for a kernel's parameter of type `float`."""
+    return int(np.float32(value).view(np.uint32))
+
+
 class Arguments:
     """Reusable room for one kernel's arguments as CUDA takes them: `address` points at a pointer to each.
 

@@ -10,6 +10,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
+from mottle.gpu.launcher import Kernel, blocks_for
+from mottle.gpu.source import Source
+from mottle.rasterizer import backends
 from mottle.rasterizer.shadows.casting import Ball, ShadowCaster
 from mottle.rasterizer.shadows.reference import Shadow
 from mottle.rasterizer.stages import Backend
@@ -22,6 +25,7 @@ DIRECTIONS = 256  # 13 degrees apart
 _SOURCES, _NEIGHBOURS = 16, 10
 _LEAST_CLEARANCE, _CLEARANCE_PIXELS = 0.008, 1.5  # of the radius, and of the light's picture
 _ROWS_AT_ONCE = {"cpu": 2**12, "cuda": 2**19}
+MIX = Kernel(Source.of("relighting/mixing.cu", kThreads=128), "mix", 128)
 
 
 def shadow_size(count: int) -> int:
@@ -46,14 +50,17 @@ class Mixing(NamedTuple):
     weights: Tensor  # [N, M]
 
     def __call__(self, values: Tensor) -> Tensor:
-        """[N, C] from [N, C]."""
-        if values.is_cuda:  # where `embedding_bag` gives a whole warp to three channels
-            return self.by_gathering(values)
-        return embedding_bag(self.rows, values, per_sample_weights=self.weights.to(values.dtype), mode="sum")
-
-    def by_gathering(self, values: Tensor) -> Tensor:
-        gathered = values.index_select(0, self.rows.flatten()).view(*self.rows.shape, -1)
-        return (gathered * self.weights[..., None]).sum(dim=1)
+        """[N, 3] from [N, 3]."""
+        launcher = backends.launcher_on(values.device)
+        if not launcher or values.requires_grad or values.dtype != torch.float32:
+            return embedding_bag(
+                self.rows, values, per_sample_weights=self.weights.to(values.dtype), mode="sum"
+            )
+        # On a GPU `embedding_bag` gives a whole warp to the three channels, and would take most of a frame.
+        mixed = values.new_empty(len(self.rows), 3)
+        given = self.rows.contiguous(), self.weights.contiguous(), *self.rows.shape, values.contiguous()
+        launcher.launch(MIX, blocks_for(len(mixed), MIX.threads), *given, mixed)
+        return mixed
 
 
 def neighbourhood(points: Tensor, normals: Tensor | None = None) -> Mixing:

@@ -25,12 +25,16 @@ from mottle.rasterizer.cuda import (
 )
 from mottle.rasterizer.shadows import cuda as shadows
 from mottle.rasterizer.stages import Options
+from mottle.relighting.transport import MIX
 from mottle.scene.motion import CUBIC, LINEAR, Basis
 from mottle.training.cuda import kernels, loss
 from mottle.training.distributed.cuda_packing import strips_source
+from mottle.training.features.appearance_grid.kernels import grid_source
 from mottle.training.features.decoder import kernels as decoder
 from mottle.training.features.deformation import kernels as deformation
+from mottle.training.features.sky import kernels as sky
 from mottle.training.features.surface import kernels as surface
+from mottle.training.pipeline import kernels as hooks
 
 pytest.importorskip("cuda.bindings")
 
@@ -72,6 +76,10 @@ SOURCES = [
     jacobian.projection_source(4, True),
     loss.mixed_loss_kernel(True).source,
     blend_mixed.mixed_kernel().source,
+    grid_source(4),
+    sky.SOURCE,
+    hooks.SOURCE,
+    MIX.source,
     blend_mixed.mixed_grad_kernel().source,
     blend.blend_kernel("blend_tangent", 12, False).source,
     blend.blend_kernel("blend_curvature", 3, False).source,

@@ -79,10 +79,12 @@ def test_bounces_keep_a_white_scene_white_under_uniform_light():
     assert with_bounces == pytest.approx(1, abs=0.02) and without < 0.93
 
 
-def test_both_ways_of_mixing_agree():
-    scene = ball()
-    mixing = neighbourhood(scene.means, scene.means)
-    torch.testing.assert_close(mixing.by_gathering(scene.means), mixing(scene.means))
+def test_both_ways_of_mixing_agree(cuda_engine, monkeypatch):
+    points = ball().means
+    expected = neighbourhood(points, points)(points)
+    monkeypatch.setattr("mottle.rasterizer.backends.launcher_on", lambda _: cuda_engine.launcher)
+    points = points.to(cuda_engine.device)
+    torch.testing.assert_close(neighbourhood(points, points)(points).cpu(), expected)
 
 
 def test_lights_scale_and_add(glossy):

@@ -19,6 +19,8 @@
 // Halves range from 6e-8 to 65,504. So a patch's largest g is scaled to kMostGrad, and weights by kWeightScale.
 constexpr float kMostGrad = 0.5f, kWeightScale = 64;
 
+constexpr bool kShort = false;
+constexpr bool kAhead = false;
 // Two splats in one lane's pixels. Two lanes' worth is an operand of `multiply_add_halves`.
 struct alignas(8) Pair {
   Halves even, odd;
@@ -72,8 +74,9 @@ __device__ inline void follow_pixels(WarpMemory& memory, int first, int before, 
   Pair q = {}, weights = {};
 #pragma unroll
   for (int i = kBatch - 1; i >= 0; --i) {
-    Halves contrast = fused(pixels.grad[0], low(reds_and_greens[i]), negated(pixels.behind));
+    Halves contrast = kShort ? product(pixels.grad[0], low(reds_and_greens[i])) : fused(pixels.grad[0], low(reds_and_greens[i]), negated(pixels.behind));
     contrast = fused(pixels.grad[2], blues[i], fused(pixels.grad[1], high(reds_and_greens[i]), contrast));
+    if (kShort) contrast = sum_of(contrast, negated(pixels.behind));
     pixels.behind = fused(product(shares[i].alpha, cap), contrast, pixels.behind);
     const Halves weight = product(shares[i].weight, light);
     (i % 2 ? weights.odd : weights.even) = weight, (i % 2 ? q.odd : q.even) = product(weight, contrast);
@@ -238,11 +241,21 @@ extern "C" __global__ void __launch_bounds__(kThreads, kBlocks) blend_mixed_grad
   const Factors factors(pixels.grad, memory);
 
   // Two batches at a time, so that each lane has one splat to fetch and one gradient to add.
+  Geometry ahead;
+  Floats<4> ahead_color;
+  u32 next_row = 0;
+  if (kAhead) ahead = geometry[row], ahead_color = load<4>(colors + 4 * i64(row)), next_row = before > 0 ? rows[before - kWarp + lane_index()] : 0;
   for (; before >= 0; before -= kWarp) {
     const bool has_splat = before + lane_index() < count;
     PatchSplat splat = PatchSplat::unseen();
+    if (kAhead) {
+      if (has_splat) splat = PatchSplat::of(ahead, patch.middle_x(), patch.middle_y(), ahead_color.at, 0), splat.row = row;
+      row = next_row, ahead = geometry[row], ahead_color = load<4>(colors + 4 * i64(row));
+      if (before > kWarp) next_row = rows[before - 2 * kWarp + lane_index()];
+    } else {
     if (has_splat) splat = PatchSplat::of(geometry[row], patch.middle_x(), patch.middle_y(), colors, row);
     if (before > 0) row = rows[before - kWarp + lane_index()];
+    }
     memory.splats.put(lane_index(), splat, zero);
     const Slope s(splat);
     const float per_unit = fast_reciprocal(slope_unit(splat));

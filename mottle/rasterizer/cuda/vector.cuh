@@ -23,3 +23,5 @@ struct Matrix {
   __device__ Vector times(Vector v) const { return {dot(row0, v), dot(row1, v), dot(row2, v)}; }
   __device__ Vector transposed_times(Vector v) const { return v.x * row0 + v.y * row1 + v.z * row2; }
 };
+
+__device__ inline void put(float* to, Vector v) { to[0] = v.x, to[1] = v.y, to[2] = v.z; }

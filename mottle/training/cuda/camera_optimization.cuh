@@ -11,8 +11,6 @@ struct CameraRow {
   float visits, pivot_depth;
 };
 
-__device__ inline void put(float* to, Vector v) { to[0] = v.x, to[1] = v.y, to[2] = v.z; }
-
 __device__ inline View corrected_view(View view, const CameraRow& correction) {
   const float* c = correction.values;
   Vector half = {(c[0] + c[3]) / 2, (c[1] + c[4]) / 2, c[2] / 2};

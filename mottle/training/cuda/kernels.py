@@ -9,7 +9,7 @@ from mottle.rasterizer.cuda.project import projection_settings
 from mottle.rasterizer.stages import Options
 from mottle.training.optim.moments import BETA1, BETA2, EPSILON, PER_VIEW, SECOND_BITS
 
-THREADS = 128
+THREADS = 64
 _ADAM: dict[str, Setting] = {
     "kBeta1": BETA1,
     "kBeta2": BETA2,

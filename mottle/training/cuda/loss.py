@@ -14,7 +14,7 @@ from mottle.training.cuda.control import addresses
 from mottle.training.problem import Pixels
 
 _THREADS, _SIDE = 256, 32
-_MIXED_THREADS, _BANDS, _COLUMNS, _BLOCKS = 96, 2, 80, 4
+_MIXED_THREADS, _BANDS, _COLUMNS, _BLOCKS = 96, 2, 128, 3
 
 
 @cache

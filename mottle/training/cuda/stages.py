@@ -32,7 +32,10 @@ from mottle.training.pipeline.stages import (
 )
 from mottle.training.problem import Pixels, Problem
 
-_PAIRS_PER_ROW = 2  # the first guess
+_PAIRS_PER_ROW, _PAIRS_PER_PIXEL = (
+    2,
+    2.4,
+)  # the first guess is the larger; outgrowing it records the step anew
 _HEADROOM = 1.2  # over the most pairs seen, when the buffers grow
 
 
@@ -43,7 +46,6 @@ class CudaStages:
     def __init__(self, state: TrainingState, problem: Problem, outputs: Outputs, launcher: Launcher) -> None:
         self._state, self._problem, self._outputs, self._launcher = state, problem, outputs, launcher
         self.launcher: Launcher | None = launcher
-        self.pair_capacity = min(_PAIRS_PER_ROW * state.capacity, MAX_PAIRS)
         self._control = control = Control(launcher.device)
         self.view, self.view_gradient, self.background = (
             control.view,
@@ -59,6 +61,10 @@ class CudaStages:
             max(each.width for each in problem.cameras),
             max(each.height for each in problem.cameras),
         )
+        guess = max(
+            _PAIRS_PER_ROW * state.capacity, int(_PAIRS_PER_PIXEL * self._largest[0] * self._largest[1])
+        )
+        self.pair_capacity = min(guess, MAX_PAIRS)
         self._options, self._coefficients = Options.of(state.parameters, 0), state.parameters.sh.shape[1]
         self._loss_gradient = partial(
             loss_gradient, launcher, layered=problem.photos.layered, mixed_precision=problem.mixed_precision

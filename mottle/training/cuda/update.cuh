@@ -7,12 +7,15 @@
 #include "training/cuda/control.cuh"
 
 __device__ inline void add_over_warp(float* sums, Vector a, Vector b, Vector c) {
-  float all[] = {a.x, a.y, a.z, b.x, b.y, b.z, c.x, c.y, c.z};
+  const float all[] = {a.x, a.y, a.z, b.x, b.y, b.z, c.x, c.y, c.z};
+  float own = 0;
 #pragma unroll
-  for (float& value : all) value = warp_sum(value);
-  if (lane_index() > 0) return;
-  atomic_add4(sums, all[0], all[1], all[2], all[3]), atomic_add4(sums + 4, all[4], all[5], all[6], all[7]);
-  atomicAdd(sums + 8, all[8]);
+  for (int i = 0; i < 9; ++i) {
+    const float sum = warp_sum(all[i]);
+    if (i == lane_index()) own = sum;
+  }
+  // All warps add to the same place, where requests queue up. This is one request.
+  if (lane_index() < 9) atomicAdd(sums + lane_index(), own);
 }
 
 struct Adam {

@@ -7,7 +7,7 @@ from mottle.scene.gaussians import Gaussians
 from mottle.training.config.setup import Setup
 from mottle.training.data.evidence import views_per_point
 from mottle.training.feature import Feature
-from mottle.training.features.appearance_grid import GRID, appearance_feature
+from mottle.training.features.appearance_grid.feature import GRID, appearance_feature
 from mottle.training.features.dropout import share_for_few_photos, share_for_overlap
 from mottle.training.features.sky.feature import FEWEST_GAUSSIANS, Sky
 from mottle.training.features.transients import Transients, are_found, can_judge

@@ -5,6 +5,7 @@ step hands gradients from one stretch to the stage before it. Without hooks, no 
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -15,6 +16,7 @@ from mottle.rasterizer.autograd import dense, padded
 from mottle.rasterizer.stages import GAIN, GEOMETRY, MAX_CHANNELS, Columns
 from mottle.training.feature import Feature
 from mottle.training.pipeline.context import StepContext
+from mottle.training.pipeline.kernels import FusedComposite, scale_opacities
 from mottle.training.pipeline.stages import Blended, Projected, SplatGradients, as_columns
 
 _OPACITY, _REACH = map(GEOMETRY.index, ("opacity", "reach"))
@@ -55,7 +57,8 @@ class Hooks:
         step._splats = splats
         added = {name: values for name, values in self._run("channels") if values is not None}
         if step.opacity_factors is not None:
-            _scale_opacities(splats, step.opacity_factors.detach())
+            scale = partial(scale_opacities, step.launcher) if step.launcher else _scale_opacities
+            scale(splats, step.opacity_factors.detach())
         if not step._size or (
             not added and step._colors is None
         ):  # without pictures, no hook could read them
@@ -92,7 +95,10 @@ class Hooks:
                     f"An `after` hook must leave step.color as {list(image.shape)}, "
                     f"and step.alpha as {list(image.shape[:2])}."
                 )
-            self._image = _Composite.apply(step.color, step.alpha, self.exposure, step.background)
+            given = step.color, step.alpha, self.exposure, step.background
+            self._image = (
+                FusedComposite.apply(*given, step.launcher) if step.launcher else _Composite.apply(*given)
+            )
             image = self._image.detach()
         for name, losses in (*self._run("loss"), *self._run("regularizer")):
             for key, loss in (losses if isinstance(losses, Mapping) else {name: losses}).items():

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from mottle import InputError, psnr, render
-from mottle.training.features.appearance_grid import GRID, VIGNETTING, corrected
+from mottle.training.features.appearance_grid.feature import GRID, VIGNETTING, corrected
 from mottle.training.features.transients import FOUND, are_found
 from mottle.training.loop import optimize
 from tests.training.ordinary.outdoors import (

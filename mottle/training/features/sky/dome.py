@@ -12,7 +12,7 @@ from mottle.scene.harmonics import sh_from_colors
 from mottle.training.init.filling import filled
 
 TEXELS = 128  # across the picture; each spans 1.25 degrees at the horizon
-_RIM = 1.4  # of the picture, where the horizon is at 1. That is 19 degrees below it, and all lower is alike
+RIM = 1.4  # of the picture, where the horizon is at 1. That is 19 degrees below it, and all lower is alike
 _FADE = 0.15  # radians, from the sky to the ground
 _OPACITY = 0.99
 _THICKNESS = 0.01  # of a disc, over its radius
@@ -30,7 +30,7 @@ class Dome:
         """[..., 2] from -1 to 1 across the picture, for directions [..., 3] from the centre."""
         local = (normalize(directions, dim=-1)[..., None, :] * self.axes).sum(dim=-1)
         level = local[..., :2]
-        return level / (_RIM * (1 + local[..., 2:])).maximum(level.norm(dim=-1, keepdim=True)).clamp_min(1e-9)
+        return level / (RIM * (1 + local[..., 2:])).maximum(level.norm(dim=-1, keepdim=True)).clamp_min(1e-9)
 
     def places_along(self, position: Tensor, rays: Tensor) -> Tensor:
         """Where unit `rays` from `position` meet the sphere, which is far."""
@@ -73,7 +73,7 @@ def painted(places: Tensor, colors: Tensor) -> Tensor:
 
 def with_ground(texels: Tensor, color: Tensor, count: int) -> Tensor:
     """Fades to `color` below the horizon, so far down that a shell of `count` discs does not smear it into the sky."""
-    across = _RIM * torch.linspace(-1, 1, TEXELS, device=texels.device)
+    across = RIM * torch.linspace(-1, 1, TEXELS, device=texels.device)
     depression = 2 * across.hypot(across[:, None]).atan() - math.pi / 2
     return texels.lerp(color[:, None, None], ((depression - 2.5 * _spacing(count)) / _FADE).clamp(0, 1))
 

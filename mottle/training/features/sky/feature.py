@@ -21,11 +21,12 @@ from mottle.training.config.setup import Setup
 from mottle.training.data import frame
 from mottle.training.feature import Callback, Feature, Initial, Initialize, Parameter
 from mottle.training.features.sky import dome
+from mottle.training.features.sky.kernels import FusedSky
 from mottle.training.features.sky.masks import GROUND, SKY, SkyMask, cell_rays, cell_size, find_sky
 from mottle.training.init.stereo import pixels_of
 from mottle.training.optim.state import TrainingState
 from mottle.training.paging.host_store import Rows
-from mottle.training.pipeline.context import StepContext
+from mottle.training.pipeline.context import StepCamera, StepContext
 from mottle.training.problem import Problem
 from mottle.training.run.checkpoint import Checkpoint
 
@@ -132,16 +133,18 @@ class Sky:
         return dome.with_ground(texels, ground.mean(dim=0).to(texels), self.count) if len(ground) else texels
 
     def _draw(self, step: StepContext) -> None:
-        camera, labels = step.camera, step.data[NAME]
-        size, (height, width) = cell_size(camera.width, camera.height), step.alpha.shape
-        rays = cell_rays(camera.rotation, camera.packed[15:19], width, height)
-        cells = dome.sample(step.parameters[TEXELS], self._dome.places_along(camera.position, rays))
-        # What shows through a wall says nothing of the sky, and Adam would act on it however faint it is.
-        cells = cells.where((labels == SKY)[..., None], cells.detach())
-        behind = interpolate(cells.permute(2, 0, 1)[None], scale_factor=size)[0, :, :height, :width]
-        alphas = avg_pool2d(step.alpha[None], size, ceil_mode=True)[0]
-        step.losses[NAME] = (alphas * self._weights[labels.long() + 1]).mean()
-        step.color = torch.addcmul(step.color, 1 - step.alpha[..., None], behind.permute(1, 2, 0))
+        given = (
+            step.color,
+            step.alpha,
+            step.parameters[TEXELS],
+            self._dome,
+            step.camera.packed,
+            step.data[NAME],
+            self._weights,
+        )
+        step.color, step.losses[NAME] = (
+            FusedSky.apply(*given, step.launcher) if step.launcher else drawn(*given)
+        )
         step.alpha = step.alpha.new_ones(()).expand_as(step.alpha)
 
     def move_into_scene(self, state: TrainingState) -> None:
@@ -162,6 +165,28 @@ class Sky:
         texels = state.groups[TEXELS].values.to(self._setup.device)  # those of a paged scene are on the CPU
         shell = self._dome.gaussians(texels, self.count, like[:0].to(texels.device)).to(like.device)
         return shell.with_columns({NAME: torch.ones_like(shell.opacity_logits)})
+
+
+def drawn(
+    color: Tensor,
+    alpha: Tensor,
+    texels: Tensor,
+    sphere: dome.Dome,
+    view: Tensor,
+    labels: Tensor,
+    weights: Tensor,
+) -> tuple[Tensor, Tensor]:
+    """The picture over the sky, and the penalty on its alpha. `weights` has one for each label of a cell."""
+    height, width = alpha.shape
+    camera, size = StepCamera(view, width, height), cell_size(width, height)
+    rays = cell_rays(camera.rotation, camera.packed[15:19], width, height)
+    cells = dome.sample(texels, sphere.places_along(camera.position, rays))
+    # What shows through a wall says nothing of the sky, and Adam would act on it however faint it is.
+    cells = cells.where((labels == SKY)[..., None], cells.detach())
+    behind = interpolate(cells.permute(2, 0, 1)[None], scale_factor=size)[0, :, :height, :width]
+    alphas = avg_pool2d(alpha[None], size, ceil_mode=True)[0]
+    penalty = (alphas * weights[labels.long() + 1]).mean()
+    return torch.addcmul(color, 1 - alpha[..., None], behind.permute(1, 2, 0)), penalty
 
 
 def had_sky(start: Gaussians | Checkpoint | None) -> bool | None:

@@ -11,6 +11,7 @@ from torch import Tensor
 from mottle.training.config.setup import Setup
 from mottle.training.data.lenses import lens_numbers
 from mottle.training.feature import Callback, Feature, Parameter
+from mottle.training.features.appearance_grid.kernels import FusedCorrection
 from mottle.training.optim.state import TrainingState
 from mottle.training.pipeline.context import StepContext
 from mottle.training.problem import Problem
@@ -47,7 +48,8 @@ def appearance_feature(setup: Setup) -> Feature:
         grid = step.parameters[GRID]
         vignetting = step.parameters[VIGNETTING].index_select(0, lenses.index_select(0, step.view))[0]
         step.losses[GRID] = _GRID_PENALTY * grid.square().mean()
-        step.color = corrected(step.color, grid, vignetting)
+        given = step.color, grid, vignetting
+        step.color = FusedCorrection.apply(*given, step.launcher) if step.launcher else corrected(*given)
 
     def callbacks(state: TrainingState, problem: Problem) -> list[Callback]:
         def centre() -> None:

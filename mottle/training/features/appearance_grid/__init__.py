@@ -1,0 +1,1 @@
+"""A bilateral grid for each photo, and the vignetting of each lens."""
