@@ -123,8 +123,11 @@ class Gaussians:
 
     def finite_rows(self) -> Tensor:
         """[N] True where every value that is drawn is finite. An attribute may use NaN for "unknown"."""
-        columns = self.drawn_columns().values()
-        finite = [column.isfinite().unsqueeze(-1).flatten(1).all(dim=1) for column in columns]
+        tables = [column.detach().unsqueeze(-1).flatten(1) for column in self.drawn_columns().values()]
+        # Testing each value would take more memory than the scene itself, and a NaN reaches both extremes.
+        finite = [
+            each.amin(dim=1).isfinite() & each.amax(dim=1).isfinite() for each in tables if each.shape[1]
+        ]
         return torch.stack(finite).all(dim=0)
 
     @property

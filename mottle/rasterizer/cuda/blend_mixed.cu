@@ -3,7 +3,36 @@
 // Settings: those of mixed_patch.cuh.
 #include "rasterizer/cuda/mixed_patch.cuh"
 
-constexpr int kQueue = kBatch + kWarp;  // an incomplete batch and one more read
+constexpr int kQueue = 2 * kWarp;
+
+struct WarpMemory {
+  u32 queue[kQueue];  // a ring of the rows that reach the patch
+  Batches<kWarp> splats;
+};
+
+// Adds the batch at `first` to the pixels that are open. With it, `count` splats have been blended.
+__device__ inline void blend_batch(const Batches<kWarp>& splats, int first, int count, Trace::End& end,
+                                   float (&sums)[2][3]) {
+  Passage passage;
+  Halves added[3] = {};
+  const Blues blues(splats.blues + first);
+#pragma unroll
+  for (int i = 0; i < kBatch; ++i) {
+    const PackedSplat splat = splats.at[first + i];
+    const Halves weight = passage.through(splat).weight;
+    added[0] = fused(weight, low(splat.red_and_green), added[0]);
+    added[1] = fused(weight, high(splat.red_and_green), added[1]);
+    added[2] = fused(weight, blues[i], added[2]);
+  }
+#pragma unroll
+  for (int side = 0; side < 2; ++side) {
+    if (end.transmittance[side] < kMinTransmittance) continue;
+#pragma unroll
+    for (int channel = 0; channel < 3; ++channel)
+      sums[side][channel] += end.transmittance[side] * floats(added[channel]).at[side];
+    end.transmittance[side] *= passage.passed(side), end.splats[side] = count;
+  }
+}
 
 // `background` is three values, or null for black.
 extern "C" __global__ void __launch_bounds__(kThreads) blend_mixed(const Geometry* __restrict__ geometry,
@@ -11,8 +40,8 @@ extern "C" __global__ void __launch_bounds__(kThreads) blend_mixed(const Geometr
                                                                   Tiles tiles, Extent extent,
                                                                   const float* __restrict__ background,
                                                                   Layers out, Trace trace) {
-  __shared__ Batches<kQueue> queues[kWarps];
-  Batches<kQueue>& queue = queues[warp_index()];
+  __shared__ WarpMemory memories[kWarps];
+  WarpMemory& memory = memories[warp_index()];
   Patch patch(extent, tiles);
   if (!patch.in_image()) return;
 
@@ -20,42 +49,23 @@ extern "C" __global__ void __launch_bounds__(kThreads) blend_mixed(const Geometr
   u32* const traced = trace.rows_of(patch, tiles);
   float sums[2][3] = {};
   SplatReader reader(patch, tiles, geometry, colors);
-  int head = 0, queued = 0, blended = 0;  // the queue is a ring, and a batch never wraps around its end
+  int found = 0, blended = 0;
   do {
-    while (queued < kBatch && !reader.done())
-      queued += reader.read([&](int rank, const PatchSplat& splat) {
-        int place = head + queued + rank;
-        queue.put(place < kQueue ? place : place - kQueue, splat);
-        traced[blended + queued + rank] = splat.row;
-      });
-    if (queued == 0) break;
-    if (queued < kBatch) {
-      if (lane_index() >= queued && lane_index() < kBatch) queue.put(head + lane_index(), PatchSplat::unseen());
-      __syncwarp();
+    while (found < blended + kWarp && !reader.done())
+      found += reader.read([&](int rank, const PatchSplat& splat) { memory.queue[u32(found + rank) % kQueue] = splat.row; });
+    if (found <= blended) break;
+    // Two batches at a time, so that each lane has one splat to fetch.
+    PatchSplat splat = PatchSplat::unseen();
+    if (const u32 place = blended + lane_index(); place < found) {
+      const u32 row = traced[place] = memory.queue[place % kQueue];
+      splat = PatchSplat::of(geometry[row], patch.middle_x(), patch.middle_y(), colors, row);
     }
-
-    Passage passage;
-    Halves added[3] = {};
-    const Blues blues(queue.blues + head);
-#pragma unroll
-    for (int i = 0; i < kBatch; ++i) {
-      const PackedSplat splat = queue.at[head + i];
-      const Halves weight = passage.through(splat).weight;
-      added[0] = fused(weight, low(splat.red_and_green), added[0]);
-      added[1] = fused(weight, high(splat.red_and_green), added[1]);
-      added[2] = fused(weight, blues[i], added[2]);
-    }
-    blended += min(queued, kBatch), queued = max(queued - kBatch, 0);
-    head = head + kBatch < kQueue ? head + kBatch : 0;
-#pragma unroll
-    for (int side = 0; side < 2; ++side) {
-      if (end.transmittance[side] < kMinTransmittance) continue;
-#pragma unroll
-      for (int channel = 0; channel < 3; ++channel)
-        sums[side][channel] += end.transmittance[side] * floats(added[channel]).at[side];
-      end.transmittance[side] *= passage.passed(side), end.splats[side] = blended;
-    }
-    __syncwarp();  // before the next reads overwrite this batch
+    memory.splats.put(lane_index(), splat);
+    __syncwarp();
+#pragma unroll 1
+    for (int first = 0; first < kWarp && found > blended && any_pixel_open(end.transmittance); first += kBatch)
+      blend_batch(memory.splats, first, min(blended += kBatch, found), end, sums);
+    __syncwarp();  // before the next batches overwrite these
   } while (any_pixel_open(end.transmittance));
 
   trace.end_of(patch) = end;

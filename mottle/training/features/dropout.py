@@ -28,7 +28,7 @@ def share_for_overlap(views_per_point: float) -> float:
 
 def dropout_feature(share: float) -> Feature:
     def drop(step: StepContext) -> None:
-        draws = torch.rand(len(step.gaussians), generator=step.generator, device=step.gaussians.device)
+        draws = torch.rand(step.factor_count, generator=step.generator, device=step.view.device)
         step.opacity_factors = (draws >= share) / (1 - share)
 
     return Feature("dropout", before=drop)

@@ -100,6 +100,12 @@ class StepContext:
         return self._state
 
     @property
+    def factor_count(self) -> int:
+        """How many `opacity_factors` serve. On a GPU they are for all the buffers' rows, so that a recording of the
+        step outlasts a change of the count."""
+        return self._state.capacity if self.launcher else len(self.gaussians)
+
+    @property
     def launcher(self) -> Launcher | None:
         """For a hook with CUDA kernels of its own. It is None on a CPU."""
         return self._stages.launcher
