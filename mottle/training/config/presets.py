@@ -22,7 +22,7 @@ PRESETS = {
     "cuda": {
         "fast": Effort(2_400, 800_000, 1600, 14),
         "balanced": Effort(6_000, 1_300_000, 1600, 35),
-        "quality": Effort(26_000, 2_500_000, 2000, 100),
+        "quality": Effort(28_000, 2_000_000, 2000, 100),
     },
     "cpu": {
         "fast": Effort(600, 100_000, 400, 3),
