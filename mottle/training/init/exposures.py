@@ -27,15 +27,15 @@ def uneven_log_exposures(
     sample = points[:: len(points) // _MOST_POINTS + 1].cpu().double().numpy()
     some = range(0, len(cameras), len(cameras) // _MOST_VIEWS + 1)
     logs = np.stack([_log_colors(cameras[view], photo_of(view), sample) for view in some])
-    shared = (np.isfinite(logs).sum(axis=0) >= 3).all(axis=1)
-    sample, logs = sample[shared], logs[:, shared]
+    shared = (np.isfinite(logs).sum(axis=0) >= 3).all(axis=0)
+    sample, logs = sample[shared], logs.compress(shared, axis=2)
     if len(sample) == 0:
         return None
-    known, gains = np.isfinite(logs), np.zeros((len(logs), 1, 3), np.float32)
-    sums, counts = logs.sum(axis=0, where=known), known.sum(axis=0, dtype=np.float32)
+    known, gains = np.isfinite(logs), np.zeros((len(logs), 3, 1), np.float32)
+    sums, counts = np.where(known, logs, 0).sum(axis=0), known.sum(axis=0, dtype=np.float32)
     for _ in range(4):  # the photos that see a point have exposures of their own
         usual = (sums - (known * gains).sum(axis=0)) / counts
-        gains = np.stack([_typical(each - usual) for each in logs])[:, None]
+        gains = _typical(logs - usual)[..., None]
     spread, scatter = np.sqrt(gains.var(axis=0).mean()), np.median(abs(logs - usual - gains)[known])
     if spread < max(_UNEVEN, _TRUSTED * scatter):
         return None
@@ -46,12 +46,15 @@ def uneven_log_exposures(
 
 
 def _typical(ratios: np.ndarray) -> np.ndarray:
-    known = [channel[np.isfinite(channel)] for channel in ratios.T]
-    return np.array([np.median(each) if len(each) >= _FEWEST_SAMPLES else 0 for each in known], np.float32)
+    """The median along the last axis without the NaNs, or zero where few values are left."""
+    counts = np.isfinite(ratios).sum(axis=-1, keepdims=True)
+    ordered = np.sort(np.where(np.isnan(ratios), np.inf, ratios))
+    middle = np.take_along_axis(ordered, np.concatenate([counts - 1, counts], axis=-1) // 2, axis=-1)
+    return np.where(counts >= _FEWEST_SAMPLES, middle, 0).mean(axis=-1)
 
 
 def _log_colors(camera: Camera, photo: Pixels, points: np.ndarray) -> np.ndarray:
-    """[P, 3], NaN where the point is out of sight or its pixel is dark, clipped, transparent or ignored."""
+    """[3, P], NaN where the point is out of sight or its pixel is dark, clipped, transparent or ignored."""
     pose = camera.camera_from_world.numpy()
     x, y, z = (points @ pose[:3, :3].T + pose[:3, 3]).T
     z = np.where(z > camera.near, z, np.nan)
@@ -68,6 +71,6 @@ def _log_colors(camera: Camera, photo: Pixels, points: np.ndarray) -> np.ndarray
     usable = (color >= 16) & (color <= 250)
     for layer in layers:
         usable &= layer[:, None] == 255
-    logs = np.full((len(points), 3), np.nan, np.float32)
-    logs[places] = np.log(np.where(usable, color, np.float32(np.nan)))
+    logs = np.full((3, len(points)), np.nan, np.float32)
+    logs[:, places] = np.log(np.where(usable, color, np.float32(np.nan))).T
     return logs
