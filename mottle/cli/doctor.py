@@ -32,7 +32,7 @@ def command(*, device: str = "auto") -> None:
     from mottle.gpu.devices import choose_device, device_name
     from mottle.gpu.diagnosis import gpu_problem
     from mottle.scene.open3d_extra import import_open3d
-    from mottle.training.startup.self_test import TOLERANCE, self_test
+    from mottle.training.startup.self_test import failures, self_test
 
     chosen = choose_device(device)
     problem = gpu_problem(0) if device == "auto" else None
@@ -61,7 +61,7 @@ def command(*, device: str = "auto") -> None:
 
     began = time.perf_counter()
     errors = self_test(chosen)
-    failed = [f"{name} is off by {error:.2g}" for name, error in errors.items() if not error <= TOLERANCE]
+    failed = [f"{name} is off by {error:.2g}" for name, error in failures(errors).items()]
     verdict = f"FAILED: {'; '.join(failed)}" if failed else f"passed ({', '.join(errors)})"
     _say("self-test", f"{verdict} in {time.perf_counter() - began:.1f} s")
     if failed or problem:

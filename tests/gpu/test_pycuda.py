@@ -11,7 +11,7 @@ import torch
 import mottle
 from mottle.gpu.arrays import shared_tensor
 from mottle.rasterizer.cuda.backend import CudaBackend
-from mottle.training.startup.self_test import TOLERANCE, self_test
+from mottle.training.startup.self_test import failures, self_test
 from tests.scenes import random_gaussians, skewed_camera
 
 if not torch.cuda.is_available():
@@ -59,7 +59,7 @@ def test_the_picture_is_the_same_to_the_bit(scene, expected, launches):
 
 
 def test_gradients_and_a_training_step_match_the_reference(launches):
-    assert max(self_test(DEVICE).values()) <= TOLERANCE
+    assert not failures(self_test(DEVICE))
     assert launches
 
 

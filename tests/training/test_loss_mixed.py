@@ -7,6 +7,7 @@ from torch.nn.functional import interpolate
 from mottle.rasterizer.cuda.extent import Extent
 from mottle.training.cuda.loss import loss_gradient, wanted_for
 from mottle.training.problem import Pixels
+from mottle.training.startup.self_test import MIXED, failures, self_test
 
 
 def photo_and_picture(width, height, error, *, layered=False):
@@ -52,3 +53,9 @@ def test_a_far_too_bright_picture_has_a_finite_gradient_and_one_that_is_not_fini
     picture[25, 35] = torch.nan
     _, (loss, _) = both_ways(cuda_engine, photo, picture)
     assert loss != loss
+
+
+def test_a_whole_step_has_the_gradient_of_the_reference(cuda_engine, monkeypatch):
+    monkeypatch.setattr("mottle.rasterizer.backends.launcher_on", lambda _: cuda_engine.launcher)
+    errors = self_test(cuda_engine.device)
+    assert not failures(errors) and errors[MIXED] > errors["training step"]

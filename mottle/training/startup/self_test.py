@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from mottle.metrics.images import photometric_loss
-from mottle.rasterizer import reference
+from mottle.rasterizer import backends, reference
 from mottle.rasterizer.rendering import render
 from mottle.scene.camera import Camera
 from mottle.scene.gaussians import Gaussians
@@ -18,6 +18,7 @@ from mottle.training.problem import PhotoList, Pixels, Problem
 from mottle.training.step import Step
 
 TOLERANCE = 5e-3  # allows for one pixel on the other side of the alpha cutoff
+MIXED, MIXED_TOLERANCE = "mixed precision", 0.03  # where that happens to several
 
 
 def self_test(device: torch.device) -> dict[str, float]:
@@ -37,18 +38,31 @@ def self_test(device: torch.device) -> dict[str, float]:
     image = render(fast, camera).color
     photometric_loss(image.cpu(), photo / 255).backward()
 
-    state = TrainingState.starting_from(
-        scene.to(device), len(scene), initial_camera_parameters([camera], scene.means)
-    )
-    schedule = Hyperparameters().schedule(steps=1, views=1, size=50, sh_degree=3, extent=1.0, seed=0)
-    schedule["sh_degree"] = 3
-    Step(state, Problem([camera], PhotoList([Pixels(photo.to(device))]), (0.0, 0.0, 0.0), schedule)).advance(
-        1
-    )
-    return {
+    def gradient_in_step(mixed_precision: bool) -> Tensor:
+        rows = initial_camera_parameters([camera], scene.means)
+        state = TrainingState.starting_from(scene.to(device), len(scene), rows)
+        schedule = Hyperparameters().schedule(steps=1, views=1, size=50, sh_degree=3, extent=1.0, seed=0)
+        schedule["sh_degree"] = 3
+        problem = Problem([camera], PhotoList([Pixels(photo.to(device))]), (0.0, 0.0, 0.0), schedule)
+        Step(state, problem._replace(mixed_precision=mixed_precision)).advance(1)
+        return only_gradient(state.moments["means"])
+
+    errors = {
         "image": _error(image, exact_image),
         "gradient": _error(fast.means.grad, exact.means.grad),
-        "training step": _error(only_gradient(state.moments["means"]), exact.means.grad),
+        "training step": _error(gradient_in_step(False), exact.means.grad),
+    }
+    if backends.launcher_on(device):
+        errors[MIXED] = _error(gradient_in_step(True), exact.means.grad)
+    return errors
+
+
+def failures(errors: dict[str, float]) -> dict[str, float]:
+    """Those of `self_test` that are too large."""
+    return {
+        name: error
+        for name, error in errors.items()
+        if not error <= (MIXED_TOLERANCE if name == MIXED else TOLERANCE)
     }
 
 
