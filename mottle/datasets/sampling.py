@@ -2,8 +2,9 @@
 
 import math
 
-import numba
 import numpy as np
+
+from mottle.jit import kernel
 
 _PHASES = 512  # positions between two pixels for which weights are tabulated
 
@@ -18,13 +19,24 @@ def _weights(radius: int) -> np.ndarray:
 LANCZOS, TENT = _weights(3), _weights(1)
 
 
-@numba.njit(nogil=True, fastmath=True)
 def sample(pixels: np.ndarray, grid: np.ndarray, weights: np.ndarray, wraps: bool) -> np.ndarray:
     """`pixels` [h, w, 1 or 3] at `grid` [H, W, 2], in which their edges lie at 0 and 1."""
+    result = np.empty((*grid.shape[:2], pixels.shape[2]), np.uint8)
+    _sample(pixels, grid, weights, wraps, np.empty(weights.shape[1], np.uint64), result)
+    return result
+
+
+@kernel
+def _sample(
+    pixels: np.ndarray,
+    grid: np.ndarray,
+    weights: np.ndarray,
+    wraps: bool,
+    columns: np.ndarray,
+    result: np.ndarray,
+) -> None:
     height, width, channels = pixels.shape
     taps, last = weights.shape[1], channels - 1
-    result = np.empty((grid.shape[0], grid.shape[1], channels), np.uint8)
-    columns = np.empty(taps, np.uint64)
     for row in range(grid.shape[0]):
         for column in range(grid.shape[1]):
             x, y = grid[row, column, 0] * width - 0.5, grid[row, column, 1] * height - 0.5
@@ -44,4 +56,3 @@ def sample(pixels: np.ndarray, grid: np.ndarray, weights: np.ndarray, wraps: boo
             result[row, column, 0] = min(max(int(red), 0), 255)
             result[row, column, last // 2] = min(max(int(green), 0), 255)
             result[row, column, last] = min(max(int(blue), 0), 255)
-    return result
