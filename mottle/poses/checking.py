@@ -85,8 +85,13 @@ def judge(model: Reconstruction, matches: Matches) -> Verdict:
     return Verdict(
         float(fits[strong].double().mean()) if strong.any() else 1.0,
         torn.nonzero()[:, 0].tolist(),
-        float((1 - errors.square().nan_to_num(1)).clamp(min=0).sum()),
+        fitted(errors),
     )
+
+
+def fitted(errors: Tensor) -> float:
+    """How many matches with these `errors` [M] fit, each counted by how well."""
+    return float((1 - errors.square().nan_to_num(1)).clamp(min=0).sum())
 
 
 def supported(model: Reconstruction, matches: Matches) -> Reconstruction:

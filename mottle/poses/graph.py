@@ -11,7 +11,7 @@ from mottle.poses.features import Features, working_size
 from mottle.poses.job import Job, Report, SourceImage
 from mottle.poses.lenses import Lenses, LensKind
 from mottle.poses.matching import Matches, joined, match_along_lines, match_pairs
-from mottle.poses.pairing import Pair, bridging_pairs, choose_pairs, strengthening_pairs
+from mottle.poses.pairing import Pair, bridging_pairs, choose_pairs, is_exhaustive, strengthening_pairs
 from mottle.poses.signatures import likeness
 from mottle.poses.vectors import summed
 from mottle.poses.verifying import MAX_ERROR, MIN_INLIERS, recognise_lenses, verify
@@ -34,7 +34,9 @@ class ViewGraph:
     def __init__(self, backend: SolverKernels, job: Job, features: Features, report: Report) -> None:
         self._backend, self._seed, self._report = backend, job.seed, report
         self.features, self.lenses = features, _stated_lenses(job.pictures, backend.device)
-        self.alike = likeness(features.descriptors, features.starts, job.seed)
+        self.alike = np.zeros((len(job.pictures),) * 2, np.float32)
+        if not is_exhaustive(job.pictures):  # or there is no pair to choose
+            self.alike = likeness(features.descriptors, features.starts, job.seed)
         matches = self._match(
             choose_pairs(job.pictures, self.alike, local_places([each.gps for each in job.pictures])[0]),
             "matching",

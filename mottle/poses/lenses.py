@@ -37,6 +37,11 @@ class Lenses:
         """[N] of each picture."""
         return self.parameters[self.of_picture, 0]
 
+    def mean_focals(self, pairs: Tensor) -> Tensor:
+        """[P] the geometric mean for each of `pairs` [P, 2]. On a GPU, `prod` would first compile for a second."""
+        first, second = self.focals[pairs].unbind(1)
+        return (first * second).sqrt()
+
     def changed(self, lens: int | Tensor, kind: LensKind, focal: float | Tensor) -> "Lenses":
         """With `lens` an undistorted one of that kind and focal length."""
         kinds, parameters, stated = self.kinds.clone(), self.parameters.clone(), self.stated.clone()

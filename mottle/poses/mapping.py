@@ -11,7 +11,15 @@ from torch import Tensor
 from mottle.poses.adjusting import WELL_KNOWN, adjust
 from mottle.poses.backend import SolverKernels
 from mottle.poses.bridging import bridge
-from mottle.poses.checking import MAX_ERROR, TRUSTED_AGREEMENT, Verdict, judge, near_in_tree, supported
+from mottle.poses.checking import (
+    MAX_ERROR,
+    TRUSTED_AGREEMENT,
+    Verdict,
+    fitted,
+    judge,
+    near_in_tree,
+    supported,
+)
 from mottle.poses.colmap.child import Colmap, SolverError
 from mottle.poses.graph import ViewGraph
 from mottle.poses.job import Report
@@ -24,6 +32,7 @@ from mottle.poses.refining import refine
 from mottle.poses.starting import calibrated, relate, start_by_colmap, start_globally
 from mottle.poses.triangulating import components, thinned, triangulate
 from mottle.poses.vectors import summed
+from mottle.poses.verifying import free_errors
 
 GLOBAL_FROM = 4  # pictures
 ONE_BY_ONE_UP_TO = 1000  # pictures; beyond, the other ways take too long
@@ -78,7 +87,8 @@ class Mapper:
                 enough = ENOUGH * int(components(linked, count).bincount().max())
                 whole_ones += model.size >= enough and candidate.verdict.agreement >= TRUSTED_AGREEMENT
                 done = (best.verdict.sound and best.model.size >= enough) or whole_ones == WHOLE_ONES
-                if done and count >= GLOBAL_FROM:  # fewer fit several focal lengths, and trying all is quick
+                # Fewer pictures fit several focal lengths, so all are tried while another could win.
+                if done and (count >= GLOBAL_FROM or self._cannot_be_beaten(best)):
                     break
             if best and best.model.size < count <= BRIDGED_UP_TO:
                 best = self._with_bridges(best)
@@ -86,6 +96,15 @@ class Mapper:
             if best is None:
                 raise
         return best
+
+    def _cannot_be_beaten(self, best: Candidate) -> bool:
+        """The pairs are fitted with its distortion and without, which may only make up for a false focal length."""
+        graph = self.graph
+        most = max(
+            fitted(free_errors(graph.features, lenses, graph.verified))
+            for lenses in (graph.lenses, best.model.lenses)
+        )
+        return best.merit(CLEARLY_BETTER) >= (len(graph.features.counts), most)
 
     def _refined(self, model: Reconstruction, mapper: str) -> Candidate:
         model = refine(self.backend, model, self.graph.candidates, self.graph.maybe_own_lens, self.report)

@@ -26,11 +26,17 @@ ACROSS = 4  # pictures on each side of a weak link, which are all matched with e
 BRIDGES = 30  # further pairs for each group of pictures that is cut off from the rest
 
 
+def is_exhaustive(pictures: list[SourceImage]) -> bool:
+    """Whether all pairs are matched."""
+    are_photos = all(picture.clip is None for picture in pictures)
+    return len(pictures) <= (EXHAUSTIVE_PHOTOS if are_photos else EXHAUSTIVE_FRAMES)
+
+
 def choose_pairs(pictures: list[SourceImage], alike: np.ndarray, places: np.ndarray) -> list[Pair]:
     """`alike` [N, N] is high for like pictures; `places` [N, 3] are metres or NaN."""
     count = len(pictures)
     clips = np.array([-1 if picture.clip is None else picture.clip for picture in pictures])
-    if count <= (EXHAUSTIVE_PHOTOS if (clips < 0).all() else EXHAUSTIVE_FRAMES):
+    if is_exhaustive(pictures):
         return list(combinations(range(count), 2))
     located = np.isfinite(places).all(axis=1)
     pairs = _nearby(places, np.flatnonzero(located))

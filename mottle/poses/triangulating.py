@@ -27,7 +27,7 @@ def epipolar_errors(model: Reconstruction, matches: Matches) -> Tensor:
     errors = dot(cross(a, b), baselines).abs() / (2 - along_a**2 - along_b**2).clamp(min=1e-12).sqrt()
     # Rays that meet in front lean towards each other. One at infinity may lean away by its noise.
     errors = errors.maximum((along_b.clamp(-1, 1).asin() - along_a.clamp(-1, 1).asin()) / 2)
-    pixels = model.lenses.focals[matches.pairs].prod(1).sqrt()
+    pixels = model.lenses.mean_focals(matches.pairs)
     return (errors * pixels[matches.pair_of]).where(
         model.placed[matches.pairs].all(1)[matches.pair_of], math.inf
     )

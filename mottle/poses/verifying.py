@@ -1,10 +1,12 @@
 """Keeps the matches of each pair that fit one epipolar geometry, and tells from them what kind of lens was used."""
 
 import math
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 import torch
+from scipy.linalg import eigh
 from torch import Tensor
 
 from mottle.poses.backend import SolverKernels
@@ -57,9 +59,8 @@ def _verify(
     max_error: float,
     clean: float,
 ) -> Verified:
-    rows = matches.features.flatten()
-    rays = lenses.rays(features.pixels[rows], features.pictures[rows]).view(-1, 6)
-    limits = max_error / lenses.focals[matches.pairs].prod(1).sqrt()
+    rays = _rays(features, lenses, matches)
+    limits = max_error / lenses.mean_focals(matches.pairs)
     found = backend.fundamentals(rays.float(), matches.starts, limits.float(), SAMPLES, seed)
     weak = (found[:, 9] < clean * matches.counts) & (matches.counts >= MIN_INLIERS)
     found[weak] = backend.fundamentals(
@@ -83,6 +84,32 @@ def _verify(
         best, better = refitted.where(better[:, None, None], best), better[matches.pair_of]
         inliers, slopes = new_inliers.where(better, inliers), new_slopes.where(better, slopes)
     return Verified(inliers & (matches.count(inliers) >= MIN_INLIERS)[matches.pair_of], best)
+
+
+def free_errors(features: Features, lenses: Lenses, matches: Matches) -> Tensor:
+    """[M] in working pixels, from an epipolar matrix of any rank that is fitted to each pair's verified `matches`.
+
+    No cameras fit them much better, since cameras have fewer degrees of freedom. The fit is Taubin's: plain least
+    squares is biased where the scene is nearly flat.
+    """
+    rays, pixels = _rays(features, lenses, matches).cpu(), lenses.mean_focals(matches.pairs).tolist()
+    errors = rays.new_zeros(len(rays))
+    for (start, end), focal in zip(pairwise(matches.starts.tolist()), pixels, strict=True):
+        own = rays[start:end]
+        for _ in range(REFITS + 1 if len(own) else 0):
+            weights = (1 + errors[start:end, None].square()).reciprocal()
+            first, second = (own * weights).numpy().reshape(-1, 2, 3).swapaxes(0, 1)
+            equations = (own[:, 3:, None].numpy() * first[:, None]).reshape(-1, 9)
+            gradients = np.kron(np.eye(3), first.T @ first) + np.kron(second.T @ second, np.eye(3))
+            matrix = eigh(equations.T @ equations, gradients + 1e-9 * np.eye(9))[1][:, 0]
+            residuals, slopes = _epipolar(torch.from_numpy(matrix.reshape(1, 3, 3)), own)
+            errors[start:end] = focal * residuals.abs() / slopes
+    return errors
+
+
+def _rays(features: Features, lenses: Lenses, matches: Matches) -> Tensor:
+    rows = matches.features.flatten()
+    return lenses.rays(features.pixels[rows], features.pictures[rows]).view(-1, 6)
 
 
 def _epipolar(fundamentals: Tensor, rays: Tensor) -> tuple[Tensor, Tensor]:

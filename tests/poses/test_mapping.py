@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from mottle.poses import mapping
+from mottle.poses import adjusting, mapping
 from mottle.poses.checking import judge, supported
 from mottle.poses.colmap.child import SolverError, running_colmap
 from mottle.poses.locating import attach, locate
@@ -74,6 +74,18 @@ def test_two_or_three_photos_far_apart_are_solved(colmap, count):
     assert is_right(
         solved(colmap, worlds.graph_of(*worlds.relief(800, depth=0.2), poses, stated=FOCAL)).model, poses, 3
     )
+
+
+@pytest.mark.parametrize(("focal", "tries_others"), [(680.0, False), (440.0, True)])
+def test_three_photos_try_other_focal_lengths_only_if_one_could_fit_better(
+    colmap, monkeypatch, focal, tries_others
+):
+    monkeypatch.setattr(adjusting, "GUESSED_FOCAL", 1e3)  # each attempt keeps the one that it began with
+    stages, poses = set(), worlds.arc(3, 15)
+    graph = worlds.graph_of(*worlds.relief(900), poses, focals=focal)
+    best = mapping.Mapper(BACKEND, colmap, graph, 0, lambda stage, *_: stages.add(stage)).best()
+    assert ("trying other focal lengths" in stages) == tries_others
+    assert float(best.model.lenses.focals[0]) == pytest.approx(focal, rel=0.1)
 
 
 @pytest.mark.parametrize(
