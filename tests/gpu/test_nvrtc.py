@@ -33,6 +33,7 @@ from mottle.training.features.appearance_grid.kernels import grid_source
 from mottle.training.features.decoder import kernels as decoder
 from mottle.training.features.deformation import kernels as deformation
 from mottle.training.features.sky import kernels as sky
+from mottle.training.features.sparse_views import paths
 from mottle.training.features.surface import kernels as surface
 from mottle.training.pipeline import kernels as hooks
 
@@ -60,6 +61,7 @@ SOURCES = [
     shadows.SOURCE,
     deformation.SOURCE,
     surface.SOURCE,
+    paths.SOURCE,
     additive.additive_kernel("add", 3).source,
     planar.projection_source(4, True, True, LINEAR),
     planar.blend_source(5, True),

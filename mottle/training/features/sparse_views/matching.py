@@ -1,4 +1,4 @@
-"""A depth for every pixel of a few photos: a plane sweep, smoothed by semi-global matching (Hirschmüller 2008).
+"""A depth for every pixel of a few photos: a plane sweep, smoothed by semi-global matching.
 
 Depths are held as their inverse, "inverse depth", in which a pixel's shift between two photos is about linear.
 """
@@ -10,7 +10,9 @@ from torch import Tensor
 from torch.nn.functional import avg_pool2d, grid_sample, pad
 
 from mottle.gpu.devices import sent
+from mottle.rasterizer import backends
 from mottle.scene.camera import Camera
+from mottle.training.features.sparse_views.paths import path_costs
 from mottle.training.init import stereo
 from mottle.training.init.stereo import Thumbnail
 
@@ -18,8 +20,6 @@ _NEIGHBOURS = 3
 _WORST_COST = 0.12  # a mean difference of colour; anything worse is simply no match
 _UNSEEN_COST = 0.6 * _WORST_COST
 _EDGE_WEIGHT = 2.0  # of a pixel's contrast with its surroundings, beside its colour
-_SLOPE_COST, _JUMP_COST = 0.02, 0.4  # for one plane between two pixels, and for more
-_EDGE = 0.04  # a step in colour at which a jump costs half
 _PLANES_AT_ONCE = {"cuda": 64, "cpu": 8}
 _AGREEMENT = 1.0  # pixels
 
@@ -36,11 +36,8 @@ def neighbours_of(cameras: Sequence[Camera], index: int) -> list[int]:
 
 def match(view: Thumbnail, others: Sequence[Thumbnail], planes: Tensor) -> Tensor:
     """[H, W] inverse depth, between the evenly spaced `planes` [D]."""
-    colors = view.looks[:3].permute(1, 2, 0)
-    costs = _sweep(view, others, planes)
-    total = _along_columns(costs, colors) + _along_columns(
-        costs.transpose(0, 1), colors.transpose(0, 1)
-    ).transpose(0, 1)
+    colors, launcher = view.looks[:3].permute(1, 2, 0), backends.launcher_on(planes.device)
+    total = path_costs(_sweep(view, others, planes), colors, launcher)
     best = total.argmin(dim=2, keepdim=True).clamp(1, len(planes) - 2)
     before, least, after = (total.gather(2, best + step) for step in (-1, 0, 1))
     between = ((before - after) / (2 * (before + after - 2 * least)).clamp_min(1e-9)).clamp(-0.5, 0.5)
@@ -98,19 +95,6 @@ def _blurred(planes: Tensor) -> Tensor:
     wide = pad(planes, (1, 1, 1, 1), "replicate")
     rows = wide[:, :-2] + wide[:, 1:-1] + wide[:, 2:]
     return (rows[..., :-2] + rows[..., 1:-1] + rows[..., 2:]) / 9
-
-
-def _along_columns(costs: Tensor, colors: Tensor) -> Tensor:
-    """[H, W, D] the cheapest path to each depth from the top of its column, plus that from the bottom."""
-    paths = torch.stack([costs, costs.flip(0)], dim=1)
-    jumps = _SLOPE_COST + _JUMP_COST / (1 + colors.diff(dim=0).abs().mean(dim=2, keepdim=True) / _EDGE)
-    jumps = torch.stack([jumps, jumps.flip(0)], dim=1)
-    for row in range(1, len(paths)):
-        last = paths[row - 1] - paths[row - 1].amin(dim=2, keepdim=True)
-        beside = pad(last, (1, 1), value=torch.inf)
-        sloping = beside[..., :-2].minimum(beside[..., 2:]).add_(_SLOPE_COST)
-        paths[row] += last.minimum(sloping).minimum(jumps[row - 1])
-    return paths[:, 0] + paths[:, 1].flip(0)
 
 
 def filled(inverse_depth: Tensor, sure: Tensor) -> Tensor:

@@ -11,6 +11,7 @@ from mottle.scene.camera import Camera
 from mottle.training.data import frame
 from mottle.training.data.photo_store import PhotoStore
 from mottle.training.features.sparse_views import matching
+from mottle.training.features.sparse_views.paths import MOST_PLANES
 from mottle.training.init import stereo
 from mottle.training.init.stereo import Thumbnail
 
@@ -18,7 +19,7 @@ SIDE = {"cuda": 512, "cpu": 256}  # pixels at which photos are matched
 FEWEST_CONFIRMED = 0.2  # share of the pixels; with less, the photos have too little in common
 _SURVEY_SIDE, _SURVEY_PLANES = 64, 96  # of a first pass, which finds the range of depths
 _WIDEST_BASELINE = 1.2  # over the nearest depth that it considers
-_PLANES = (32, 192)  # fewest and most; between them, one for each pixel of shift
+_PLANES = (32, MOST_PLANES)  # fewest and most; between them, one for each pixel of shift
 _FEWEST_POINTS = 20  # in view, to take the place of the first pass
 
 
