@@ -40,6 +40,7 @@ from mottle.training.run.folder import CAPTURE_FOLDER, CHECKPOINT_FILE, LOCK_FIL
 from mottle.training.run.logs import TensorBoardLog, read_losses
 from mottle.training.run.resuming import last_checkpoint
 from mottle.training.settings import TrainSettings, require_at_least
+from mottle.training.startup.warm_up import warming_up
 from mottle.training.trainer import Trainer
 
 _LAUNCHER_FILE = ".launcher"
@@ -149,7 +150,8 @@ def _solve(data: Path, out: Path, settings: TrainSettings, options: RunOptions) 
         device=settings.device,
     )
     try:
-        solve()
+        with warming_up(devices.choose_device(settings.device)):
+            solve()
     except OtherPosesError:
         if not options.overwrite:
             raise

@@ -1,7 +1,8 @@
 """A GPU loads each kernel on first use, which adds up to a second. A toy run does that while the photos decode."""
 
 import math
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from threading import Thread
 
 import torch
@@ -41,6 +42,17 @@ def start_warm_up(device: torch.device, sh_degree: int) -> Thread | None:
     thread = Thread(target=quietly, name="warm-up")
     thread.start()
     return thread
+
+
+@contextmanager
+def warming_up(device: torch.device) -> Iterator[None]:
+    """Around work that comes before the harmonics are chosen. Most kernels are the same for any degree."""
+    thread = start_warm_up(device, 0)
+    try:
+        yield
+    finally:
+        if thread:
+            thread.join()
 
 
 def score_noise(device: torch.device, sh_degree: int) -> dict[str, float]:
