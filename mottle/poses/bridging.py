@@ -6,6 +6,7 @@ though at other features, and only one length makes their depths agree.
 
 import numpy as np
 import torch
+from scipy.spatial import KDTree, QhullError
 from torch import Tensor
 
 from mottle.poses.checking import MAX_ERROR, STRONG
@@ -18,6 +19,7 @@ from mottle.poses.triangulating import triangulate
 from mottle.poses.verifying import MIN_INLIERS
 
 _AGREEMENT = 0.04  # of two depths, as a logarithm
+_COMPARED = 100  # points
 
 
 def bridge(colmap: Colmap, model: Reconstruction, matches: Matches, seed: int) -> Reconstruction:
@@ -50,9 +52,11 @@ def _inverse_distances(model: Reconstruction, picture: int) -> np.ndarray:
 
 
 def _scale(known: np.ndarray, new: np.ndarray) -> float | None:
-    """The factor that brings most of the `new` points that lie among the `known` onto their surface, if one does."""
-    from scipy.interpolate import LinearNDInterpolator
-    from scipy.spatial import QhullError
+    """The factor that brings far more of the `new` points onto the surface of the `known` than any other, if one does.
+
+    Only those count that lie among the known ones, and nearest to them: a wide gap may hide an edge.
+    """
+    from scipy.interpolate import LinearNDInterpolator  # it is slow to import, and seldom needed
 
     if min(len(known), len(new)) < MIN_INLIERS:
         return None
@@ -60,8 +64,13 @@ def _scale(known: np.ndarray, new: np.ndarray) -> float | None:
         surface = LinearNDInterpolator(known[:, :2], known[:, 2])
     except QhullError:  # they lie on a line
         return None
+    new = new[KDTree(known[:, :2]).query(new[:, :2])[0].argsort(kind="stable")]
     ratios = np.log(new[:, 2] / surface(new[:, :2]))
-    if len(ratios := ratios[np.isfinite(ratios)]) < MIN_INLIERS:
+    if len(ratios := ratios[np.isfinite(ratios)][:_COMPARED]) < MIN_INLIERS:
         return None
-    agreeing = ratios[np.abs(ratios - np.median(ratios)) < _AGREEMENT]
-    return float(np.exp(np.median(agreeing))) if len(agreeing) >= max(MIN_INLIERS, len(ratios) / 2) else None
+    gaps = np.abs(ratios - ratios[:, None])
+    votes = (gaps < _AGREEMENT).sum(axis=1)
+    from_best = gaps[votes.argmax()]
+    if votes.max() < max(MIN_INLIERS, 2 * votes[from_best > 2 * _AGREEMENT].max(initial=0)):
+        return None
+    return float(np.exp(np.median(ratios[from_best < _AGREEMENT])))

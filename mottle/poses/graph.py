@@ -19,6 +19,8 @@ from mottle.poses.verifying import MAX_ERROR, MIN_INLIERS, recognise_lenses, ver
 STILL = 1.0  # working pixels that a match may move and yet be fixed in the picture
 RIM = 0.85  # of half the shorter side
 WEAK_PAIR, WEAK_PICTURE = 200, 400  # matches
+# So few pictures stand far apart, and each pair must fix the lens and its own baseline: it is weak up to more matches.
+FEW, WEAK_AMONG_FEW = 4, 800
 REMATCHING = 10**9  # comparisons of descriptors that weak pairs may cost; some seconds on a CPU
 _KINDS = {
     "auto": None,
@@ -85,7 +87,8 @@ class ViewGraph:
         # The geometry of a pair that is not even strong may be wrong, and would gather wrong matches.
         of_weak_picture = (matches.counts >= STRONG) & (totals[matches.pairs].amin(1) < WEAK_PICTURE)
         vital = spanning_tree(matches, count) | of_weak_picture
-        weak = (vital & (matches.counts > 0) & (matches.counts < WEAK_PAIR)).nonzero()[:, 0]
+        enough = WEAK_AMONG_FEW if count <= FEW else WEAK_PAIR
+        weak = (vital & (matches.counts > 0) & (matches.counts < enough)).nonzero()[:, 0]
         weak = weak[totals[matches.pairs[weak]].amin(1).argsort(stable=True)]
         costs = self.features.counts[matches.pairs[weak].cpu().numpy()].prod(axis=1).cumsum()
         if len(weak := weak[: costs.searchsorted(REMATCHING)]):

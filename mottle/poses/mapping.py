@@ -72,26 +72,31 @@ class Mapper:
         """The first model that is sound and nearly whole, or else the best of all."""
         count, whole_ones = len(self.graph.features.counts), 0
         best: Candidate | None = None
+        unbridged: Candidate | None = None
 
         def focals_known() -> bool:
             return best is not None and best.verdict.sound and best.model.size >= WELL_KNOWN
 
         try:
             for name, model in self._attempts(focals_known):
-                if model.size < max(2, best.merit()[0] if best else 0):
+                if model.size < max(2, unbridged.merit()[0] if unbridged else 0):
                     continue
                 candidate = self._refined(model, name)
+                if unbridged is None or candidate.merit() > unbridged.merit(CLEARLY_BETTER):
+                    unbridged = candidate  # a bridge would also make a false model whole, and the winner
+                    if candidate.model.size < count <= BRIDGED_UP_TO:
+                        candidate = self._with_bridges(candidate)
                 if best is None or candidate.merit() > best.merit(CLEARLY_BETTER):
                     best = candidate
                 linked = self.graph.verified.pairs[self.graph.verified.counts > 0]
                 enough = ENOUGH * int(components(linked, count).bincount().max())
-                whole_ones += model.size >= enough and candidate.verdict.agreement >= TRUSTED_AGREEMENT
+                whole_ones += (
+                    candidate.model.size >= enough and candidate.verdict.agreement >= TRUSTED_AGREEMENT
+                )
                 done = (best.verdict.sound and best.model.size >= enough) or whole_ones == WHOLE_ONES
                 # Fewer pictures fit several focal lengths, so all are tried while another could win.
                 if done and (count >= GLOBAL_FROM or self._cannot_be_beaten(best)):
                     break
-            if best and best.model.size < count <= BRIDGED_UP_TO:
-                best = self._with_bridges(best)
         except SolverError:  # a crash in a later attempt need not cost the result of an earlier one
             if best is None:
                 raise
@@ -110,14 +115,15 @@ class Mapper:
         model = refine(self.backend, model, self.graph.candidates, self.graph.maybe_own_lens, self.report)
         return Candidate(model, judge(model, self.graph.verified), mapper)
 
-    def _with_bridges(self, best: Candidate) -> Candidate:
-        """Nothing holds a bridge's length while the lens is refined, so the bridges are made again after that."""
-        if (first := self._bridged(best.model)) is best.model:
-            return best
-        refined = self._refined(first, best.mapper).model
-        model = self._bridged(refined.only(best.model.placed))
-        bridged = Candidate(model, judge(model, self.graph.verified), best.mapper)
-        return bridged if bridged.merit() > best.merit() else best
+    def _with_bridges(self, given: Candidate) -> Candidate:
+        if (first := self._bridged(given.model)) is given.model:
+            return given
+        bridged = self._refined(first, given.mapper)
+        # Unless points now tie them, nothing held the bridges' lengths while the lens changed. So they are made again.
+        if supported(bridged.model, self.graph.verified).size < first.size:
+            model = self._bridged(bridged.model.only(given.model.placed))
+            bridged = Candidate(model, judge(model, self.graph.verified), given.mapper)
+        return bridged if bridged.merit() > given.merit() else given
 
     def _bridged(self, model: Reconstruction) -> Reconstruction:
         matches = self.graph.verified
