@@ -1,30 +1,28 @@
 """Whether blocks as a preconditioner, or frozen channels, would make Levenberg-Marquardt pay.
 
-    python -m benchmarks training lm_variants DATA --max-size 324 --steps 1500 --max-gaussians 100000 [--stride 2]
+    python -m benchmarks training lm_variants RUN
 
-It prints the held-out PSNR after 1, 2, 4, 8 and 16 iterations of conjugate gradients, each a pass over the views, and
-Adam's after some passes of its own. Each Gaussian has a block for its harmonics, and one for its other 11 values. Their
+Half of the run's scene is pruned. It prints the held-out PSNR after 2 and 8 iterations of conjugate gradients, each a
+pass over the views, and Adam's after as many passes of its own.
+Each Gaussian has a block for its harmonics, and one for its other 11 values. Their
 correlations come from one probe of random signs for each view, and their diagonals are exact.
 """
 
 import math
-from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
 
 import numpy as np
 import torch
 import tyro
 from torch import Tensor
 
-from benchmarks.training.optimizers import COLOR_RATES, Race
-from mottle import Trainer, TrainSettings, read_capture
+from benchmarks.training.optimizers import Race, pruned_race
+from mottle import TrainSettings
 from mottle.scene.harmonics import C0
 from mottle.training.lm.finishing import solver_for
 from mottle.training.lm.system import System
-from mottle.training.optim.state import TrainingState
 
-ITERATIONS = 1, 2, 4, 8, 16
+ITERATIONS = 2, 8
 RIDGE = 0.5  # on a block's correlations
 FREEZE_EVERY = 3  # iterations
 LENGTH = {"colors": 1.0, "all": 0.7}  # of the step, in place of the line search
@@ -33,9 +31,9 @@ LENGTH = {"colors": 1.0, "all": 0.7}  # of the step, in place of the line search
 class Trial:
     """The system of one state, solved in several ways."""
 
-    def __init__(self, race: Race, start: TrainingState, only: str) -> None:
-        self.race, self.only, self.state = race, only, start.copy_to(race.device, start.count)
-        solver = solver_for(self.state, race.problem, replace(race.trainer.settings, lm_only=only), [0, 1])
+    def __init__(self, race: Race, only: str) -> None:
+        self.race, self.only, self.state = race, only, race.start()
+        solver = solver_for(self.state, race.problem, TrainSettings(lm_only=only, lm_loss="l2"), [0, 1])
         objective, unknowns, self.tuning = solver._objective, solver._unknowns, solver._tuning
         self.jacobian, self.unknowns = objective.jacobian, unknowns
         self.system, probe = System(self.jacobian, unknowns, 2**34), unknowns.zeros()
@@ -102,13 +100,13 @@ class Trial:
             size, earlier = residual.dot(scaled), size
             direction = scaled if restarts else scaled + size / earlier * direction
             if done in ITERATIONS:
-                moved, held = self.state.copy_to(self.race.device, self.state.count), step.clone()
+                moved, held = self.race.start(), step.clone()
                 for part, limit in unknowns.with_limits(reach, held):
                     part.clamp_(-limit, limit)
                 columns = unknowns.moved(held, LENGTH[self.only])
                 for column, values in zip(moved.gaussians.drawn_columns().values(), columns, strict=False):
                     column.copy_(values)
-                self.race.point(f"  {name}, {done}", moved, math.nan)
+                self.race.report(f"{name}, {done}", moved.gaussians)
 
 
 def _inverse_correlations(sums: Tensor) -> Tensor:
@@ -117,29 +115,17 @@ def _inverse_correlations(sums: Tensor) -> Tensor:
     return torch.linalg.inv_ex(correlations + RIDGE * torch.eye(sums.shape[1], device=sums.device)).inverse
 
 
-def main(data: Path, /, training: Annotated[TrainSettings, tyro.conf.arg(name="")], stride: int = 2) -> None:
-    """Every 8th photo is held out. One in `stride` of the others is used, and half as many of those are scored."""
-    capture = read_capture(data)
-    used, held_out = capture.split(8)
-    used, held_out = used[::stride], held_out[:: 2 * stride]
-    capture = replace(capture, views=used + held_out, test_names=frozenset(view.name for view in held_out))
-    race = Race(
-        Trainer(capture, replace(training, sky="off", exposure="off", refine_poses="off", dropout="off"))
-    )
-    stops, _ = race.whole_run()
-    race.point("Adam's whole run", *stops["end"])
-    race.point("From 90% of it", *stops["hand-over"])
-    trial = Trial(race, stops["hand-over"][0], "all")
-    trial.solve("diagonal")
-    trial.solve("blocks", with_blocks=True)
-    race.point("Half pruned", half := race.pruned(stops["end"][0]), 0.0)
-    trial = Trial(race, half, "colors")
-    trial.solve("diagonal")
-    trial.solve("blocks", with_blocks=True)
-    trial.solve("frozen", freezing=True)
-    trial.solve("both", with_blocks=True, freezing=True)
-    for passes in (2, 4, 8):
-        race.adam(half, race.recoloring(passes * len(used), COLOR_RATES[1]))
+def main(run: Path, /, device: str = "auto") -> None:
+    race = pruned_race(run, device)
+    race.report("Half pruned", race.start().gaussians)
+    for only in ("colors", "all"):
+        trial = Trial(race, only)
+        trial.solve(f"{only}, diagonal")
+        trial.solve(f"{only}, blocks", with_blocks=True)
+        if only == "colors":
+            trial.solve("colors, frozen", freezing=True)
+    for passes in ITERATIONS:
+        race.report(f"Adam, {passes}", race.adam(passes * len(race.problem.cameras)))
 
 
 if __name__ == "__main__":

@@ -1,226 +1,157 @@
-"""Levenberg-Marquardt against Adam with its decay fitted to the same time, from the same checkpoints.
+"""Levenberg-Marquardt against Adam in the same time, from the same start, in the three places where it might pay.
 
-python -m benchmarks training optimizers measure DATA --holdout 8 --out garden.json [any flag of `mottle train`]
-python -m benchmarks training optimizers plot garden.json lego.json --out docs/images/optimizers.png
+    python -m benchmarks training optimizers ending RUN    goes on from a finished run's checkpoint
+    python -m benchmarks training optimizers refit RUN     repairs its scene, of which half is pruned
+    python -m benchmarks training optimizers baking RUN    fits harmonics to a run with --appearance neural
 
-Seconds are the wall's on a GPU, and the process's on a CPU. Scoring is not timed. Plotting needs matplotlib.
+Adam runs as Mottle runs it in that place, and is given the seconds that each iteration of LM ended at. Scores are of
+held-out photos, and for baking of held-out renders. Seconds are the wall's on a GPU, and the process's on a CPU.
 """
 
-import json
 import time
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 import tyro
 
-from mottle import Trainer, TrainSettings, evaluate, read_capture
-from mottle.compression.importance import ViewSet, removal_errors
+from mottle import CompressSettings, Trainer, TrainSettings, read_capture
+from mottle.cli.scenes import open_scene
+from mottle.compression import reference_views
+from mottle.compression.distortion import squared_error_feature
+from mottle.compression.fine_tuning import Tuner
+from mottle.compression.importance import removal_errors
 from mottle.compression.pruning_rounds import best_rows
-from mottle.gpu.devices import device_name
-from mottle.training.lm.finishing import ADAM_SHARE, COLOR_ITERATIONS, solver_for
+from mottle.compression.reference_views import ReferenceViews
+from mottle.formats.scene_file import SceneFile
+from mottle.gpu.devices import choose_device
+from mottle.scene.gaussians import Gaussians
+from mottle.scene.harmonics import MAX_DEGREE, at_degree
+from mottle.training.lm.finishing import ADAM_SHARE, solver_for
 from mottle.training.loop import optimize
-from mottle.training.optim.moments import PER_GAUSSIAN
 from mottle.training.optim.schedule import view_order
 from mottle.training.optim.state import TrainingState
-from mottle.training.problem import SCHEDULE_ROW
+from mottle.training.problem import SCHEDULE_ROW, Problem
+from mottle.training.run.folder import CHECKPOINT_FILE
+from mottle.training.run.resuming import resumed_settings
 from mottle.training.step import Step
 
-TOLERANCE = 0.1  # dB under the finished Adam run that still counts as finished
-COLOR_RATES = (0.01, 0.03)  # for Adam's refit; it is given the one that scores better
-_CPU = torch.device("cpu")
-
-Point = dict[str, float]
+TRIAL_STEPS = {"cuda": 200, "cpu": 40}  # that tell Adam's pace
 
 
-class Race:
-    """Every entrant starts from its own copy of a state. Those wait on the CPU, outside the peak of memory."""
+class Race(NamedTuple):
+    start: Callable[[], TrainingState]  # a new copy for each entrant
+    problem: Problem
+    adam: Callable[[int], Gaussians]  # after so many steps
+    score: Callable[[Gaussians], dict[str, Any]]
+    device: torch.device
 
-    def __init__(self, trainer: Trainer) -> None:
-        self.trainer, self.problem, self.device = trainer, trainer.problem(), trainer.device
+    def timed(self, work: Callable[[], Any]) -> tuple[Any, float]:
+        on_gpu = self.device.type == "cuda"
+        clock, wait = (time.perf_counter, torch.cuda.synchronize) if on_gpu else (time.process_time, int)
+        wait()
+        began, result = clock(), work()
+        wait()
+        return result, clock() - began
 
-    def timed(self, work: Callable[[], object]) -> float:
-        if self.device.type == "cpu":
-            began = time.process_time()
-            work()
-            return time.process_time() - began
-        torch.cuda.synchronize()
-        began = time.perf_counter()
-        work()
-        torch.cuda.synchronize()
-        return time.perf_counter() - began
+    def report(self, name: str, gaussians: Gaussians, seconds: float = 0.0) -> None:
+        scores = self.score(gaussians)
+        print(f"{name:32}{seconds:7.2f} s{scores['psnr']:8.3f} dB  SSIM {scores['ssim']:.4f}", flush=True)
 
-    def point(self, name: str, state: TrainingState, seconds: float) -> Point:
-        """Its peak of memory is that since the last point."""
-        trainer, point = self.trainer, {"seconds": seconds}
-        if self.device.type == "cuda":
-            point["peak_gib"] = torch.cuda.max_memory_allocated() / 2**30
-        scores = evaluate(
-            state.gaussians.to(self.device),
-            trainer.capture,
-            holdout=trainer.settings.holdout,
-            max_size=trainer.limits.max_size,
-            background=trainer.settings.background,
+    def run(self, settings: TrainSettings, iterations: int) -> None:
+        state = self.start()
+        self.report("Start", state.gaussians)
+        state.camera_parameters = state.camera_parameters[:1]  # to load the kernels, on one view
+        solver_for(state, self.problem._replace(cameras=self.problem.cameras[:1]), settings, [0, 1]).advance(
+            1
         )
-        if self.device.type == "cuda":
-            torch.cuda.reset_peak_memory_stats()
-        point |= {"psnr": scores["psnr"], "ssim": scores["ssim"]}
-        print(f"{name:26}", *(f"{key} {value:8.4f} " for key, value in point.items()), flush=True)
-        return point
-
-    def whole_run(self) -> tuple[dict[str, tuple[TrainingState, float]], float]:
-        """Adam's states and times at three places, and its seconds a step after growth."""
-        trainer, steps, seconds = self.trainer, len(self.problem.schedule), 0.0
-        due = {
-            "growth": trainer.method.strategy.schedule.stop * steps + 1,
-            "hand-over": ADAM_SHARE * steps,
-            "end": steps,
-        }
-        run, stops = trainer.run(), {}
-        for name, step in due.items():
-            while trainer.state.step < step:
-                seconds += self.timed(partial(next, run))
-            stops[name] = trainer.state.copy_to(_CPU, trainer.state.count), seconds
-        run.close()  # type: ignore[attr-defined]
-        trainer.state, (grown, grown_at) = stops["end"][0], stops["growth"]
-        return stops, (seconds - grown_at) / (steps - grown.step)
-
-    def lm(self, start: TrainingState, iterations: int, **options: Any) -> list[Point]:
-        state, settings = start.copy_to(self.device, start.count), replace(self.trainer.settings, **options)
-        bounds, seconds, points = range(state.step, state.step + iterations + 1), 0.0, []
-        step = solver_for(state, self.problem, settings, bounds)
-        for end in bounds[1:]:
-            seconds += self.timed(partial(step.advance, end))
-            outcome = step.outcomes[-1]
-            name = f"  LM, loss {outcome.before:.5f} {outcome.after:.5f}"
-            points.append(self.point(name, state, seconds) | {"loss": outcome.after, "was": outcome.before})
-        return points
-
-    def warm_up(self, start: TrainingState) -> None:
-        """Compile what has not run yet, on one view."""
-        for only in ("all", "colors"):
-            state = start.copy_to(self.device, start.count)
-            state.step, state.camera_parameters = 0, state.camera_parameters[:1]
-            problem = self.problem._replace(cameras=self.problem.cameras[:1])
-            solver_for(state, problem, replace(self.trainer.settings, lm_only=only), [0, 1]).advance(1)
-
-    def adam(self, start: TrainingState, schedule: np.ndarray) -> Point:
-        state, random = start.copy_to(self.device, start.count), np.random.default_rng(1)
-        state.step, schedule["view"] = 0, view_order(len(schedule), len(self.problem.cameras), random)
-        problem = self.problem._replace(schedule=schedule)
-        seconds = self.timed(lambda: list(optimize(state, problem, Step(state, problem))))
-        return self.point(f"  Adam, {len(schedule):,} steps", state, seconds)
-
-    def stretched(self, first: int, steps: int) -> np.ndarray:
-        """The run's own decay from step `first` on, over another number of steps."""
-        schedule = self.problem.schedule[
-            np.linspace(first, len(self.problem.schedule) - 1, steps).round().astype(int)
-        ]
-        schedule["backdrop"] = np.random.default_rng(2).random((steps, 3))
-        return schedule
-
-    def recoloring(self, steps: int, rate: float) -> np.ndarray:
-        schedule, taken = np.zeros(steps, SCHEDULE_ROW), np.arange(1, steps + 1)
-        schedule["sh_degree"], schedule["backdrop"] = self.trainer.settings.sh_degree, self.problem.background
-        schedule["base_color_lr"] = (
-            rate * np.interp(taken / steps, [0.3, 1], [1, 0.05]) * PER_GAUSSIAN.bias_correction(taken)
-        )
-        schedule["harmonics_lr"] = schedule["base_color_lr"] / 10
-        return schedule
-
-    def pruned(self, start: TrainingState) -> TrainingState:
-        """The half that matters more, with no history."""
-        scene = start.gaussians.to(self.device)
-        errors = removal_errors(scene, ViewSet(self.problem.cameras, self.problem.background))
-        kept = scene[best_rows(errors, len(scene) // 2)].to(_CPU)
-        return TrainingState.starting_from(kept, len(kept), start.camera_parameters)
+        state, ends = self.start(), [0.0]
+        solver = solver_for(state, self.problem, settings, range(iterations + 1))
+        for done in range(1, iterations + 1):
+            ends.append(ends[-1] + self.timed(partial(solver.advance, done))[1])
+            self.report(f"LM on {settings.lm_only}, iteration {done}", state.gaussians, ends[-1])
+        del solver, state
+        self.adam(4)
+        trial = TRIAL_STEPS[self.device.type]
+        short, long = (self.timed(partial(self.adam, steps))[1] for steps in (trial // 4, trial))
+        per_step = max(long - short, long / 4) / (trial - trial // 4)
+        setting_up = max(long - trial * per_step, 0)
+        for seconds in ends[1:]:
+            steps = max(round((seconds - setting_up) / per_step), 1)
+            gaussians, taken = self.timed(partial(self.adam, steps))
+            self.report(f"Adam, {steps:,} steps", gaussians, taken)
 
 
-def measure(
-    data: Path,
-    /,
-    out: Path,
-    training: Annotated[TrainSettings, tyro.conf.arg(name="")],
-    iterations: int = 3,
-    refit: bool = True,
-) -> None:
-    """Race them on one capture.
+def tuning_race(scene: Gaussians, references: ReferenceViews) -> Race:
+    """Adam as compression and baking run it."""
+    features = [] if references.rendered else [squared_error_feature(references.own_error(scene))]
 
-    Args:
-        data: A capture with held-out views.
-        out: The JSON file to write.
-        iterations: Of Levenberg-Marquardt, from each checkpoint.
-        refit: Also prune half of the finished scene, and refit its colours.
-    """
-    capture = read_capture(data)
-    for _ in Trainer(capture, replace(training, steps=1)).run():  # warms the kernel cache
-        pass
-    race = Race(Trainer(capture, training))
-    stops, per_step = race.whole_run()
-    end = race.point("Adam's whole run", *stops["end"])
-    race.warm_up(stops["end"][0])
-    races: dict[str, Any] = {}
-    for name in ("growth", "hand-over"):
-        state, began = stops[name]
-        start = race.point(f"From step {state.step:,}", state, began)
-        lm = race.lm(state, iterations)
-        counts = [
-            len(race.problem.schedule) - state.step,
-            *(round(each["seconds"] / per_step) for each in lm),
-        ]
-        adam = [race.adam(state, race.stretched(state.step, max(count, 1))) for count in sorted(counts)]
-        races[name] = {"start": start, "LM": lm, "Adam": adam}
-        finished = [began + each["seconds"] for each in lm if each["psnr"] >= end["psnr"] - TOLERANCE]
-        ratio = f"{finished[0] / end['seconds']:.2f} times its time" if finished else "not reached"
-        print(f"  LM within {TOLERANCE} dB of Adam's whole run: {ratio}")
-    if refit:
-        races["refit"] = _refit(race, race.pruned(stops["end"][0]))
-    title = f"{data.name}, {stops['end'][0].count:,} Gaussians, {race.trainer.limits.max_size} px"
-    results = {"title": title, "device": device_name(race.device), "end": end, "races": races}
-    out.write_text(json.dumps(results, indent=1))
+    def adam(steps: int) -> Gaussians:
+        tuner = Tuner(scene, references, steps, seed=0, pace=1.0, features=features)
+        list(tuner.run([]))
+        return tuner.state.gaussians
 
-
-def _refit(race: Race, state: TrainingState) -> dict[str, Any]:
-    start = race.point("Half pruned", state, 0.0)
-    lm = race.lm(state, COLOR_ITERATIONS, lm_only="colors")
-    same_loss = race.lm(state, COLOR_ITERATIONS, lm_only="colors", lm_loss="l1-ssim")
-    per_step = race.adam(state, race.recoloring(1000, COLOR_RATES[0]))["seconds"] / 1000
-    adam = []
-    for steps in (max(round(each["seconds"] / per_step), 1) for each in lm):
-        tries = [race.adam(state, race.recoloring(steps, rate)) for rate in COLOR_RATES]
-        adam.append(max(tries, key=lambda point: point["psnr"]))
-    return {"start": start, "LM": lm, "Adam": adam, "LM on L1 + SSIM": same_loss}
-
-
-def plot(results: tuple[Path, ...], /, out: Path) -> None:
-    """Draw the files that `measure` wrote, a row each."""
-    from matplotlib import pyplot
-
-    headings = {"growth": "After growth", "hand-over": "From the hand-over", "refit": "Colours after pruning"}
-    figure, rows = pyplot.subplots(
-        len(results), 3, figsize=(11, 3.1 * len(results) + 0.4), squeeze=False, layout="constrained"
+    views = references.view_set
+    return Race(
+        lambda: TrainingState.starting_from(scene, len(scene), references.camera_parameters(scene)),
+        Problem(views.cameras, references.photos, views.background, np.zeros(0, SCHEDULE_ROW)),
+        adam,
+        lambda gaussians: references.score(SceneFile(gaussians)),
+        scene.device,
     )
-    for panels, path in zip(rows, results, strict=True):
-        scene = json.loads(path.read_text())
-        panels[0].set_ylabel(f"{scene['title']}\nHeld-out PSNR, dB")
-        for panel, (name, race) in zip(panels, scene["races"].items(), strict=False):
-            start = race.pop("start") | {"seconds": 0}
-            for label, points in race.items():
-                seconds, psnr = zip(
-                    *((each["seconds"], each["psnr"]) for each in [start, *points]), strict=True
-                )
-                panel.plot(seconds, psnr, "o-", label=label, markersize=4)
-            if name != "refit":
-                panel.axhline(scene["end"]["psnr"], color="grey", linestyle=":", label="Adam's whole run")
-            panel.set(title=headings[name], xlabel=f"Seconds on {scene['device']}")
-            panel.grid(alpha=0.3)
-            panel.legend(loc="lower right")
-    figure.savefig(out, dpi=100)
+
+
+def pruned_race(run: Path, device: str) -> Race:
+    source, record = open_scene(run)
+    scene = source.gaussians.to(choose_device(device))
+    photos = reference_views.from_capture(
+        SceneFile(scene), read_capture(record.capture), record, CompressSettings()
+    )
+    errors = removal_errors(scene, photos.importance_views)
+    return tuning_race(scene[best_rows(errors, len(scene) // 2)], photos)
+
+
+def refit(run: Path, /, iterations: int = 2, only: str = "all", device: str = "auto") -> None:
+    """LM minimises the squared error, of `only` all values or the colors."""
+    pruned_race(run, device).run(TrainSettings(lm_only=only, lm_loss="l2"), iterations)
+
+
+def baking(run: Path, /, iterations: int = 2, only: str = "colors", device: str = "auto") -> None:
+    """LM minimises the squared error, of `only` all values or the colors."""
+    source, record = open_scene(run)
+    scene = source.gaussians.to(choose_device(device))
+    renders = reference_views.from_renders(SceneFile(scene), record, CompressSettings())
+    plain = replace(scene.plain(), sh=at_degree(scene.sh, MAX_DEGREE))
+    tuning_race(plain, renders).run(TrainSettings(lm_only=only, lm_loss="l2"), iterations)
+
+
+def ending(run: Path, /, iterations: int = 1, device: str = "auto") -> None:
+    """Both minimise training's loss. Adam repeats the part of its decay that LM takes the place of."""
+    record = open_scene(run)[1]
+    capture, settings = read_capture(record.capture), resumed_settings(record, {"device": device})
+    trainer = Trainer(capture, settings, start=run / CHECKPOINT_FILE)
+    finished, problem = trainer.state, trainer.problem()
+    score = reference_views.from_capture(
+        SceneFile(finished.gaussians), capture, record, CompressSettings()
+    ).score
+
+    def start() -> TrainingState:
+        return replace(finished.copy_to(trainer.device, finished.count), step=0)
+
+    def adam(steps: int) -> Gaussians:
+        state, last = start(), len(problem.schedule) - 1
+        schedule = problem.schedule[np.linspace(ADAM_SHARE * last, last, steps).round().astype(int)]
+        schedule["view"] = view_order(steps, len(problem.cameras), np.random.default_rng(1))
+        stretched = problem._replace(schedule=schedule)
+        list(optimize(state, stretched, Step(state, stretched)))
+        return state.gaussians
+
+    Race(start, problem, adam, lambda each: score(SceneFile(each)), trainer.device).run(settings, iterations)
 
 
 if __name__ == "__main__":
-    tyro.extras.subcommand_cli_from_dict({"measure": measure, "plot": plot})
+    tyro.extras.subcommand_cli_from_dict({"ending": ending, "refit": refit, "baking": baking})
