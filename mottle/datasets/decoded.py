@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from PIL import Image, ImageFile
 
+from mottle.datasets.webp import loaded
 from mottle.gpu.host_memory import free_host_bytes
 
 MEMORY_SHARE = 1 / 8  # of what is free; photos beyond it are decoded again
@@ -42,14 +43,13 @@ def shared_side() -> int:
 def load(image: Image.Image, *, keep: bool) -> Image.Image:
     """`image` with its pixels. They are the kept ones only if decoding would give exactly those."""
     if not _active or not isinstance(image, ImageFile.ImageFile) or not image.filename:
-        image.load()
-        return image
+        return loaded(image)
     # Not by name, since frames are moved into place after solving.
     cache, file = _active[-1], os.stat(image.filename)  # noqa: PTH116 (the name may be bytes)
     key = file.st_dev, file.st_ino, file.st_size, file.st_mtime_ns, *image.size
     if (kept := cache.images.pop(key, None)) is not None:
         return kept
-    image.load()
+    image = loaded(image)
     size = 4 * image.width * image.height
     with cache.lock:
         keep = keep and size <= cache.room and file.st_ino != 0  # some file systems number no files
