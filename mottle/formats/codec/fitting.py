@@ -3,12 +3,13 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from mottle.formats.codec.fixed import LARGEST_BIAS, LARGEST_WEIGHT, ONE, WEIGHT_BITS, Model
 
-SAMPLE_SIZE = 20_000
+SAMPLE_SIZE = 12_000
 _ROWS_PER_WEIGHT = 20  # with fewer, a weight costs more than it saves
 _RIDGE = 1e-4
 _SCORING_ROUNDS = 6
@@ -16,34 +17,38 @@ _LARGEST_RATIO = 20.0  # times its expected size; a larger value pulls no harder
 
 
 class _Design:
-    """A sample of the features, centred and in units of ONE. It is small, so it is fitted on the CPU."""
+    """A sample of the features, centred and in units of ONE, and of the values to fit.
 
-    def __init__(self, features: Sequence[Tensor]) -> None:
-        self._stride = len(features[0]) // SAMPLE_SIZE + 1
-        matrix = torch.stack([feature[:: self._stride] for feature in features]).cpu().double() / ONE
-        self.centers = matrix.mean(dim=1)
-        self.matrix = (matrix - self.centers[:, None]) * (matrix.shape[1] >= _ROWS_PER_WEIGHT * len(features))
+    A file takes over a hundred fits, which are so small that NumPy on one core beats any launch or thread.
+    """
 
-    def sample(self, values: Tensor) -> Tensor:
-        return values[:: self._stride].cpu().double()
+    def __init__(self, features: Sequence[Tensor], values: Tensor) -> None:
+        sample = slice(None, None, len(values) // SAMPLE_SIZE + 1)
+        table = torch.stack([feature[sample] for feature in features]).cpu().numpy()
+        self.values = values[sample].cpu().numpy().astype(np.float64)
+        self._centers = table.mean(axis=1) / ONE
+        self.matrix = table * (1 / ONE)
+        self.matrix -= self._centers[:, None]
+        if len(self.values) < _ROWS_PER_WEIGHT * len(features):
+            self.matrix[:] = 0
+        moments = np.stack([self.matrix @ row for row in self.matrix]) / len(self.values)
+        self._inverse = np.linalg.inv(moments + _RIDGE * np.eye(len(features))) / len(self.values)
 
-    def inverse(self) -> Tensor:
-        """[F, S] takes targets to their least-squares slopes."""
-        shares = self.matrix / self.matrix.shape[1]
-        return (shares @ self.matrix.T + _RIDGE * torch.eye(len(shares))).inverse() @ shares
+    def slopes(self, targets: np.ndarray) -> np.ndarray:
+        """[F] in least squares."""
+        return self._inverse @ (self.matrix @ targets)
 
-    def model(self, middle: Tensor, slopes: Tensor) -> Model:
+    def model(self, middle: float, slopes: np.ndarray) -> Model:
         """The integers for a line that has the value `middle` at the features' centres."""
-        weights = (slopes * 2**WEIGHT_BITS).round().clamp(-LARGEST_WEIGHT, LARGEST_WEIGHT)
-        bias = ONE * (middle - weights @ self.centers / 2**WEIGHT_BITS)
-        return [int(bias.round().clamp(-LARGEST_BIAS, LARGEST_BIAS)), *map(int, weights.tolist())]
+        weights = (slopes * 2**WEIGHT_BITS).round().clip(-LARGEST_WEIGHT, LARGEST_WEIGHT)
+        bias = ONE * (middle - weights @ self._centers / 2**WEIGHT_BITS)
+        return [int(bias.round().clip(-LARGEST_BIAS, LARGEST_BIAS)), *map(int, weights.tolist())]
 
 
 def fit_line(features: Sequence[Tensor], targets: Tensor) -> Model:
     """The model that is nearest to `targets` [N] in least squares."""
-    design = _Design(features)
-    wanted = design.sample(targets) / ONE
-    return design.model(wanted.mean(), design.inverse() @ wanted)
+    design = _Design(features, targets)
+    return design.model(design.values.mean() / ONE, design.slopes(design.values) / ONE)
 
 
 def fit_log(features: Sequence[Tensor], sizes: Tensor, power: float = 1.0) -> Model:
@@ -51,13 +56,13 @@ def fit_log(features: Sequence[Tensor], sizes: Tensor, power: float = 1.0) -> Mo
 
     This is gamma regression. A line through the logarithms would give their geometric mean instead.
     """
-    design = _Design(features)
-    logs = design.sample(sizes).log()
-    inverse = design.inverse()
-    middle, slopes = logs.mean(), inverse @ logs
+    design = _Design(features, sizes)
+    logs = np.log(design.values)
+    middle, slopes = logs.mean(), design.slopes(logs)
     for _ in range(_SCORING_ROUNDS):
-        ratios = (logs - middle - slopes @ design.matrix).exp().clamp_max(_LARGEST_RATIO)
-        middle, slopes = middle + ratios.mean().log(), slopes + inverse @ (ratios / ratios.mean())
+        ratios = np.exp(np.minimum(logs - middle - slopes @ design.matrix, math.log(_LARGEST_RATIO)))
+        mean = ratios.mean()
+        middle, slopes = middle + math.log(mean), slopes + design.slopes(ratios) / mean
     return design.model(middle * power / math.log(2), slopes * power / math.log(2))
 
 
