@@ -1,12 +1,12 @@
 """The `mottle` program: picks the command, and turns a user's mistake into one message."""
 
-import gc
 import os
 import sys
 from collections.abc import Sequence
 
 from mottle.cli.parsing import parse
 from mottle.cli.signals import BROKEN_PIPE, Terminated, unwinding_on_signals
+from mottle.cli.starting import end_quickly
 from mottle.cli.streams import guarded_streams, output_failure
 from mottle.errors import MottleError
 
@@ -18,10 +18,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         status, message = _outcome(sys.argv[1:] if arguments is None else arguments)
         if message:
             print(f"mottle: {message}", file=sys.stderr)
-    if (
-        arguments is None
-    ):  # the process ends here, and Python would search all of torch for garbage several times
-        gc.freeze()
+    if arguments is None:  # the process ends here
+        end_quickly(main, status)
     if status:
         sys.exit(status)
 

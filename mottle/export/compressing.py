@@ -32,6 +32,7 @@ from mottle.formats import native, page, splat
 from mottle.formats.reading import read_scene
 from mottle.formats.scene_file import SceneFile
 from mottle.scene.backgrounds import BACKGROUNDS
+from mottle.scene.framing import few_of
 from mottle.scene.gaussians import Gaussians
 from mottle.scene.motion import FOREVER, LASTING
 from mottle.scene.neighbours import drawing_order
@@ -139,9 +140,10 @@ def _as_stored(
     notes += lost
     cameras = [view.camera for view in capture.views] if capture else run.cameras.values() if run else []
     placed = scene.cameras_in_file_frame(cameras) if cameras else []
-    up, _ = placement(scene, placed, Edits(upright=False), for_sharing=True)
+    sample = replace(scene, gaussians=few_of(scene.gaussians))
+    up, _ = placement(sample, placed, Edits(upright=False), for_sharing=True)
     scene = replace(scene, gaussians=replace(scene.gaussians, up=up))
-    site = Site.of(scene, placed)
+    site = Site.of(sample, placed)
     if keep_location:
         notes += [KEPT] * (is_native_path(path) and site.shows_in(scene))
         return Shareable(scene)

@@ -18,7 +18,7 @@ from mottle.scene.sky import without_sky
 UP = (0.0, -1.0, 0.0)  # what viewers assume of a splat file, which declares no axes
 FORWARD = (0.0, 0.0, 1.0)
 NORTH = (0.0, 1.0, 0.0)  # where +Z is up on a map
-SAMPLE_SIZE = 100_000
+SAMPLE_SIZE, _FEW = 100_000, 10_000
 STRAYS = 0.0005  # of the scene's opacity
 SUBJECT_SHARE = 0.6  # of the scene's opacity; the rest may be a background that is any distance away
 # A scene has surroundings if its outskirts are this many times farther out than its median Gaussian.
@@ -68,6 +68,11 @@ def estimate_frame(
     if up is None and gaussians.up is None:
         return frame
     return with_up(frame, as_float64(unit_direction(gaussians.up if up is None else up)), frame.north)
+
+
+def few_of(gaussians: Gaussians) -> Gaussians:
+    """On the CPU, enough of them for `estimate_frame` to tell which way is up and roughly where they are."""
+    return gaussians[:: len(gaussians) // _FEW + 1].to("cpu")
 
 
 def with_up(frame: Frame, up: Tensor, north: Tensor | None) -> Frame:

@@ -1,6 +1,7 @@
 """What a command does while torch is imported."""
 
 import gc
+import subprocess
 import sys
 import threading
 from types import SimpleNamespace
@@ -35,3 +36,26 @@ def test_the_collector_runs_again_after_imports_that_fail(monkeypatch):
         assert not gc.isenabled()
         raise ImportError
     assert gc.isenabled()
+
+
+def test_after_a_gpus_work_the_process_leaves_early_with_its_status_its_output_and_its_exit_handlers():
+    code = """
+import atexit, sys, types
+from mottle.cli.main import main
+class Late:
+    def __del__(self): print("unloaded")
+late, sys.argv = Late(), ["mottle", "no-such-command"]
+sys.modules["torch.cuda"] = types.SimpleNamespace(is_initialized=lambda: True)
+atexit.register(print, "handled")
+main()
+"""
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (2, "handled\n")
+
+
+def test_training_and_compression_import_no_slow_library_that_a_gpu_does_not_need():
+    code = """
+import sys, mottle.cli.training_run, mottle.export.compressing, mottle.export.editing.edit_list
+print({"numba", "scipy.spatial", "scipy.sparse", "scipy.linalg"} & {*sys.modules})
+"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

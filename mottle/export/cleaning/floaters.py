@@ -11,10 +11,8 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+import scipy  # it loads a submodule on first use, which many runs are spared
 import torch
-from scipy.sparse import csr_array
-from scipy.sparse.csgraph import connected_components
-from scipy.spatial import KDTree
 from torch import Tensor
 
 from mottle.compression.importance import ViewSet, removal_errors
@@ -127,18 +125,22 @@ def _clumps(centres: Tensor, judged: Tensor, wrong: Tensor) -> _Clumps:
     No edge leaves a dense clump, whatever its size and however much haze lies around it.
     """
     points, count = centres[judged].numpy(), int(judged.sum())
-    distances, neighbours = KDTree(points).query(points, _NEIGHBOURS + 1, workers=-1)
+    distances, neighbours = scipy.spatial.KDTree(points).query(points, _NEIGHBOURS + 1, workers=-1)
     starts = np.arange(count).repeat(_NEIGHBOURS + 1)
-    graph = csr_array((np.ones(len(starts), bool), (starts, neighbours.ravel())), shape=(count, count))
-    pieces = connected_components(graph, connection="strong")[1]
+    graph = scipy.sparse.csr_array(
+        (np.ones(len(starts), bool), (starts, neighbours.ravel())), shape=(count, count)
+    )
+    pieces = scipy.sparse.csgraph.connected_components(graph, connection="strong")[1]
     sizes = np.bincount(pieces)
     apart = sizes[pieces] <= _LARGEST_CLUMP * sizes.max()
-    gaps, nearest = KDTree(points[~apart]).query(points[apart], workers=-1)
+    gaps, nearest = scipy.spatial.KDTree(points[~apart]).query(points[apart], workers=-1)
     hanging = apart.copy()
     hanging[apart] = gaps > _LEAST_GAP * np.minimum(distances[~apart, -1][nearest], 2 * distances[apart, -1])
     dense = apart & (sizes[pieces] > _NEIGHBOURS)
     suspects, groups = apart | wrong[judged].numpy(), np.full(count, -1, np.int64)
-    groups[suspects] = connected_components(graph[suspects][:, suspects], connection="weak")[1]
+    groups[suspects] = scipy.sparse.csgraph.connected_components(
+        graph[suspects][:, suspects], connection="weak"
+    )[1]
     numbers = (groups, np.where(apart, pieces, -1).astype(np.int64))
     return _Clumps(
         *(torch.full((len(judged),), -1).masked_scatter(judged, torch.from_numpy(each)) for each in numbers),

@@ -3,7 +3,7 @@
 import math
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
@@ -239,6 +239,10 @@ def _with_reflectance(gaussians: Gaussians, ply: PlyFile, notes: list[str]) -> G
 
 
 def _read_positions(ply: PlyFile) -> tuple[torch.Tensor, Origin]:
+    if all(
+        name in ply.properties("vertex") and ply.tables["vertex"].dtype[name] == "f4" for name in POSITION
+    ):
+        return _tensor(ply.columns("vertex", POSITION)), ply.origin
     positions = ply.columns("vertex", POSITION, np.float64)
     shift = np.zeros(3)
     if ply.tables["vertex"].dtype["x"].itemsize == 8 and (finite := np.isfinite(positions).all(axis=1)).any():
@@ -291,15 +295,14 @@ def sh_from_channels(base: np.ndarray, rest: np.ndarray, notes: list[str]) -> to
         notes.append(f"Left out the spherical harmonics above degree {MAX_DEGREE}.")
     sh = np.empty((len(base), 1 + kept, 3), np.float32)
 
-    def interleave(first: int) -> None:
-        for start in range(first, min(first + _ROWS_PER_JOB, len(base)), _CACHED_ROWS):
+    def interleave(job: slice) -> None:
+        for start in range(job.start, job.stop, _CACHED_ROWS):
             rows = slice(start, start + _CACHED_ROWS)
             sh[rows, 0] = base[rows]
             for channel in range(3):
                 sh[rows, 1:, channel] = rest[rows, channel * stored : channel * stored + kept]
 
-    with ThreadPoolExecutor(min(torch.get_num_threads(), _MOST_THREADS)) as threads:
-        list(threads.map(interleave, range(0, len(base), _ROWS_PER_JOB)))
+    _in_jobs(interleave, len(base))
     return torch.from_numpy(sh)
 
 
@@ -328,7 +331,16 @@ def _white(ply: PlyFile) -> int:
 
 
 def _tensor(values: np.ndarray) -> torch.Tensor:
-    return torch.from_numpy(np.array(values, np.float32, order="C"))
+    result = np.empty(values.shape, np.float32)
+    _in_jobs(lambda rows: np.copyto(result[rows], values[rows], casting="unsafe"), len(values))
+    return torch.from_numpy(result)
+
+
+def _in_jobs(work: Callable[[slice], None], rows: int) -> None:
+    """Picking columns out of a mapped file waits for memory, which several threads do sooner."""
+    jobs = [slice(first, min(first + _ROWS_PER_JOB, rows)) for first in range(0, rows, _ROWS_PER_JOB)]
+    with ThreadPoolExecutor(min(torch.get_num_threads(), _MOST_THREADS)) as threads:
+        list((threads.map if len(jobs) > 1 else map)(work, jobs))
 
 
 def read_point_cloud(path: Path) -> tuple[np.ndarray, np.ndarray]:

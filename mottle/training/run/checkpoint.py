@@ -6,6 +6,7 @@ A checkpoint is an uncompressed NumPy archive, read without pickle. docs/referen
 import json
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from functools import partial
@@ -29,7 +30,7 @@ from mottle.training.run.layout import empty_scene, layout_of
 from mottle.training.run.migration import migrate
 
 FORMAT_VERSION = 5  # migration.py reads the earlier ones
-_VALUES_AT_ONCE = 2**20
+_VALUES_AT_ONCE = 2**21
 
 Decode = Callable[[Tensor], Tensor]  # to float32
 
@@ -117,9 +118,14 @@ def _arrays(state: TrainingState) -> Iterator[tuple[str, tuple[int, ...], Iterab
 def _write_array(member: IO[bytes], shape: tuple[int, ...], parts: Iterable[Tensor], decode: Decode) -> None:
     """A slab at a time, decoded where it lies, so that saving needs next to no memory."""
     np.lib.format.write_array_header_1_0(member, {"descr": "<f4", "fortran_order": False, "shape": shape})
-    for part in parts:
-        for slab in part.flatten().split(_VALUES_AT_ONCE):
-            member.write(decode(slab).cpu().numpy().astype("<f4", copy=False).data)
+    with ThreadPoolExecutor(1) as writer:  # the checksum takes longer than all the rest
+        written = writer.submit(int)
+        for part in parts:
+            for slab in part.flatten().split(_VALUES_AT_ONCE):
+                data = decode(slab).cpu().numpy().astype("<f4", copy=False).data
+                written.result()
+                written = writer.submit(member.write, data)
+        written.result()
 
 
 def read_checkpoint(path: Path, ranks: Ranks = ALONE) -> Checkpoint:

@@ -21,6 +21,7 @@ class EarlyScoring:
         self._trainer, self._helper = trainer, ThreadPoolExecutor(1)
         self._scoring: Future[tuple[dict[str, Any], dict[str, bytes]]] | None = None
         self._helper.submit(score_noise, trainer.device, sh_degree)  # loads the kernels
+        self._record = self._helper.submit(trainer.record)
 
     def begin(self, scene_file: Path) -> None:
         self._scoring = self._helper.submit(self._score, read_ply(scene_file))
@@ -41,5 +42,5 @@ class EarlyScoring:
 
     def _score(self, scene: Gaussians) -> tuple[dict[str, Any], dict[str, bytes]]:
         with tempfile.TemporaryDirectory(prefix="mottle-") as folder:
-            scores = score_scene(self._trainer, scene, Path(folder))
+            scores = score_scene(self._trainer, self._record.result(), scene, Path(folder))
             return scores, {file.name: file.read_bytes() for file in Path(folder).iterdir()}

@@ -38,7 +38,7 @@ from mottle.gpu.memory import free_bytes
 from mottle.metrics.evaluation import PREVIEWS, evaluate
 from mottle.rasterizer.conventions import MIN_ALPHA
 from mottle.scene.anchors import GAUSSIANS, Anchors
-from mottle.scene.framing import SAMPLE_SIZE, estimate_frame
+from mottle.scene.framing import estimate_frame, few_of
 from mottle.scene.gaussians import Gaussians, unit_direction
 from mottle.training.distributed.ranks import Ranks
 from mottle.training.run.checkpoint import Checkpoint
@@ -203,14 +203,12 @@ def _write_visible(path: Path, scene: Gaussians, anchors: Anchors | None, record
         )
     scene = scene[kept]
     if len(scene):  # so that the file stands upright away from its run too
-        sample = scene[:: len(scene) // SAMPLE_SIZE + 1].to("cpu")
-        up = known_up(record.capture) or estimate_frame(sample, [*record.cameras.values()]).up
+        up = known_up(record.capture) or estimate_frame(few_of(scene), [*record.cameras.values()]).up
         scene = replace(scene, up=unit_direction(up))
     write_ply(path, scene, anchors=anchors)
 
 
-def score_scene(trainer: Training, scene: Gaussians, previews: Path) -> dict[str, Any]:
-    record = trainer.record()
+def score_scene(trainer: Training, record: Run, scene: Gaussians, previews: Path) -> dict[str, Any]:
     return evaluate(
         scene,
         trainer.capture,
@@ -241,7 +239,9 @@ def write_scores(
     device, total_seconds, checkpoint = trainer.device, time.perf_counter() - launched, trainer.checkpoint()
     with owning(folder):
         previews = folder / PREVIEW_FOLDER
-        scores = begun(previews) or score_scene(trainer, read_ply(folder / SCENE_FILE), previews)
+        scores = begun(previews) or score_scene(
+            trainer, trainer.record(), read_ply(folder / SCENE_FILE), previews
+        )
         per_view = scores.pop("per_view")  # goes last, where it does not hide the rest from a reader
         metrics = scores | {
             "steps": checkpoint.state.step,
