@@ -7,6 +7,7 @@ import pytest
 import mottle
 from mottle.compat.meta import RADII
 from mottle.compat.views import VIEWS
+from mottle.compression import distortion
 from mottle.fields.cuda import kernels as fields
 from mottle.formats.nearest import nearest_kernel
 from mottle.gpu.compiler import compiled
@@ -81,6 +82,7 @@ SOURCES = [
     grid_source(4),
     sky.SOURCE,
     hooks.SOURCE,
+    distortion.KERNEL.source,
     MIX.source,
     blend_mixed.mixed_grad_kernel().source,
     blend.blend_kernel("blend_tangent", 12, False).source,
