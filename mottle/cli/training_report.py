@@ -19,6 +19,8 @@ from mottle.training.run.folder import PREVIEW_FOLDER
 if TYPE_CHECKING:  # `compress` needs only the bar
     from mottle.training.trainer import Trainer
 
+_FAR_OFF = 1.25
+
 
 def describe(trainer: "Trainer") -> str:
     limits, largest = trainer.limits, max(trainer.cameras, key=lambda camera: camera.width * camera.height)
@@ -72,12 +74,20 @@ def describe(trainer: "Trainer") -> str:
 
 
 def announcing(training: Iterator[Progress], trainer: "Trainer") -> Iterator[Progress]:
-    """Pass `training` through, and say once how long it will take, as soon as its first steps have shown that."""
-    is_due = True
+    """Pass `training` through, and say how long it will take once its first steps have shown that.
+
+    A long run says so early, and again if it then turns out to be far off.
+    """
+    said, is_final = 0.0, False
     for progress in chain([None], training):
-        if is_due and trainer.knows_its_pace:
-            is_due, seconds = False, trainer.checkpoint().train_seconds + trainer.expected_seconds()
-            print(f"Expect roughly {_duration(seconds)} of training in all.", flush=True)
+        if not is_final and (trainer.pace_is_final if said else trainer.knows_its_pace):
+            seconds = trainer.checkpoint().train_seconds + trainer.expected_seconds()
+            if not said or not 1 / _FAR_OFF < seconds / said < _FAR_OFF:
+                print(
+                    f"{'Now expect' if said else 'Expect'} roughly {_duration(seconds)} of training in all.",
+                    flush=True,
+                )
+            said, is_final = max(seconds, 1), trainer.pace_is_final
         if progress:
             yield progress
 

@@ -246,6 +246,11 @@ class Trainer:
         )  # too brief to measure
         return is_brief or self._forecast.is_settled
 
+    @property
+    def pace_is_final(self) -> bool:
+        """A long run knows its pace roughly after a minute, and well from here on."""
+        return self._forecast.is_final
+
     @cached_property
     def _forecast(self) -> Forecast:
         pixels = float(np.mean([camera.width * camera.height for camera in self.cameras]))

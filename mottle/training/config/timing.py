@@ -1,11 +1,15 @@
 """Predicts how long a training takes: from a model at first, and from its own steps once there are some."""
 
-from statistics import median
 from typing import NamedTuple
 
+import numpy as np
 import torch
 
-_MEASURED_SHARE, _MEASURED_SECONDS, _FEWEST_REPORTS = 0.1, 15.0, 3
+_MEASURED_SHARE = (
+    0.3  # of the steps. By then the features that wait for a probe are on, and growth is well under way
+)
+_LONGEST_WAIT, _FEWEST_PACES = 60.0, 3
+_STALL = 3  # times the median pace. A longer delay, such as a compilation, is not expected again
 _GROWN_SHARE = 0.75  # of the way from the present count to the budget, on average over the steps to come
 
 
@@ -33,32 +37,44 @@ def step_cost(pixels: float, device: torch.device, has_hooks: bool) -> StepCost:
 
 
 class Forecast:
-    """Scales the model to the steps so far, which show what the machine, the features and the splats' sizes cost."""
+    """Carries the pace of the latest steps forward. They show what the machine, the features and the splats cost."""
 
     def __init__(self, cost: StepCost, first_step: int, count: int, steps: float, budget: int) -> None:
         """`steps` remain after `first_step`, and take the device's `count` of Gaussians to about `budget`."""
         self._cost, self._first_step, self._steps, self._budget = cost, first_step, steps, budget
-        self._last: tuple[int, float] | None = None
-        self._paces: list[float] = []  # true over modelled time, between reports
+        self._reports: list[tuple[int, int, float]] = []
         self._count = count
-        self._measured = 0.0
 
     def add(self, step: int, count: int, seconds: float) -> None:
         """A report. The time until the first is left out, since kernels are compiled and loaded in it."""
-        if self._last and step > self._last[0]:
-            modelled = (step - self._last[0]) * self._cost.at(self._count)
-            self._paces.append((seconds - self._last[1]) / modelled)
-            self._measured += modelled
-        self._last, self._count = (step, seconds), count
+        if not self._reports or step > self._reports[-1][0]:
+            self._reports.append((step, count, seconds))
+
+    @property
+    def is_final(self) -> bool:
+        """Whether the steps so far are like those to come."""
+        return len(self._reports) > _FEWEST_PACES and self._taken >= _MEASURED_SHARE * self._steps
 
     @property
     def is_settled(self) -> bool:
-        if self._last is None or len(self._paces) < _FEWEST_REPORTS:
+        """Whether it is final, or has kept the user waiting for long enough."""
+        if len(self._reports) <= _FEWEST_PACES:
             return False
-        is_long = self._measured * median(self._paces) >= _MEASURED_SECONDS
-        return is_long or self._last[0] - self._first_step >= _MEASURED_SHARE * self._steps
+        return self.is_final or self._reports[-1][2] - self._reports[0][2] >= _LONGEST_WAIT
+
+    @property
+    def _taken(self) -> int:
+        return self._reports[-1][0] - self._first_step if self._reports else 0
 
     def seconds_left(self) -> float:
-        left = self._steps - (self._last[0] - self._first_step if self._last else 0)
-        count = self._count + _GROWN_SHARE * max(self._budget - self._count, 0)
-        return max(left, 0) * self._cost.at(count) * median(self._paces[len(self._paces) // 3 :] or [1.0])
+        left, count = (
+            max(self._steps - self._taken, 0),
+            self._reports[-1][1] if self._reports else self._count,
+        )
+        coming = self._cost.at(count + _GROWN_SHARE * max(self._budget - count, 0))
+        if len(self._reports) < 2:
+            return left * coming
+        steps, counts, seconds = np.array(self._reports[-max(len(self._reports) // 2, _FEWEST_PACES) - 1 :]).T
+        paces, weights = np.diff(seconds) / np.diff(steps), np.diff(steps)
+        pace = np.average(paces.clip(max=_STALL * np.median(paces)), weights=weights)
+        return float(left * pace * coming / self._cost.at(counts.mean()))
