@@ -48,9 +48,11 @@ _STRIPS = 32
 _RED, _GREEN, _BLUE, _LIGHT, _OWED, _PIXEL_X, _PIXEL_Y = (HALF_WIDTH * index for index in range(7))
 _STRIP_SIZE = 8 * HALF_WIDTH
 _STATE_SIZE = _STRIPS * _STRIP_SIZE
-_ACROSS, _DOWN = np.float32([0.5, 1.5, 2.5, 3.5] * 2), np.float32([0.5] * 4 + [1.5] * 4)
+_ACROSS, _DOWN = np.array([0.5, 1.5, 2.5, 3.5] * 2, np.float32), np.array([0.5] * 4 + [1.5] * 4, np.float32)
 _SLOPE = 2 * LN2
-_FACTORS = np.float32([_SLOPE, _SLOPE, _SLOPE**2 / 2, _SLOPE**2, _SLOPE**2 / 2, *[1] * 7, _SLOPE, 1, 1, 1])
+_FACTORS = np.array(
+    [_SLOPE, _SLOPE, _SLOPE**2 / 2, _SLOPE**2, _SLOPE**2 / 2, *[1] * 7, _SLOPE, 1, 1, 1], np.float32
+)
 _MARGIN = 0.01  # pixels, for rounding
 
 

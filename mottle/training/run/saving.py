@@ -169,7 +169,7 @@ def write_scene(
         if meanwhile:
             with ThreadPoolExecutor(1) as helper:
                 writing = helper.submit(_write_visible, scene_file, scene, anchors, record)
-                helper.submit(lambda: writing.exception() or written(scene_file))
+                helper.submit(lambda: None if writing.exception() else written(scene_file))
                 meanwhile()
                 writing.result()
         else:
