@@ -121,6 +121,19 @@ __device__ inline T warp_max(T value) {
   return value;
 }
 
+__device__ inline u32 warp_least(u32 value) {
+#if __CUDA_ARCH__ >= 800
+  return __reduce_min_sync(kAllLanes, value);
+#else
+#pragma unroll
+  for (int distance = kWarp / 2; distance > 0; distance /= 2) {
+    const u32 other = __shfl_xor_sync(kAllLanes, value, distance);
+    value = other < value ? other : value;
+  }
+  return value;
+#endif
+}
+
 // The sum of `value` over the block, in every thread.
 template <int kThreads, class T>
 __device__ inline T block_sum(T value) {

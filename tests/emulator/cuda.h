@@ -171,6 +171,13 @@ inline unsigned __ballot_sync(unsigned, bool vote) {
   return lanes;
 }
 
+inline unsigned __match_any_sync(unsigned, unsigned value) {
+  auto value_of = emulator::exchange(value);
+  unsigned lanes = 0;
+  for (int lane = 0; lane < 32; ++lane) lanes |= unsigned(value_of(lane) == value) << lane;
+  return lanes;
+}
+
 inline bool __any_sync(unsigned mask, bool vote) { return __ballot_sync(mask, vote) != 0; }
 
 // Only one fiber runs at a time, so atomics are plain updates.

@@ -76,7 +76,23 @@ def assert_sorted(engine, sizes, depths=tied_depths):
 
 @pytest.mark.parametrize("depths", [tied_depths, depths_on_surfaces, depths_of_a_wall, equal_depths])
 def test_lists_of_any_length_are_sorted_by_depth_and_then_row(cuda_engine, depths):
-    sizes = [0, 1, 2, 6, 7, 8, 29, 63, 64, 300, *range(509, 514), RUN_KEYS - 1, RUN_KEYS, RUN_KEYS + 1]
+    sizes = [
+        0,
+        1,
+        2,
+        6,
+        7,
+        8,
+        29,
+        63,
+        64,
+        300,
+        300,
+        *(RUN_KEYS // part + more for part in (8, 4, 2) for more in (-2, -1, 1)),
+        RUN_KEYS - 1,
+        RUN_KEYS,
+        RUN_KEYS + 1,
+    ]
     assert_sorted(cuda_engine, [*sizes, 2 * RUN_KEYS, 2 * RUN_KEYS + 5], depths)
 
 

@@ -7,7 +7,7 @@
 // dropped. Atomics put the rest into their tiles in any order, and sort.cuh orders each tile. Keys are
 // unique, so the lists are always the same.
 //
-// Settings: kThreads, kPairsEach (thread), kPlanThreads, and those of boxes.cuh and sort.cuh.
+// Settings: kThreads, kPairsEach (thread), kPlanThreads, kPlanBlocks, and those of boxes.cuh and sort.cuh.
 #include "rasterizer/cuda/boxes.cuh"
 #include "rasterizer/cuda/sort.cuh"
 
@@ -25,9 +25,9 @@ extern "C" __global__ void __launch_bounds__(kThreads) count_tiles(const Geometr
   add_box(box, extent, counts);
 }
 
-// One block. Gives each tile an empty range with room behind it, cuts large rooms into runs, and orders the
+// Gives each tile an empty range with room behind it, cuts large rooms into runs, and orders the
 // tiles from the most room down, so that no block is left to finish a heavy one alone. If the pairs outnumber
-// `capacity`, no tile has any room.
+// `capacity`, no tile has any room. Each of kPlanBlocks works out the whole plan, and writes a part of it.
 extern "C" __global__ void __launch_bounds__(kPlanThreads) plan_tiles(TileCounts counts, i64 capacity,
                                                                       int tiles, Span* __restrict__ ranges,
                                                                       int* __restrict__ order, SortPlan* plan,
@@ -58,24 +58,27 @@ extern "C" __global__ void __launch_bounds__(kPlanThreads) plan_tiles(TileCounts
     u32 place = sum_through_lane(held);
     for (int i = kEach - 1; i >= 0; --i) own[i] = place -= own[i];
     __syncwarp();
-    if (lane_index() == 0)
-      plan->large_tiles = class_places[class_of(kWarpKeys - 2)], plan->used_tiles = class_places[class_of(0)];
+    // A tile is too large for the next level from one key short of that level's limit, where a class begins.
+    if (const int level = lane_index(); level < kLevels && blockIdx.x == 0)
+      plan->ends[level] = class_places[class_of(level < kLevels - 1 ? (kRunKeys >> level + 1) - 2 : 0)];
   }
   __syncthreads();
 
   for (int tile = first, room = room_before; tile < end; ++tile) {
     room += fits * changes[tile];
     const int count = (room + kRunKeys - 1) / kRunKeys;
-    ranges[tile] = {start, start};
-    order[atomicAdd(&class_places[class_of(room)], 1u)] = tile;
-    if (count > 1)
+    if (warp_index() % kPlanBlocks == blockIdx.x) ranges[tile] = {start, start};
+    if (class_of(room) % kPlanBlocks == blockIdx.x)
+      order[atomicAdd(&class_places[class_of(room)], 1u)] = tile;
+    if (count > 1 && blockIdx.x == 0)
       for (int i = 0, at = atomicAdd(&run_count, u32(count)); i < count; ++i)
         runs[at + i] = {tile, start + i * kRunKeys};
     if (count > fan_in) atomicAdd(&crowded_tiles, 1u);
     start += room;
   }
   __syncthreads();
-  if (threadIdx.x == 0) plan->runs = run_count, plan->later_runs = crowded_tiles ? run_count : 0;
+  if (threadIdx.x == 0 && blockIdx.x == 0)
+    plan->runs = run_count, plan->later_runs = crowded_tiles ? run_count : 0;
 }
 
 // The last of `count` ascending values that is at most `bound`; the first must be. The whole warp searches.
@@ -97,7 +100,8 @@ extern "C" __global__ void __launch_bounds__(kThreads) list_pairs(const Geometry
                                                                   Extent extent, TileCounts counts,
                                                                   i64 capacity, Span* ranges,
                                                                   Key* __restrict__ keys) {
-  constexpr int kSide = 32, kSlots = kSide * kSide, kNoSlot = -1;
+  constexpr int kSide = 16, kSlots = kSide * kSide, kNoSlot = -1;
+  static_assert(kSlots == kThreads, "a thread looks after each slot");
   __shared__ u32 first_pairs[kBlockPairs + 1], slot_tiles[kSlots];
   __shared__ int slot_sizes[kSlots];
   const Totals totals = *counts.totals;
@@ -109,9 +113,7 @@ extern "C" __global__ void __launch_bounds__(kThreads) list_pairs(const Geometry
     int found = last_at_most(counts.first_pairs, totals.boxes(), block_first);
     if (lane_index() == 0) found_box = found;
   }
-#pragma unroll
-  for (int i = 0; i < kSlots; i += kThreads)
-    slot_tiles[i + threadIdx.x] = kNoTile, slot_sizes[i + threadIdx.x] = 0;
+  slot_tiles[threadIdx.x] = kNoTile, slot_sizes[threadIdx.x] = 0;
   __syncthreads();
   const int first_box = found_box;
 #pragma unroll
@@ -128,7 +130,7 @@ extern "C" __global__ void __launch_bounds__(kThreads) list_pairs(const Geometry
     if (first_pairs[owner + stride] <= first) owner += stride;
   const u32 tiles_across = (extent.width() + kTile - 1) / kTile;
   u32 tiles[kPairsEach], across, down;
-  int slots[kPairsEach], places[kPairsEach] = {};
+  int slots[kPairsEach], places[kPairsEach];
   Key found[kPairsEach];
 #pragma unroll
   for (int item = 0; item < kPairsEach; ++item) {
@@ -152,23 +154,22 @@ extern "C" __global__ void __launch_bounds__(kThreads) list_pairs(const Geometry
   }
 #pragma unroll
   for (int item = 0; item < kPairsEach; ++item) {
-    const u32 tile = tiles[item];
-    if (tile == kNoTile) continue;
-    const u32 holder = atomicCAS(&slot_tiles[slots[item]], kNoTile, tile);
-    if (holder == kNoTile || holder == tile)
-      places[item] = atomicAdd(&slot_sizes[slots[item]], 1);
-    else
-      places[item] = atomicAdd(&ranges[tile].end, 1), slots[item] = kNoSlot;
+    // Atomics on one word take turns, so one lane acts for all that share a tile.
+    const u32 tile = tiles[item], sharing = __match_any_sync(kAllLanes, tile);
+    const int rank = count_lower_lanes(sharing);
+    int place = 0;  // in the slot, or if negative the complement of that in the tile
+    if (tile != kNoTile && rank == 0) {
+      const u32 holder = atomicCAS(&slot_tiles[slots[item]], kNoTile, tile);
+      place = holder == kNoTile || holder == tile ? atomicAdd(&slot_sizes[slots[item]], __popc(sharing))
+                                                  : ~atomicAdd(&ranges[tile].end, __popc(sharing));
+    }
+    place = __shfl_sync(kAllLanes, place, __ffs(sharing) - 1);
+    if (place < 0) place = ~place, slots[item] = kNoSlot;
+    places[item] = place + rank;
   }
   __syncthreads();
-  int starts[kSlots / kThreads];
-#pragma unroll
-  for (int i = 0; i < kSlots / kThreads; ++i) {
-    int slot = i * kThreads + threadIdx.x;
-    starts[i] = slot_sizes[slot] ? atomicAdd(&ranges[slot_tiles[slot]].end, slot_sizes[slot]) : 0;
-  }
-#pragma unroll
-  for (int i = 0; i < kSlots / kThreads; ++i) slot_sizes[i * kThreads + threadIdx.x] = starts[i];
+  if (const int size = slot_sizes[threadIdx.x])
+    slot_sizes[threadIdx.x] = atomicAdd(&ranges[slot_tiles[threadIdx.x]].end, size);
   __syncthreads();
 #pragma unroll
   for (int item = 0; item < kPairsEach; ++item)

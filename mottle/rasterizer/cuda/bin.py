@@ -15,7 +15,8 @@ from mottle.rasterizer.stages import Splats
 
 MAX_PAIRS = 2**30 - 1
 
-_THREADS, _PAIRS_EACH, _PLAN_THREADS, _SORT_THREADS = 256, 4, 1024, 256
+_THREADS, _PAIRS_EACH, _PLAN_THREADS, _SORT_THREADS = 256, 2, 1024, 256
+_PLAN_BLOCKS = 8  # one alone would wait for its scattered writes
 RUN_KEYS = 16 * _SORT_THREADS
 MOST_FAN_IN = 64  # runs merged at once; fewer would take more launches, even where no tile needs them
 _MOST_BLOCKS = 1024  # about what a large card runs at once
@@ -26,6 +27,7 @@ SOURCE = Source.of(
     kPlanThreads=_PLAN_THREADS,
     kSortThreads=_SORT_THREADS,
     kRunKeys=RUN_KEYS,
+    kPlanBlocks=_PLAN_BLOCKS,
     kTile=TILE,
 )
 _COUNT_TILES = Kernel(SOURCE, "count_tiles", _THREADS)
@@ -81,15 +83,17 @@ def list_tiles(
     tiles, most_runs = extent.tiles, 2 * capacity // RUN_KEYS
     passes, fan_in = merge_plan(min(capacity, extent.rows))  # a tile lists no splat twice
     kept = 2 * tiles, tiles, capacity
-    scratch = 2 * capacity, 2 * capacity * (passes > 1), 2 * most_runs, 1, 3
+    scratch = 2 * capacity, 2 * capacity * (passes > 1), 2 * most_runs, 1, 5
     ranges, order, rows = counts.pairs.new_empty(sum(kept)).split_with_sizes(kept)
     # `later_runs` is the rest of the SortPlan, from that field on.
     keys, merged, runs, plan, later_runs = rows.new_empty(sum(scratch)).split_with_sizes(scratch)
 
-    launcher.launch(_PLAN_TILES, 1, counts, capacity, tiles, ranges, order, plan, runs, fan_in)
+    launcher.launch(_PLAN_TILES, _PLAN_BLOCKS, counts, capacity, tiles, ranges, order, plan, runs, fan_in)
     blocks = blocks_for(capacity, _THREADS * _PAIRS_EACH)
     launcher.launch(_LIST_PAIRS, blocks, geometry, extent, counts, capacity, ranges, keys)
-    launcher.launch(_SORT_RUNS, min(tiles + most_runs, _MOST_BLOCKS), keys, ranges, order, plan, runs, rows)
+    launcher.launch(
+        _SORT_RUNS, min(tiles + most_runs, 2 * _MOST_BLOCKS), keys, ranges, order, plan, runs, rows
+    )
     blocks, run_count = min(most_runs * RUN_KEYS // _THREADS, _MOST_BLOCKS), plan
     for length in (RUN_KEYS * fan_in**done for done in range(passes)):
         lengths = length, min(length * fan_in, MAX_PAIRS), 1 << length.bit_length() - 1

@@ -17,7 +17,7 @@ from mottle.rasterizer.cuda.project import projection_settings
 from mottle.rasterizer.stages import Columns, Options
 
 _PLANE = 8  # halves of each row
-_ENOUGH_BLOCKS = 4096  # to keep a large card busy to the end
+_ENOUGH_BLOCKS = 8192  # to keep a large card busy to the end
 _MOST_CLUSTERS = 32  # of one block
 _BLEND_THREADS = 128
 BLEND = Kernel(
