@@ -1,3 +1,4 @@
+from dataclasses import replace
 from itertools import pairwise
 
 import pytest
@@ -5,6 +6,7 @@ import pytest
 from mottle import Camera, TrainSettings
 from mottle.training.config.limits import preset_limits
 from mottle.training.config.presets import PRESETS
+from mottle.training.data.kinds import Kind
 
 
 def limits_of(views=160, size=(1300, 840), kind="cuda", solid=1.0, **settings):
@@ -36,3 +38,16 @@ def test_limits_scale_with_the_number_and_size_of_the_photos():
     assert limits_of(size=(1000, 800), solid=0.25)[:2] == small[:2]
     assert limits_of(size=(6000, 4000)).max_size == 1600
     assert limits_of(solid=0).max_gaussians == 1000
+
+
+def test_a_rig_on_a_gpu_gets_fewer_visits_and_gaussians_than_one_camera():
+    cameras = [replace(Camera.look_at((1, 1, 1), (0, 0, 0), width=640, height=360), time=0.0)] * 5000
+
+    def limits(device, kind, solid=1.0):
+        return preset_limits(TrainSettings(), cameras, device, solid, kind=kind)
+
+    rig, one_camera = Kind("linear"), Kind("fourier", one_camera=True)
+    assert 10 * 5000 < limits("cuda", rig).steps < limits("cuda", one_camera).steps / 2
+    assert limits("cuda", rig).max_gaussians == 640 * 360 < limits("cuda", one_camera).max_gaussians
+    assert limits("cuda", rig, 0.3).max_gaussians == limits("cuda", one_camera, 0.3).max_gaussians
+    assert limits("cpu", rig) == limits("cpu", one_camera)

@@ -40,6 +40,8 @@ _ONE_PHOTO_STEPS = 100
 _ANCHOR_STEPS = 1.5  # times the usual ones, since anchors are trained after the Gaussians have grown
 _GAUSSIANS_PER_PIXEL = 2  # of one photo; more have no detail left to fit
 _FEW_VIEWS_GAUSSIANS_PER_PIXEL = 0.6  # with more, a few photos are overfitted
+# A rig's frames repeat a few viewpoints, which a GPU's usual budget overfits. The first is a share of a preset's visits.
+_RIG_VISITS, _RIG_GAUSSIANS_PER_PIXEL = 1 / 3, 1
 # The count that the textured pixels of all photos support: this times their square root, or one for so many of them.
 # A GPU's runs are long enough for opacity decay, which lets them bear more.
 _GAUSSIANS_PER_ROOT, _MOST_EVIDENCE = {"cuda": 330, "cpu": 150}, 100
@@ -60,6 +62,7 @@ def preset_limits(
     device_type: str,
     solid: float = 1.0,
     textured: float | None = None,
+    kind: Kind = STATIC,
 ) -> Limits:
     """`solid` is the share of pixels that are neither transparent nor masked out, and `textured` that with detail."""
     effort, views = PRESETS[device_type][settings.preset], len(cameras)
@@ -69,9 +72,15 @@ def preset_limits(
 
     many, small = max(views / _USUAL_VIEWS, 1), max(_USUAL_PIXELS[device_type] / max(pixels), 1)
     steps = min(effort.steps * many**0.5 * min(small ** _SMALL_POWER[device_type], 2), _MOST_VISITS * views)
-    steps = max(steps, effort.fewest_visits * views, min(_FEWEST_STEPS, effort.steps))
+    gpu_rig = device_type == "cuda" and kind.motion != "none" and not kind.one_camera
+    steps = max(
+        steps,
+        effort.fewest_visits * views * (_RIG_VISITS if gpu_rig else 1),
+        min(_FEWEST_STEPS, effort.steps),
+    )
     steps *= _ANCHOR_STEPS if settings.model == "anchors" else 1
     density = _FEW_VIEWS_GAUSSIANS_PER_PIXEL if settings.views else _GAUSSIANS_PER_PIXEL
+    density = min(density, _RIG_GAUSSIANS_PER_PIXEL / max(solid, 1e-9)) if gpu_rig else density
     if settings.views == 1:  # a Gaussian for each pixel, and only colours to fit
         steps, density = _ONE_PHOTO_STEPS, _GAUSSIANS_PER_PIXEL
     gaussians = min(effort.max_gaussians, density * max(pixels))
@@ -104,7 +113,7 @@ def plan_budget(
     A static scene that does not fit a GPU is paged, as far as `free_host` bytes allow. The capture's `points` tell
     how much of it a view sees.
     """
-    steps, gaussians, max_size = preset_limits(settings, cameras, device.type, solid, textured)
+    steps, gaussians, max_size = preset_limits(settings, cameras, device.type, solid, textured, kind)
     pixels, share = _pixels(cameras, max_size), min(2 / settings.blocks, 1)
     gaussians = settings.max_gaussians or max(gaussians, existing)
     if gaussians < existing:

@@ -36,6 +36,7 @@ from mottle.training.paging import time_windows
 
 BASES = {"linear": LINEAR, "polynomial": CUBIC, "fourier": Basis("fourier", 6, 2)}
 _LONG_CLIP_SHARES = (0.35, 0.5)
+_MOST_OPACITY_DECAY = 10.0  # of the logit in a whole run; what moves has few steps in which to recover
 
 
 class Rig:
@@ -64,9 +65,14 @@ class Rig:
 
     def strategy(self) -> Strategy:
         schedule = replace(Temporal.schedule, events=Temporal.schedule.events * self._windows)
-        return Temporal(
-            schedule, reinitialize=self._reinitialize, shares=_LONG_CLIP_SHARES if self._windows > 1 else None
-        )
+        shares = _LONG_CLIP_SHARES if self._windows > 1 else None
+        strategy, setup = Temporal(schedule, reinitialize=self._reinitialize, shares=shares), self._setup
+        if setup.photos.transparent or setup.settings.learning_rates.opacities == 0:
+            return strategy
+        # All the frames of a fixed camera show the surroundings from one place, and so count as one photo.
+        steps = max(setup.limits.steps, 1)
+        usual = strategy.with_opacity_decay(steps, len(self.layout.stations)).opacity_decay
+        return replace(strategy, opacity_decay=min(usual, _MOST_OPACITY_DECAY / steps))
 
     @cached_property
     def depths(self) -> tuple[float, float]:

@@ -22,9 +22,8 @@ _ROWS_AROUND = 3  # to each side; rows are in an order that keeps neighbours in 
 
 @dataclass(frozen=True)
 class Temporal(Guided):
-    schedule: DensificationSchedule = DensificationSchedule(
-        shortest_interval=100
-    )  # a brief row is seen in few steps
+    # A brief row is seen in few steps, and an event draws a frame from every camera.
+    schedule: DensificationSchedule = DensificationSchedule(events=40, shortest_interval=100)
     view_power: float = 0.75
 
     shortest_life: float = 0.5  # frames; any shorter would leave gaps between them in slow motion
