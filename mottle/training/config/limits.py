@@ -40,8 +40,9 @@ _ONE_PHOTO_STEPS = 100
 _ANCHOR_STEPS = 1.5  # times the usual ones, since anchors are trained after the Gaussians have grown
 _GAUSSIANS_PER_PIXEL = 2  # of one photo; more have no detail left to fit
 _FEW_VIEWS_GAUSSIANS_PER_PIXEL = 0.6  # with more, a few photos are overfitted
-# A rig's frames repeat a few viewpoints, which a GPU's usual budget overfits. The first is a share of a preset's visits.
-_RIG_VISITS, _RIG_GAUSSIANS_PER_PIXEL = 1 / 3, 1
+# A rig's frames repeat a few viewpoints, which a GPU's usual budget overfits.
+_RIG_VISITS = 1 / 3  # of a preset's fewest
+_RIG_GAUSSIANS_PER_PIXEL = 1
 # The count that the textured pixels of all photos support: this times their square root, or one for so many of them.
 # A GPU's runs are long enough for opacity decay, which lets them bear more.
 _GAUSSIANS_PER_ROOT, _MOST_EVIDENCE = {"cuda": 330, "cpu": 150}, 100
