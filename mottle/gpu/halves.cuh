@@ -38,7 +38,9 @@ __device__ inline Halves high(Halves x) {
 }
 __device__ inline Halves negated(Halves x) { MOTTLE_PTX("neg.f16x2 %0, %1;", "r"(x.bits)); }
 __device__ inline Halves magnitude(Halves x) { MOTTLE_PTX("abs.f16x2 %0, %1;", "r"(x.bits)); }
-__device__ inline Halves sum_of(Halves a, Halves b) { MOTTLE_PTX("add.f16x2 %0, %1, %2;", "r"(a.bits), "r"(b.bits)); }
+__device__ inline Halves sum_of(Halves a, Halves b) {
+  MOTTLE_PTX("add.f16x2 %0, %1, %2;", "r"(a.bits), "r"(b.bits));
+}
 __device__ inline Halves two_to_the(Halves x) { MOTTLE_PTX("ex2.approx.f16x2 %0, %1;", "r"(x.bits)); }
 __device__ inline Halves product(Halves a, Halves b) {
   MOTTLE_PTX("mul.f16x2 %0, %1, %2;", "r"(a.bits), "r"(b.bits));

@@ -40,16 +40,21 @@ __device__ inline void atomic_add4(float* to, float a, float b, float c, float d
 #endif
 }
 
-// Read-only loads from a global address, or zero. The compiler's own wait for each other where there are many.
+// Read-only loads from a global address, or zero. The compiler's own wait for each other where there are
+// many.
 __device__ inline float load_if(bool wanted, const float* at) {
   float value = 0;
-  asm("{.reg .pred p; setp.ne.u32 p, %2, 0; @p ld.global.nc.f32 %0, [%1];}" : "+f"(value) : "l"(at), "r"(u32(wanted)));
+  asm("{.reg .pred p; setp.ne.u32 p, %2, 0; @p ld.global.nc.f32 %0, [%1];}"
+      : "+f"(value)
+      : "l"(at), "r"(u32(wanted)));
   return value;
 }
 
 __device__ inline u32 load_if(bool wanted, const unsigned char* at) {
   u32 value = 0;
-  asm("{.reg .pred p; setp.ne.u32 p, %2, 0; @p ld.global.nc.u8 %0, [%1];}" : "+r"(value) : "l"(at), "r"(u32(wanted)));
+  asm("{.reg .pred p; setp.ne.u32 p, %2, 0; @p ld.global.nc.u8 %0, [%1];}"
+      : "+r"(value)
+      : "l"(at), "r"(u32(wanted)));
   return value;
 }
 

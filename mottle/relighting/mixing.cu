@@ -4,8 +4,9 @@
 #include "rasterizer/cuda/vector.cuh"
 
 extern "C" __global__ void __launch_bounds__(kThreads) mix(const int* __restrict__ rows,
-    const float* __restrict__ weights, i64 count, int entries, const float* __restrict__ values,
-    float* __restrict__ mixed) {
+                                                           const float* __restrict__ weights, i64 count,
+                                                           int entries, const float* __restrict__ values,
+                                                           float* __restrict__ mixed) {
   const i64 row = i64(blockIdx.x) * kThreads + threadIdx.x;
   if (row >= count) return;
   Vector sum = {0, 0, 0};

@@ -231,3 +231,12 @@ def test_mcmc_noise_moves_only_the_faint_and_in_any_unit_alike():
         moves.append((scaled.means / unit - gaussians.means).norm(dim=1))
     assert moves[0][:50].median() > 1e-3 and moves[0][50:].max() < 1e-6
     torch.testing.assert_close(*moves, atol=1e-6, rtol=1e-3)
+
+
+def test_rows_move_alike_on_every_device(cuda_engine, monkeypatch):
+    scene, rows = random_gaussians(50), torch.randperm(50, generator=torch.Generator().manual_seed(0))[:40]
+    monkeypatch.setattr("mottle.rasterizer.backends.launcher_on", lambda _: cuda_engine.launcher)
+    state = TrainingState.starting_from(scene.to(cuda_engine.device), 60, torch.zeros(1, 1))
+    state.keep(rows.to(cuda_engine.device))
+    for name, column in scene[rows].columns().items():
+        assert state.gaussians.columns()[name].cpu().equal(column), name

@@ -105,7 +105,8 @@ __device__ inline Sums sum_half(const PatchSplat& splat, int index, int half, co
         for (int value = 0; value < kValues; ++value)
           sums.values[value] += shares.weight[side] * grads.at[column * kValues + value];
         sums.weight += shares.weight[side];
-        if (!kDepth) sums.absgrad += fabsf(shares.q[side]) * (fabsf(xx * x + slope_x) + fabsf(xy * x + slope_y));
+        if (!kDepth)
+          sums.absgrad += fabsf(shares.q[side]) * (fabsf(xx * x + slope_x) + fabsf(xy * x + slope_y));
         if (kAbsolute) {
           sums.absgrad_x += fabsf(shares.q[side] * (xx * x + slope_x));
           sums.absgrad_y += fabsf(shares.q[side] * (xy * x + slope_y));

@@ -36,10 +36,10 @@ __device__ inline void blend_batch(const Batches<kWarp>& splats, int first, int 
 
 // `background` is three values, or null for black.
 extern "C" __global__ void __launch_bounds__(kThreads) blend_mixed(const Geometry* __restrict__ geometry,
-                                                                  const float* __restrict__ colors,
-                                                                  Tiles tiles, Extent extent,
-                                                                  const float* __restrict__ background,
-                                                                  Layers out, Trace trace) {
+                                                                   const float* __restrict__ colors,
+                                                                   Tiles tiles, Extent extent,
+                                                                   const float* __restrict__ background,
+                                                                   Layers out, Trace trace) {
   __shared__ WarpMemory memories[kWarps];
   WarpMemory& memory = memories[warp_index()];
   Patch patch(extent, tiles);
@@ -52,7 +52,8 @@ extern "C" __global__ void __launch_bounds__(kThreads) blend_mixed(const Geometr
   int found = 0, blended = 0;
   do {
     while (found < blended + kWarp && !reader.done())
-      found += reader.read([&](int rank, const PatchSplat& splat) { memory.queue[u32(found + rank) % kQueue] = splat.row; });
+      found += reader.read(
+          [&](int rank, const PatchSplat& splat) { memory.queue[u32(found + rank) % kQueue] = splat.row; });
     if (found <= blended) break;
     // Two batches at a time, so that each lane has one splat to fetch.
     PatchSplat splat = PatchSplat::unseen();
@@ -63,7 +64,8 @@ extern "C" __global__ void __launch_bounds__(kThreads) blend_mixed(const Geometr
     memory.splats.put(lane_index(), splat);
     __syncwarp();
 #pragma unroll 1
-    for (int first = 0; first < kWarp && found > blended && any_pixel_open(end.transmittance); first += kBatch)
+    for (int first = 0; first < kWarp && found > blended && any_pixel_open(end.transmittance);
+         first += kBatch)
       blend_batch(memory.splats, first, min(blended += kBatch, found), end, sums);
     __syncwarp();  // before the next batches overwrite these
   } while (any_pixel_open(end.transmittance));

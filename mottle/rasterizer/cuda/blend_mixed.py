@@ -34,7 +34,7 @@ def mixed_kernel() -> Kernel:
 
 @cache
 def mixed_grad_kernel() -> Kernel:
-    source = patch_source("blend_mixed_grad", _GRAD_THREADS, 3, False, kBlocks=8, kCoalesce=False)
+    source = patch_source("blend_mixed_grad", _GRAD_THREADS, 3, False, kBlocks=8)
     return Kernel(source, "blend_mixed_grad", _GRAD_THREADS)
 
 

@@ -8,19 +8,18 @@
 // Unlike the differences in blend_grad.cu, none of this cancels where little light arrives, so it bears half
 // precision. As in the 3DGS paper's code, the gradient passes through the cap on alpha.
 //
-// A splat's gradient consists of sums of q and w over the pixels, times powers of the pixel's offset and times
-// g. For a batch those are matrix products, which tensor cores compute, in float32.
+// A splat's gradient consists of sums of q and w over the pixels, times powers of the pixel's offset and
+// times g. For a batch those are matrix products, which tensor cores compute, in float32.
 //
-// Settings: those of mixed_patch.cuh.
+// Settings: kBlocks (that a multiprocessor must have registers for), and those of mixed_patch.cuh.
 #include "gpu/half_matrices.cuh"
 #include "rasterizer/cuda/mixed_patch.cuh"
 #include "rasterizer/cuda/patch_sums.cuh"
 
-// Halves range from 6e-8 to 65,504. So a patch's largest g is scaled to kMostGrad, and weights by kWeightScale.
+// Halves range from 6e-8 to 65,504. So a patch's largest g is scaled to kMostGrad, and weights by
+// kWeightScale.
 constexpr float kMostGrad = 0.5f, kWeightScale = 64;
 
-constexpr bool kShort = false;
-constexpr bool kAhead = false;
 // Two splats in one lane's pixels. Two lanes' worth is an operand of `multiply_add_halves`.
 struct alignas(8) Pair {
   Halves even, odd;
@@ -74,9 +73,8 @@ __device__ inline void follow_pixels(WarpMemory& memory, int first, int before, 
   Pair q = {}, weights = {};
 #pragma unroll
   for (int i = kBatch - 1; i >= 0; --i) {
-    Halves contrast = kShort ? product(pixels.grad[0], low(reds_and_greens[i])) : fused(pixels.grad[0], low(reds_and_greens[i]), negated(pixels.behind));
+    Halves contrast = fused(pixels.grad[0], low(reds_and_greens[i]), negated(pixels.behind));
     contrast = fused(pixels.grad[2], blues[i], fused(pixels.grad[1], high(reds_and_greens[i]), contrast));
-    if (kShort) contrast = sum_of(contrast, negated(pixels.behind));
     pixels.behind = fused(product(shares[i].alpha, cap), contrast, pixels.behind);
     const Halves weight = product(shares[i].weight, light);
     (i % 2 ? weights.odd : weights.even) = weight, (i % 2 ? q.odd : q.even) = product(weight, contrast);
@@ -101,15 +99,18 @@ struct Factors {
       table[column][lane_index()] = column < 3 ? grad[column] : twice(column == 3);
     __syncwarp();
     const int column = lane_group();
-    auto power = [](float base, int exponent) { return exponent == 0 ? 1 : exponent == 1 ? base : base * base; };
+    auto power = [](float base, int exponent) {
+      return exponent == 0 ? 1 : exponent == 1 ? base : base * base;
+    };
     // The powers of x and of y in `Moments`, as digits from the right.
     const int of_x = 0x012010 >> 4 * column & 3, of_y = 0x210100 >> 4 * column & 3;
 #pragma unroll
     for (int part = 0; part < kParts; ++part)
 #pragma unroll
       for (int pair = 0; pair < 2; ++pair) {
-        of_q[part][pair] = product(halves(power(source_x(2 * pair), of_x), power(source_x(2 * pair + 1), of_x)),
-                                   twice(column < 6 ? power(source_y(part), of_y) : 0));
+        of_q[part][pair] =
+            product(halves(power(source_x(2 * pair), of_x), power(source_x(2 * pair + 1), of_x)),
+                    twice(column < 6 ? power(source_y(part), of_y) : 0));
         of_weight[part][pair] = table[column][source(part) + pair];
       }
     __syncwarp();
@@ -171,8 +172,9 @@ __device__ inline void sum_pixels(WarpMemory& memory, int first, const Factors& 
 
 // Adds each lane's gradient to its `row`, if its weight is not zero.
 __device__ inline void add_gradients(WarpMemory& memory, u32 row, const GeometryGrad& geometry,
-                                     const Floats<4>& color, GeometryGrad* geometry_grad, float* colors_grad) {
-  if (kHasVectorAtomics && !kCoalesce) {
+                                     const Floats<4>& color, GeometryGrad* geometry_grad,
+                                     float* colors_grad) {
+  if (kHasVectorAtomics) {
     if (!(geometry.weight > 0)) return;
     add_to(geometry_grad + row, geometry);
     atomic_add4(colors_grad + 4 * i64(row), color.at[0], color.at[1], color.at[2], 0);
@@ -185,7 +187,8 @@ __device__ inline void add_gradients(WarpMemory& memory, u32 row, const Geometry
     int row;
   };
   Staged* staged = reinterpret_cast<Staged*>(memory.sums);
-  staged[lane_index()] = {geometry, {color.at[0], color.at[1], color.at[2]}, geometry.weight > 0 ? int(row) : -1};
+  staged[lane_index()] = {
+      geometry, {color.at[0], color.at[1], color.at[2]}, geometry.weight > 0 ? int(row) : -1};
   __syncwarp();
 #pragma unroll
   for (int first = 0; first < kWarp; first += 4) {
@@ -241,21 +244,11 @@ extern "C" __global__ void __launch_bounds__(kThreads, kBlocks) blend_mixed_grad
   const Factors factors(pixels.grad, memory);
 
   // Two batches at a time, so that each lane has one splat to fetch and one gradient to add.
-  Geometry ahead;
-  Floats<4> ahead_color;
-  u32 next_row = 0;
-  if (kAhead) ahead = geometry[row], ahead_color = load<4>(colors + 4 * i64(row)), next_row = before > 0 ? rows[before - kWarp + lane_index()] : 0;
   for (; before >= 0; before -= kWarp) {
     const bool has_splat = before + lane_index() < count;
     PatchSplat splat = PatchSplat::unseen();
-    if (kAhead) {
-      if (has_splat) splat = PatchSplat::of(ahead, patch.middle_x(), patch.middle_y(), ahead_color.at, 0), splat.row = row;
-      row = next_row, ahead = geometry[row], ahead_color = load<4>(colors + 4 * i64(row));
-      if (before > kWarp) next_row = rows[before - 2 * kWarp + lane_index()];
-    } else {
     if (has_splat) splat = PatchSplat::of(geometry[row], patch.middle_x(), patch.middle_y(), colors, row);
     if (before > 0) row = rows[before - kWarp + lane_index()];
-    }
     memory.splats.put(lane_index(), splat, zero);
     const Slope s(splat);
     const float per_unit = fast_reciprocal(slope_unit(splat));
@@ -275,9 +268,10 @@ extern "C" __global__ void __launch_bounds__(kThreads, kBlocks) blend_mixed_grad
     const Moments moments = {per_q * m.q,   per_q * m.qx,  per_q * m.qy,
                              per_q * m.qxx, per_q * m.qxy, per_q * m.qyy};
     const float absgrad = 2 * kLn2 * slope_unit(splat) * per_q * sums.absgrad, per_color = kCap * per_q;
-    add_gradients(memory, splat.row,
-                  geometry_grad_of(splat, moments, absgrad, has_splat ? kCap / kWeightScale * sums.weight : 0),
-                  {{per_color * sums.color[0], per_color * sums.color[1], per_color * sums.color[2]}},
-                  geometry_grad, colors_grad);
+    add_gradients(
+        memory, splat.row,
+        geometry_grad_of(splat, moments, absgrad, has_splat ? kCap / kWeightScale * sums.weight : 0),
+        {{per_color * sums.color[0], per_color * sums.color[1], per_color * sums.color[2]}}, geometry_grad,
+        colors_grad);
   }
 }

@@ -1,8 +1,8 @@
 // The backward pass of projection and colour for a warp's 32 rows, handed to a sink.
 //
-// A sink has `apply<Column, N>(i64 row_start, int first, Floats<N> gradient, Fetched<N> old)`, for the N values
-// at `row_start + first` of that column. It sees each value of each drawn row at most once. `old` comes from its
-// `fetch<Column, N>(i64 at)`, which is apart so that several loads can be under way at once.
+// A sink has `apply<Column, N>(i64 row_start, int first, Floats<N> gradient, Fetched<N> old)`, for the N
+// values at `row_start + first` of that column. It sees each value of each drawn row at most once. `old`
+// comes from its `fetch<Column, N>(i64 at)`, which is apart so that several loads can be under way at once.
 // For motion it has `apply_motion(i64 at, MotionPart, float gradient, float unit)`; see `Slice::pass_back`.
 #include "rasterizer/cuda/harmonics.cuh"
 #include "rasterizer/cuda/projection.cuh"
@@ -54,7 +54,8 @@ struct Accumulate {
 
 template <Column kColumn, int N, class Sink>
 __device__ inline void feed(const Sink& sink, i64 row_start, int first, Floats<N> gradient) {
-  sink.template apply<kColumn, N>(row_start, first, gradient, sink.template fetch<kColumn, N>(row_start + first));
+  sink.template apply<kColumn, N>(row_start, first, gradient,
+                                  sink.template fetch<kColumn, N>(row_start + first));
 }
 
 // A row's harmonic gradient is the outer product of these two. The odd length avoids bank conflicts.
@@ -76,7 +77,8 @@ template <class Sink>
 __device__ inline void apply_harmonics(const Sink& sink, const Factors* factors, int sh_degree, i64 row,
                                        u32 drawn_lanes) {
   __shared__ unsigned char lanes[1024];  // of each warp's drawn rows
-  if (drawn_lanes >> lane_index() & 1) lanes[warp_index() * kWarp + count_lower_lanes(drawn_lanes)] = lane_index();
+  if (drawn_lanes >> lane_index() & 1)
+    lanes[warp_index() * kWarp + count_lower_lanes(drawn_lanes)] = lane_index();
   __syncwarp();  // the factors are written, and no lane reads the harmonics any more
 
   if constexpr (kCoefficients > 0) {
@@ -103,7 +105,8 @@ __device__ inline void apply_harmonics(const Sink& sink, const Factors* factors,
 #pragma unroll
         for (int i = 0; i < kShPiece; ++i)
           gradient.at[i] = its.basis[u32(firsts[k] + i) / 3] * its.color[u32(firsts[k] + i) % 3];
-        sink.template apply<kHarmonics, kShPiece>(warp_start + owners[k] * kShValues, firsts[k], gradient, old[k]);
+        sink.template apply<kHarmonics, kShPiece>(warp_start + owners[k] * kShValues, firsts[k], gradient,
+                                                  old[k]);
       }
     }
   }
@@ -145,7 +148,8 @@ __device__ inline PoseGrad project_grad_into(const Sink& sink, const Columns& co
     if constexpr (kOrthographic) grad.camera.row2 = grad.camera.row2 + ray_grad, ray_grad = {0, 0, 0};
     Vector mean = grad.mean + ray_grad;
     pose = {grad.camera, grad.translation, -1 * ray_grad, grad.torque, grad.mean};
-    const Fetched<3> means = sink.template fetch<kMeans, 3>(3 * row), scales = sink.template fetch<kScales, 3>(3 * row);
+    const Fetched<3> means = sink.template fetch<kMeans, 3>(3 * row),
+                     scales = sink.template fetch<kScales, 3>(3 * row);
     const Fetched<4> rotations = sink.template fetch<kRotations, 4>(4 * row);
     const Fetched<1> opacities = sink.template fetch<kOpacities, 1>(row);
     sink.template apply<kMeans, 3>(3 * row, 0, {{mean.x, mean.y, mean.z}}, means);

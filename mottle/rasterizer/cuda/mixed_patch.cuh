@@ -1,8 +1,8 @@
 // What the mixed-precision blend and its derivative share, so that both find the same alphas to the bit.
 //
-// A lane's two pixels share each half-precision operation. Splats are taken 16 at a time, and within such a batch the
-// transmittance starts from 1. Between batches it is a float32, as are all sums, so errors stay relative and
-// the many faint splats at the back are not rounded away. A pixel closes only between batches.
+// A lane's two pixels share each half-precision operation. Splats are taken 16 at a time, and within such a
+// batch the transmittance starts from 1. Between batches it is a float32, as are all sums, so errors stay
+// relative and the many faint splats at the back are not rounded away. A pixel closes only between batches.
 //
 // Settings: those of patch.cuh.
 #include "gpu/halves.cuh"
@@ -26,7 +26,9 @@ struct alignas(16) Batches {
 
   // Colours are kept as their difference from `zero`.
   __device__ void put(int index, const PatchSplat& s, const Floats<3>& zero = {}) {
-    auto color = [&](int channel) { return kCap * (fminf(s.values[channel], kBrightest) - zero.at[channel]); };
+    auto color = [&](int channel) {
+      return kCap * (fminf(s.values[channel], kBrightest) - zero.at[channel]);
+    };
     at[index] = {halves(s.u_dx, s.u_dy), halves(s.u_middle, s.v_middle),
                  halves(s.v_dy, s.log2_opacity - kLog2Cap), halves(color(0), color(1))};
     blues[index] = twice(color(2)).bits;
@@ -39,7 +41,9 @@ struct Blues {
 
   __device__ explicit Blues(const unsigned short* first)
       : pairs(Words<kBatch / 2>::load(reinterpret_cast<const u32*>(first))) {}
-  __device__ Halves operator[](int i) const { return i % 2 ? high({pairs.at[i / 2]}) : low({pairs.at[i / 2]}); }
+  __device__ Halves operator[](int i) const {
+    return i % 2 ? high({pairs.at[i / 2]}) : low({pairs.at[i / 2]});
+  }
 };
 
 // The light that reaches a lane's two pixels, on its way through one batch.

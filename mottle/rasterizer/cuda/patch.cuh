@@ -50,10 +50,15 @@ struct alignas(16) PatchSplat {
   float values[kValues];
   u32 row;
 
-  __device__ static PatchSplat of(const Geometry& g, float middle_x, float middle_y, const float* features, u32 row) {
+  __device__ static PatchSplat of(const Geometry& g, float middle_x, float middle_y, const float* features,
+                                  u32 row) {
     const float dx = middle_x - g.x, dy = middle_y - g.y;
-    PatchSplat splat = {
-        g.u_dx, g.u_dy, fmaf(g.u_dx, dx, __fmul_rn(g.u_dy, dy)), g.v_dy, __fmul_rn(g.v_dy, dy), g.reach + kLog2MinAlpha};
+    PatchSplat splat = {g.u_dx,
+                        g.u_dy,
+                        fmaf(g.u_dx, dx, __fmul_rn(g.u_dy, dy)),
+                        g.v_dy,
+                        __fmul_rn(g.v_dy, dy),
+                        g.reach + kLog2MinAlpha};
     const Floats<kFeatureStride> values = load<kFeatureStride>(features + i64(row) * kFeatureStride);
 #pragma unroll
     for (int channel = 0; channel < kChannels; ++channel) splat.values[channel] = values.at[channel];

@@ -7,8 +7,8 @@ struct Moments {  // of q, over pixels at offsets (x, y) from the middle of the 
 
 // With z = inverse covariance times (pixel - centre) = 2 ln 2 (a u, b u + c v):
 // dL/dcentre = sum of q z, dL/dcovariance = sum of q z z^T / 2, dL/dlog(opacity) = sum of q.
-__device__ inline GeometryGrad geometry_grad_of(const PatchSplat& splat, const Moments& s, float depth_or_absgrad,
-                                                float weight) {
+__device__ inline GeometryGrad geometry_grad_of(const PatchSplat& splat, const Moments& s,
+                                                float depth_or_absgrad, float weight) {
   float a = splat.u_dx, b = splat.u_dy, c = splat.v_dy, u0 = splat.u_middle, v0 = splat.v_middle;
   float qu = a * s.qx + b * s.qy + u0 * s.q, qv = c * s.qy + v0 * s.q;
   float qux = a * s.qxx + b * s.qxy + u0 * s.qx, quy = a * s.qxy + b * s.qyy + u0 * s.qy;

@@ -20,7 +20,8 @@ __device__ inline float adam_move(float& first, float& second, float gradient, f
 // arithmetic is done on it.
 __device__ inline float adam_move(float& word, float gradient, float beta1, float beta2, float epsilon) {
   u32 bits = __float_as_uint(word);
-  float first = __uint_as_float(bits & ~kSecondMask), second = __uint_as_float((bits & kSecondMask) << kSecondShift);
+  float first = __uint_as_float(bits & ~kSecondMask),
+        second = __uint_as_float((bits & kSecondMask) << kSecondShift);
   float move = adam_move(first, second, gradient, beta1, beta2, epsilon);
   u32 high = (__float_as_uint(first) + (1u << (kSecondBits - 1))) & ~kSecondMask;
   u32 low = (__float_as_uint(second) + (1u << (kSecondShift - 1))) >> kSecondShift & kSecondMask;

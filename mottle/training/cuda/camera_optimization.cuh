@@ -42,7 +42,8 @@ __device__ inline void learn(CameraRow& stored, const View& view, const float* s
   float unbiased = sqrtf(1 - powf(kViewBeta2, c.visits)) / (1 - powf(kViewBeta1, c.visits));
 #pragma unroll
   for (int i = 0; i < kCorrectionValues; ++i)
-    c.values[i] -= (i < kPoseValues ? pose_lr : exposure_lr) * unbiased *
-                   adam_move(c.first_moments[i], c.second_moments[i], gradient[i], kViewBeta1, kViewBeta2, kViewEpsilon);
+    c.values[i] -=
+        (i < kPoseValues ? pose_lr : exposure_lr) * unbiased *
+        adam_move(c.first_moments[i], c.second_moments[i], gradient[i], kViewBeta1, kViewBeta2, kViewEpsilon);
   stored = c;
 }

@@ -21,7 +21,7 @@ struct Control {
   float background[3];
   float loss;
 
-  int begun;  // of the lent photos and rows of the schedule; a step that is held back takes its own too
+  int begun;       // of the lent photos and rows of the schedule; a step that is held back takes its own too
   int step;        // steps completed
   int fault;       // stays until the host clears it; meanwhile steps change nothing and are not counted
   float loss_sum;  // since the host last cleared it

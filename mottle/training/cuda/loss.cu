@@ -86,11 +86,14 @@ extern "C" __global__ void __launch_bounds__(kThreads) photometric_loss(const fl
       };
       // Most blocks lie well inside the image, and testing each pixel would cost a third of this part.
       const int corner_x = left - 2 * kRadius, corner_y = top - 2 * kRadius;
-      const bool interior = inside(corner_x, corner_y) && inside(corner_x + kOuter, corner_y + kRuns * kRun + kTaps);
+      const bool interior =
+          inside(corner_x, corner_y) && inside(corner_x + kOuter, corner_y + kRuns * kRun + kTaps);
       const Pixels from = photo.from(i64(y) * width + x, channel);
       const float* drawn = image + 3 * (i64(y) * width + x) + channel;
-      const auto run = interior ? blurred([&](int i) { return Sample(drawn, from, background_change, true, i * width, 0); })
-                                : blurred([&](int i) { return sample(x, y + i); });
+      const auto run =
+          interior
+              ? blurred([&](int i) { return Sample(drawn, from, background_change, true, i * width, 0); })
+              : blurred([&](int i) { return sample(x, y + i); });
 #pragma unroll
       for (int i = 0; i < kRun; ++i)
 #pragma unroll

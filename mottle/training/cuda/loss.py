@@ -14,7 +14,7 @@ from mottle.training.cuda.control import addresses
 from mottle.training.problem import Pixels
 
 _THREADS, _SIDE = 256, 32
-_MIXED_THREADS, _BANDS, _COLUMNS, _BLOCKS = 96, 2, 128, 3
+_MIXED_THREADS, _BANDS, _BLOCKS = 96, 2, 4
 
 
 @cache
@@ -42,7 +42,6 @@ def mixed_loss_kernel(layered: bool) -> Kernel:
         kThreads=_MIXED_THREADS,
         kLayered=layered,
         kBands=_BANDS,
-        kAcross=_COLUMNS,
         kBlocks=_BLOCKS,
         kRadius=images.WINDOW_RADIUS,
         kWindow=tuple(window),
@@ -79,10 +78,19 @@ def loss_gradient(
     """
     gradient = image.new_empty(image.shape)
     if mixed_precision:
-        kernel, rows = mixed_loss_kernel(layered), 16 * _BANDS - 2 * images.WINDOW_RADIUS
-        grid = blocks_for(extent.width, _COLUMNS), blocks_for(extent.height, rows), 1
+        down = blocks_for(extent.height, 16 * _BANDS - 2 * images.WINDOW_RADIUS)
+        # Tiles are so wide that all of them run at once. A few left over would take as long again.
+        across = 16 * max(blocks_for(extent.width, 16 * max(_most_blocks(launcher.device) // down, 1)), 2)
+        grid = blocks_for(extent.width, across), down, 1
+        launcher.launch(mixed_loss_kernel(layered), grid, image, wanted, extent, across, gradient, loss)
     else:
-        kernel = loss_kernel(layered)
         grid = 3 * blocks_for(extent.width, _SIDE), blocks_for(extent.height, _SIDE), 1
-    launcher.launch(kernel, grid, image, wanted, extent, gradient, loss)
+        launcher.launch(loss_kernel(layered), grid, image, wanted, extent, gradient, loss)
     return gradient
+
+
+@cache
+def _most_blocks(device: torch.device) -> int:
+    return _BLOCKS * (
+        torch.cuda.get_device_properties(device).multi_processor_count if device.type == "cuda" else 2
+    )

@@ -6,7 +6,8 @@ struct Pixels {
 
   // As if the photo began at that pixel and channel.
   __device__ Pixels from(i64 pixel, int channel) const {
-    return {settled(color + 3 * pixel + channel), alpha ? alpha + pixel : nullptr, keep ? keep + pixel : nullptr};
+    return {settled(color + 3 * pixel + channel), alpha ? alpha + pixel : nullptr,
+            keep ? keep + pixel : nullptr};
   }
 };
 

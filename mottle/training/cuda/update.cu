@@ -1,12 +1,14 @@
 // The kernels that open and close a step, and the backward pass of projection fused with Adam.
 //
-// Settings: kOpen (some gradient does not go straight to Adam), and those of update.cuh and camera_optimization.cuh.
+// Settings: kOpen (some gradient does not go straight to Adam), and those of update.cuh and
+// camera_optimization.cuh.
 #include "training/cuda/camera_optimization.cuh"
 #include "training/cuda/update.cuh"
 
 // The first thread of one warp.
-extern "C" __global__ void begin_step(const ScheduleRow* schedule, const View* views, const CameraRow* camera_parameters,
-                                      const Pixels* photos, const float* background, Control* control) {
+extern "C" __global__ void begin_step(const ScheduleRow* schedule, const View* views,
+                                      const CameraRow* camera_parameters, const Pixels* photos,
+                                      const float* background, Control* control) {
   if (threadIdx.x > 0) return;
   ScheduleRow row = schedule[control->begun];
   Pixels pixels = photos[control->begun];
@@ -29,18 +31,18 @@ extern "C" __global__ void end_step(const i64* pairs, i64 capacity, CameraRow* c
   control->step += 1, control->loss_sum += control->loss;
   const ScheduleRow& schedule = control->schedule;
   if (schedule.pose_lr > 0 || schedule.exposure_lr > 0)
-    learn(camera_parameters[schedule.view + schedule.to_leader], control->view, control->view_gradient, schedule.pose_lr,
-          schedule.exposure_lr);
+    learn(camera_parameters[schedule.view + schedule.to_leader], control->view, control->view_gradient,
+          schedule.pose_lr, schedule.exposure_lr);
 }
 
-constexpr int kPrefetch = 3;
 // A row's loads depend on each other, and each would wait for the memory in turn.
 __device__ inline void prefetch_row(const Columns& columns, i64 row, int sh_degree) {
   prefetch(columns.of[kMeans] + 3 * row), prefetch(columns.of[kScales] + 3 * row);
   prefetch(columns.of[kRotations] + 4 * row), prefetch(columns.of[kOpacities] + row);
 #pragma unroll
   for (int first = 0; first < kShValues; first += 16)
-    if (first < 3 * (sh_degree + 1) * (sh_degree + 1)) prefetch(columns.of[kHarmonics] + row * kShValues + first);
+    if (first < 3 * (sh_degree + 1) * (sh_degree + 1))
+      prefetch(columns.of[kHarmonics] + row * kShValues + first);
 }
 
 // One thread per Gaussian. Only drawn rows are touched, and their gradients are cleared for the next step.
@@ -57,8 +59,8 @@ extern "C" __global__ void __launch_bounds__(kThreads) update(
   RowGrad given = {};
   Vector log_exposure_grad = {};
   if (drawn) {
-    if (kPrefetch & 1) prefetch_row(values, row, control->schedule.sh_degree);
-    if (!kOpen && kPrefetch & 2) prefetch_row(moments, row, control->schedule.sh_degree);
+    prefetch_row(values, row, control->schedule.sh_degree);
+    if (!kOpen) prefetch_row(moments, row, control->schedule.sh_degree);
     read_gradient(splat_grad[row], values, row, control->view, given);
     Floats<4> color = load<4>(colors + 4 * row);
     given.color = unclamped_part(color, load<4>(colors_grad + 4 * row));

@@ -1,6 +1,7 @@
 // The sinks of the backward pass of projection, and what that pass reads of the backward blend.
 //
-// Settings: kThreads, kPlanar (the splats have planes), and those of adam.cuh, rasterizer/cuda/project.cu and plane.cuh.
+// Settings: kThreads, kPlanar (the splats have planes), and those of adam.cuh, rasterizer/cuda/project.cu and
+// plane.cuh.
 #include "rasterizer/cuda/gradient_sink.cuh"
 #include "rasterizer/cuda/plane.cuh"
 #include "training/cuda/adam.cuh"
@@ -101,18 +102,22 @@ struct SumsOfBlend<true> {
 };
 using SplatGrad = SumsOfBlend<kPlanar>::Type;
 
-__device__ inline void read_gradient(const GeometryGrad& g, const Columns&, i64, const View&, RowGrad& given) {
+__device__ inline void read_gradient(const GeometryGrad& g, const Columns&, i64, const View&,
+                                     RowGrad& given) {
   given.geometry = g;
 }
 
 // A surfel's covariance has its gradient by way of its plane.
 __device__ inline void read_gradient(const PlanarGrad g, const Columns& values, i64 row, const View& view,
                                      RowGrad& given) {
-  given.geometry = {g.x, g.y, kSurfels ? 0 : g.xx, kSurfels ? 0 : g.xy, kSurfels ? 0 : g.yy, g.log_opacity, g.absgrad, g.weight};
+  given.geometry = {
+      g.x,       g.y,     kSurfels ? 0 : g.xx, kSurfels ? 0 : g.xy, kSurfels ? 0 : g.yy, g.log_opacity,
+      g.absgrad, g.weight};
   given.depth = g.depth;
   Projection p(values, row, view);
   PlaneRowGrad plane(p, view, g);
   given.mean = plane.mean, given.scale = plane.scale, given.rotation = plane.rotation;
-  given.torque = cross(p.mean - vector_at(view.position), plane.mean) + cross(plane.axes.row0, p.camera.row0) +
-                 cross(plane.axes.row1, p.camera.row1) + cross(plane.axes.row2, p.camera.row2);
+  given.torque = cross(p.mean - vector_at(view.position), plane.mean) +
+                 cross(plane.axes.row0, p.camera.row0) + cross(plane.axes.row1, p.camera.row1) +
+                 cross(plane.axes.row2, p.camera.row2);
 }

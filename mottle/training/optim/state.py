@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from mottle.errors import InputError
+from mottle.rasterizer import backends
 from mottle.scene.gaussians import Gaussians
 from mottle.scene.harmonics import coefficient_count
 from mottle.training.distributed.ranks import ALONE, Ranks
@@ -273,7 +274,7 @@ class TrainingState:
                 if part.shape[1] % 4 == part.stride(0) % 4 == 0:
                     part = part.view(torch.complex128)  # four values move as one
                 moved = scratch.view(part.dtype)[: len(rows) * part.shape[1]].view(len(rows), part.shape[1])
-                part[: len(rows)] = torch.index_select(part, 0, rows, out=moved)
+                part[: len(rows)] = _gather(part, rows, moved)
         self.count, self.looked_at = len(rows), True
 
     def tables(self, rows: slice) -> dict[Key, Tensor]:
@@ -319,3 +320,11 @@ class TrainingState:
 
     def _sums(self) -> list[Tensor]:
         return [sums for sums in (self.statistics, self.split_sums) if sums is not None]
+
+
+def _gather(table: Tensor, rows: Tensor, out: Tensor) -> Tensor:
+    """On a GPU `index_select` gives each short row a whole block of threads, which indexing both axes avoids."""
+    if not backends.launcher_on(table.device):
+        return torch.index_select(table, 0, rows, out=out)
+    columns = torch.arange(table.shape[1], device=table.device)
+    return torch.ops.aten.index.Tensor_out(table, [rows[:, None], columns], out=out)  # type: ignore[no-any-return]

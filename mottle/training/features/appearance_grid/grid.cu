@@ -1,7 +1,7 @@
 // A picture through its bilateral grid and vignetting. `corrected` in feature.py is the definition.
 //
-// A thread walks down kRows pixels of one column. A block lies between the same four nodes throughout, so each of
-// its warps has one sum for each of their values.
+// A thread walks down kRows pixels of one column. A block lies between the same four nodes throughout, so
+// each of its warps has one sum for each of their values.
 //
 // Settings: kThreads, kNodes, kRows.
 #include "rasterizer/cuda/arrays.cuh"
@@ -27,7 +27,7 @@ struct Place {
     end = span == kSpans - 1 ? side : start(span + 1), step = float(kSpans) / last;
   }
 
-  __device__ float share() const { return pixel * step - span; }                // of the farther node
+  __device__ float share() const { return pixel * step - span; }                  // of the farther node
   __device__ float from_middle() const { return pixel * step * 2 / kSpans - 1; }  // from -1 to 1
 };
 
@@ -68,7 +68,8 @@ struct Walk {
   __device__ void for_each_pixel(float mean2, float mean4, Visit visit) const {
     if (x.pixel >= x.end) return;
     const float width = in.width, height = in.height, across = width * x.from_middle();
-    const float per_square = 1 / (width * width + height * height), a = in.vignetting[0], b = in.vignetting[1];
+    const float per_square = 1 / (width * width + height * height), a = in.vignetting[0],
+                b = in.vignetting[1];
     Place row = y;
 #pragma unroll 4
     for (const int end = min(y.pixel + kRows, y.end); row.pixel < end; ++row.pixel) {
@@ -76,8 +77,13 @@ struct Walk {
       const float down = height * row.from_middle(), square = (across * across + down * down) * per_square;
       const float powers[] = {square - mean2, square * square - mean4};
       const Vector black = between(blacks[0], blacks[1], row.share());
-      visit(Pixel{at, vector_at(in.color + at), black, between(whites[0], whites[1], row.share()) - black, row.share(),
-                  expf(a * powers[0] + b * powers[1]), {powers[0], powers[1]}});
+      visit(Pixel{at,
+                  vector_at(in.color + at),
+                  black,
+                  between(whites[0], whites[1], row.share()) - black,
+                  row.share(),
+                  expf(a * powers[0] + b * powers[1]),
+                  {powers[0], powers[1]}});
     }
   }
 };
@@ -89,12 +95,15 @@ extern "C" __global__ void __launch_bounds__(kThreads) correct(Correction in, fl
 
 // It adds to `by_grid` and `by_vignetting`.
 extern "C" __global__ void __launch_bounds__(kThreads) correct_grad(Correction in, float mean2, float mean4,
-    const float* __restrict__ by_image, float* __restrict__ by_color, float* by_grid, float* by_vignetting) {
+                                                                    const float* __restrict__ by_image,
+                                                                    float* __restrict__ by_color,
+                                                                    float* by_grid, float* by_vignetting) {
   const Walk walk(in);
   Vector sums[2][2] = {};  // by level, for the nodes above and below
   float by_powers[2] = {};
   walk.for_each_pixel(mean2, mean4, [&](const Walk::Pixel& p) {
-    const Vector g = vector_at(by_image + p.at), by_white = p.gain * g * p.color, by_black = p.gain * g - by_white;
+    const Vector g = vector_at(by_image + p.at), by_white = p.gain * g * p.color,
+                 by_black = p.gain * g - by_white;
     put(by_color + p.at, p.gain * g * p.range);
     sums[0][0] = sums[0][0] + (1 - p.down) * by_black, sums[0][1] = sums[0][1] + p.down * by_black;
     sums[1][0] = sums[1][0] + (1 - p.down) * by_white, sums[1][1] = sums[1][1] + p.down * by_white;
@@ -109,7 +118,8 @@ extern "C" __global__ void __launch_bounds__(kThreads) correct_grad(Correction i
   for (int i = 0; i < 26; ++i) {
     const Vector& three = sums[i / 12 % 2][i / 2 % 2];
     const float value = i / 4 % 3 == 0 ? three.x : i / 4 % 3 == 1 ? three.y : three.z;
-    const float sum = warp_sum(i >= 24 ? by_powers[i % 2] : value * (i % 2 ? walk.x.share() : 1 - walk.x.share()));
+    const float sum =
+        warp_sum(i >= 24 ? by_powers[i % 2] : value * (i % 2 ? walk.x.share() : 1 - walk.x.share()));
     if (i == lane) own = sum;
   }
   if (lane < 24) {

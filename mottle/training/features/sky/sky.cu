@@ -21,7 +21,8 @@ struct Cell {
   float right, down;
 
   __device__ Cell(const Sky& sky, float radius, int index) {
-    const int size = sky.cell_size, across = (sky.width + size - 1) / size, rows = (sky.height + size - 1) / size;
+    const int size = sky.cell_size, across = (sky.width + size - 1) / size,
+              rows = (sky.height + size - 1) / size;
     left = index % across * size, top = index / across * size;
     width = min(size, int(sky.width) - left), height = max(min(size, int(sky.height) - top), 0);
     label = height ? sky.labels[index] : 0;
@@ -30,9 +31,11 @@ struct Cell {
     const View& view = *sky.view;
     auto unit = [](Vector v) { return rsqrtf(dot(v, v)) * v; };
     const float x = (left + size / 2.f - view.cx) / view.fx, y = (top + size / 2.f - view.cy) / view.fy;
-    const Vector ray = unit(x * vector_at(view.rotation[0]) + y * vector_at(view.rotation[1]) + vector_at(view.rotation[2]));
+    const Vector ray =
+        unit(x * vector_at(view.rotation[0]) + y * vector_at(view.rotation[1]) + vector_at(view.rotation[2]));
     const Vector direction = unit(ray + (1 / radius) * (vector_at(view.position) - vector_at(sky.center)));
-    const Vector local = Matrix{vector_at(sky.axes), vector_at(sky.axes + 3), vector_at(sky.axes + 6)}.times(direction);
+    const Vector local =
+        Matrix{vector_at(sky.axes), vector_at(sky.axes + 3), vector_at(sky.axes + 6)}.times(direction);
     const float scale = 1 / fmaxf(fmaxf(kRim * (1 + local.z), hypotf(local.x, local.y)), 1e-9f);
     auto place = [](float at) { return clamp(((at + 1) * kTexels - 1) / 2, 0, kTexels - 1); };
     const float u = place(scale * local.x), v = place(scale * local.y);
@@ -41,7 +44,9 @@ struct Cell {
   }
 
   __device__ int at(int corner) const { return texel + corner / 2 * kTexels + corner % 2; }
-  __device__ float weight(int corner) const { return (corner % 2 ? right : 1 - right) * (corner / 2 ? down : 1 - down); }
+  __device__ float weight(int corner) const {
+    return (corner % 2 ? right : 1 - right) * (corner / 2 ? down : 1 - down);
+  }
 
   __device__ Vector color(const float* texels) const {
     Vector sum = {0, 0, 0};
@@ -55,13 +60,14 @@ struct Cell {
 
   template <class Visit>
   __device__ void for_each_pixel(const Sky& sky, Visit visit) const {
-    for (int i = lane_index(); i < width * height; i += kWarp) visit((top + i / width) * sky.width + left + i % width);
+    for (int i = lane_index(); i < width * height; i += kWarp)
+      visit((top + i / width) * sky.width + left + i % width);
   }
 };
 
 // It adds to `*penalty`.
-extern "C" __global__ void __launch_bounds__(kThreads) draw_sky(Sky sky, float radius, float* __restrict__ image,
-                                                                float* penalty) {
+extern "C" __global__ void __launch_bounds__(kThreads) draw_sky(Sky sky, float radius,
+                                                                float* __restrict__ image, float* penalty) {
   const Cell cell(sky, radius, blockIdx.x * (kThreads / kWarp) + warp_index());
   const Vector behind = cell.color(sky.texels);
   float sum = 0;
@@ -76,8 +82,10 @@ extern "C" __global__ void __launch_bounds__(kThreads) draw_sky(Sky sky, float r
 
 // It adds to `by_texels`. The gradient of the colour is that of the image.
 extern "C" __global__ void __launch_bounds__(kThreads) draw_sky_grad(Sky sky, float radius,
-    const float* __restrict__ by_image, const float* __restrict__ by_penalty, float* __restrict__ by_alpha,
-    float* by_texels) {
+                                                                     const float* __restrict__ by_image,
+                                                                     const float* __restrict__ by_penalty,
+                                                                     float* __restrict__ by_alpha,
+                                                                     float* by_texels) {
   const Cell cell(sky, radius, blockIdx.x * (kThreads / kWarp) + warp_index());
   const Vector behind = cell.color(sky.texels);
   Vector sum = {0, 0, 0};
@@ -91,5 +99,7 @@ extern "C" __global__ void __launch_bounds__(kThreads) draw_sky_grad(Sky sky, fl
   const int corner = lane_index() % 4, channel = lane_index() / 4;
   if (channel < 3)
     atomicAdd(by_texels + channel * kTexels * kTexels + cell.at(corner),
-              cell.weight(corner) * (channel == 0 ? sum.x : channel == 1 ? sum.y : sum.z));
+              cell.weight(corner) * (channel == 0   ? sum.x
+                                     : channel == 1 ? sum.y
+                                                    : sum.z));
 }
