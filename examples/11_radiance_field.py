@@ -26,10 +26,13 @@ def cube_seen_by(cameras: list[mottle.Camera]) -> tuple[Tensor, float]:
     return center, float((positions - center).norm(dim=1).median()) * cameras[0].width / cameras[0].fx
 
 
-def read_rays(views: list[mottle.View]) -> Tensor:
+def read_rays(views: list[mottle.View], max_size: int | None = None) -> Tensor:
     """[pixels, 12] each one's origin and direction, its colour over black, and what shows of the background."""
     rows = []
-    photos = (mottle.read_photos(views, background=color, device=DEVICE) for color in ((0, 0, 0), WHITE))
+    photos = (
+        mottle.read_photos(views, max_size=max_size, background=color, device=DEVICE)
+        for color in ((0, 0, 0), WHITE)
+    )
     for (camera, dark), (_, light) in zip(*photos, strict=True):
         rays = fields.rays_of(replace(camera, camera_from_world=camera.camera_from_world.to(dark)))
         rows.append(torch.cat([*rays, dark, light - dark], dim=2).flatten(0, 1))

@@ -1,7 +1,7 @@
 """Measures `mottle.fields`: its kernels against plain PyTorch, and every encoder on a capture and on a picture.
 
 python -m benchmarks methods fields kernels
-python -m benchmarks methods fields radiance lego --steps 20000 --only default
+python -m benchmarks methods fields radiance lego --steps 8000 --only default
 python -m benchmarks methods fields picture garden
 """
 
@@ -12,7 +12,9 @@ import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -26,6 +28,11 @@ from mottle.fields.levels import Layout
 EXAMPLES = ROOT / "examples"
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 Encoders = dict[str, Callable[[], nn.Module]]
+# Ways to read rows of a table in PyTorch. Which is fastest depends on its version and on the card.
+LOOKUPS = (
+    lambda table, rows: table.index_select(0, rows.flatten()).unflatten(0, rows.shape),
+    lambda table, rows: table.T.contiguous().index_select(1, rows.flatten()).T.unflatten(0, rows.shape),
+)
 
 
 def kernels(count: int) -> None:
@@ -67,7 +74,10 @@ def kernels(count: int) -> None:
             (grid.table, network.weights),
         ),
     ):
-        fused, plain = (timed(each, *leaves) for each in pair)
+        fused, plain = timed(pair[0], *leaves), math.inf
+        for lookup in LOOKUPS:
+            with patch.object(reference, "_rows", lookup):
+                plain = min(plain, timed(pair[1], *leaves))
         print(f"| {name} | {fused:.3f} | {plain:.3f} | {plain / fused:.1f} |", flush=True)
 
     source = torch.empty(2**26, device=DEVICE)
@@ -88,10 +98,10 @@ def grids(dimensions: int, bits: int, **common: int) -> Encoders:
         return partial(fields.HashGrid, dimensions, table_size=2 ** (bits + change), **common, **options)
 
     return {
-        **{f"grid 2^{bits + change}": grid(change) for change in (0, -1, -2)},
+        **{f"grid 2^{bits + change}": grid(change) for change in (0, -1, -2, -3)},
         f"probes 2^{bits - 2}": grid(-2, probes=4, probe_rows=2 ** (bits + 2) * common["features"] // 4),
         f"warps 2^{bits}": grid(0, warps=True),
-        **({f"saliency 2^{bits - 2}": grid(-2, saliency=48)} if dimensions == 3 else {}),
+        **({f"saliency 2^{bits - 2}": grid(-2, saliency=32)} if dimensions == 3 else {}),
     }
 
 
@@ -101,10 +111,22 @@ def boxes_for(field: fields.RadianceField, side: int) -> Tensor:
     return torch.zeros(side, side, side, dtype=torch.bool).index_put(nearest.unbind(1), torch.tensor(True))
 
 
-def report(name: str, module: nn.Module, encoder: nn.Module, psnr: float, seconds: float) -> None:
-    networks = sum(2 * each.weights.numel() for each in module.modules() if isinstance(each, fields.Mlp))
-    size = networks + (encoder.stored_bytes() if hasattr(encoder, "stored_bytes") else 0)
-    print(f"| {name} | {psnr:.2f} dB | {size / 1e3:,.0f} kB | {seconds:.1f} s |", flush=True)
+class Report:
+    """Prints a row for each encoder, with its size over that of a plain grid of equal PSNR, if two bracket it."""
+
+    def __init__(self) -> None:
+        self._plain: list[tuple[float, float]] = []
+
+    def __call__(self, name: str, module: nn.Module, encoder: nn.Module, psnr: float, seconds: float) -> None:
+        networks = sum(2 * each.weights.numel() for each in module.modules() if isinstance(each, fields.Mlp))
+        size, share = networks + (encoder.stored_bytes() if hasattr(encoder, "stored_bytes") else 0), math.nan
+        if name.startswith("grid"):
+            self._plain.append((psnr, math.log(size)))
+        elif self._plain:
+            share = size / math.exp(np.interp(psnr, *np.array(sorted(self._plain)).T, math.nan, math.nan))
+        print(
+            f"| {name} | {psnr:.2f} dB | {size / 1e3:,.0f} kB | {seconds:.1f} s | {share:.2f} |", flush=True
+        )
 
 
 def seconds_of(work: Callable[[], None]) -> float:
@@ -117,27 +139,33 @@ def seconds_of(work: Callable[[], None]) -> float:
     return clock() - began
 
 
-def radiance(capture: mottle.Capture, steps: int, only: list[str], out: Path | None) -> None:
+def radiance(
+    capture: mottle.Capture, steps: int, only: list[str], max_size: int | None, out: Path | None
+) -> None:
     """The mean PSNR of the held-out views, on white. The seconds are those of training, with any compiling."""
     example, (training, held_out) = runpy.run_path(str(EXAMPLES / "11_radiance_field.py")), capture.split()
-    cube, rays = example["cube_seen_by"]([view.camera for view in training]), example["read_rays"](training)
-    photos = mottle.read_photos(held_out, background=(1, 1, 1), device=DEVICE)
+    cube, rays = (
+        example["cube_seen_by"]([view.camera for view in training]),
+        example["read_rays"](training, max_size),
+    )
+    photos = mottle.read_photos(held_out, max_size=max_size, background=(1, 1, 1), device=DEVICE)
 
     def field_of(encoder: nn.Module) -> fields.RadianceField:
         return fields.RadianceField(*cube, encoder, cells=example["CELLS"]).to(DEVICE)
 
     def many_boxes() -> nn.Module:
-        example["fit"](coarse := field_of(fields.HashGrid(table_size=2**15)), rays, max(steps // 10, 16))
-        return fields.Factors(kind="lines", rank=32, side=64, boxes=boxes_for(coarse, 14))
+        example["fit"](coarse := field_of(fields.HashGrid(table_size=2**15)), rays, max(steps // 4, 16))
+        return fields.Factors(kind="lines", rank=32, side=24, boxes=boxes_for(coarse, 14))
 
     encoders: Encoders = {
         "default grid": fields.HashGrid,
         **grids(3, 15, features=4),
         "lines": partial(fields.Factors, kind="lines", rank=96, side=512),
-        "planes": partial(fields.Factors, kind="planes", rank=16, side=384),
+        "planes": partial(fields.Factors, kind="planes", rank=16, side=144),
         "boxes of lines": many_boxes,
         "frequencies": fields.Frequencies,
     }
+    report = Report()
     for name, make in chosen(encoders, only):
         torch.manual_seed(0)
         field = field_of(make())
@@ -173,6 +201,7 @@ def picture(capture: mottle.Capture, steps: int, only: list[str], max_size: int 
         ),
         "frequencies": partial(fields.Frequencies, 2),
     }
+    report = Report()
     for name, make in chosen(encoders, only):
         for count in (3, steps):  # the first run compiles
             torch.manual_seed(0)
@@ -197,14 +226,14 @@ def main() -> None:
     parser.add_argument("--points", type=int, default=2**18)
     parser.add_argument("--steps", type=int, default=3_000)
     parser.add_argument("--only", nargs="+", default=[], help="the encoders whose names begin so")
-    parser.add_argument("--max-size", type=int, help="of the picture")
+    parser.add_argument("--max-size", type=int, help="of the photos")
     parser.add_argument("--out", type=Path, help="a folder for one view from each radiance field")
     given = parser.parse_args()
     if given.what == "kernels":
         return kernels(given.points)
     capture = mottle.read_capture(given.capture) if given.capture else mottle.demo_capture()
     if given.what == "radiance":
-        return radiance(capture, given.steps, given.only, given.out)
+        return radiance(capture, given.steps, given.only, given.max_size, given.out)
     return picture(capture, given.steps, given.only, given.max_size)
 
 

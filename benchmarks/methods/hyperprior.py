@@ -30,7 +30,7 @@ from mottle.formats.ply.anchors import read_anchors
 from mottle.formats.ply.tables import read_tables
 from mottle.scene.anchors import GAUSSIANS
 from mottle.scene.harmonics import coefficient_count
-from mottle.training.run.folder import read_run
+from mottle.training.run.folder import RUN_FILE, read_run
 
 VARIANTS = {
     "the network alone": Parts(grid=False, hyperprior=False),
@@ -241,7 +241,7 @@ def of_file(path: Path, steps: int) -> None:
 
 def of_anchors(folder: Path, steps: int, step: float) -> None:
     """The sizes have the anchors' decoder at 16 bits a weight, and lack the positions."""
-    anchors, run = read_anchors(read_tables(folder / "scene.ply")), read_run(folder)
+    anchors, run = read_anchors(read_tables(folder / "scene.ply")), read_run(folder / RUN_FILE)
     scene, counts = mottle.read_scene(folder).gaussians, (anchors.features / step).round().int()
     decoded = replace(anchors, features=step * counts, weights=anchors.weights.half().float()).decoded()
     rounded = scene.with_columns(
