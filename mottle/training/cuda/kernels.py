@@ -16,7 +16,8 @@ _ADAM: dict[str, Setting] = {
     "kEpsilon": EPSILON,
     "kSecondBits": SECOND_BITS,
 }
-ADAM = Kernel(Source.of("training/cuda/adam.cu", kThreads=256, **_ADAM), "adam_table", 256)
+ADAM_VALUES = 4  # of each thread
+ADAM = Kernel(Source.of("training/cuda/adam.cu", kThreads=256, kEach=ADAM_VALUES, **_ADAM), "adam_table", 256)
 
 
 @cache

@@ -40,11 +40,11 @@ def adam(
     rows, width = len(gradient), gradient[:1].numel()
     numbers = _numbers(settings, batch, values.device)
     if launcher:
-        from mottle.training.cuda.kernels import ADAM
+        from mottle.training.cuda.kernels import ADAM, ADAM_VALUES
 
         strides = width * (learning_rates.ndim == 2 and len(learning_rates) > 1), learning_rates.ndim - 1
         given = values, moments, gradient, learning_rates, strides, numbers, drawn, first_row, fault
-        launcher.launch(ADAM, -(-rows * width // ADAM.threads), *given, rows, width)
+        launcher.launch(ADAM, -(-rows * width // (ADAM_VALUES * ADAM.threads)), *given, rows, width)
     elif rows * width and not (fault is not None and fault.item()):
         from mottle.training.cpu.adam import adam_table
 

@@ -77,7 +77,12 @@ class Optimizer:
         """After `Stages.end`. `batch` counts the views of the batch that ends here, or is zero."""
         state, stages, step, leaves = self._state, self._stages, hooks.step, hooks.leaves
         pending = {name: leaves[name].grad for name in self._accumulated if name in leaves}
-        if gradients := {name: gradient for name, gradient in pending.items() if gradient is not None}:
+        gradients = {name: gradient for name, gradient in pending.items() if gradient is not None}
+        # Without a batch, an attribute's gradient need not be summed: Adam skips the same values.
+        direct = {
+            name: gradients.pop(name) for name in self._parameters if self._batch == 1 and name in gradients
+        }
+        if gradients:
             drawn = step.visible & step.succeeded
             for name, each in gradients.items():
                 counted = each.nan_to_num(0, 0, 0).where(drawn.view(-1, *(1,) * (each.ndim - 1)), 0)
@@ -100,7 +105,7 @@ class Optimizer:
             elif batch and name in self._accumulated:
                 values = state.gaussians.attributes[name]
                 tables = values, state.moments[name]
-                sums = self._sums[name][: len(values)]
+                sums = dense(direct[name]) if name in direct else self._sums[name][: len(values)]
                 adam(
                     stages.launcher, *tables, sums, *given, batch=batch, drawn=self._views, fault=stages.fault
                 )

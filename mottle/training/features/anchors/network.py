@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize, pad
 
 from mottle.scene.anchors import FEATURES, GAUSSIANS, OUTPUTS, SIZES, WIDTH, Network, columns_of
 from mottle.scene.gaussians import Gaussians
@@ -36,7 +37,7 @@ def network_of(weights: Tensor) -> Network:
 
 def outputs_for(gaussians: Gaussians) -> Tensor:
     """[A, OUTPUTS] in their units, that would decode to these rows. One that is not finite becomes invisible."""
-    rotations = torch.nn.functional.normalize(gaussians.rotations, dim=1)
+    rotations = normalize(gaussians.rotations, dim=1)
     logits = gaussians.opacity_logits.where(gaussians.finite_rows(), _FAINT_LOGIT)
     columns = gaussians.log_scales, rotations.where(rotations[:, :1] >= 0, -rotations), logits, gaussians.sh
     outputs = torch.cat(
@@ -84,7 +85,11 @@ class LinearFit:
 
 def decode(features: Tensor, network: Network) -> dict[str, Tensor]:
     """As `Anchors.decoded`, in fewer passes over memory, and on a GPU in TF32."""
-    shapes, sh = _Decode.apply(features, *network)
+    # The first layer is widened, so that its one product also copies the features and gives the constant unit.
+    first, biases, last = network
+    first = torch.cat([torch.eye(FEATURES, device=first.device), pad(first[:, :-1], (0, 1))], dim=1)
+    biases = pad(pad(biases[:-1], (FEATURES, 0)), (0, 1), value=1.0)
+    shapes, sh = _Decode.apply(features, first, biases, last)
     return columns_of([*shapes.split_with_sizes(SIZES[:-1], dim=1), sh])
 
 
@@ -94,7 +99,8 @@ class _Decode(torch.autograd.Function):
         ctx: Any, features: Tensor, first: Tensor, biases: Tensor, last: Tensor
     ) -> tuple[Tensor, Tensor]:
         with _in_tf32():
-            inputs = Network(first, biases, last).last_inputs(features)
+            inputs = torch.addmm(biases, features, first)
+            inputs[:, FEATURES:].relu_()
             ctx.save_for_backward(inputs, first, last)
             return inputs @ last[:, :_SHAPES], inputs @ last[:, _SHAPES:]
 
@@ -104,11 +110,12 @@ class _Decode(torch.autograd.Function):
         with _in_tf32():
             by_last = torch.cat([inputs.T @ by_shapes, inputs.T @ by_sh], dim=1)
             by_inputs = (by_shapes @ last[:, :_SHAPES].T).addmm_(by_sh, last[:, _SHAPES:].T)
-            by_hidden = torch.ops.aten.threshold_backward(by_inputs[:, FEATURES:], inputs[:, FEATURES:], 0)
-            by_hidden[:, -1].zero_()
-            by_first = inputs.T @ by_hidden  # its last row, that of the constant unit, is the biases'
-            by_features = torch.addmm(by_inputs[:, :FEATURES], by_hidden, first.T)
-        return by_features, by_first[:FEATURES], by_first[-1], by_last
+            by_hidden = by_inputs[:, FEATURES:]
+            torch.ops.aten.threshold_backward(by_hidden, inputs[:, FEATURES:], 0, grad_input=by_hidden)
+            by_first = pad(
+                inputs.T @ by_hidden, (FEATURES, 0)
+            )  # its last row, the constant unit's, is the biases'
+            return by_inputs @ first.T, by_first[:FEATURES], by_first[-1], by_last
 
 
 @contextmanager
