@@ -37,8 +37,9 @@ _SMALL_POWER = {"cuda": 0.15, "cpu": 0.25}  # a GPU gains less from their being 
 _MOST_VISITS = 300  # steps per photo; past it, a few photos are only overfitted
 _FEWEST_STEPS = 1_000  # or the preset's own, if that is less
 _ONE_PHOTO_STEPS = 100
-_ANCHOR_STEPS = 1.5  # times the usual ones, since anchors are trained after the Gaussians have grown
+_ANCHOR_STEPS = 1.9  # times the usual ones, since anchors are trained after the Gaussians have grown
 _GAUSSIANS_PER_PIXEL = 2  # of one photo; more have no detail left to fit
+_GAUSSIANS_PER_MOVING_PIXEL = 8  # of a subject that is cut out of a clip, and shows all its sides in turn
 _FEW_VIEWS_GAUSSIANS_PER_PIXEL = 0.6  # with more, a few photos are overfitted
 # A rig's frames repeat a few viewpoints, which a GPU's usual budget overfits.
 _RIG_VISITS = 1 / 3  # of a preset's fewest
@@ -85,6 +86,9 @@ def preset_limits(
     if settings.views == 1:  # a Gaussian for each pixel, and only colours to fit
         steps, density = _ONE_PHOTO_STEPS, _GAUSSIANS_PER_PIXEL
     gaussians = min(effort.max_gaussians, density * max(pixels))
+    if cameras[0].time is not None:
+        whole = density * max(_pixels(cameras, max_size))
+        gaussians = min(effort.max_gaussians, whole, _GAUSSIANS_PER_MOVING_PIXEL * max(pixels))
     if device_type == "cuda" and cameras[0].time is None:  # a clip's frames all show the same site
         gaussians = max(gaussians, effort.max_gaussians * sum(pixels) / _LARGE_SITE_PIXELS)
     if textured is not None and cameras[0].time is None and not settings.views:
