@@ -7,7 +7,6 @@ from mottle import Camera, TrainSettings
 from mottle.training.config.limits import preset_limits
 from mottle.training.config.presets import PRESETS
 from mottle.training.data.kinds import Kind
-
 from mottle.training.features.anchors.feature import ANCHORED_FROM
 
 
@@ -51,13 +50,17 @@ def test_a_rig_on_a_gpu_gets_fewer_visits_and_gaussians_than_one_camera():
     rig, one_camera = Kind("linear"), Kind("fourier", one_camera=True)
     assert 10 * 5000 < limits("cuda", rig).steps < limits("cuda", one_camera).steps / 2
     assert limits("cuda", rig).max_gaussians == 640 * 360 < limits("cuda", one_camera).max_gaussians
-    assert limits("cuda", rig, 0.3).max_gaussians == limits("cuda", one_camera, 0.3).max_gaussians
+    assert limits("cuda", rig, 0.3).max_gaussians == round(2 * 0.3 * 640 * 360)
     assert limits("cpu", rig) == limits("cpu", one_camera)
+
 
 def test_a_subject_that_is_cut_out_of_a_clip_gets_more_gaussians_than_its_pixels_but_no_more_than_the_frame():
     frame = replace(Camera.look_at((1, 1, 1), (0, 0, 0), width=400, height=400), time=0.5)
     counts = [
-        preset_limits(TrainSettings(), [frame] * 150, "cuda", solid).max_gaussians for solid in (0.1, 0.5, 1)
+        preset_limits(
+            TrainSettings(), [frame] * 150, "cuda", solid, kind=Kind("fourier", one_camera=True)
+        ).max_gaussians
+        for solid in (0.1, 0.5, 1)
     ]
     assert counts == [128_000, 320_000, 320_000]
 

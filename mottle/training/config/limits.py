@@ -86,7 +86,7 @@ def preset_limits(
     if settings.views == 1:  # a Gaussian for each pixel, and only colours to fit
         steps, density = _ONE_PHOTO_STEPS, _GAUSSIANS_PER_PIXEL
     gaussians = min(effort.max_gaussians, density * max(pixels))
-    if cameras[0].time is not None:
+    if kind.one_camera:
         whole = density * max(_pixels(cameras, max_size))
         gaussians = min(effort.max_gaussians, whole, _GAUSSIANS_PER_MOVING_PIXEL * max(pixels))
     if device_type == "cuda" and cameras[0].time is None:  # a clip's frames all show the same site
