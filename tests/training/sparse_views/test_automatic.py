@@ -141,6 +141,15 @@ def test_stereo_that_the_points_contradict_is_not_used(site):
     assert len(trusted.gaussians(2000)) > 1500 and misled.gaussians(2000) is None
 
 
+def test_stereo_that_is_sure_of_few_pixels_is_used_if_it_is_right_there(site):
+    setup = begun(site[1], steps=0).method.setup
+    right, wrong, found = Geometry(setup, None), Geometry(setup, None), Geometry(setup, None).stereo
+    rows = torch.arange(len(found[0].partner))[:, None]
+    right.stereo = [each._replace(partner=each.partner.where(rows % 2 == 0, -1)) for each in found]
+    wrong.stereo = [each._replace(inverse_depth=each.inverse_depth * (1 + rows % 2)) for each in found]
+    assert len(right.gaussians(2000)) > 1500 and wrong.gaussians(2000) is None
+
+
 def test_a_depth_model_that_would_go_unused_is_refused(site):
     for settings in ({}, {"depths": "maps"}):
         with pytest.raises(InputError, match="--depth-model has no effect"):

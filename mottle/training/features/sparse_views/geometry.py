@@ -22,7 +22,9 @@ from mottle.training.init.stereo import Thumbnail
 
 _MOST_POINTS = 100_000
 _FEWEST_IN_VIEW = 10  # points, to judge stereo by
-_LEAST_AGREEMENT = 0.6  # the share of the points in view that stereo must confirm
+# The share of the points in view that stereo must confirm. Between photos far apart it is sure of fewer pixels.
+# Then a smaller share will do, if it confirms nearly all of the points at those.
+_LEAST_AGREEMENT, _LEAST_IF_PRECISE, _PRECISE = 0.6, 0.2, 0.8
 _TRUSTED = 0.1  # stereo refines a depth map where the two differ by less than this share
 _SILHOUETTE = 1.15  # the ratio of depths from which something is taken to hide a background
 _HIDDEN_WIDTH = 0.04  # of the longer side: how far that background is continued
@@ -88,7 +90,9 @@ class Geometry:
         anchors = nearest.where(nearest > 0, torch.nan)
         if found:
             agreeing = (found.sure & ((found.inverse_depth / anchors - 1).abs() < _TRUSTED)).sum()
-            if len(x) < _FEWEST_IN_VIEW or agreeing > _LEAST_AGREEMENT * (nearest > 0).sum():
+            precise = agreeing > _PRECISE * (found.sure & (nearest > 0)).sum()
+            least = _LEAST_IF_PRECISE if precise else _LEAST_AGREEMENT
+            if len(x) < _FEWEST_IN_VIEW or agreeing > least * (nearest > 0).sum():
                 sure = found.inverse_depth.where(found.sure, torch.nan)
                 return sure, matching.filled(found.inverse_depth, found.sure)
         return anchors, anchors
