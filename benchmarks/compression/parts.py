@@ -57,8 +57,6 @@ def main(
         "everything": ({}, nullcontext()),
         "no fine-tuning": ({"steps": 0}, nullcontext()),
         "no rate term": ({}, patch.object(rate, "EXCHANGE", 0.0)),
-        "geometry rounded last": ({}, patch.object(coding, "GEOMETRY_UNTIL", 1.0)),
-        "one round of pruning": ({}, patch.object(pruning_rounds, "ROUNDS", 1)),
         "spectral scorer": ({"scorer": "spectral"}, nullcontext()),
     }
     for name, (changes, context) in variants.items():

@@ -5,7 +5,7 @@
 
 Every score is of the decoded file on the run's held-out views. SOG and SPZ are pruned to the count of each
 .mottle file, with the same fine-tuning. Last, the run's bare PLY is compressed with neither its photos nor
-its cameras. plot.py draws the result.
+its cameras.
 
 SOG and SPZ hold no motion, so a moving scene is measured beside its PLY alone. Each .mottle file's loss is
 printed, and the bytes that a Gaussian takes for each attribute.

@@ -96,7 +96,7 @@ class Coding:
 
     def _refresh(self) -> None:
         if self._tuner.rate:
-            self._encode(0.04)
+            self._encode(0.1)
 
     def _fix_geometry(self) -> None:
         draft, gaussians = self._encode(0.015), self._tuner.state.gaussians
@@ -116,7 +116,9 @@ class Coding:
             draft = parts.draft(self._lambda)
         else:
             sizes = (1 - tolerance) * self._target, (1 + tolerance) * self._target
-            self._lambda, _, draft = search(make, self._lambda, LAMBDAS, sizes, SIZE_BY_LAMBDA)
+            self._lambda, size, draft = search(make, self._lambda, LAMBDAS, sizes, SIZE_BY_LAMBDA)
+            if sizes[0] <= size <= sizes[1]:  # the rest of the way needs no draft
+                self._lambda *= (self._target / size) ** (1 / SIZE_BY_LAMBDA)
         self._shapes = draft.shapes
         if self._tuner.rate:
             self._tuner.rate.models = [

@@ -29,7 +29,8 @@ FIRST_BITS, MORE_BITS = 5.0, 2.5
 LATE_BITS, CHROMA_BITS = 0.15, 1.5  # more for each later function, and for orange and green, which are rarer
 SWEEPS = 3
 SURE_SHARE = 0.002  # of a weight's error, which the other weights cannot make up for
-_BATCH = {"cpu": 128 * GROUP, "cuda": 2**11 * GROUP}
+_BATCH = {"cpu": 128 * GROUP, "cuda": 2**13 * GROUP}  # a descent takes 800 launches, whatever its size
+_MOMENTS_AT_ONCE = 2**16  # rows, of which each borrows 10 kB
 _SAMPLE_SIZE = 8192
 _WILDEST = 30.0  # of a coefficient
 
@@ -58,7 +59,9 @@ class SparseFit:
         self._batches, bases = [], []
         for first in range(0, len(gaussians), self._size):
             rows = slice(first, first + self._size)
-            metric, average = self._moments(gaussians.means[rows], sensitivity.colors[rows], functions[:, 1:])
+            pieces = (each[rows].split(_MOMENTS_AT_ONCE) for each in (gaussians.means, sensitivity.colors))
+            moments = (self._moments(*piece, functions[:, 1:]) for piece in zip(*pieces, strict=True))
+            metric, average = map(torch.cat, zip(*moments, strict=True))
             wanted = self.analysis @ channels[rows, 1:]
             bases.append(channels[rows, 0] - functions[:, 0] @ wanted)
             parts = metric, wanted, average / C0 + functions[:, 0]
