@@ -149,7 +149,7 @@ FIGURES: dict[str, Callable[[Bench], Figure]] = {
     "compressed": compressed,
     "lego": lego,
     "gsplat-7m": partial(beside_gsplat, run="garden-7m", steps=False),
-    "quality": lambda bench: garden(bench, "--preset", "quality"),
+    "quality": lambda bench: garden(bench, "--preset", "quality", kept_as="garden-quality"),
     "fast": lambda bench: garden(bench, "--preset", "fast"),
     "first-run": first_run,
 }
