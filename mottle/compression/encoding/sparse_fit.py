@@ -60,7 +60,9 @@ class SparseFit:
         for first in range(0, len(gaussians), self._size):
             rows = slice(first, first + self._size)
             pieces = (each[rows].split(_MOMENTS_AT_ONCE) for each in (gaussians.means, sensitivity.colors))
-            moments = (self._moments(*piece, functions[:, 1:]) for piece in zip(*pieces, strict=True))
+            moments = (
+                self._moments(means, seen, functions[:, 1:]) for means, seen in zip(*pieces, strict=True)
+            )
             metric, average = map(torch.cat, zip(*moments, strict=True))
             wanted = self.analysis @ channels[rows, 1:]
             bases.append(channels[rows, 0] - functions[:, 0] @ wanted)
