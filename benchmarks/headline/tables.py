@@ -75,7 +75,7 @@ def readme(figures: Figures) -> str:
                     f"{step[key]:.2f} and {rows['Renderer'][key]:.2f} ms"
                     for key in ("mottle_ms", "gsplat_ms")
                 ),
-                "gsplat's times vary with the host",
+                "Our step blends in mixed precision, and gsplat's times vary with the host",
             ],
             [
                 "Garden, compressed",
