@@ -7,6 +7,7 @@ import pytest
 from benchmarks.__main__ import main
 from benchmarks.headline import measure, tables
 from benchmarks.headline.figures import Bench
+from tests.docs.test_manual import PAGES, text_of
 
 
 def test_a_subject_lists_its_programs_and_not_its_helpers(capsys):
@@ -48,3 +49,11 @@ def test_figures_of_other_settings_make_no_table(tmp_path):
     file.write_text(json.dumps({"garden": {"training": "--steps 20"}, "lego": {}}), encoding="utf-8")
     with pytest.raises(SystemExit, match=r"--training.*: garden$"):
         tables.read_figures(file)
+
+
+def test_the_manuals_tables_are_those_of_the_measured_figures():
+    figures, text = tables.read_figures(), "".join(map(text_of, PAGES))
+    assert all(text.count(f"<!-- table: {name} -->") <= 1 for name in tables.TABLES)
+    assert tables.filled(text, figures) == text, "run python -m benchmarks headline tables"
+    figures["garden"]["psnr"] += 0.1
+    assert tables.filled(text, figures) != text
