@@ -81,7 +81,8 @@ def readme(figures: Figures) -> str:
                 "Garden, compressed",
                 f"{small['ply_bytes'] / 1e6:.0f} MB to {small['bytes'] / 1e6:.1f} MB",
                 "",
-                f"PSNR changes by {small['psnr'] - small['psnr_before']:+.2f} dB",
+                f"PSNR changes by {small['psnr'] - small['psnr_before']:+.2f} dB, "
+                f"and SSIM by {small['ssim'] - garden['ssim']:+.3f}",
             ],
         ],
     )
