@@ -327,4 +327,4 @@ def _gather(table: Tensor, rows: Tensor, out: Tensor) -> Tensor:
     if not backends.launcher_on(table.device):
         return torch.index_select(table, 0, rows, out=out)
     columns = torch.arange(table.shape[1], device=table.device)
-    return torch.ops.aten.index.Tensor_out(table, [rows[:, None], columns], out=out)  # type: ignore[no-any-return]
+    return torch.ops.aten.index.Tensor_out(table, [rows[:, None], columns], out=out)
