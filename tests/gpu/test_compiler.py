@@ -23,7 +23,7 @@ def compilations(tmp_path, monkeypatch):
 
 
 def test_the_cache_is_keyed_by_settings_and_target(compilations):
-    other = Source.of(bin.SOURCE.path, **dict(bin.SOURCE.settings) | {"kThreads": 128})
+    other = Source.of(bin.SOURCE.path, **dict(bin.SOURCE.settings) | {"kPairsEach": 1})
     requests = [(bin.SOURCE, "sm_75"), (bin.SOURCE, "sm_90"), (other, "sm_75")]
     images = [compiler.compiled(*request) for request in 2 * requests]
     assert len(compilations) == len(set(images)) == 3
