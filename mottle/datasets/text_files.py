@@ -14,8 +14,6 @@ _OF_LINES = ("utf-8", "cp1252")  # a file that was joined from two may have both
 
 
 def _encoding(data: bytes, choices: tuple[str, ...]) -> str:
-    if data.isascii() and b"\0" not in data:  # chardet takes a tenth of a second to begin
-        return "utf-8"
     guess = chardet.detect(
         data, max_bytes=len(data) + 1, include_encodings=choices, no_match_encoding="utf-8"
     )
