@@ -89,7 +89,9 @@ def test_training_through_the_network_improves_on_the_grown_scene(run):
 @pytest.mark.parametrize("stage", ["plain", "anchored"])
 def test_resuming_is_exact(run, stage):
     trainer, folder = run
-    resumed = finished(mottle.Trainer(trainer.capture, SETTINGS, start=folder / f"{stage}.npz"))
+    resumed = mottle.Trainer(trainer.capture, SETTINGS, start=folder / f"{stage}.npz")
+    assert 0 < resumed.state.step < 160
+    finished(resumed)
     torch.testing.assert_close(resumed.gaussians.columns(), trainer.gaussians.columns(), rtol=0, atol=0)
 
 
@@ -113,7 +115,7 @@ def test_a_step_draws_the_decoded_scene(engine, run):
     step = Step(trainer.state, problem, [*trainer.method.features, spy], launcher=engine.launcher)
     step.advance(trainer.state.step + 1)
     expected, other = (mottle.render(each, camera).color for each in (scene, usual))
-    assert (pictures[-1] - expected).abs().max() < 0.05 * (other - expected).abs().max()
+    assert (pictures[-1] - expected).abs().max() < 0.02 * (other - expected).abs().max()
 
 
 def test_the_steps_decoder_has_the_values_and_the_gradients_of_the_definition():
