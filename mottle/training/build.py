@@ -27,6 +27,7 @@ from mottle.training.features.automatic import (
     dropout_share,
     grid_for,
     is_ordinary_but_for_views,
+    is_photo_collection,
     sky_for,
     transient_features,
 )
@@ -118,16 +119,18 @@ class Method:
         if setup.settings.views == 1:  # every pixel has its Gaussian
             return replace(strategy, schedule=replace(strategy.schedule, stop=0.0))
         strategy = strategy if setup.capture.clip else strategy.paced(setup.limits.steps, setup.long_schedule)
-        if (
-            isinstance(strategy, Guided)
-            and is_ordinary_but_for_views(setup)
-            and setup.settings.learning_rates.opacities != 0
-        ):
-            strategy = strategy.with_opacity_decay(setup.limits.steps, len(setup.cameras))
-            if strategy.opacity_decay:
-                points = setup.capture.points - np.array(setup.origin)
-                strategy = replace(strategy, sheltered=Occupancy(points, setup.cameras, setup.device))
+        if isinstance(strategy, Guided) and is_ordinary_but_for_views(setup):
+            strategy = _against_floaters(strategy, setup)
         return rounds.paced(strategy, setup) if setup.resident else strategy
+
+    @property
+    def notes(self) -> list[str]:
+        """On what has come on by itself and leaves a visible mark."""
+        note = (
+            "The photos come from many cameras, so detail is added only near the capture's points, which keeps "
+            "passers-by out; --ignore-transients off prevents that."
+        )
+        return [note] if isinstance(self.strategy, Guided) and self.strategy.confined else []
 
     @property
     def budget(self) -> int:
@@ -271,6 +274,17 @@ class Method:
                 state, groups=groups, buffers={name: each.cpu() for name, each in state.buffers.items()}
             )
         return self.baked(whole, state)
+
+
+def _against_floaters(strategy: Guided, setup: Setup) -> Guided:
+    """With opacity decay, and for a photo collection with densification only near the capture's points."""
+    if setup.settings.learning_rates.opacities != 0:
+        strategy = strategy.with_opacity_decay(setup.limits.steps, len(setup.cameras))
+    confines = is_photo_collection(setup)
+    if not (strategy.opacity_decay or confines):
+        return strategy
+    occupancy = Occupancy(setup.capture.points - np.array(setup.origin), setup.cameras, setup.device)
+    return replace(strategy, sheltered=occupancy, confined=occupancy if confines else None)
 
 
 def _wrapped(

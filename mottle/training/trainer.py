@@ -112,6 +112,7 @@ class Trainer:
             self.notes.append(
                 "The photos are few, so every pixel is given a depth first; --few-photos off prevents that."
             )
+        self.notes += self.method.notes
         if self.method.depths:
             self.notes.append(self.method.depths.choose_kind(self.state))
         if self._only_lm and "on" in (self.settings.exposure, self.settings.refine_poses):

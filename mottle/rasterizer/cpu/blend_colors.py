@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mottle.jit import inline, kernel
-from mottle.rasterizer.conventions import MAX_ALPHA, MIN_ALPHA, MIN_TRANSMITTANCE
+from mottle.rasterizer.conventions import MAX_ALPHA, MIN_TRANSMITTANCE
 from mottle.rasterizer.cpu.binning import TILE, Tiles
 from mottle.rasterizer.cpu.blend import sum_visits
 from mottle.rasterizer.cpu.ellipses import GEOMETRY_SIZE, REACH, SLACK, U_DX, U_DY, V_DY, X, Y
@@ -17,7 +17,6 @@ from mottle.rasterizer.cpu.lanes import (
     HALF_WIDTH,
     WIDTH,
     Lanes,
-    at_most,
     bits,
     half,
     lane_numbers,
@@ -26,7 +25,7 @@ from mottle.rasterizer.cpu.lanes import (
     sqrt,
     where,
 )
-from mottle.rasterizer.cpu.maths import LN2, exp2
+from mottle.rasterizer.cpu.maths import LN2
 from mottle.rasterizer.cpu.memory import (
     Local,
     load_half,
@@ -38,7 +37,7 @@ from mottle.rasterizer.cpu.memory import (
 )
 from mottle.rasterizer.cpu.shuffles import half_totals
 from mottle.rasterizer.cpu.threads import Queue, claimed, run
-from mottle.rasterizer.cpu.tile import BATCH, FEATURES, LOOKAHEAD
+from mottle.rasterizer.cpu.tile import BATCH, FEATURES, LOOKAHEAD, alpha_at
 from mottle.rasterizer.cpu.workspace import Workspace
 
 ALPHA_PLANE = 3  # after the colours
@@ -143,14 +142,9 @@ def _read(geometry: np.ndarray, row: int) -> tuple[Lanes, ...]:
 
 @inline
 def _cover(state: Local, at: int, splat: tuple[Lanes, ...]) -> tuple[Lanes, Lanes, Lanes, Lanes]:
-    """Dim a strip by a splat, as tile.py dims a block. Returns alpha, the blend weight, u and v."""
-    x, y, u_dx, u_dy, v_dy, reach = splat
-    dy = load_half(state, at + _PIXEL_Y) - y
-    u, v = multiply_add(u_dx, load_half(state, at + _PIXEL_X) - x, u_dy * dy), v_dy * dy
-    exponent = multiply_add(-u, u, multiply_add(-v, v, reach))
+    """Dim a strip by a splat. Returns alpha, the blend weight, u and v."""
     light = load_half(state, at + _LIGHT)
-    taken = (exponent >= 0.0) & (light >= MIN_TRANSMITTANCE)
-    alpha = where(taken, at_most(MIN_ALPHA * exp2(where(taken, exponent, 0.0)), MAX_ALPHA), 0.0)
+    alpha, _, u, v = alpha_at(load_half(state, at + _PIXEL_X), load_half(state, at + _PIXEL_Y), light, splat)
     store(state, at + _LIGHT, multiply_add(-alpha, light, light))
     return alpha, alpha * light, u, v
 

@@ -13,7 +13,6 @@ from mottle.rasterizer.cpu.lanes import (
     WIDTH,
     Lanes,
     Mask,
-    at_least,
     at_most,
     bits,
     floor,
@@ -118,17 +117,26 @@ def read_values(geometry: np.ndarray, features: np.ndarray, row: int) -> tuple[L
 
 
 @inline
-def cover(state: Local, at: int, splat: tuple[Lanes, ...]) -> tuple[Lanes, Lanes, Mask, Lanes, Lanes]:
-    """Dim a block by a splat. Returns alpha, the light before it, the pixels that take it, u and v.
+def alpha_at(
+    pixel_x: Lanes, pixel_y: Lanes, light: Lanes, splat: tuple[Lanes, ...]
+) -> tuple[Lanes, Mask, Lanes, Lanes]:
+    """A splat's alpha in pixels with so much `light` left, the pixels that take it, u and v. It serves any width.
 
-    Both passes call this, and must agree to the bit on which pixels take the splat.
+    Every pass calls this, and must agree to the bit on which pixels take the splat.
     """
     x, y, u_dx, u_dy, v_dy, reach = splat
-    dy = load(state, at + PIXEL_Y) - y
-    u, v = multiply_add(u_dx, load(state, at + PIXEL_X) - x, u_dy * dy), v_dy * dy
+    dy = pixel_y - y
+    u, v = multiply_add(u_dx, pixel_x - x, u_dy * dy), v_dy * dy
     exponent = multiply_add(-u, u, multiply_add(-v, v, reach))
-    light = load(state, at + LIGHT)
     taken = (exponent >= 0.0) & (light >= MIN_TRANSMITTANCE)
-    alpha = where(taken, at_most(MIN_ALPHA * exp2(at_least(exponent, 0.0)), MAX_ALPHA), 0.0)
+    alpha = where(taken, at_most(MIN_ALPHA * exp2(where(taken, exponent, 0.0)), MAX_ALPHA), 0.0)
+    return alpha, taken, u, v
+
+
+@inline
+def cover(state: Local, at: int, splat: tuple[Lanes, ...]) -> tuple[Lanes, Lanes, Mask, Lanes, Lanes]:
+    """Dim a block by a splat. Returns alpha, the light before it, the pixels that take it, u and v."""
+    light = load(state, at + LIGHT)
+    alpha, taken, u, v = alpha_at(load(state, at + PIXEL_X), load(state, at + PIXEL_Y), light, splat)
     store(state, at + LIGHT, multiply_add(-alpha, light, light))
     return alpha, light, taken, u, v

@@ -47,6 +47,8 @@ class Guided(Strategy):
     # Plain ground would fade too, and leave its colour to what lies beneath. So the capture's points shelter it.
     sheltered: Occupancy | None = field(default=None, repr=False, compare=False)
     sheltered_share: float = 0.3  # of the decay
+    # If given, no Gaussian outside it is split. The rest stay too coarse to draw what only one photo shows.
+    confined: Occupancy | None = field(default=None, repr=False, compare=False)
 
     # Two children along the parent's longest axis cover about what the parent did. All are times the parent's.
     child_offset: float = 0.9  # standard deviations
@@ -116,6 +118,8 @@ class Guided(Strategy):
         scores = state.statistic("absgrad") / state.statistic("views").clamp_min(1) ** self.view_power
         noise = torch.empty_like(scores).exponential_(generator=event.generator).clamp_min(1e-20)
         eligible = kept & (scores > 0) & scores.isfinite()
+        if self.confined:
+            eligible &= self.confined.holds(state.gaussians.means)
         return best(
             self.sharpness * scores.log() - noise.log(),
             eligible,

@@ -6,6 +6,7 @@ from dataclasses import replace
 from mottle.scene.gaussians import Gaussians
 from mottle.training.config.setup import Setup
 from mottle.training.data.evidence import views_per_point
+from mottle.training.data.lenses import are_from_many_cameras
 from mottle.training.feature import Feature
 from mottle.training.features.appearance_grid.feature import GRID, appearance_feature
 from mottle.training.features.dropout import share_for_few_photos, share_for_overlap
@@ -78,6 +79,12 @@ def transient_features(setup: Setup) -> list[Feature]:
         transients = Transients(setup)
         return [transients.probe, replace(transients.feature, active=are_found)]
     return []
+
+
+def is_photo_collection(setup: Setup) -> bool:
+    """Whether each photo is likely to show other people, cars and weather, so that only what was matched lasts."""
+    wanted = setup.settings.ignore_transients != "off" and is_ordinary(setup) and can_judge(setup)
+    return wanted and are_from_many_cameras(setup.cameras)
 
 
 def notes_on_disagreement(features: Sequence[Feature], state: TrainingState) -> list[str]:

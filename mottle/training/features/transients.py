@@ -1,8 +1,9 @@
 """Ignores passers-by and other things that only some photos show, by their residuals, after RobustNeRF.
 
-A thin error is detail still to be learned, and a broad blob of error is something in the way. But a part of the scene
-that few photos show begins as such a blob too, and would never be learned. So a blob counts only where it covers points
-of the capture, which other photos agree on. It then keeps a small weight, and those photos outvote it.
+A thin error is detail still to be learned, and a broad blob of error is something in the way, unless the photo has the
+render's pattern there, as under a highlight or a shadow. But a part of the scene that few photos show begins as such a
+blob too, and would never be learned. So a blob counts only near points of the capture, which other photos agree on. It
+then keeps a small weight, and those photos outvote it.
 """
 
 import math
@@ -28,27 +29,45 @@ FOUND = (
 _NAME, _PROBE = "transients", "transient probe"
 _LEAST_SHARE, _PROBED_STEPS = 0.04, (16, 64)
 _CELLS = 160  # along a photo's longest side; pictures are compared at this size, where detail does not count
-# An outlier has more than the first, plus so many times the photo's usual error.
-_LEAST_ERROR, _USUAL_ERRORS = 0.03, 3.0
-_PLAIN_ERROR = 0.08  # the probe asks for this much, since what is only unlearned seldom errs so far
-_BLOB, _MARGIN = 5, 5  # cells across a window that is over half outliers, and by which that is widened
+# An outlier has more error than the first, plus so many times the photo's usual error.
+_PLAIN_ERROR, _FAINT_ERROR = (0.05, 3.0), (0.01, 1.2)
+_SHARP = (
+    0.2  # of the photo's local variance. Where the render has less, a faint error is only unlearned detail
+)
+# Two patterns differ if the variance of their difference is over this share of that of their sum; unrelated ones have
+# all of it. A share of the squared mean difference counts too, or two plain areas would never differ.
+_UNRELATED, _OF_MEAN = 0.45, 0.02
+_PATTERN = 5  # cells across the window of those variances
+_BLOB, _MAJORITY = 9, 0.4  # cells across a window that has this share of outliers
+_MARGIN = 5  # cells across the window by which a blob is widened
 _AROUND, _FAIR_SHARE = 9, 0.25  # cells across a window that has so much of the mean density of points
+_NEAR = 11  # cells across the window by which such an area is widened, once the probe has found cause
 _MOST_POINTS = 50_000
 _WEIGHT = 0.03
 # At first all of the scene is in error, so it begins after so many steps a photo, within these shares of the run.
 _FIRST_VISITS, _STARTS, _RAMP = 5, (0.1, 0.3), 0.03
 
 
-def blobs(color: Tensor, photo: Tensor, judged: Tensor, least_error: float) -> Tensor:
-    """[h, w] 1 in those of the `judged` cells [h, w] where two [h, w, 3] pictures broadly differ, and elsewhere 0.
+def blobs(color: Tensor, photo: Tensor, judged: Tensor, *, faint: bool) -> Tensor:
+    """[h, w] 1 in those of the `judged` cells [h, w] where two [3, h, w] pictures broadly differ, and elsewhere 0.
 
-    The usual error is that of those cells, since a plain sky has next to none.
+    The usual error is that of those cells, since a plain sky has next to none. With `faint`, small errors count too.
     """
-    errors = (color - photo).abs().mean(dim=-1)
-    usual = (((errors + 1e-3).log() * judged).sum() / judged.sum()).exp()
-    outliers = errors.sub(usual, alpha=_USUAL_ERRORS).gt_(least_error)[None]
-    broad = avg_pool2d(outliers, _BLOB, 1, _BLOB // 2, count_include_pad=False).gt_(0.5)
-    return max_pool2d(broad, _MARGIN, 1, _MARGIN // 2)[0] * judged
+    errors = (color - photo).abs().mean(dim=0)
+    usual = (torch.xlogy(judged, errors + 1e-3).sum() / judged.sum()).exp()
+    ours, theirs = color.mean(dim=0), photo.mean(dim=0)
+    greys = torch.stack([ours, theirs, ours + theirs, ours - theirs])
+    squared_means = _local_mean(greys, _PATTERN).square()
+    of_ours, of_theirs, of_sum, of_difference = _local_mean(greys.square(), _PATTERN) - squared_means
+
+    def over(least: float, usual_errors: float) -> Tensor:
+        return errors.sub(usual, alpha=usual_errors) > least
+
+    outliers = over(*_PLAIN_ERROR)
+    if faint:
+        outliers |= over(*_FAINT_ERROR) & (of_ours > _SHARP * of_theirs)
+    outliers &= of_difference.add(squared_means[3], alpha=_OF_MEAN) > _UNRELATED * of_sum
+    return _widened(_local_mean(outliers[None].float(), _BLOB).gt_(_MAJORITY), _MARGIN)[0] * judged
 
 
 def well_known(camera: Camera, points: Tensor) -> Tensor:
@@ -60,8 +79,7 @@ def well_known(camera: Camera, points: Tensor) -> Tensor:
     counts = (
         points.new_zeros(height * width).index_add_(0, y * width + x, inside.float()).view(1, height, width)
     )
-    around = avg_pool2d(counts, _AROUND, 1, _AROUND // 2, count_include_pad=False)[0]
-    return (around > _FAIR_SHARE * counts.mean()).float()
+    return (_local_mean(counts, _AROUND)[0] > _FAIR_SHARE * counts.mean()).float()
 
 
 class Transients:
@@ -121,7 +139,7 @@ class Transients:
 
     @torch.no_grad()
     def _measure(self, step: StepContext) -> None:
-        share = _blobs_in(step, step.data[_PROBE], _PLAIN_ERROR).mean()
+        share = _blobs_in(step, step.data[_PROBE], faint=False).mean()
         self._shares.index_copy_(0, step.number.long() % len(self._shares), share[None])
 
     def _decision(self, state: TrainingState, problem: Problem) -> list[Callback]:
@@ -141,25 +159,34 @@ def are_found(state: TrainingState) -> bool:
     return state.records.get(FOUND, 0) > _LEAST_SHARE
 
 
+def _local_mean(planes: Tensor, side: int) -> Tensor:
+    return avg_pool2d(planes, side, 1, side // 2, count_include_pad=False)
+
+
+def _widened(planes: Tensor, side: int) -> Tensor:
+    return max_pool2d(planes, side, 1, side // 2)
+
+
 def _cell_size(width: int, height: int) -> int:
     return math.ceil(max(width, height) / _CELLS)
 
 
-def _blobs_in(step: StepContext, judged: Tensor, least_error: float) -> Tensor:
+def _blobs_in(step: StepContext, judged: Tensor, *, faint: bool) -> Tensor:
     size = _cell_size(step.camera.width, step.camera.height)
     color, photo = (
-        avg_pool2d(each.permute(2, 0, 1)[None], size, ceil_mode=True)[0].permute(1, 2, 0)
+        avg_pool2d(each.permute(2, 0, 1)[None], size, ceil_mode=True)[0]
         for each in (step.color, step.pixels.color / 255)
     )
     if (keep := step.pixels.keep) is not None:
         judged = judged & (max_pool2d((keep == 0)[None].float(), size, ceil_mode=True)[0] == 0)
-    return blobs((color * step.exposure).clamp_max(1), photo, judged, least_error)
+    return blobs((color * step.exposure[:, None, None]).clamp_max(1), photo, judged, faint=faint)
 
 
 @torch.no_grad()
 def _weigh(step: StepContext) -> None:
     height, width = step.alpha.shape
-    weights = step.value(_NAME) ** _blobs_in(step, step.data[_NAME], _LEAST_ERROR)
+    judged = _widened(step.data[_NAME][None].float(), _NEAR)[0] > 0
+    weights = step.value(_NAME) ** _blobs_in(step, judged, faint=True)
     step.weight = interpolate(weights[None, None], scale_factor=_cell_size(width, height))[
         0, 0, :height, :width
     ]

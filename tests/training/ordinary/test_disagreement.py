@@ -5,9 +5,10 @@ from dataclasses import replace
 import pytest
 import torch
 
-from mottle import InputError, psnr, render
+from mottle import Camera, InputError, psnr, render
+from mottle.training.data.lenses import are_from_many_cameras
 from mottle.training.features.appearance_grid.feature import GRID, VIGNETTING, corrected
-from mottle.training.features.transients import FOUND, are_found
+from mottle.training.features.transients import FOUND, are_found, blobs
 from mottle.training.loop import optimize
 from tests.training.ordinary.outdoors import (
     FIXED,
@@ -45,6 +46,65 @@ def test_passers_by_are_found_and_leave_no_ghost(crowded):
     usual, ignoring = (trained(crowded, steps=500, ignore_transients=flag) for flag in ("off", "auto"))
     assert are_found(ignoring.state) and "--ignore-transients off" in ignoring.notes[-1]
     assert ghost(usual) > 0.04 and abs(ghost(ignoring)) < ghost(usual) / 3
+
+
+def pattern(seed):
+    return 0.4 + 0.2 * torch.rand(80, 80, generator=torch.Generator().manual_seed(seed)).expand(3, -1, -1)
+
+
+@pytest.mark.parametrize(
+    ("drawn", "photographed", "plain", "faint"),
+    [
+        (pattern(0), 2 * pattern(1) - 0.1, True, True),
+        (pattern(0), pattern(1), False, True),
+        (pattern(0), pattern(0) + 0.2, False, False),
+        (0 * pattern(0) + 0.5, pattern(0), False, False),
+        (0 * pattern(0) + 0.5, 0 * pattern(0), True, True),
+    ],
+    ids=[
+        "a bright coat",
+        "a coat of the scene's colour",
+        "a highlight",
+        "unlearned detail",
+        "plain on plain",
+    ],
+)
+def test_a_blob_is_an_area_with_another_pattern(drawn, photographed, plain, faint):
+    color, photo, area = pattern(0).clone(), pattern(0) + 0.02, (..., slice(20, 50), slice(30, 50))
+    color[area], photo[area] = drawn[area], photographed[area]
+    for also_faint, expected in ((False, plain), (True, faint)):
+        found = blobs(color, photo, torch.ones(80, 80), faint=also_faint)
+        assert (found[24:46, 34:46] == expected).all()
+        assert found[:14].sum() == found[:, :24].sum() == 0
+
+
+def lenses(*each):
+    return [
+        Camera.look_at((0, 0, 1), (0, 1, 1), width=width, height=height, fov_degrees=fov)
+        for width, height, fov in each
+    ]
+
+
+def test_only_photos_of_many_shapes_and_focal_lengths_are_a_collection():
+    tourists = [(1024, 768 - 10 * index, 35 + 3 * index) for index in range(12)]
+    assert are_from_many_cameras(lenses(*tourists))
+    assert not are_from_many_cameras(lenses(*3 * tourists[::3]))  # a rig, or a phone and a drone
+    assert not are_from_many_cameras(lenses(*((1024, height, 60) for _, height, _ in tourists)))  # crops
+    zoomed = [(1024 - index, 768, 35 + 3 * index) for index in range(12)]
+    assert not are_from_many_cameras(lenses(*zoomed, *((768, 1024, fov) for *_, fov in zoomed)))
+
+
+def test_a_collection_is_densified_only_near_its_points(crowded, monkeypatch):
+    monkeypatch.setattr("mottle.training.features.automatic.are_from_many_cameras", lambda cameras: True)
+    tower = crowded.points[:, 2] > 0
+    capture = replace(crowded, points=crowded.points[tower], point_colors=crowded.point_colors[tower])
+    usual, confined = (trained(capture, truth(), ignore_transients=flag) for flag in ("off", "auto"))
+    floor, (after_usual, after_confined) = (
+        (truth().means[:, :2].norm(dim=1) > 1.5).sum(),
+        ((each.gaussians.means[:, :2].norm(dim=1) > 1.5).sum() for each in (usual, confined)),
+    )
+    assert after_usual > 1.3 * floor and after_confined < 1.05 * floor and len(confined.gaussians) > 1_500
+    assert "many cameras" in confined.notes[0] and not usual.notes
 
 
 def test_a_clean_capture_is_probed_and_then_takes_plain_steps(tmp_path):
