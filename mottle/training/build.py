@@ -26,6 +26,7 @@ from mottle.training.features.anchors.feature import ANCHORED_FROM, anchors_feat
 from mottle.training.features.automatic import (
     dropout_share,
     grid_for,
+    is_ordinary,
     is_ordinary_but_for_views,
     is_photo_collection,
     sky_for,
@@ -39,6 +40,8 @@ from mottle.training.features.focal_length import focal_length_feature
 from mottle.training.features.hidden import hidden_feature
 from mottle.training.features.local_exposure import LOCAL_EXPOSURE
 from mottle.training.features.moving_light import MovingLight, has_moving_light
+from mottle.training.features.ordinary_recipe import adapted
+from mottle.training.features.pose_prior import POSE_PRIOR
 from mottle.training.features.rig.feature import Rig
 from mottle.training.features.sky.feature import had_sky
 from mottle.training.features.smoothing import SMOOTHING_FILTER
@@ -94,6 +97,7 @@ class Method:
             anchors_feature(setup) if anchored else None,
             rounds.grouping_feature(setup, densifications) if setup.resident else None,
             None if setup.capture.clip else LOCAL_EXPOSURE,
+            POSE_PRIOR if is_ordinary(setup) and settings.refine_poses == "auto" else None,
             *(sparse_views_features(setup, self.depths) if settings.views is not None else ()),
             MovingLight(setup).feature if has_moving_light(settings, setup.capture) else None,
             self.sky.feature if self.sky else None,
@@ -200,6 +204,10 @@ class Method:
     ) -> Problem:
         setup, settings = self.setup, self.setup.settings
         leaders = self._rig.layout.leaders if self._rig else np.arange(len(setup.cameras))
+        if is_ordinary(setup) and isinstance(self.strategy, Guided):
+            hyperparameters = adapted(
+                hyperparameters, setup, little_overlap=self.dropout > 0, sky=bool(self.sky)
+            )
         schedule = hyperparameters.schedule(
             steps=setup.limits.steps,
             views=len(np.unique(leaders)),
@@ -219,7 +227,7 @@ class Method:
         schedule["to_leader"] = leaders[schedule["view"]] - schedule["view"]
         problem = Problem(setup.cameras, setup.photos, BACKGROUNDS[settings.background], schedule)
         return problem._replace(
-            ssim_weight=chosen(settings.loss_weights.ssim, problem.ssim_weight),
+            ssim_weight=chosen(settings.loss_weights.ssim, hyperparameters.ssim_weight),
             mixed_precision=not settings.full_precision,
         )
 

@@ -31,7 +31,7 @@ class Budget(NamedTuple):
     resident: int | None = None  # if a static scene is paged, the most Gaussians on all ranks' devices
 
 
-_USUAL_VIEWS = 160  # steps grow with the square root of any more
+USUAL_VIEWS = 160  # steps grow with the square root of any more
 _USUAL_PIXELS = {"cuda": 1_000_000, "cpu": 100_000}  # smaller photos have cheaper steps, and get more
 _SMALL_POWER = {"cuda": 0.15, "cpu": 0.25}  # a GPU gains less from their being small
 _MOST_VISITS = 300  # steps per photo; past it, a few photos are only overfitted
@@ -72,7 +72,7 @@ def preset_limits(
     max_size = settings.max_size or min(effort.max_size, longest)
     pixels = [max(solid * each, 1) for each in _pixels(cameras, max_size)]
 
-    many, small = max(views / _USUAL_VIEWS, 1), max(_USUAL_PIXELS[device_type] / max(pixels), 1)
+    many, small = max(views / USUAL_VIEWS, 1), max(_USUAL_PIXELS[device_type] / max(pixels), 1)
     steps = min(effort.steps * many**0.5 * min(small ** _SMALL_POWER[device_type], 2), _MOST_VISITS * views)
     gpu_rig = device_type == "cuda" and kind.motion != "none" and not kind.one_camera
     steps = max(

@@ -23,11 +23,10 @@ from mottle.training.optim.state import TrainingState
 from mottle.training.pipeline.context import StepContext
 from mottle.training.problem import Problem
 
-FOUND = (
-    "transient_share"  # in the state's records: the share of the photos' area that the probe found in blobs
-)
+FOUND = "transient_share"  # in the state's records: the `blocked_share` that the probe found
 _NAME, _PROBE = "transients", "transient probe"
 _LEAST_SHARE, _PROBED_STEPS = 0.04, (16, 64)
+_FEW_PHOTOS, _OF_WORST = 32, 4 / 3  # more of them outvote what is in the way of one; so much that one counts
 _CELLS = 160  # along a photo's longest side; pictures are compared at this size, where detail does not count
 # An outlier has more error than the first, plus so many times the photo's usual error.
 _PLAIN_ERROR, _FAINT_ERROR = (0.05, 3.0), (0.01, 1.2)
@@ -43,9 +42,11 @@ _MARGIN = 5  # cells across the window by which a blob is widened
 _AROUND, _FAIR_SHARE = 9, 0.25  # cells across a window that has so much of the mean density of points
 _NEAR = 11  # cells across the window by which such an area is widened, once the probe has found cause
 _MOST_POINTS = 50_000
-_WEIGHT = 0.03
-# At first all of the scene is in error, so it begins after so many steps a photo, within these shares of the run.
-_FIRST_VISITS, _STARTS, _RAMP = 5, (0.1, 0.3), 0.03
+_WEIGHT = 0.01
+# At first all of the scene is in error, and later it has learned what is in the way. So this begins after so many steps
+# a photo. With few photos it waits for so many steps, within these shares of the run.
+_FIRST_VISITS, _FEWEST_STEPS, _EARLIEST = 5, 150, (0.03, 0.1)
+_LATEST, _RAMP = 0.3, 0.03  # shares of the run
 
 
 def blobs(color: Tensor, photo: Tensor, judged: Tensor, *, faint: bool) -> Tensor:
@@ -68,6 +69,16 @@ def blobs(color: Tensor, photo: Tensor, judged: Tensor, *, faint: bool) -> Tenso
         outliers |= over(*_FAINT_ERROR) & (of_ours > _SHARP * of_theirs)
     outliers &= of_difference.add(squared_means[3], alpha=_OF_MEAN) > _UNRELATED * of_sum
     return _widened(_local_mean(outliers[None].float(), _BLOB).gt_(_MAJORITY), _MARGIN)[0] * judged
+
+
+def blocked_share(shares: np.ndarray, views: np.ndarray) -> float:
+    """Given the `shares` of blobs in some steps, and their `views`: the mean, or for few photos that of the worst.
+
+    What is still unlearned shows in all photos, so the worst counts only beyond twice the median.
+    """
+    each = [shares[views == view].mean() for view in np.unique(views)]
+    worst = max(each) - 2 * np.median(each) if len(each) <= _FEW_PHOTOS else 0.0
+    return float(max(shares.mean(), _OF_WORST * worst))
 
 
 def well_known(camera: Camera, points: Tensor) -> Tensor:
@@ -98,7 +109,9 @@ class Transients:
         self._points = torch.from_numpy(sample).float().to(setup.device)
         self._cameras, self._known = setup.cameras, dict[int, Tensor]()
         steps, views = max(setup.limits.steps, 1), len(setup.cameras)
-        first = round(steps * np.clip(_FIRST_VISITS * views / steps, *_STARTS))
+        earliest = np.clip(_FEWEST_STEPS / steps, *_EARLIEST)
+        first = round(steps * np.clip(_FIRST_VISITS * views / steps, earliest, _LATEST))
+        first += -first % views if views <= _PROBED_STEPS[1] else 0  # a whole pass, which shows every photo
         self._probed = range(first, first + int(np.clip(views, *_PROBED_STEPS)))
         self._start = self._probed.stop / steps
         self._shares = torch.zeros(0)
@@ -145,7 +158,10 @@ class Transients:
     def _decision(self, state: TrainingState, problem: Problem) -> list[Callback]:
         def decide() -> None:
             if (shares := state.buffers.pop(_PROBE, None)) is not None:
-                state.records[FOUND] = float(shares.mean())
+                steps = np.array(self._probed)
+                state.records[FOUND] = blocked_share(
+                    shares.cpu().numpy()[steps % len(steps)], problem.schedule["view"][steps]
+                )
 
         return [Callback([self._probed.start], lambda: None), Callback([self._probed.stop], decide)]
 

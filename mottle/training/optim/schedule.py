@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mottle.metrics.images import SSIM_WEIGHT
 from mottle.training.config.overrides import LearningRates, LossWeights, chosen
 from mottle.training.optim.moments import PER_GAUSSIAN
 from mottle.training.problem import SCHEDULE_ROW
@@ -44,6 +45,8 @@ class Hyperparameters:
     opacity_penalty: float = 0.007
     scale_penalty: float = 0.002  # for scales measured in scene extents
     parts: int = 1  # that take turns, each with its share of the steps
+    length_share: float = 1.0  # the rates are those of a run with this share of the steps
+    ssim_weight: float = SSIM_WEIGHT
 
     # Of motion, in the units that step.py gives. The last two are times the rates of positions and rotations.
     times_lr: float = 0.003
@@ -104,7 +107,7 @@ class Hyperparameters:
         """[steps] of SCHEDULE_ROW. `size` is the views' longest side."""
         done = np.arange(steps) / max(steps, 1)
         length, lengths = (
-            math.log(max(steps / self.parts, 1)),
+            math.log(max(self.length_share * steps / self.parts, 1)),
             np.log([SHORT_STEPS, MIDDLE_STEPS, LONG_STEPS]),
         )
         taken = np.arange(1, steps + 1)
