@@ -205,9 +205,7 @@ class Method:
         setup, settings = self.setup, self.setup.settings
         leaders = self._rig.layout.leaders if self._rig else np.arange(len(setup.cameras))
         if is_ordinary(setup) and isinstance(self.strategy, Guided):
-            hyperparameters = adapted(
-                hyperparameters, setup, little_overlap=self.dropout > 0, sky=bool(self.sky)
-            )
+            hyperparameters = adapted(hyperparameters, setup, little_overlap=self.dropout > 0)
         schedule = hyperparameters.schedule(
             steps=setup.limits.steps,
             views=len(np.unique(leaders)),

@@ -3,9 +3,11 @@
 A camera on automatic brightens a dark corner and warms a cool one. Exposure compensation undoes that, and the scene
 then shows the corner as no photo does. So once the geometry has formed, the part of each exposure that neighbouring
 views share is faded out, and the Gaussians' colours take it up. What differs from photo to photo stays compensated.
+Veils would take it up too. So where the run has the time, the fading begins late, and colours then learn faster.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import scipy  # it loads a submodule on first use, which many runs are spared
@@ -15,10 +17,12 @@ from mottle.scene.camera import Camera
 from mottle.training.data.frame import positions_of
 from mottle.training.feature import Callback, Feature
 from mottle.training.optim.camera_optimization import POSE_VALUES, VALUES, rows_of
+from mottle.training.optim.schedule import LATE_SHARE
 from mottle.training.optim.state import TrainingState
 from mottle.training.problem import Problem
 
 _START, _STOP, _ROUNDS, _RATE = 0.4, 0.9, 16, 0.4  # each round takes this share of what is left
+_COLOR_FACTOR = 2.0  # on the learning rate
 _TOLERANCE = 0.04  # in log exposure: the scene may differ so much from the photos around any view
 _NEARBY = 0.2  # radians between two views' axes, or the distance between them over their depth
 _NEIGHBOURS = 16
@@ -56,8 +60,13 @@ def _callbacks(state: TrainingState, problem: Problem) -> list[Callback]:
     def fade() -> None:
         log_exposures.copy_(torch.from_numpy(faded(log_exposures.cpu().numpy(), weights)))
 
-    steps = np.unique((len(problem.schedule) * np.linspace(_START, _STOP, _ROUNDS)).astype(int))
+    start = _START if problem.schedule["exposure_lr"][-1] else LATE_SHARE  # if exposures settle first
+    steps = np.unique((len(problem.schedule) * np.linspace(start, _STOP, _ROUNDS)).astype(int))
     return [Callback(steps.tolist(), fade)]
 
 
-LOCAL_EXPOSURE = Feature("local exposure", callbacks=_callbacks)
+LOCAL_EXPOSURE = Feature(
+    "local exposure",
+    hyperparameters=lambda given: replace(given, late_color_factor=_COLOR_FACTOR),
+    callbacks=_callbacks,
+)

@@ -8,17 +8,18 @@ from mottle.training.config.setup import Setup
 from mottle.training.optim.schedule import Hyperparameters
 
 _USUAL_FOCAL_LENGTH = 0.85  # over the photo's longest side; about 30 mm on full frame
-_FEW_VIEWS_HARMONICS = 0.6  # on their learning rate
-_OPACITIES, _SCALES = 0.35, 1.5  # on theirs, with uneven exposures
-_SSIM_WEIGHT = 0.35
+_SSIM_WEIGHT = 0.4
+# Factors on learning rates.
+_HARMONICS = 0.6
+_OPACITIES, _SCALES, _POSITIONS = 0.35, 1.4, 1.3
 
 
-def adapted(given: Hyperparameters, setup: Setup, *, little_overlap: bool, sky: bool) -> Hyperparameters:
+def adapted(given: Hyperparameters, setup: Setup, *, little_overlap: bool) -> Hyperparameters:
     """With `little_overlap`, few photos see a typical point, and fast harmonics would overfit them."""
     if little_overlap:
-        given = replace(given, harmonics_factor=_FEW_VIEWS_HARMONICS * given.harmonics_factor)
+        given = replace(given, harmonics_factor=_HARMONICS * given.harmonics_factor)
     given = _for_the_lens(given, setup)
-    return _for_uneven_exposures(given, setup, sky) if given.exposure_first else given
+    return _for_uneven_exposures(given, setup, little_overlap) if given.exposure_first else given
 
 
 def _for_the_lens(given: Hyperparameters, setup: Setup) -> Hyperparameters:
@@ -27,21 +28,19 @@ def _for_the_lens(given: Hyperparameters, setup: Setup) -> Hyperparameters:
     return given.with_positions_at(min(_USUAL_FOCAL_LENGTH / focal_length, 1))
 
 
-def _for_uneven_exposures(given: Hyperparameters, setup: Setup, sky: bool) -> Hyperparameters:
+def _for_uneven_exposures(given: Hyperparameters, setup: Setup, little_overlap: bool) -> Hyperparameters:
     """Opacity can imitate exposure: a veil tints one photo, and a see-through surface is darker over black.
 
-    So opacities learn slowly, and sizes take over their work. SSIM, which brightness hardly moves, counts for more.
-    The penalty that clears a `sky` needs the opacities' full rate.
+    So opacities learn slowly, and the geometry faster. SSIM, which brightness hardly moves, counts for more.
     """
-    opacities = 1 if sky else _OPACITIES
     short, middle = (
-        each._replace(opacities=opacities * each.opacities, scales=_SCALES * each.scales)
+        each._replace(opacities=_OPACITIES * each.opacities, scales=_SCALES * each.scales)
         for each in (given.short_rates, given.middle_rates)
     )
     return replace(
         given,
         short_rates=short,
         middle_rates=middle,
-        length_share=min(USUAL_VIEWS / len(setup.cameras), 1),  # each photo is visited only so often
+        length_share=min(USUAL_VIEWS / len(setup.cameras), 1),  # more photos share the steps, and need more
         ssim_weight=_SSIM_WEIGHT,
-    )
+    ).with_positions_at(_POSITIONS if little_overlap else 1)

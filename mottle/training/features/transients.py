@@ -7,6 +7,7 @@ then keeps a small weight, and those photos outvote it.
 """
 
 import math
+from functools import partial
 
 import numpy as np
 import torch
@@ -41,8 +42,9 @@ _BLOB, _MAJORITY = 9, 0.4  # cells across a window that has this share of outlie
 _MARGIN = 5  # cells across the window by which a blob is widened
 _AROUND, _FAIR_SHARE = 9, 0.25  # cells across a window that has so much of the mean density of points
 _NEAR = 11  # cells across the window by which such an area is widened, once the probe has found cause
+_REACH, _BROAD = 49, 0.05  # cells across a window, and the share of blobs in it that reaches into the unknown
 _MOST_POINTS = 50_000
-_WEIGHT = 0.01
+_WEIGHT, _WEIGHT_IF_FEW = 0.03, 0.01
 # At first all of the scene is in error, and later it has learned what is in the way. So this begins after so many steps
 # a photo. With few photos it waits for so many steps, within these shares of the run.
 _FIRST_VISITS, _FEWEST_STEPS, _EARLIEST = 5, 150, (0.03, 0.1)
@@ -71,12 +73,24 @@ def blobs(color: Tensor, photo: Tensor, judged: Tensor, *, faint: bool) -> Tenso
     return _widened(_local_mean(outliers[None].float(), _BLOB).gt_(_MAJORITY), _MARGIN)[0] * judged
 
 
+def continued(found: Tensor, known: Tensor) -> Tensor:
+    """[h, w] the blobs that were `found`, and the cells near a broad one that are not `known`.
+
+    What is in the way goes on where no point can tell, as over the sky. A few photos would learn it there as a blot.
+    """
+    near = found[None]
+    for window in ((1, _REACH), (_REACH, 1)):
+        near = avg_pool2d(near, window, 1, (window[0] // 2, window[1] // 2))
+    return found.masked_fill((near[0] > _BROAD) & ~known, 1)
+
+
 def blocked_share(shares: np.ndarray, views: np.ndarray) -> float:
     """Given the `shares` of blobs in some steps, and their `views`: the mean, or for few photos that of the worst.
 
-    What is still unlearned shows in all photos, so the worst counts only beyond twice the median.
+    What is still unlearned shows in all photos, and comes and goes. So a photo counts by its least share, and the
+    worst only beyond twice the median.
     """
-    each = [shares[views == view].mean() for view in np.unique(views)]
+    each = [shares[views == view].min() for view in np.unique(views)]
     worst = max(each) - 2 * np.median(each) if len(each) <= _FEW_PHOTOS else 0.0
     return float(max(shares.mean(), _OF_WORST * worst))
 
@@ -94,7 +108,7 @@ def well_known(camera: Camera, points: Tensor) -> Tensor:
 
 
 class Transients:
-    """The `probe` measures the blobs in one pass over the photos, so that a capture without any pays for no more."""
+    """The `probe` measures the blobs in a few dozen steps, so that a capture without any pays for no more."""
 
     def __init__(self, setup: Setup) -> None:
         if not can_judge(setup):
@@ -111,8 +125,9 @@ class Transients:
         steps, views = max(setup.limits.steps, 1), len(setup.cameras)
         earliest = np.clip(_FEWEST_STEPS / steps, *_EARLIEST)
         first = round(steps * np.clip(_FIRST_VISITS * views / steps, earliest, _LATEST))
-        first += -first % views if views <= _PROBED_STEPS[1] else 0  # a whole pass, which shows every photo
-        self._probed = range(first, first + int(np.clip(views, *_PROBED_STEPS)))
+        self._few = views <= _FEW_PHOTOS
+        first += -first % views if self._few else 0  # two whole passes then show every photo twice
+        self._probed = range(first, first + int(np.clip(2 * views, *_PROBED_STEPS)))
         self._start = self._probed.stop / steps
         self._shares = torch.zeros(0)
 
@@ -132,11 +147,12 @@ class Transients:
 
     @property
     def feature(self) -> Feature:
+        weight = _WEIGHT_IF_FEW if self._few else _WEIGHT
         return Feature(
             _NAME,
-            schedules={_NAME: lambda done: _WEIGHT ** np.clip((done - self._start) / _RAMP, 0, 1)},
+            schedules={_NAME: lambda done: weight ** np.clip((done - self._start) / _RAMP, 0, 1)},
             view_data=self._known_in,
-            after=_weigh,
+            after=partial(_weigh, few=self._few),
         )
 
     def _known_in(self, view: int) -> Tensor:
@@ -199,10 +215,11 @@ def _blobs_in(step: StepContext, judged: Tensor, *, faint: bool) -> Tensor:
 
 
 @torch.no_grad()
-def _weigh(step: StepContext) -> None:
+def _weigh(step: StepContext, *, few: bool) -> None:
     height, width = step.alpha.shape
-    judged = _widened(step.data[_NAME][None].float(), _NEAR)[0] > 0
-    weights = step.value(_NAME) ** _blobs_in(step, judged, faint=True)
+    known = step.data[_NAME]
+    found = _blobs_in(step, _widened(known[None].float(), _NEAR)[0] > 0, faint=True)
+    weights = step.value(_NAME) ** (continued(found, known) if few else found)
     step.weight = interpolate(weights[None, None], scale_factor=_cell_size(width, height))[
         0, 0, :height, :width
     ]

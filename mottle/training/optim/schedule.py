@@ -23,7 +23,7 @@ class PeakLearningRates(NamedTuple):
 
 SHORT_STEPS, MIDDLE_STEPS, LONG_STEPS = 1_500, 6_000, 30_000
 _VISITS_TO_SETTLE = 12  # that a view's exposures need
-_SETTLING_SHARE = 0.4  # of the run
+_SETTLING_SHARE, LATE_SHARE = 0.4, 0.6  # of the run
 
 
 @dataclass(frozen=True)
@@ -62,6 +62,7 @@ class Hyperparameters:
     final_camera_share: float = 0.05
     poses_from: float = 0.04  # share of the run; before it the scene is too vague to align with
     exposure_first: bool = False  # they settle and then stay, and only then do harmonics begin
+    late_color_factor: float = 1.0  # on the base colour's learning rate, from LATE_SHARE of such a run
 
     # What the user has set. It overrules all of the above.
     learning_rates: LearningRates = LearningRates()
@@ -128,6 +129,8 @@ class Hyperparameters:
             if name == "harmonics":
                 peak = self.harmonics_factor * min(peak, self.most_harmonics_rate)
             schedule[f"{name}_lr"] = chosen(getattr(self.learning_rates, name), peak) * decayed * unbiased
+        if self.exposure_first and self.learning_rates.base_color is None:
+            schedule["base_color_lr"][done >= LATE_SHARE] *= self.late_color_factor
         schedule["means_lr"] *= extent * min(self.settling_size / size, 0.2) ** done
         schedule["times_lr"] = self.times_lr * decayed * unbiased
         schedule["lifetimes_lr"] = self.lifetimes_lr * decayed * unbiased
