@@ -2,13 +2,14 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 
 from mottle import Camera, InputError, psnr, render
 from mottle.training.data.lenses import are_from_many_cameras
 from mottle.training.features.appearance_grid.feature import GRID, VIGNETTING, corrected
-from mottle.training.features.transients import FOUND, are_found, blobs
+from mottle.training.features.transients import FOUND, are_found, blobs, blocked_share, continued
 from mottle.training.loop import optimize
 from tests.training.ordinary.outdoors import (
     FIXED,
@@ -28,7 +29,7 @@ DARK = torch.zeros_like
 
 def with_crowd(index, photo):
     left = 2 + 13 * (index // 2)
-    photo[22:60, left : left + 26] += torch.tensor([-0.4, 0.5, 0.7]) * (index % 2)
+    photo[22:60, left : left + 26] += torch.tensor([-0.4, 0.5, 0.8]) * (index % 2)
     return photo
 
 
@@ -46,6 +47,40 @@ def test_passers_by_are_found_and_leave_no_ghost(crowded):
     usual, ignoring = (trained(crowded, steps=500, ignore_transients=flag) for flag in ("off", "auto"))
     assert are_found(ignoring.state) and "--ignore-transients off" in ignoring.notes[-1]
     assert ghost(usual) > 0.04 and abs(ghost(ignoring)) < ghost(usual) / 3
+
+
+def test_something_in_the_way_of_one_photo_among_few_is_found(tmp_path):
+    def blocked(index, photo):
+        return with_crowd(index, photo) if index == 5 else photo
+
+    trainer = trainer_for(write_outdoors(tmp_path, DARK, blocked), steps=500)
+    next(each for each in trainer.run() if each.step >= 100)
+    assert are_found(trainer.state)
+
+
+@pytest.mark.parametrize(
+    ("photos", "usual", "of_the_first", "found"),
+    [
+        (10, 0.005, (0.07, 0.06), True),
+        (10, 0.005, (0.07, 0.01), False),
+        (10, 0.025, (0.07, 0.06), False),
+        (40, 0.005, (0.07, 0.06), False),
+        (40, 0.05, (0.05, 0.05), True),
+    ],
+    ids=["a tree", "a passing error", "an unlearned scene", "an outvoted tree", "a crowd"],
+)
+def test_the_probe_counts_a_lasting_blob_in_one_of_few_photos(photos, usual, of_the_first, found):
+    views, shares = np.tile(np.arange(photos), 2), np.full(2 * photos, usual)
+    shares[views == 0] = of_the_first
+    assert (blocked_share(shares, views) > 0.04) == found
+
+
+def test_a_broad_blob_goes_on_where_no_point_can_tell():
+    known, tree, speck = torch.zeros(120, 160, dtype=torch.bool), *torch.zeros(2, 120, 160)
+    known[40:], tree[40:60, 20:50], speck[40:45, 20:25] = True, 1, 1
+    whole = continued(tree, known)
+    assert whole[25:40, 20:50].all() and not whole[:, 80:].any() and torch.equal(whole[40:], tree[40:])
+    assert torch.equal(continued(speck, known), speck)
 
 
 def pattern(seed):
@@ -114,7 +149,7 @@ def test_a_clean_capture_is_probed_and_then_takes_plain_steps(tmp_path):
     callbacks = trainer.method.callbacks(state, problem, trainer._beginning)
     for progress in optimize(state, problem, step, callbacks, until=100):
         seen.append((progress.step, step.stages._outputs.layers))
-    assert all(layers == (60 < number <= 76) for number, layers in seen) and (70, True) in seen
+    assert all(layers == (60 < number <= 84) for number, layers in seen) and (70, True) in seen
     assert FOUND in state.records and not are_found(state)
 
 
