@@ -11,7 +11,8 @@ _USUAL_FOCAL_LENGTH = 0.85  # over the photo's longest side; about 30 mm on full
 _SSIM_WEIGHT = 0.4
 # Factors on learning rates.
 _HARMONICS = 0.6
-_OPACITIES, _SCALES, _POSITIONS = 0.35, 1.4, 1.3
+_OPACITIES, _SCALES = 0.35, 1.4
+_POSITIONS, _POSITIONS_WITH_LITTLE_OVERLAP = 0.8, 1.3
 
 
 def adapted(given: Hyperparameters, setup: Setup, *, little_overlap: bool) -> Hyperparameters:
@@ -31,7 +32,7 @@ def _for_the_lens(given: Hyperparameters, setup: Setup) -> Hyperparameters:
 def _for_uneven_exposures(given: Hyperparameters, setup: Setup, little_overlap: bool) -> Hyperparameters:
     """Opacity can imitate exposure: a veil tints one photo, and a see-through surface is darker over black.
 
-    So opacities learn slowly, and the geometry faster. SSIM, which brightness hardly moves, counts for more.
+    So opacities learn slowly, and sizes faster. SSIM, which brightness hardly moves, counts for more.
     """
     short, middle = (
         each._replace(opacities=_OPACITIES * each.opacities, scales=_SCALES * each.scales)
@@ -43,4 +44,4 @@ def _for_uneven_exposures(given: Hyperparameters, setup: Setup, little_overlap: 
         middle_rates=middle,
         length_share=min(USUAL_VIEWS / len(setup.cameras), 1),  # more photos share the steps, and need more
         ssim_weight=_SSIM_WEIGHT,
-    ).with_positions_at(_POSITIONS if little_overlap else 1)
+    ).with_positions_at(_POSITIONS_WITH_LITTLE_OVERLAP if little_overlap else _POSITIONS)

@@ -44,7 +44,7 @@ _AROUND, _FAIR_SHARE = 9, 0.25  # cells across a window that has so much of the 
 _NEAR = 11  # cells across the window by which such an area is widened, once the probe has found cause
 _REACH, _BROAD = 49, 0.05  # cells across a window, and the share of blobs in it that reaches into the unknown
 _MOST_POINTS = 50_000
-_WEIGHT, _WEIGHT_IF_FEW = 0.03, 0.01
+_WEIGHT, _WEIGHT_IF_FEW = 0.03, 0.001
 # At first all of the scene is in error, and later it has learned what is in the way. So this begins after so many steps
 # a photo. With few photos it waits for so many steps, within these shares of the run.
 _FIRST_VISITS, _FEWEST_STEPS, _EARLIEST = 5, 150, (0.03, 0.1)
