@@ -30,7 +30,7 @@ from benchmarks.ordinary import sheets
 
 Split = Literal["usual", "off-path", "cut-outs"]
 
-# With what the split off the path holds out. Defaults are tuned on the first five, and confirmed on the rest.
+# With what the split off the path holds out. A default must serve them all.
 CAPTURES = {
     "room": "last",
     "sceaux": "last",

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, kw_only=True)
 class LearningRates:
-    """Adam's learning rates before their decay. The defaults follow the length of the run."""
+    """Adam's learning rates before their decay. The defaults follow the length of the run, and the capture."""
 
     means: float | None = None
     """Of the positions, in scene extents."""
@@ -30,7 +30,7 @@ class LossWeights:
     """How much each term counts in the loss. Zero turns one off."""
 
     ssim: float | None = None
-    """The share of 1 - SSIM in the photometric loss, whose rest is L1. By default 0.2."""
+    """The share of 1 - SSIM in the photometric loss, whose rest is L1. By default 0.2, or 0.4 with uneven exposures."""
     opacity: float | None = None
     """Of the mean opacity. The default follows --density."""
     scale: float | None = None

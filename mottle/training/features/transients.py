@@ -27,13 +27,13 @@ from mottle.training.problem import Problem
 FOUND = "transient_share"  # in the state's records: the `blocked_share` that the probe found
 _NAME, _PROBE = "transients", "transient probe"
 _LEAST_SHARE, _PROBED_STEPS = 0.04, (16, 64)
-_FEW_PHOTOS, _OF_WORST = 32, 4 / 3  # more of them outvote what is in the way of one; so much that one counts
+_FEW_PHOTOS = 32  # more of them outvote what is in the way of one
+_OF_WORST = 4 / 3  # the factor on that photo's share, so that 3% of it is enough
 _CELLS = 160  # along a photo's longest side; pictures are compared at this size, where detail does not count
 # An outlier has more error than the first, plus so many times the photo's usual error.
 _PLAIN_ERROR, _FAINT_ERROR = (0.05, 3.0), (0.01, 1.2)
-_SHARP = (
-    0.2  # of the photo's local variance. Where the render has less, a faint error is only unlearned detail
-)
+# Where the render has less than this share of the photo's local variance, a faint error is only unlearned detail.
+_SHARP = 0.2
 # Two patterns differ if the variance of their difference is over this share of that of their sum; unrelated ones have
 # all of it. A share of the squared mean difference counts too, or two plain areas would never differ.
 _UNRELATED, _OF_MEAN = 0.45, 0.02
@@ -44,7 +44,7 @@ _AROUND, _FAIR_SHARE = 9, 0.25  # cells across a window that has so much of the 
 _NEAR = 11  # cells across the window by which such an area is widened, once the probe has found cause
 _REACH, _BROAD = 49, 0.05  # cells across a window, and the share of blobs in it that reaches into the unknown
 _MOST_POINTS = 50_000
-_WEIGHT, _WEIGHT_IF_FEW = 0.03, 0.001
+_WEIGHT, _WEIGHT_IF_FEW = 0.03, 0.001  # Adam would learn even a faint blob that no other photo contradicts
 # At first all of the scene is in error, and later it has learned what is in the way. So this begins after so many steps
 # a photo. With few photos it waits for so many steps, within these shares of the run.
 _FIRST_VISITS, _FEWEST_STEPS, _EARLIEST = 5, 150, (0.03, 0.1)
