@@ -17,6 +17,8 @@ from torch.nn.functional import avg_pool2d, interpolate, max_pool2d
 from mottle.errors import InputError
 from mottle.scene.camera import Camera
 from mottle.training.config.setup import Setup
+from mottle.training.data.evidence import views_per_point
+from mottle.training.data.lenses import are_from_many_cameras
 from mottle.training.feature import Callback, Feature
 from mottle.training.init.points import FEWEST_POINTS
 from mottle.training.init.stereo import pixels_of
@@ -27,7 +29,9 @@ from mottle.training.problem import Problem
 FOUND = "transient_share"  # in the state's records: the `blocked_share` that the probe found
 _NAME, _PROBE = "transients", "transient probe"
 _LEAST_SHARE, _PROBED_STEPS = 0.04, (16, 64)
-_FEW_PHOTOS = 32  # more of them outvote what is in the way of one
+# More photos than this outvote what is in the way of one. With fewer it is sought in each, and all but ignored. That is
+# safe only if this share of them faces a typical point, or what one photo alone shows would never be learned.
+_FEW_PHOTOS, _FACING = 32, 0.75
 _OF_WORST = 4 / 3  # the factor on that photo's share, so that 3% of it is enough
 _CELLS = 160  # along a photo's longest side; pictures are compared at this size, where detail does not count
 # An outlier has more error than the first, plus so many times the photo's usual error.
@@ -44,7 +48,7 @@ _AROUND, _FAIR_SHARE = 9, 0.25  # cells across a window that has so much of the 
 _NEAR = 11  # cells across the window by which such an area is widened, once the probe has found cause
 _REACH, _BROAD = 49, 0.05  # cells across a window, and the share of blobs in it that reaches into the unknown
 _MOST_POINTS = 50_000
-_WEIGHT, _WEIGHT_IF_FEW = 0.03, 0.001  # Adam would learn even a faint blob that no other photo contradicts
+_WEIGHT, _STRICT_WEIGHT = 0.03, 0.001  # Adam would learn even a faint blob that no other photo contradicts
 # At first all of the scene is in error, and later it has learned what is in the way. So this begins after so many steps
 # a photo. With few photos it waits for so many steps, within these shares of the run.
 _FIRST_VISITS, _FEWEST_STEPS, _EARLIEST = 5, 150, (0.03, 0.1)
@@ -84,14 +88,14 @@ def continued(found: Tensor, known: Tensor) -> Tensor:
     return found.masked_fill((near[0] > _BROAD) & ~known, 1)
 
 
-def blocked_share(shares: np.ndarray, views: np.ndarray) -> float:
-    """Given the `shares` of blobs in some steps, and their `views`: the mean, or for few photos that of the worst.
+def blocked_share(shares: np.ndarray, views: np.ndarray, *, strict: bool) -> float:
+    """Given the `shares` of blobs in some steps, and their `views`: the mean, or if `strict` that of the worst photo.
 
     What is still unlearned shows in all photos, and comes and goes. So a photo counts by its least share, and the
     worst only beyond twice the median.
     """
     each = [shares[views == view].min() for view in np.unique(views)]
-    worst = max(each) - 2 * np.median(each) if len(each) <= _FEW_PHOTOS else 0.0
+    worst = max(each) - 2 * np.median(each) if strict else 0.0
     return float(max(shares.mean(), _OF_WORST * worst))
 
 
@@ -125,8 +129,10 @@ class Transients:
         steps, views = max(setup.limits.steps, 1), len(setup.cameras)
         earliest = np.clip(_FEWEST_STEPS / steps, *_EARLIEST)
         first = round(steps * np.clip(_FIRST_VISITS * views / steps, earliest, _LATEST))
-        self._few = views <= _FEW_PHOTOS
-        first += -first % views if self._few else 0  # two whole passes then show every photo twice
+        few = views <= _FEW_PHOTOS
+        alike = not are_from_many_cameras(setup.cameras)  # tourists' photos disagree almost everywhere
+        self._strict = few and alike and views_per_point(setup.cameras, sample) >= _FACING * views
+        first += -first % views if few else 0  # two whole passes then show every photo twice
         self._probed = range(first, first + int(np.clip(2 * views, *_PROBED_STEPS)))
         self._start = self._probed.stop / steps
         self._shares = torch.zeros(0)
@@ -147,12 +153,12 @@ class Transients:
 
     @property
     def feature(self) -> Feature:
-        weight = _WEIGHT_IF_FEW if self._few else _WEIGHT
+        weight = _STRICT_WEIGHT if self._strict else _WEIGHT
         return Feature(
             _NAME,
             schedules={_NAME: lambda done: weight ** np.clip((done - self._start) / _RAMP, 0, 1)},
             view_data=self._known_in,
-            after=partial(_weigh, few=self._few),
+            after=partial(_weigh, strict=self._strict),
         )
 
     def _known_in(self, view: int) -> Tensor:
@@ -176,7 +182,9 @@ class Transients:
             if (shares := state.buffers.pop(_PROBE, None)) is not None:
                 steps = np.array(self._probed)
                 state.records[FOUND] = blocked_share(
-                    shares.cpu().numpy()[steps % len(steps)], problem.schedule["view"][steps]
+                    shares.cpu().numpy()[steps % len(steps)],
+                    problem.schedule["view"][steps],
+                    strict=self._strict,
                 )
 
         return [Callback([self._probed.start], lambda: None), Callback([self._probed.stop], decide)]
@@ -215,11 +223,11 @@ def _blobs_in(step: StepContext, judged: Tensor, *, faint: bool) -> Tensor:
 
 
 @torch.no_grad()
-def _weigh(step: StepContext, *, few: bool) -> None:
+def _weigh(step: StepContext, *, strict: bool) -> None:
     height, width = step.alpha.shape
     known = step.data[_NAME]
     found = _blobs_in(step, _widened(known[None].float(), _NEAR)[0] > 0, faint=True)
-    weights = step.value(_NAME) ** (continued(found, known) if few else found)
+    weights = step.value(_NAME) ** (continued(found, known) if strict else found)
     step.weight = interpolate(weights[None, None], scale_factor=_cell_size(width, height))[
         0, 0, :height, :width
     ]

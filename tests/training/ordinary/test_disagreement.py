@@ -49,13 +49,21 @@ def test_passers_by_are_found_and_leave_no_ghost(crowded):
     assert ghost(usual) > 0.04 and abs(ghost(ignoring)) < ghost(usual) / 3
 
 
-def test_something_in_the_way_of_one_photo_among_few_is_found(tmp_path):
+@pytest.mark.parametrize("all_face_it", [True, False])
+def test_something_in_the_way_of_one_photo_counts_only_if_the_others_face_the_same_points(
+    tmp_path, all_face_it
+):
     def blocked(index, photo):
         return with_crowd(index, photo) if index == 5 else photo
 
-    trainer = trainer_for(write_outdoors(tmp_path, DARK, blocked), steps=500)
+    capture = write_outdoors(tmp_path, DARK, blocked)
+    if all_face_it:
+        tower = np.flatnonzero(capture.points[:, 2] > 0)
+        rows = np.r_[np.arange(len(capture.points)), np.tile(tower, 3)]
+        capture = replace(capture, points=capture.points[rows], point_colors=capture.point_colors[rows])
+    trainer = trainer_for(capture, steps=500)
     next(each for each in trainer.run() if each.step >= 100)
-    assert are_found(trainer.state)
+    assert are_found(trainer.state) == all_face_it
 
 
 @pytest.mark.parametrize(
@@ -72,7 +80,7 @@ def test_something_in_the_way_of_one_photo_among_few_is_found(tmp_path):
 def test_the_probe_counts_a_lasting_blob_in_one_of_few_photos(photos, usual, of_the_first, found):
     views, shares = np.tile(np.arange(photos), 2), np.full(2 * photos, usual)
     shares[views == 0] = of_the_first
-    assert (blocked_share(shares, views) > 0.04) == found
+    assert (blocked_share(shares, views, strict=photos < 32) > 0.04) == found
 
 
 def test_a_broad_blob_goes_on_where_no_point_can_tell():
