@@ -57,7 +57,9 @@ def test_a_long_run_on_few_photos_is_patient_and_a_short_one_is_not(tiny_capture
     capture = read_capture(tiny_capture)
     brisk, patient = (Trainer(capture, replace(SETTINGS, steps=steps)) for steps in (1_200, 5_000))
     assert (brisk.method.setup.long_schedule, patient.method.setup.long_schedule) == (0, 1)
-    assert brisk.method.strategy == Guided() and brisk.method.hyperparameters() == Hyperparameters()
+    assert brisk.method.strategy == Guided() and brisk.method.hyperparameters() == Hyperparameters(
+        late_color_factor=2
+    )
 
     assert PointSettings().paced(1).beside_points == 0 and len(patient.gaussians) == len(capture.points)
     assert patient.gaussians.opacities.max() < brisk.gaussians.opacities.min()

@@ -14,12 +14,15 @@ from mottle.training.optim.state import TrainingState
 from mottle.training.problem import Problem
 
 _PACE = 0.6
+_FEWEST_STEPS = 500  # a shorter run would stop for it every few steps
 _ROUGH = 1e-3  # radians of a median pan or tilt, beyond the noise of one step
 _STOP, _ROUNDS = 0.9, 40  # after that share of the run, real corrections regain what the last round took
 
 
 def _callbacks(state: TrainingState, problem: Problem) -> list[Callback]:
     rates = problem.schedule["pose_lr"]
+    if len(rates) < _FEWEST_STEPS:
+        return []
     steps = np.unique(np.linspace(0, _STOP * len(rates), _ROUNDS + 1).astype(int))
     travelled = np.r_[0, rates.cumsum()][steps] / len(problem.cameras)
     reach = {int(step): float(each) for step, each in zip(steps[1:], np.diff(travelled), strict=True) if each}
