@@ -23,6 +23,7 @@ BAND_VOXELS = 6.0, 24.0  # at least and at most
 BAND_GAPS = 20.0  # times the gap by which views typically disagree
 
 _COMPARED_POINTS, _COMPARED_VIEWS = 10_000, 32
+_ROUNDING = 1e-3  # voxels; a point's gap in its own view is rounding alone, of either sign
 _GROUP = 512  # points that are culled together, and so should be neighbours
 _DISTANCE, _WEIGHT, _VIEWS, _COLOR_WEIGHT, _COLOR = range(5)
 
@@ -66,7 +67,7 @@ class Witnesses:
             depths = self._maps.depths[start + rows * int(size[0]) + columns] / self._space.radius
             gaps.append((depths - seen[framed, 2]) / voxels[framed])
         every = np.concatenate(gaps)
-        past = every[(every > 0) & (every < BAND_VOXELS[1])]
+        past = every[(every > _ROUNDING) & (every < BAND_VOXELS[1])]
         return float(np.median(past)) if len(past) else 0.0
 
     def ask(self, points: np.ndarray, *, colors: bool = False) -> Evidence:

@@ -59,7 +59,7 @@ def test_a_mesh_has_no_location_unless_asked_and_keeps_the_scale_of_its_file(she
     assert np.abs(placed.centroid + np.array(origin.split(), float) - UTM).max() < 2
     assert np.abs(mesh("run").centroid).max() < 100 and "Offset" not in Path("mesh.obj").read_text()
     assert shell("export run large.ply --scale 2")[0] == 0
-    assert mesh("large.ply --data data").extents == pytest.approx(2 * placed.extents, rel=0.1)
+    assert mesh("large.ply --data data").extents == pytest.approx(2 * placed.extents, rel=0.01)
 
 
 def test_an_output_folder_of_inrias_trainer_brings_its_scene_and_cameras(shell):
