@@ -24,7 +24,7 @@ SETTINGS = mottle.TrainSettings(steps=200, max_gaussians=1000, device="cpu")
 
 @pytest.fixture(scope="module")
 def capture(tmp_path_factory):
-    return write_lamp_capture(tmp_path_factory.mktemp("lamps") / "capture")
+    return write_lamp_capture(tmp_path_factory.mktemp("lamps") / "capture", count=60)
 
 
 def trained(capture, start=None, **settings):

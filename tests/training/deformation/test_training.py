@@ -79,7 +79,7 @@ def test_resuming_is_exact(capture, tmp_path):
 
 
 def test_a_run_from_a_moving_scene_keeps_its_motion_and_its_still_rows(capture, plain):
-    again = trained(capture, start=plain.gaussians, **BRIEF)
+    again = trained(capture, start=plain.gaussians, **FILM | {"steps": 100})
     assert psnr_of(again.gaussians, capture) > psnr_of(plain.gaussians, capture) - 1
     assert again.gaussians.still_rows().sum() >= plain.gaussians.still_rows().sum()
     assert_follows_the_ball(again.gaussians)
