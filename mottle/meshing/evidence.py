@@ -67,7 +67,8 @@ class Witnesses:
             depths = self._maps.depths[start + rows * int(size[0]) + columns] / self._space.radius
             gaps.append((depths - seen[framed, 2]) / voxels[framed])
         every = np.concatenate(gaps)
-        past = every[(every > _ROUNDING) & (every < BAND_VOXELS[1])]
+        agreeing = np.zeros((abs(every) <= _ROUNDING).sum() // 2)  # half of them belong to either side
+        past = np.r_[agreeing, every[(every > _ROUNDING) & (every < BAND_VOXELS[1])]]
         return float(np.median(past)) if len(past) else 0.0
 
     def ask(self, points: np.ndarray, *, colors: bool = False) -> Evidence:
