@@ -94,8 +94,10 @@ def blocked_share(shares: np.ndarray, views: np.ndarray, *, strict: bool) -> flo
     What is still unlearned shows in all photos, and comes and goes. So a photo counts by its least share, and the
     worst only beyond twice the median.
     """
+    if not strict:
+        return float(shares.mean())
     each = [shares[views == view].min() for view in np.unique(views)]
-    worst = max(each) - 2 * np.median(each) if strict else 0.0
+    worst = max(each) - 2 * np.median(each)
     return float(max(shares.mean(), _OF_WORST * worst))
 
 
